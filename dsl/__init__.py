@@ -1,0 +1,1 @@
+"""The spec language: reading YAML into graphs, and writing graphs back."""

@@ -1,0 +1,53 @@
+"""Automatic differentiation over a declarative computation graph.
+
+Names load on first use, so that the command line starts at once.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# The module of each public name that is no op.
+_HOMES = {
+    "GraphadError": "graphad.errors",
+    "GraphadWarning": "graphad.errors",
+    "Graph": "graphad.graph.graph",
+    "Vertex": "graphad.graph.vertex",
+    "block": "graphad.ops.blocks",
+    "Model": "graphad.model.model",
+    "Hook": "graphad.model.hooks",
+    "logging_hook": "graphad.model.hooks",
+    "load": "graphad.loading",
+    "loads": "graphad.loading",
+    "gradcheck": "graphad.checking",
+    "Trainer": "graphad.training.trainer",
+    "train": "graphad.training.run",
+    "draw": "graphad.viz",
+}
+_MODULES = ("optim",)
+
+
+def _ops() -> dict[str, Any]:
+    importlib.import_module("graphad.ops")
+    registry = importlib.import_module("graphad.graph.vertex").OPS
+    return {name: op for name, op in registry.items() if op.is_public}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__all__":
+        return [*_HOMES, *_MODULES, *_ops()]
+    if name in _HOMES:
+        value = getattr(importlib.import_module(_HOMES[name]), name)
+    elif name in _MODULES:
+        value = importlib.import_module(f"graphad.{name}")
+    elif not name.startswith("_") and name in _ops():
+        value = _ops()[name].public
+    else:
+        raise AttributeError(f"module 'graphad' has no attribute '{name}'")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__getattr__("__all__"))

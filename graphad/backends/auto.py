@@ -1,0 +1,63 @@
+"""The `auto` back end: NumPy for an early first result, then native code.
+
+The choice depends only on the program and the count of calls, never on the clock or the cache.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Sequence
+
+from graphad.backends import runner
+from graphad.errors import GraphadError, GraphadWarning
+from graphad.ir import cost
+from graphad.ir.node import Array
+from graphad.ir.program import Program
+
+# Rough seconds, for weighing one evaluation on NumPy against compiling.
+_NUMPY_PER_NODE, _NUMPY_PER_ELEMENT, _NUMPY_PER_FLOP = 3e-6, 1.2e-9, 1.5e-11
+_COMPILE_ONCE, _COMPILE_PER_NODE, _COMPILE_PER_KERNEL_NODE = 0.15, 1e-4, 2e-3
+_KERNEL_NODES = 400  # beyond these, a program mostly repeats kernels that it already has
+_LONG_WAIT = 3.0
+
+
+class Tiered:
+    def __init__(self, program: Program, *, steady: bool) -> None:
+        self._program = program
+        self._runner = runner(program, "numpy")
+        self._numpy_calls_left = 0 if steady else _numpy_calls(program)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        self._numpy_calls_left -= 1
+        if self._numpy_calls_left == -1 and _native_runs_here():
+            self._runner = runner(self._program, "native")
+        return self._runner(inputs)
+
+
+def _numpy_calls(program: Program) -> int:
+    work, nodes = cost.work(program.function), len(program.function.nodes)
+    evaluating = (
+        work.steps * _NUMPY_PER_NODE
+        + work.elements * _NUMPY_PER_ELEMENT
+        + work.flops * _NUMPY_PER_FLOP
+    )
+    compiling = _COMPILE_ONCE + nodes * _COMPILE_PER_NODE
+    compiling += min(nodes, _KERNEL_NODES) * _COMPILE_PER_KERNEL_NODE
+    if evaluating > compiling:
+        return 0
+    # A huge graph of tiny ops is compiled only once NumPy has spent as long on it.
+    return 1 if compiling < _LONG_WAIT else round(compiling / evaluating)
+
+
+@functools.cache
+def _native_runs_here() -> bool:
+    try:
+        from graphad.backends.native import jit
+
+        jit.host()
+    except (ImportError, OSError, GraphadError) as error:
+        message = f"native code cannot run here, so graphad uses NumPy: {error}"
+        warnings.warn(message, GraphadWarning, stacklevel=2)
+        return False
+    return True

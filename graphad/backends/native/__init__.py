@@ -1,0 +1,1 @@
+"""Compiled CPU code, through llvmlite."""

@@ -1,0 +1,96 @@
+"""Errors and warnings, and how they point at the user's own text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+_WIDTH = 100  # of the quoted source line
+
+
+class Location(NamedTuple):
+    """A place in a spec or a Python file. Lines and columns count from 1; 0 is unknown."""
+
+    file: str
+    line: int
+    column: int = 0
+    width: int = 0
+    text: str = ""  # the whole source line
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+    def excerpt(self) -> list[str]:
+        """The source line with carets under the place, cut to the width of a terminal."""
+        if not self.text.strip():
+            return []
+        text = self.text.rstrip().replace("\t", " ")
+        start = len(text) - len(text.lstrip())
+        if self.column - start > _WIDTH - 20:
+            start = self.column - 20
+        lead = "... " if text[:start].strip() else ""
+        shown = abridge(lead + text[start:], _WIDTH)
+        if not self.column:
+            return [f"    {shown}"]
+        indent = max(len(lead) + self.column - 1 - start, 0)
+        carets = "^" * max(1, min(self.width, len(shown) - indent))
+        return [f"    {shown}", f"    {' ' * indent}{carets}"]
+
+
+class GraphadError(Exception):
+    """The base of every error that a user can cause: what is wrong, where, and what to do."""
+
+    def __init__(self, message: str, hint: str = "", location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.location = location
+
+    def __str__(self) -> str:
+        return describe(self.message, self.hint, self.location)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message, self.hint, self.location)
+
+
+class OpError(GraphadError):
+    """Raised by code that does not know which vertex it serves.
+
+    The message is a predicate, such as "adds (3,) to (4,)", which `about` makes a sentence.
+    """
+
+    def about(self, subject: str, location: Location | None, context: str = "") -> GraphadError:
+        hint = f"{context} {self.hint}".strip()
+        return GraphadError(f"{subject} {self.message}", hint, location)
+
+
+class GraphadWarning(UserWarning):
+    """The base of every warning."""
+
+
+def describe(message: str, hint: str = "", location: Location | None = None) -> str:
+    lines = [f"{location}: {message}", *location.excerpt()] if location else [message]
+    return "\n".join([*lines, hint] if hint else lines)
+
+
+def abridge(text: str, width: int = _WIDTH) -> str:
+    return text if len(text) <= width else text[: width - 4] + " ..."
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Quoted names joined by commas, with a count in place of a long tail."""
+    names = [f"'{abridge(str(item))}'" for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """A hint that names the nearest choice, or else lists some."""
+    import difflib
+
+    known = list(choices)
+    folded = {choice.casefold(): choice for choice in known}
+    nearest = difflib.get_close_matches(str(word)[:200].casefold(), folded, n=1)
+    if nearest:
+        return f"Did you mean '{folded[nearest[0]]}'?"
+    return f"The choices are {listing(known, 12)}." if known else ""

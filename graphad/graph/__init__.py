@@ -1,0 +1,1 @@
+"""Graphs of named vertices: how ops make them, how they get their paths, and their lowering."""

@@ -1,0 +1,274 @@
+"""The immutable structure of a model."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphad import collector
+from graphad.errors import GraphadError, did_you_mean, listing
+from graphad.graph import naming, records
+from graphad.graph.scopes import named
+from graphad.graph.values import Body, Region, atoms
+from graphad.graph.vertex import Vertex, reachable
+from graphad.ir.sizes import Size
+
+if TYPE_CHECKING:
+    import networkx
+
+
+class Graph:
+    """A DAG of named vertices.
+
+    Args:
+        outputs: What `Model.run` gives by default. Without them, the loss.
+        loss: The scalar that `Model.value_and_grad` differentiates.
+        vertices: Others to keep, such as metrics, that neither outputs nor loss need.
+        dtype: `"float32"` (the default) or `"float64"`.
+        settings: The `data` and `train` sections of a spec. They do not count in `==`.
+    """
+
+    def __init__(
+        self,
+        outputs: Vertex | Iterable[Vertex] | None = None,
+        loss: Vertex | None = None,
+        *,
+        vertices: Iterable[Vertex] = (),
+        dtype: Any = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        shown = [outputs] if isinstance(outputs, Vertex) else list(outputs or ())
+        losses = [] if loss is None else [loss]
+        roots = _named_roots(shown, losses, list(vertices))
+        float_dtype = _float_dtype(dtype)
+        with collector.paused():
+            finished = naming.resolve(roots.values(), float_dtype)
+            self._assemble(
+                list(dict.fromkeys(finished.values())),
+                [finished[roots[vertex]].name for vertex in shown or losses],
+                None if loss is None else finished[roots[loss]].name,
+                float_dtype,
+                copy.deepcopy(dict(settings or {})),
+            )
+        self._validate(finished[roots[root]] for root in [*shown, *losses])
+
+    def _assemble(
+        self,
+        expressions: Sequence[Vertex],
+        outputs: Sequence[str],
+        loss: str | None,
+        dtype: str,
+        settings: dict[str, Any],
+    ) -> None:
+        def by_path(*, params: bool) -> Mapping[str, Vertex]:
+            chosen = (v for v in expressions if v.name and (v.op == "param") == params)
+            return MappingProxyType({vertex.name: vertex for vertex in chosen})
+
+        self._expressions = tuple(expressions)
+        self._vertices, self._params = by_path(params=False), by_path(params=True)
+        self._outputs, self._loss = tuple(dict.fromkeys(outputs)), loss
+        self._dtype, self._settings = dtype, settings
+
+    @property
+    def vertices(self) -> Mapping[str, Vertex]:
+        """Every named vertex by path, in topological order. Inputs are vertices; parameters not."""
+        return self._vertices
+
+    @property
+    def params(self) -> Mapping[str, Vertex]:
+        """Every parameter by path, running statistics included."""
+        return self._params
+
+    @cached_property
+    def inputs(self) -> Mapping[str, Vertex]:
+        return MappingProxyType({k: v for k, v in self._vertices.items() if v.op == "input"})
+
+    @cached_property
+    def trainable(self) -> tuple[str, ...]:
+        """The paths of the parameters that train."""
+        return tuple(path for path, v in self._params.items() if v.arguments["trainable"])
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._outputs
+
+    @property
+    def loss(self) -> str | None:
+        return self._loss
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._dtype)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A copy of the spec's `data` and `train` sections."""
+        return copy.deepcopy(self._settings)
+
+    def __getitem__(self, path: str) -> Vertex:
+        """The vertex or parameter at a path."""
+        found = self._vertices.get(path, self._params.get(path))
+        if found is None:
+            hint = did_you_mean(path, [*self._vertices, *self._params])
+            raise GraphadError(f"the graph has no vertex or parameter {path!r}", hint)
+        return found
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._vertices or path in self._params
+
+    def replace(self, **changes: Any) -> Graph:
+        """A copy with other `outputs` or `loss` (as paths), `dtype` or `settings`."""
+        outputs, loss = changes.pop("outputs", self.outputs), changes.pop("loss", self.loss)
+        return Graph(
+            [self[path] for path in outputs],
+            None if loss is None else self[loss],
+            vertices=[vertex for vertex in self._expressions if vertex.name],
+            **{"dtype": self._dtype, "settings": self._settings, **changes},
+        )
+
+    def to_yaml(self) -> str:
+        """A spec that loads back equal."""
+        from graphad.dsl.writer import to_yaml
+
+        return to_yaml(self)
+
+    def to_networkx(self) -> networkx.DiGraph[str]:
+        """The vertices by path, with `op`, `shape`, `dtype` and `params`; edges follow the data."""
+        import networkx
+
+        digraph: networkx.DiGraph[str] = networkx.DiGraph()
+        for path, vertex in self._vertices.items():
+            params = tuple(param.name for param in vertex.params)
+            digraph.add_node(
+                path, op=vertex.op, shape=vertex.shape, dtype=vertex.dtype, params=params
+            )
+            digraph.add_edges_from((source.name, path) for source in vertex.inputs)
+        return digraph
+
+    @property
+    def expressions(self) -> Sequence[Vertex]:
+        """All vertices in order: named and unnamed ones, and parameters."""
+        return self._expressions
+
+    @cached_property
+    def homes(self) -> Mapping[Vertex, tuple[Vertex, int]]:
+        """For each vertex, the first named one on whose line it stands, and its place on that line."""
+        homes: dict[Vertex, tuple[Vertex, int]] = {}
+        for vertex in (vertex for vertex in self._expressions if vertex.name):
+            stack, count = [vertex], 0
+            while stack:
+                each = stack.pop()
+                if each not in homes:
+                    homes[each] = vertex, count
+                    count += 1
+                    stack += [operand for operand in each.operands if not operand.name]
+        return homes
+
+    @cached_property
+    def forms(self) -> Mapping[Region, Vertex]:
+        """For each loop or branch, the vertex that runs it."""
+        bodies = (v for v in self._expressions if v.definition.has_body)
+        return {b.region: v for v in bodies for b in v.arguments.values() if isinstance(b, Body)}
+
+    def _validate(self, results: Iterable[Vertex]) -> None:
+        for vertex in results:
+            if vertex.region is not None:
+                raise GraphadError(
+                    f"'{vertex.name}' has a value only inside its loop or branch",
+                    "It cannot be an output or the loss. Return it from the block.",
+                    vertex.location,
+                )
+        if self._loss is not None:
+            require_scalar(self[self._loss], "the loss")
+        sizes = {size for v in self.inputs.values() for size in v.shape if isinstance(size, Size)}
+        given = {size.text for size in sizes if size.is_name}
+        for vertex in self._expressions:
+            for atom in atoms(tuple(vertex.arguments.values())):
+                if isinstance(atom, Size) and not atom.names() <= given:
+                    raise GraphadError(
+                        f"vertex '{self.homes[vertex][0].name}' uses the size "
+                        f"{listing(sorted(atom.names() - given))}, which is no axis of any input",
+                        did_you_mean(min(atom.names() - given), given),
+                        vertex.location,
+                    )
+
+    @cached_property
+    def _identity(self) -> tuple[object, ...]:
+        salts = {v: v.op == "dropout" and self.homes[v] for v in self._expressions}
+        keys = {v: f"{salt[0].name} {salt[1]}" for v, salt in salts.items() if salt}
+        lines = frozenset(records.digests(self._expressions, keys).items())
+        return lines, self._outputs, self._loss, self._dtype
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Graph) and self._identity == other._identity)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        loss = f", loss '{self._loss}'" if self._loss else ""
+        return (
+            f"<Graph of {len(self._vertices):,} vertices and {len(self._params):,} parameters: "
+            f"inputs [{listing(self.inputs)}], outputs [{listing(self._outputs)}]{loss}>"
+        )
+
+    def __deepcopy__(self, memo: object = None) -> Graph:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        with collector.paused():
+            flat = records.to_records(self._expressions)
+        return flat, self._outputs, self._loss, self._dtype, self._settings
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        with collector.paused():
+            self._assemble(records.from_records(state[0]), *state[1:])
+
+
+def require_scalar(vertex: Vertex, role: str) -> None:
+    type = vertex.type
+    if type.parts or any(size != 1 for size in type.shape):
+        raise GraphadError(
+            f"{role}, '{vertex.name}', has shape {vertex.shape} but must be one number",
+            "Reduce it with sum or mean.",
+            vertex.location,
+        )
+    if not type.dtype.startswith("float"):
+        raise GraphadError(
+            f"{role}, '{vertex.name}', is {type.dtype}, and integers and booleans have no gradient",
+            location=vertex.location,
+        )
+
+
+def _named_roots(
+    outputs: Sequence[Vertex], losses: Sequence[Vertex], others: Sequence[Vertex]
+) -> dict[Vertex, Vertex]:
+    """Each root under a name: its own, or one that tells its role."""
+    everything = [*losses, *outputs, *others]
+    for root in everything:
+        if not isinstance(root, Vertex):
+            raise GraphadError(f"a graph is made of vertices, not of {root!r}")
+    if not everything:
+        raise GraphadError("a graph needs outputs or a loss")
+    roots = {root: root for root in everything if root.name}
+    taken = set() if len(roots) == len(everything) else {v.name for v in reachable(everything)}
+    for role, vertices in (("loss", losses), ("output", outputs), ("vertex", others)):
+        names = (f"{role}_{i}" if i else role for i in range(len(taken) + len(vertices)))
+        for vertex in vertices:
+            if vertex not in roots:
+                roots[vertex] = named(vertex, next(name for name in names if name not in taken))
+    return roots
+
+
+def _float_dtype(dtype: Any) -> str:
+    name = getattr(dtype, "__name__", None) or str("float32" if dtype is None else dtype)
+    if name not in ("float32", "float64"):
+        raise GraphadError(f"a graph's dtype is float32 or float64, not {name}")
+    return name

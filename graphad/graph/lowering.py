@@ -1,0 +1,294 @@
+"""From vertices to primitives, for given sizes, with marks only on the vertices that are watched."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphad.errors import GraphadError, OpError
+from graphad.graph.graph import Graph
+from graphad.graph.initial import path_key
+from graphad.graph.site import Site, active
+from graphad.graph.values import Body, Region, atoms
+from graphad.graph.vertex import Vertex, reachable, vertices_in
+from graphad.ir import sizes as symbolic
+from graphad.ir.leaves import as_node, full, iota, leaf, placeholder
+from graphad.ir.loops import loop
+from graphad.ir.marks import after, callback, mark, tap
+from graphad.ir.node import Node, Origin, current
+from graphad.ir.pointwise import cast
+from graphad.ir.random import mix
+from graphad.ir.sizes import Dim, Shape, Size, product
+from graphad.ir.views import reshape
+
+# The leaf that holds the seed mixed with the step. No path is spelt like it.
+RANDOM_KEY = "<random>"
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The vertices that a caller wants more from than their effect on others."""
+
+    values: Collection[Vertex] = ()
+    gradients: Collection[Vertex] = ()
+    forward_hooks: Collection[Vertex] = ()
+    backward_hooks: Collection[Vertex] = ()
+
+
+@dataclass
+class Frame:
+    """A body that is being lowered, and what must cross its border besides its arguments."""
+
+    length: Dim | None  # of a loop; None for a body that runs at most once
+    items: dict[Node, Node] = field(default_factory=dict)  # placeholder -> sequence
+    outer: set[Node] = field(default_factory=set)  # made meanwhile, but not part of the body
+    exports: dict[Any, Node] = field(default_factory=dict)
+    effects: list[Node] = field(default_factory=list)
+    iteration: Node | None = None
+
+
+def needed(graph: Graph, targets: Iterable[Vertex]) -> list[Vertex]:
+    """The vertices that must run for the targets to have values, in order."""
+
+    def follow(vertex: Vertex) -> Sequence[Vertex]:
+        if vertex.definition.reads is not None:
+            return vertex.definition.reads(vertex)
+        return (*vertex.operands, graph.forms[vertex.region]) if vertex.region else vertex.operands
+
+    return reachable(targets, follow)
+
+
+class Lowering(Site):
+    """Traces the needed vertices of a graph, in the current trace.
+
+    Afterwards `values` has the nodes of the watched values (stacked, for those inside a loop), and
+    `anchors` the nodes whose cotangents are the watched gradients.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        vertices: Sequence[Vertex],
+        sizes: Mapping[str, int],
+        watch: Watch,
+        training: bool,
+    ) -> None:
+        super().__init__()
+        self.graph, self.sizes, self.watch, self.training = graph, sizes, watch, training
+        self.vertices = vertices
+        self.values: dict[Vertex, Any] = {}
+        self.anchors: dict[Vertex, Any] = {}
+        self.frames = [Frame(None)]
+        self._nodes: dict[Vertex, Any] = {}
+        self._marks: dict[Vertex, Any] = {}
+        self._key = leaf(key=RANDOM_KEY, shape=(), dtype="int64")
+        self._by_region: dict[Region | None, list[Vertex]] = {}
+        self._marked = {*watch.gradients, *watch.backward_hooks}
+        for vertex in vertices:
+            self._by_region.setdefault(vertex.region, []).append(vertex)
+            for key in vertex.definition.anchored:
+                self._marked.update(vertices_in(vertex.arguments[key]))
+        token = active.set(self)
+        try:
+            self._run(None)
+        finally:
+            active.reset(token)
+        for vertex in watch.values:
+            parts = [self.frames[0].exports[vertex, i] for i in range(len(vertex.type.parts) or 1)]
+            self.values[vertex] = tuple(parts) if vertex.type.parts else parts[0]
+
+    @property
+    def effects(self) -> list[Node]:
+        """The calls of forward hooks, which must happen even if nothing reads their results."""
+        return self.frames[0].effects
+
+    def shape_of(self, vertex: Vertex) -> Shape:
+        return tuple(symbolic.evaluate(size, self.sizes) for size in vertex.type.shape)
+
+    def _run(self, region: Region | None) -> None:
+        trace = current()
+        for vertex in self._by_region.get(region, ()):
+            if vertex.op == "argument":
+                continue
+            self._vertex = vertex
+            path = vertex.name or self.graph.homes[vertex][0].name
+            origin = trace.origin = Origin(path, vertex.location)
+            try:
+                value = self._lower(vertex)
+            except OpError as error:
+                sizes = ", ".join(f"{name} = {size}" for name, size in self.sizes.items())
+                context = f"In this data, {sizes}." if sizes else ""
+                raise error.about(f"vertex '{path}'", vertex.location, context) from None
+            trace.origin = origin
+            self._nodes[vertex] = self._watched(vertex, value)
+            if vertex.op == "input":  # is watched raw, and read standardised
+                self._nodes[vertex] = vertex.definition.apply(
+                    {**vertex.arguments, "raw": vertex}, self._convert
+                )
+
+    def _lower(self, vertex: Vertex) -> Any:
+        definition = vertex.definition
+        if definition.name in ("input", "param"):
+            return leaf(key=vertex.name, shape=self.shape_of(vertex), dtype=vertex.dtype.name)
+        if definition.reads is not None:
+            return definition.combine([self._nodes[each] for each in definition.reads(vertex)])
+        if definition.has_body:
+            bodies = {k: v for k, v in vertex.arguments.items() if isinstance(v, Body)}
+            rest = {k: v for k, v in vertex.arguments.items() if k not in bodies}
+            callables = {key: BodyCall(self, body) for key, body in bodies.items()}
+            return definition.function(**definition.nodes_for(rest, self._convert), **callables)
+        values = definition.nodes_for(vertex.arguments, self._convert)
+        for key in definition.anchored:
+            values[key] = self._marks.get(vertex.arguments[key], values[key])
+        return definition.run(values)
+
+    def _convert(self, atom: Any) -> Any:
+        if isinstance(atom, Vertex):
+            return self._nodes[atom]
+        return symbolic.evaluate(atom, self.sizes) if isinstance(atom, Size) else atom
+
+    def _watched(self, vertex: Vertex, value: Any) -> Any:
+        watch = self.watch
+        if not (vertex in self._marked or vertex in watch.values or vertex in watch.forward_hooks):
+            return value
+        parts = [self._watched_part(vertex, i, part) for i, part in enumerate(atoms(value))]
+        values, marks, anchors = zip(*parts, strict=True)
+        is_tuple = isinstance(value, tuple)
+        self._marks[vertex] = marks if is_tuple else marks[0]
+        self.anchors[vertex] = anchors if is_tuple else anchors[0]
+        return values if is_tuple else values[0]
+
+    def _watched_part(self, vertex: Vertex, part: int, node: Node) -> tuple[Node, Node, Node]:
+        """The node that others read, the one that `grad` vertices use, and the caller's anchor."""
+        watch, frame = self.watch, self.frames[-1]
+        in_loop = any(each.length is not None for each in self.frames)
+        if vertex in watch.forward_hooks and not in_loop:
+            node = callback(node, key=("forward", vertex, False, part))
+            frame.effects.append(node)
+        marked = anchor = node
+        if vertex in self._marked and node.is_float:
+            node = marked = anchor = mark(node, key=(vertex, part))
+            key = ("backward", vertex, in_loop, part) if vertex in watch.backward_hooks else None
+            if len(self.frames) > 1 and (key or vertex in watch.gradients):
+                anchor, probe = self._probe(node, key)
+                node = node + probe
+            if key and not in_loop:
+                node = tap(node, key=key)
+        if vertex in watch.values or (vertex in watch.forward_hooks and in_loop):
+            frame.exports[vertex, part] = node
+        return node, marked, anchor
+
+    def _probe(self, like: Node, hook_key: object) -> tuple[Node, Node]:
+        """Zeros outside all bodies, and their share inside. Added to a value, they get its gradient."""
+        lengths = tuple(frame.length for frame in self.frames if frame.length is not None)
+        zeros = full(value=0, shape=lengths + like.shape, dtype=like.dtype)
+        anchor = probe = mark(zeros, key=like)
+        for frame in self.frames[1:]:
+            if frame.length is None:
+                frame.outer.add(probe)
+                continue
+            sequence = tap(probe, key=hook_key) if hook_key and probe is anchor else probe
+            probe = placeholder(probe.shape[1:], probe.dtype)
+            frame.items[probe] = sequence
+        return anchor, probe
+
+    def enter(self, body: Body, args: Sequence[Node], frame: Frame) -> list[Node]:
+        """The results of a body on these arguments."""
+        vertex, origin = self._vertex, current().origin
+        self.frames.append(frame)
+        for parameter, arg in zip(body.parameters, args, strict=True):
+            self._nodes[parameter] = self._watched(parameter, arg)
+        self._run(body.region)
+        self.frames.pop()
+        self._vertex, current().origin = vertex, origin
+        results = [self._nodes[result] for result in body.results]
+        return [after(results[0], *frame.effects), *results[1:]]
+
+    def receive(self, exports: Mapping[Any, Node], *, from_loop: bool) -> None:
+        """Takes over what a finished body exported. Hooks see a loop's vertices now, stacked."""
+        frame = self.frames[-1]
+        frame.exports |= exports
+        if from_loop and all(each.length is None for each in self.frames):
+            for key, node in exports.items():
+                if key[0] in self.watch.forward_hooks:
+                    frame.effects.append(callback(node, key=("forward", key[0], True, key[1])))
+
+    def random_key(self) -> Node:
+        line, place = self.graph.homes[self._vertex]
+        key = mix(self._key, path_key(f"{line.name} {place}"))
+        for frame in self.frames:
+            if frame.iteration is not None:
+                key = mix(key, frame.iteration)
+        return key
+
+    def declared_shape(self, x: Node) -> Shape:
+        first = next(iter(self._vertex.arguments.values()))
+        return first.type.shape if isinstance(first, Vertex) else x.shape
+
+    def blend(self, param: Node, statistic: Node, momentum: float) -> None:
+        while param.prim is mark:
+            param = param.args[0]
+        if param.prim is leaf and param.attrs["key"] in self.graph.params:
+            # A branch that is not taken exports zeros, and a momentum of 0 changes nothing.
+            use = object()
+            self.frames[-1].exports[param, use, "momentum"] = as_node(float(momentum))
+            self.frames[-1].exports[param, use, "statistic"] = statistic
+
+    def blended(self) -> dict[Node, Node]:
+        """The running statistics after this batch, by their leaves."""
+        exports = self.frames[0].exports
+        states: dict[Node, Node] = {}
+        for key, momentum in exports.items():
+            if key[-1] == "momentum":
+                param, statistic = key[0], exports[(*key[:2], "statistic")]
+                statistic = cast(statistic, dtype=param.dtype)
+                states[param] = _blend(states.get(param, param), statistic, momentum)
+        return states
+
+
+def _blend(state: Node, statistic: Node, momentum: Node) -> Node:
+    if not momentum.shape:
+        return state + momentum * (statistic - state)
+    count = product(momentum.shape)  # one for each iteration of the loops around the layer
+    old, item = placeholder(state.shape, state.dtype), placeholder(state.shape, state.dtype)
+    share = placeholder((), momentum.dtype)
+    items = {
+        item: reshape(statistic, shape=(count, *state.shape)),
+        share: reshape(momentum, shape=(count,)),
+    }
+    return loop({old: state}, items, [_blend(old, item, share)], count)[0]
+
+
+class BodyCall:
+    """How the lowering of a form runs the body that it was given."""
+
+    def __init__(self, lowering: Lowering, body: Body) -> None:
+        self.lowering, self.body = lowering, body
+
+    def looped(self, carries: Sequence[Node], sequences: Sequence[Node], length: Dim) -> list[Node]:
+        """Every new carry, stacked."""
+        states = {placeholder(carry.shape, carry.dtype): carry for carry in carries}
+        items = {placeholder(each.shape[1:], each.dtype): each for each in sequences}
+        args = [*states, *items]
+        iteration = placeholder((), "int64")
+        frame = Frame(length, items | {iteration: iota(length=length)}, iteration=iteration)
+        results = self.lowering.enter(self.body, args, frame)
+        for result, state in zip(results, states, strict=True):
+            if result.shape != state.shape:
+                raise OpError(f"has a carry of shape {state.shape} that becomes {result.shape}")
+        results = [cast(r, dtype=state.dtype) for r, state in zip(results, states, strict=True)]
+        outputs = loop(states, frame.items, [*results, *results, *frame.exports.values()], length)
+        exported = outputs[2 * len(results) :]
+        self.lowering.receive(dict(zip(frame.exports, exported, strict=True)), from_loop=True)
+        return outputs[len(results) : 2 * len(results)]
+
+
+def refuse_integer(vertex: Vertex) -> None:
+    if not vertex.type.dtype.startswith("float"):
+        what = "a tuple" if vertex.type.parts else vertex.type.dtype
+        raise GraphadError(
+            f"'{vertex.name}' is {what}, which has no gradient",
+            "Only float arrays have one; integers and booleans do not.",
+            vertex.location,
+        )

@@ -1,0 +1,327 @@
+"""Ops: one function over primitives is an op of the language, a builder function and a shape rule."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphad.errors import OpError, did_you_mean
+from graphad.graph import scopes
+from graphad.graph.parameters import REQUIRED, Parameter, parameters_of
+from graphad.graph.site import Site, Wanted, active
+from graphad.graph.values import exact, freeze, mapped
+from graphad.graph.vertex import OPS, Type, Vertex, reachable, vertices_in
+from graphad.ir.function import Function
+from graphad.ir.leaves import placeholder
+from graphad.ir.node import Node, tracing
+from graphad.ir.program import finish
+from graphad.ir.sizes import Size, is_below
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Op:
+    """An op of the language. Calling it makes a vertex.
+
+    `function` works on nodes. A form has a `builder` as well, or instead, which works on vertices.
+    """
+
+    broadcasts = False  # elementwise, so `(n, 1)` against `(n,)` is refused
+    has_body = False  # takes a `Body`, which lowering turns into a callable
+    is_public = True
+    is_flat = False  # its float result passes no gradient
+    anchored: tuple[str, ...] = ()  # arguments with respect to which it differentiates
+    # For an op that does not read its arguments: the vertices that it reads, and what it makes of them.
+    reads: Callable[[Vertex], Sequence[Vertex]] | None = None
+    combine: Callable[[Sequence[Node]], Node]
+
+    def __init__(self, name: str, function: Callable[..., Any], **traits: Any) -> None:
+        self.name, self.function = name, function
+        self.builder: Callable[..., Any] | None = None
+        vars(self).update(traits)
+        OPS[name] = self
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _registered, (self.function.__module__, self.name)
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """What a user may pass, in order."""
+        return parameters_of(self.builder or self.function)
+
+    @functools.cached_property
+    def public(self) -> Callable[..., Any]:
+        """The function that users call as `ga.<name>`."""
+        if self.builder:
+            return self.builder
+
+        def public(*args: Any, **kwargs: Any) -> Vertex:
+            return self(*args, **kwargs)
+
+        signature = inspect.signature(self.function)
+        name = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
+        given = [*signature.parameters.values(), name.replace(annotation="str | None")]
+        shown = [
+            each.replace(annotation=str(each.annotation).replace("Node", "Value")) for each in given
+        ]
+        public.__name__ = public.__qualname__ = self.name
+        public.__module__, public.__doc__ = "graphad", self.function.__doc__
+        public.__annotations__ = {each.name: each.annotation for each in shown}
+        vars(public)["__signature__"] = inspect.Signature(shown, return_annotation="Vertex")
+        return public
+
+    def __call__(self, /, *args: Any, name: str | None = None, **kwargs: Any) -> Vertex:
+        arguments: dict[str, Any] = {}
+        try:
+            if self.builder:
+                self._check_call(args, kwargs)
+                built: Vertex = self.builder(*args, name=name, **kwargs)
+                return built
+            arguments = self._bind(args, kwargs)
+            type, wanted = _infer(self, arguments)
+        except OpError as error:
+            context = _definitions(arguments)
+            raise error.about(scopes.subject(self.name, name), scopes.here(), context) from None
+        call = None
+        if wanted:
+            with scopes.Call(vertices_in(tuple(arguments.values()))) as call:
+                arguments |= {each.name: new_param(each) for each in wanted}
+            arguments = {key: arguments[key] for key in self.parameters if key in arguments}
+        return scopes.make(self.name, arguments, type, name, call)
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        signature = inspect.signature(self.builder or self.function)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            usage = ", ".join(
+                each.name if each.default is REQUIRED else f"{each.name}={each.default!r}"
+                for each in self.parameters.values()
+            )
+            for key in kwargs:
+                if key not in self.parameters and repr(key) in str(error):
+                    hint = did_you_mean(key, self.parameters)
+                    raise OpError(f"gives {self.name} the unknown argument '{key}'", hint) from None
+            hint = f"Call it as {self.name}({usage})."
+            raise OpError(f"calls {self.name} wrongly: {error}", hint) from None
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        if self._variadic is not None and len(args) > self._variadic:
+            args = (*args[: self._variadic], args[self._variadic :])
+        given = dict(zip(self.parameters, args, strict=False)) | dict(kwargs)
+        unknown = [key for key in kwargs if key not in self.parameters]
+        if unknown:
+            self._check_call((*args, *[None] * (self._required - len(args))), {unknown[0]: None})
+        required = list(self.parameters)[: self._required]
+        if len(given) < len(args) + len(kwargs) or any(key not in given for key in required):
+            self._check_call(args, kwargs)
+        arguments = {}
+        for key, parameter in self.parameters.items():
+            if key in given:
+                value = parameter.accept(given[key], constant_value)
+                if not parameter.is_default(value):
+                    arguments[key] = value
+        return arguments
+
+    @functools.cached_property
+    def _required(self) -> int:
+        return sum(each.default is REQUIRED for each in self.parameters.values())
+
+    @functools.cached_property
+    def _variadic(self) -> int | None:
+        return next(
+            (i for i, each in enumerate(self.parameters.values()) if each.is_variadic), None
+        )
+
+    def run(self, values: Mapping[str, Any]) -> Any:
+        """Calls the function on what `nodes_for` gave."""
+        if self.builder or self._variadic is None:
+            return self.function(**values)
+        *leading, rest = (values.get(key, ()) for key in self.parameters)
+        return self.function(*leading, *rest)
+
+    def apply(self, arguments: Mapping[str, Any], convert: Callable[[Any], Any]) -> Any:
+        """The op's nodes, where `convert` gives what stands for each atom of the arguments."""
+        return self.run(self.nodes_for(arguments, convert))
+
+    def nodes_for(
+        self, arguments: Mapping[str, Any], convert: Callable[[Any], Any]
+    ) -> dict[str, Any]:
+        values = {key: mapped(value, convert) for key, value in arguments.items()}
+        if self.builder:
+            return values
+        return {
+            key: self.parameters[key].to_nodes(value, is_tuple=isinstance(arguments[key], Vertex))
+            for key, value in values.items()
+        }
+
+
+def op_with(**traits: Any) -> Callable[[_F], _F]:
+    """Registers a function over nodes as an op, and leaves it as it is for other ops to call."""
+
+    def register(function: _F) -> _F:
+        Op(function.__name__.rstrip("_"), function, **traits)
+        return function
+
+    return register
+
+
+op = op_with()
+elementwise = op_with(broadcasts=True)
+
+
+def form(lowering: Callable[..., Any] | None = None, /, **traits: Any) -> Callable[[_F], _F]:
+    """Registers a function over vertices as a form, and gives its errors a subject and a place."""
+
+    def register(builder: Any) -> Any:
+        definition = Op(builder.__name__.rstrip("_"), lowering or builder, **traits)
+
+        @functools.wraps(builder)
+        def public(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return builder(*args, **kwargs)
+            except OpError as error:
+                subject = scopes.subject(definition.name, kwargs.get("name"))
+                raise error.about(subject, scopes.here()) from None
+
+        public.__name__ = definition.name
+        definition.builder = public
+        return public
+
+    return register
+
+
+def _registered(module: str, key: str) -> Op:
+    importlib.import_module(module)
+    return OPS[key]
+
+
+def new_param(wanted: Wanted) -> Vertex:
+    arguments = {"shape": wanted.shape, "init": wanted.init, "trainable": wanted.trainable}
+    return scopes.make("param", arguments, Type(wanted.shape, "float"), wanted.name)
+
+
+def _typed(atom: Any) -> Any:
+    return atom.type if isinstance(atom, Vertex) else exact(atom)
+
+
+# Inference runs once for each kind of call.
+_inferred: dict[object, tuple[Type, list[Wanted]]] = {}
+
+
+def _infer(definition: Op, arguments: Mapping[str, Any]) -> tuple[Type, list[Wanted]]:
+    key = (definition, *arguments, mapped(tuple(arguments.values()), _typed))
+    found = _inferred.get(key)
+    if found is None:
+        if len(_inferred) > 4096:
+            _inferred.clear()
+        found = _inferred[key] = _run_on_placeholders(definition, arguments)
+    return found
+
+
+def _run_on_placeholders(definition: Op, arguments: Mapping[str, Any]) -> tuple[Type, list[Wanted]]:
+    site = Site()
+    token = active.set(site)
+    made_axes: set[Node] = set()
+
+    def stand_in(type: Type) -> Any:
+        if type.parts:
+            return tuple(map(stand_in, type.parts))
+        node = placeholder(type.shape, type.dtype)
+        if type.made_axis:
+            made_axes.add(node)
+        return node
+
+    try:
+        with tracing("float"):
+            values = definition.nodes_for(
+                arguments, lambda atom: stand_in(atom.type) if isinstance(atom, Vertex) else atom
+            )
+            if definition.broadcasts:
+                _refuse_accidental_outer(values, made_axes)
+            result = definition.run(values)
+    finally:
+        active.reset(token)
+    if isinstance(result, tuple):
+        return Type((), "tuple", tuple(Type(n.shape, n.dtype) for n in result)), site.wanted
+    made_axis = site.made_axis or (definition.broadcasts and bool(made_axes))
+    made_axis = made_axis and result.shape[-1:] == (1,)
+    return Type(result.shape, result.dtype, (), made_axis), site.wanted
+
+
+def _refuse_accidental_outer(values: Mapping[str, Any], made_axes: set[Node]) -> None:
+    nodes = [value for value in values.values() if isinstance(value, Node)]
+    for column in nodes:
+        if (
+            column.shape[1:] == (1,)
+            and column not in made_axes
+            and not is_below(column.shape[0], 2)
+        ):
+            n = column.shape[0]
+            if any(node.shape == (n,) for node in nodes):
+                raise OpError(
+                    f"combines {column.shape} with {(n,)}, which would broadcast to {(n, n)}",
+                    "To pair row with row, index the column with [:, 0] or the flat one with "
+                    "[:, none]. For all pairs, index the flat one with [none, :].",
+                )
+
+
+def _definitions(arguments: Mapping[str, Any]) -> str:
+    """A sentence on where the named operands come from."""
+    operands = dict.fromkeys(vertices_in(tuple(arguments.values())))
+    places = [(v.name, v.location.line) for v in operands if v.name and v.location][:4]
+    if not places:
+        return ""
+    rest = [f"'{name}' on line {line}" for name, line in places[1:]]
+    return " and ".join(["'{}' is defined on line {}".format(*places[0]), *rest]) + "."
+
+
+def constant_value(vertex: Vertex) -> Any:
+    """The frozen value of a vertex that depends on no data and no parameter, or else None."""
+    vertices = reachable([vertex])
+    if any(
+        each.definition.builder or each.definition.reads or each.op == "argument"
+        for each in vertices
+    ):
+        return None
+    values: dict[Vertex, Any] = {}
+    token = active.set(Site())
+
+    def convert(atom: Any) -> Any:
+        if isinstance(atom, Size):
+            raise LookupError
+        return values[atom] if isinstance(atom, Vertex) else atom
+
+    try:
+        with tracing("float64"), np.errstate(all="ignore"):
+            for each in vertices:
+                values[each] = each.definition.apply(each.arguments, convert)
+            result = values[vertex]
+            function: Function = finish(result if vertex.type.parts else [result]).function
+            arrays = tuple(freeze(np.asarray(array)) for array in function())
+    except LookupError:
+        return None
+    finally:
+        active.reset(token)
+    return arrays if vertex.type.parts else arrays[0]
+
+
+def _alias(x: Any) -> Any:
+    return x
+
+
+def _argument(source: Any, index: int) -> Any:
+    """What a body is given. `source` is where that comes from; lowering supplies the value."""
+
+
+# A line that only names another value. It prints as that value alone.
+Op("alias", _alias, is_public=False)
+Op("argument", _argument, is_public=False)

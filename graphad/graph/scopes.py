@@ -1,0 +1,196 @@
+"""Where a vertex is being made: at which place in the source, and inside which call.
+
+Names stay relative to their call until a `Graph` is made, because a call's path depends on the rest
+of its line: one owner stands under the line's path, and several are numbered.
+"""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+from graphad.errors import GraphadError, Location
+from graphad.graph.values import Region
+from graphad.graph.vertex import OPS, Type, Vertex
+from graphad.ir.node import next_serial
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TEMPORARY = re.compile(r"__[0-9]+")
+
+
+class Call:
+    """One call of a layer, a block or a form, with the parameters and named vertices that it made."""
+
+    __slots__ = ("arguments", "is_owner", "members", "parent", "region", "results", "start")
+
+    def __init__(self, arguments: Sequence[Vertex]) -> None:
+        self.parent = _call.get()
+        self.region: Region | None = self.parent.region if self.parent else None
+        self.arguments = arguments
+        self.start = next_serial()
+        self.members: list[tuple[str, Vertex]] = []
+        self.results: Sequence[Vertex] = ()  # its `return` line
+        self.is_owner = False
+
+    def add(self, name: str, vertex: Vertex) -> None:
+        self.members.append((name, vertex))
+        vertex.is_member = True
+        call: Call | None = self
+        while call and not call.is_owner:
+            call.is_owner, call = True, call.parent
+
+    def __enter__(self) -> Call:
+        _call.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _call.set(self.parent)
+
+
+_call: ContextVar[Call | None] = ContextVar("call", default=None)
+_position: ContextVar[tuple[Location, str] | None] = ContextVar("position", default=None)
+
+
+@contextmanager
+def at(location: Location, path: str) -> Iterator[None]:
+    """For front ends other than Python: what is made inside comes from this part of this line."""
+    token = _position.set((location, path))
+    try:
+        yield
+    finally:
+        _position.reset(token)
+
+
+def here() -> Location:
+    if position := _position.get():
+        return position[0]
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return Location(file, line, text=linecache.getline(file, line).rstrip())
+
+
+def subject(op: str, name: str | None = None) -> str:
+    """What to call, in an error, the vertex that is being made."""
+    position = _position.get()
+    path = position[1] if position else name
+    return f"vertex '{path}'" if path else f"this {op}"
+
+
+def make(
+    op: str,
+    arguments: Mapping[str, Any],
+    type: Type,
+    name: str | None = None,
+    owns: Call | None = None,
+) -> Vertex:
+    """A new vertex in the current call."""
+    call = _call.get()
+    region = call.region if call and op not in ("input", "param") else None
+    vertex = Vertex(OPS[op], arguments, type, checked_name(name), here(), region)
+    if owns and owns.is_owner:
+        vertex.owns = owns
+    if call and vertex.name and op != "input":
+        call.add(vertex.name, vertex)
+    _refuse_escapes(vertex)
+    return vertex
+
+
+def _refuse_escapes(vertex: Vertex) -> None:
+    for operand in vertex.operands:
+        inside = operand.region
+        if inside is None or (vertex.region and inside in vertex.region.enclosing()):
+            continue
+        if not vertex.definition.has_body or inside.parent is not vertex.region:
+            raise GraphadError(
+                f"{subject(vertex.op, vertex.name)} uses '{operand.name or operand.op}', "
+                "which has a value only inside its loop or branch",
+                "Return it from the block, as a part of a tuple.",
+                vertex.location,
+            )
+
+
+def checked_name(name: str | None) -> str:
+    if name is None:
+        return ""
+    path = unicodedata.normalize("NFKC", name) if isinstance(name, str) else ""
+    if not all(part.isidentifier() or part.isdecimal() for part in path.split(".")):
+        raise GraphadError(
+            f"{name!r} cannot be a name",
+            "Use letters, digits and underscores, with dots between the parts of a path.",
+            here(),
+        )
+    return path
+
+
+def is_temporary(name: str) -> bool:
+    """Names such as `__1` hold a part of an expression. They are no vertices and have no path."""
+    return name.startswith("__") and _TEMPORARY.fullmatch(name) is not None
+
+
+def as_vertex(value: Any) -> Vertex:
+    """A vertex for a number, an array or a tuple of values."""
+    if isinstance(value, Vertex):
+        return value
+    return OPS["tuple" if type(value) is tuple else "identity"](value)
+
+
+def named(value: Any, name: str) -> Vertex:
+    vertex = as_vertex(value)
+    return make("alias", {"x": vertex}, vertex.type, name)
+
+
+def owners(roots: Iterable[Vertex], start: int, seen: set[Vertex]) -> list[Call]:
+    """The calls that own something in the unnamed expressions `roots`, in order of evaluation.
+
+    Vertices from before `start` belong to the caller's line, and those in `seen` to another line.
+    """
+    found: dict[Call, None] = {}
+    stack: list[Vertex | Call] = list(roots)[::-1]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, Call):
+            found[item] = None
+        elif not item.name and item.serial > start and item not in seen:
+            seen.add(item)
+            stack += [item.owns, *item.owns.arguments[::-1]] if item.owns else item.operands[::-1]
+    return list(found)
+
+
+def line_owners(vertex: Vertex, start: int, seen: set[Vertex]) -> list[Call]:
+    if vertex.owns:
+        return [*owners(vertex.owns.arguments, start, seen), vertex.owns]
+    return owners(vertex.operands, start, seen)
+
+
+def numbered(calls: Sequence[Call], path: str) -> list[tuple[str, Call]]:
+    """The path of each of the owners on the line `path`."""
+    return [(path if len(calls) == 1 else join(path, str(i)), call) for i, call in enumerate(calls)]
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path and name else path or name
+
+
+def members_along(vertex: Vertex, path: str) -> dict[str, Vertex]:
+    """What stands below a vertex, by relative path, looking only where `path` may lead."""
+    found: dict[str, Vertex] = {}
+    pending = numbered(line_owners(vertex, -1, set()), "")
+    while pending:
+        prefix, call = pending.pop()
+        pending += numbered(owners(call.results, call.start, set()), prefix)
+        for name, member in call.members:
+            place = join(prefix, name)
+            found[place] = member
+            if path.startswith(place + ".") and member.op != "param":
+                pending += numbered(line_owners(member, call.start, set()), place)
+    return found

@@ -1,0 +1,64 @@
+"""What an op may ask about the place where it is used."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from graphad.errors import OpError
+from graphad.graph.initial import Init
+from graphad.ir.leaves import placeholder
+from graphad.ir.node import Node, current
+from graphad.ir.pointwise import as_float
+from graphad.ir.sizes import Shape, Size
+
+
+class Wanted(NamedTuple):
+    """A parameter that a layer was not given, and so makes for itself."""
+
+    name: str
+    shape: Shape
+    init: Init | float
+    trainable: bool
+
+
+class Site:
+    """These answers serve shape inference; lowering gives the real ones."""
+
+    training = False
+
+    def __init__(self) -> None:
+        self.wanted: list[Wanted] = []
+        self.made_axis = False
+
+    def random_key(self) -> Node:
+        """An integer that depends on the seed, the step, the path and the loop iteration."""
+        return placeholder((), "int64")
+
+    def declared_shape(self, x: Node) -> Shape:
+        """The shape of the op's first argument with its sizes still symbolic."""
+        return x.shape
+
+    def blend(self, param: Node, statistic: Node, momentum: float) -> None:
+        """Asks a trainer to move `param` the share `momentum` of the way to `statistic`."""
+
+
+active: ContextVar[Site] = ContextVar("site")
+site = active.get
+
+
+def parameter(
+    name: str, given: Any, shape: Shape, init: Init | float, *, trainable: bool = True
+) -> Node:
+    """The layer's argument `name` if the user gave a value for it, or else a new parameter."""
+    if isinstance(given, Node):
+        if given.shape != shape:
+            raise OpError(f"needs a {name} of shape {shape}, but was given {given.shape}")
+        return as_float(given)
+    if any(isinstance(size, Size) for size in shape):
+        raise OpError(
+            f"would have a {name} of shape {shape}, but a parameter's shape cannot depend on the data",
+            "Give that axis a fixed size in the inputs, or reduce over it first.",
+        )
+    site().wanted.append(Wanted(name, shape, init, trainable))
+    return placeholder(shape, current().float)

@@ -1,0 +1,205 @@
+"""The vertex: one op applied to other vertices and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from graphad.errors import GraphadError, Location, did_you_mean
+from graphad.graph.values import Region, atoms
+from graphad.ir.node import ancestors, next_serial
+from graphad.ir.sizes import Shape
+
+if TYPE_CHECKING:
+    from graphad.graph.op import Op
+    from graphad.graph.scopes import Call
+
+# Every op and form, by name. Operators find theirs here.
+OPS: dict[str, Op] = {}
+
+
+class Type(NamedTuple):
+    shape: Shape
+    dtype: str  # "float" stands for the graph's dtype; "tuple" has `parts`
+    parts: tuple[Type, ...] = ()
+    made_axis: bool = False  # its last axis comes from `none`, so it is meant to broadcast
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[[Vertex, Any], Vertex]:
+    if swapped:
+        return lambda self, other: OPS[name](other, self)
+    return lambda self, other: OPS[name](self, other)
+
+
+class Vertex:
+    """A value in a graph. It supports NumPy's operators and indexing, but `==` is identity.
+
+    While a graph is being built, `name` is the name that the vertex was given, if any. In a
+    `Graph`, it is the whole path.
+    """
+
+    __slots__ = (
+        "arguments",
+        "definition",
+        "float_dtype",
+        "is_member",
+        "location",
+        "name",
+        "operands",
+        "owns",
+        "region",
+        "serial",
+        "type",
+    )
+    __array_ufunc__ = None  # so that `array * vertex` comes here
+
+    def __init__(
+        self,
+        definition: Op,
+        arguments: Mapping[str, Any],
+        type: Type,
+        name: str = "",
+        location: Location | None = None,
+        region: Region | None = None,
+        float_dtype: str = "float32",
+    ) -> None:
+        self.definition = definition
+        self.arguments = arguments  # by parameter name, without those that equal their default
+        self.type = type
+        self.name = name
+        self.location = location
+        self.region = region
+        self.float_dtype = float_dtype
+        self.operands = vertices_in(tuple(arguments.values()))
+        self.serial = next_serial()
+        self.owns: Call | None = None  # the parameters and named vertices that its call made
+        self.is_member = False  # whether its name is relative to such a call
+
+    @property
+    def op(self) -> str:
+        """The name of the outermost op on its line."""
+        return self.definition.name
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Numbers, and sizes that equal their names. A tuple has a shape for each part."""
+        return tuple(part.shape for part in self.type.parts) or self.type.shape
+
+    @property
+    def dtype(self) -> Any:
+        """A NumPy dtype. A tuple has one for each part."""
+        kinds = [part.dtype for part in self.type.parts or [self.type]]
+        dtypes = tuple(np.dtype(self.float_dtype if kind == "float" else kind) for kind in kinds)
+        return dtypes if self.type.parts else dtypes[0]
+
+    @property
+    def inputs(self) -> tuple[Vertex, ...]:
+        """The named vertices that its line reads."""
+        return tuple(vertex for vertex in self._reads() if vertex.op != "param")
+
+    @property
+    def params(self) -> tuple[Vertex, ...]:
+        """The parameters that its line reads."""
+        return tuple(vertex for vertex in self._reads() if vertex.op == "param")
+
+    def line(self) -> list[Vertex]:
+        """The unnamed vertices of its expression, in order, and then itself."""
+        return reachable([self], lambda v: [each for each in v.operands if not each.name])
+
+    def _reads(self) -> Iterable[Vertex]:
+        return dict.fromkeys(each for v in self.line() for each in v.operands if each.name)
+
+    def named(self, name: str) -> Vertex:
+        """This expression as a named vertex."""
+        from graphad.graph.scopes import named
+
+        return named(self, name)
+
+    def __getattr__(self, name: str) -> Vertex:
+        """What its line owns: `embed.weight`, `block.inner`. For any path, see `member`."""
+        if name.startswith("_") or name in self.__slots__:
+            raise AttributeError(name)
+        try:
+            return self.member(name)
+        except GraphadError as error:
+            raise AttributeError(str(error)) from None
+
+    def member(self, path: str) -> Vertex:
+        """The parameter or vertex at `path` below this one, such as `"1.inner.weight"`."""
+        from graphad.graph.scopes import members_along
+
+        members = members_along(self, path)
+        if path not in members:
+            subject = f"'{self.name}'" if self.name else f"this {self.op}"
+            raise GraphadError(f"{subject} has no '{path}'", did_you_mean(path, members))
+        return members[path]
+
+    def __repr__(self) -> str:
+        name = f" '{self.name}'" if self.name else ""
+        return f"<Vertex{name}: {self.op}, {self.dtype} {self.shape}>"
+
+    def __bool__(self) -> bool:
+        raise GraphadError(
+            "a vertex has no value while the graph is being built, so Python cannot branch on it",
+            "Use where or cond to choose, and &, | and ~ to combine conditions.",
+        )
+
+    def __iter__(self) -> Iterator[Vertex]:
+        if not self.type.parts:
+            raise TypeError(
+                "only a vertex that is a tuple can be unpacked; index or split this one"
+            )
+        return (self[index] for index in range(len(self.type.parts)))
+
+    def __deepcopy__(self, memo: object = None) -> Vertex:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from graphad.graph.records import last_vertex, to_records
+
+        return last_vertex, (to_records(reachable([self])),)
+
+    def __getitem__(self, index: Any) -> Vertex:
+        return OPS["getitem"](self, index if type(index) is tuple else (index,))
+
+    def __neg__(self) -> Vertex:
+        return OPS["negative"](self)
+
+    def __pos__(self) -> Vertex:
+        return self
+
+    def __abs__(self) -> Vertex:
+        return OPS["abs"](self)
+
+    def __invert__(self) -> Vertex:
+        return OPS["logical_not"](self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __floordiv__ = _operator("floor_divide")
+    __rfloordiv__ = _operator("floor_divide", swapped=True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", swapped=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", swapped=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", swapped=True)
+    __and__, __rand__ = _operator("logical_and"), _operator("logical_and", swapped=True)
+    __or__, __ror__ = _operator("logical_or"), _operator("logical_or", swapped=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+
+def vertices_in(value: Any) -> tuple[Vertex, ...]:
+    return tuple(atom for atom in atoms(value) if isinstance(atom, Vertex))
+
+
+def reachable(
+    roots: Iterable[Vertex], follow: Callable[[Vertex], Iterable[Vertex]] = attrgetter("operands")
+) -> list[Vertex]:
+    """The roots and all that `follow` reaches from them, in topological order."""
+    return ancestors(roots, follow)

@@ -1,0 +1,1 @@
+"""Primitives: an interned DAG of array operations, closed under differentiation."""

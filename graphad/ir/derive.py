@@ -1,0 +1,80 @@
+"""Derivatives as transforms from graph to graph. Reverse mode transposes forward mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from graphad.ir.leaves import placeholder_like
+from graphad.ir.node import Node, add_terms, ancestors, dependents, stamped
+
+
+def tangent_sources(node: Node) -> Sequence[Node]:
+    """The arguments whose tangents can reach the node's."""
+    if node.prim.jvp is None or not (node.is_float or node.dtype == "tuple"):
+        return ()
+    return node.args[node.prim.carries]
+
+
+def push_forward(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
+    """The tangents of the outputs when each seeded node is nudged by its seed."""
+    first = min((node.serial for node in seeds), default=0)
+    tangents: dict[Node, Any] = {}
+    with stamped() as trace:
+        for node in ancestors(outputs, lambda n: tangent_sources(n) if n.serial > first else ()):
+            tangent = None
+            trace.origin = node.origin
+            if node.prim.jvp and not tangents.keys().isdisjoint(tangent_sources(node)):
+                tangent = node.prim.jvp(node, [tangents.get(arg) for arg in node.args])
+            if node in seeds:
+                tangent = add_terms([tangent, seeds[node]])
+            if tangent is not None:
+                tangents[node] = tangent
+    return [tangents.get(output) for output in outputs]
+
+
+def pull_back(
+    seeds: Iterable[tuple[Node | None, Node | None]], leaves: Sequence[Node]
+) -> list[Node | None]:
+    """Transposes a map that is linear in `leaves`, given (output, cotangent) pairs."""
+    cotangents: dict[Node, Any] = {}
+
+    def receive(node: Node, cotangent: Any) -> None:
+        if node not in cotangents:
+            cotangents[node] = cotangent
+        elif node.dtype == "tuple":
+            cotangents[node] = cotangents[node] | cotangent  # each result is picked by one node
+        else:
+            cotangents[node] = cotangents[node] + cotangent
+
+    for output, seed in seeds:
+        if output and seed:
+            receive(output, seed)
+    first = min((leaf.serial for leaf in leaves), default=0)
+    nodes = ancestors(cotangents, lambda node: node.args if node.serial > first else ())
+    linear = dependents(nodes, leaves)
+    with stamped(phase="backward") as trace:
+        for node in reversed(nodes):
+            if node.args and node in linear and node in cotangents:
+                trace.origin = node.origin
+                wanted = [arg in linear for arg in node.args]
+                shares = node.prim.transpose(node, cotangents.pop(node), wanted)
+                for arg, share in zip(node.args, shares, strict=False):
+                    if share is not None and arg in linear:
+                        receive(arg, share)
+    return [cotangents.get(leaf) for leaf in leaves]
+
+
+def jvp(outputs: Sequence[Node], tangents: Mapping[Node, Node]) -> list[Node | None]:
+    with stamped(phase="tangent", tapping=False):
+        return push_forward(outputs, tangents)
+
+
+def vjp(
+    outputs: Sequence[Node], cotangents: Sequence[Node], wrt: Sequence[Node], tapping: bool = False
+) -> list[Node | None]:
+    """The cotangent of each node in `wrt`, or None where the outputs do not depend on it."""
+    with stamped(phase="partial", tapping=tapping):
+        nudges = {node: placeholder_like(node) for node in wrt}
+        tangents = push_forward(outputs, nudges)
+    return pull_back(zip(tangents, cotangents, strict=True), [nudges[node] for node in wrt])

@@ -1,0 +1,58 @@
+"""Primitives whose indices are data: gather, its transpose, and the check that guards them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphad.errors import OpError
+from graphad.ir.node import Array, Node, Primitive
+from graphad.ir.sizes import Dim
+
+
+@Primitive
+def in_range(indices: Node, *, low: Dim, end: Dim, noun: str) -> Node:
+    """The indices themselves, once each is known to be at least `low` and below `end`."""
+    return in_range.node((indices,), indices.shape, "int64", low=low, end=end, noun=noun)
+
+
+@in_range.evaluates
+def _(indices: Any, *, low: int, end: int, noun: str) -> Any:
+    outside = (indices < low) | (indices >= end)
+    if not outside.any():
+        return indices
+    place = tuple(int(i) for i in np.unravel_index(np.argmax(outside), indices.shape))
+    row = f" in row {place[0]}" if place else ""
+    detail = f" (at {list(place)})" if len(place) > 1 else ""
+    raise OpError(
+        f"got the {noun} {indices[place]}{row}{detail}, which is out of range",
+        f"Each {noun} must be from {low} to {end - 1}. Rows count from 0.",
+    )
+
+
+@Primitive
+def gather(table: Node, indices: Node) -> Node:
+    """The rows of `table` at indices that are in range and not negative."""
+    return gather.node((table, indices), indices.shape + table.shape[1:], table.dtype)
+
+
+gather.evaluates(lambda table, indices: np.take(table, indices, axis=0))
+gather.linear(lambda node, ct: scatter(ct, node.args[1], rows=node.args[0].shape[0]))
+
+
+@Primitive
+def scatter(values: Node, indices: Node, *, rows: Dim) -> Node:
+    """A table of zeros, to whose rows at the indices the values are added."""
+    shape = (rows, *values.shape[indices.ndim :])
+    return scatter.node((values, indices), shape, values.dtype, rows=rows)
+
+
+@scatter.evaluates
+def _(values: Any, indices: Any, *, rows: int) -> Array:
+    table = np.zeros((rows, *values.shape[indices.ndim :]), values.dtype)
+    np.add.at(table, indices, values)
+    return table
+
+
+scatter.linear(lambda node, ct: gather(ct, node.args[1]))

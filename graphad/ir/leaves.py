@@ -1,0 +1,125 @@
+"""Primitives without arguments: placeholders and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from graphad.errors import OpError
+from graphad.ir.node import Array, Node, Operand, Primitive, current
+from graphad.ir.sizes import Dim, Shape, Size
+
+
+class Data:
+    """A constant array that is compared by its bits, since Python has `0.0 == -0.0 == False`."""
+
+    __slots__ = ("_hash", "array")
+
+    def __init__(self, values: Any) -> None:
+        array = np.asarray(values)
+        wide = {"b": "bool", "i": "int64", "u": "int64", "f": "float64"}.get(array.dtype.kind)
+        if wide is None:
+            raise OpError("needs numbers that fit in 64 bits")
+        self.array: Array = np.array(array, wide, order="C")
+        self.array.flags.writeable = False
+        self._hash = hash(self._key())
+
+    def _key(self) -> tuple[object, ...]:
+        return self.array.shape, self.array.dtype.kind, self.array.tobytes()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Data) and self._key() == other._key())
+
+    def __repr__(self) -> str:
+        return f"Data({self.array.tolist()})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Data, (self.array,)
+
+
+@Primitive
+def leaf(*, key: Hashable, shape: Shape, dtype: str) -> Node:
+    """A value that is supplied from outside: data, a parameter or a function's argument."""
+    return leaf.node((), shape, dtype, key=key, shape=shape, dtype=dtype)
+
+
+def placeholder(shape: Shape, dtype: str) -> Node:
+    return leaf(key=object(), shape=shape, dtype=dtype)
+
+
+def placeholder_like(node: Node) -> Node:
+    return placeholder(node.shape, node.dtype)
+
+
+@Primitive
+def full(*, value: float | Size, shape: Shape, dtype: str, spelling: str = "") -> Node:
+    """One number everywhere. A float keeps all its digits, for when it meets a wider dtype."""
+    if not isinstance(value, Size):
+        value = bool(value) if dtype == "bool" else int(value) if dtype == "int64" else float(value)
+        if dtype == "int64" and not -(2**63) <= value < 2**63:
+            raise OpError("needs numbers that fit in 64 bits", "Write it as a float, as in 1e20.")
+    spelling = repr(value)  # tells 0.0 from -0.0, and makes NaN equal itself
+    number = _NAN if spelling == "nan" else value
+    return full.node((), shape, dtype, value=number, shape=shape, dtype=dtype, spelling=spelling)
+
+
+_NAN = float("nan")
+
+
+@full.evaluates
+def _(*, value: float, shape: tuple[int, ...], dtype: str, spelling: str) -> Any:
+    number = np.dtype(dtype).type(value)
+    return np.broadcast_to(number, shape) if shape else number
+
+
+@Primitive
+def constant(*, data: Data, dtype: str) -> Node:
+    array = data.array
+    if array.size == 1:
+        return full(value=array.item(), shape=array.shape, dtype=dtype)
+    return constant.node((), array.shape, dtype, data=data, dtype=dtype)
+
+
+@constant.evaluates
+def _(*, data: Data, dtype: str) -> Array:
+    return data.array.astype(dtype)
+
+
+@Primitive
+def iota(*, length: Dim) -> Node:
+    """The integers from 0 up to `length`."""
+    return iota.node((), (length,), "int64", length=length)
+
+
+@iota.evaluates
+def _(*, length: int) -> Array:
+    return np.arange(length, dtype="int64")
+
+
+def full_like(node: Node, value: float) -> Node:
+    return full(value=value, shape=node.shape, dtype=node.dtype)
+
+
+def zeros_like(node: Node) -> Node:
+    return full_like(node, 0)
+
+
+def is_number(node: Node, value: float) -> bool:
+    return node.prim is full and node.attrs["value"] == value
+
+
+def as_node(value: Operand | Data) -> Node:
+    """A node for a literal, with floats in the graph's dtype."""
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, Data):
+        is_float = value.array.dtype.kind == "f"
+        return constant(data=value, dtype=current().float if is_float else value.array.dtype.name)
+    if isinstance(value, float):
+        return full(value=value, shape=(), dtype=current().float)
+    return full(value=value, shape=(), dtype="bool" if isinstance(value, bool) else "int64")

@@ -1,0 +1,179 @@
+"""The `scan` primitive: a loop that stays a loop under differentiation.
+
+Its arguments are the first carries, the sequences and the invariants; its body maps carries, items
+and invariants to the next carries and the items of the results. It gives the last carries and the
+stacked results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphad.ir.derive import pull_back, push_forward
+from graphad.ir.function import Function
+from graphad.ir.leaves import full, leaf, placeholder_like, zeros_like
+from graphad.ir.marks import pick
+from graphad.ir.node import Node, Primitive, ancestors, dependents, substitute
+from graphad.ir.sizes import Dim
+
+_T = TypeVar("_T")
+
+
+@Primitive
+def scan(*args: Node, body: Function, carries: int, items: int, length: Dim, reverse: bool) -> Node:
+    return scan.node(
+        args, (), "tuple", body=body, carries=carries, items=items, length=length, reverse=reverse
+    )
+
+
+scan.is_costly = True
+
+
+def groups(node: Node, values: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T], Sequence[_T]]:
+    """Splits one value for each argument of a scan into carries, items and invariants."""
+    first, second = node.attrs["carries"], node.attrs["carries"] + node.attrs["items"]
+    return values[:first], values[first:second], values[second:]
+
+
+def results_of(node: Node) -> list[Node]:
+    carries, length = node.attrs["carries"], node.attrs["length"]
+    return [
+        pick(node, index=i, shape=(length,) * (i >= carries) + result.shape, dtype=result.dtype)
+        for i, result in enumerate(node.attrs["body"].results)
+    ]
+
+
+def loop(
+    carries: Mapping[Node, Node],
+    items: Mapping[Node, Node],
+    results: Sequence[Node],
+    length: Dim,
+    reverse: bool = False,
+) -> list[Node]:
+    """Scans an open body: `results` (next carries first) in terms of placeholders and outer nodes.
+
+    `carries` maps placeholders to first values and `items` maps them to sequences. Whatever does
+    not depend on a placeholder is computed once, outside.
+    """
+    params = [*carries, *items]
+    first = min((param.serial for param in params), default=0)
+    nodes = ancestors(results, lambda node: node.args if node.serial > first else ())
+    varying = dependents(nodes, params)
+    used = [*(arg for node in nodes if node in varying for arg in node.args), *results]
+    outer = [node for node in dict.fromkeys(used) if node not in varying and node.prim is not full]
+    invariants = {node: placeholder_like(node) for node in outer}
+    body = Function([*params, *invariants.values()], substitute(results, invariants))
+    args = (*carries.values(), *items.values(), *invariants)
+    return results_of(
+        scan(
+            *args, body=body, carries=len(carries), items=len(items), length=length, reverse=reverse
+        )
+    )
+
+
+@scan.evaluates
+def _(
+    *args: Any, body: Function, carries: int, items: int, length: int, reverse: bool
+) -> list[Any]:
+    state, sequences = args[:carries], args[carries : carries + items]
+    shapes: list[Any] = [(length, *result.shape) for result in body.results]
+    stacks = [np.empty(s, r.dtype) for s, r in zip(shapes, body.results, strict=True)][carries:]
+    for step in range(length)[:: -1 if reverse else 1]:
+        values = body(*state, *(each[step] for each in sequences), *args[carries + items :])
+        state = tuple(values[:carries])
+        for stack, value in zip(stacks, values[carries:], strict=True):
+            stack[step] = value
+    return [*state, *stacks]
+
+
+def residuals(
+    tangents: Sequence[Node], nudges: Iterable[Node], inputs: Iterable[Node]
+) -> list[Node]:
+    """Of what the tangents compute from the inputs, the values better stored than computed again."""
+    nodes = ancestors(tangents)
+    plain = dependents(nodes, inputs) - dependents(nodes, nudges)
+    stored = {node for node in plain if node.prim.is_costly or node.prim in (pick, leaf)}
+    used = ancestors(tangents, lambda node: () if node in stored else node.args)
+    return [node for node in used if node in stored]
+
+
+@scan.differentiates
+def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
+    """A second scan, linear in the tangents, over values that the first one stores."""
+    body: Function = node.attrs["body"]
+    carries, items, invariants = groups(node, body.params)
+    outside = dict(zip(body.params, node.args, strict=True))
+    given = {param: t for param, t in zip(body.params, tangents, strict=True) if t}
+
+    nudges = {param: placeholder_like(param) for param in given}
+    while True:  # a carry that starts without a tangent may gain one
+        pushed = push_forward(body.results, nudges)
+        gained = [c for c, t in zip(carries, pushed, strict=False) if t and c not in nudges]
+        if not gained:
+            break
+        nudges |= {carry: placeholder_like(carry) for carry in gained}
+    moving = [i for i, carry in enumerate(carries) if carry in nudges]
+    live = moving + [i for i in range(len(carries), len(pushed)) if pushed[i]]
+    results = [pushed[i] or zeros_like(body.results[i]) for i in live]
+
+    stored = residuals(results, nudges.values(), [*carries, *items])
+    new = [each for each in stored if each not in items]
+    # This differs from `node` only in its results, so the two become one loop in a program.
+    storing = scan(
+        *node.args, **{**node.attrs, "body": Function(body.params, [*body.results, *new])}
+    )
+    sequences = {**outside, **dict(zip(new, results_of(storing)[len(pushed) :], strict=True))}
+
+    recalled = {each: placeholder_like(each) for each in stored}
+    fixed = {param: outside[param] for param in invariants}
+    fixed |= {nudges[param]: given[param] for param in invariants if param in given}
+    outputs = loop(
+        {nudges[c]: given.get(c) or zeros_like(c) for c in carries if c in nudges},
+        {nudges[item]: given[item] for item in items if item in given}
+        | {recalled[each]: sequences[each] for each in stored},
+        substitute(results, recalled | fixed),
+        node.attrs["length"],
+        node.attrs["reverse"],
+    )
+    by_index = dict(zip(live, outputs, strict=True))
+    return [by_index.get(index) for index in range(len(pushed))]
+
+
+@scan.transposes
+def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> list[Node | None]:
+    """The same loop run backwards, with one more carry for each invariant's running sum."""
+    body: Function = node.attrs["body"]
+    carries, items, invariants = groups(node, body.params)
+    outside = dict(zip(body.params, node.args, strict=True))
+    is_linear = dict(zip(body.params, linear, strict=True))
+
+    incoming = {
+        i: placeholder_like(result)
+        for i, result in enumerate(body.results)
+        if i < len(carries) or i in cotangents
+    }
+    leaves = [param for param in body.params if param in carries or is_linear[param]]
+    pulled = pull_back([(body.results[i], ct) for i, ct in incoming.items()], leaves)
+    shares = {leaf: ct for leaf, ct in zip(leaves, pulled, strict=True) if ct}
+    sums = {param: placeholder_like(param) for param in invariants if param in shares}
+    stacked = [item for item in items if item in shares]
+
+    results = [shares.get(carry) or zeros_like(carry) for carry in carries]
+    results += [so_far + shares[param] for param, so_far in sums.items()]
+    results += [shares[item] for item in stacked]
+    outputs = loop(
+        {incoming[i]: cotangents.get(i) or zeros_like(c) for i, c in enumerate(carries)}
+        | {so_far: zeros_like(so_far) for so_far in sums.values()},
+        {ct: cotangents[i] for i, ct in incoming.items() if i >= len(carries)}
+        | {item: outside[item] for item in items if not is_linear[item]},
+        substitute(
+            results, {param: outside[param] for param in invariants if not is_linear[param]}
+        ),
+        node.attrs["length"],
+        not node.attrs["reverse"],
+    )
+    by_param = dict(zip([*carries, *sums, *stacked], outputs, strict=True))
+    return [by_param.get(param) for param in body.params]

@@ -1,0 +1,100 @@
+"""Identities that steer differentiation, and the call out to a hook.
+
+All but `callback` are erased before a program runs, so they cost nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from graphad.ir.node import Node, Primitive, current
+from graphad.ir.sizes import Shape
+
+
+def _erased(node: Node, args: Sequence[Node]) -> Node:
+    return args[0]
+
+
+def _unchanged(node: Node, tangents: Sequence[Node]) -> Node:
+    return tangents[0]
+
+
+@Primitive
+def mark(x: Node, *, key: Hashable) -> Node:
+    """Sets a vertex apart from equal values elsewhere, so that it has a gradient of its own."""
+    return mark.node((x,), x.shape, x.dtype, key=key)
+
+
+mark.differentiates(_unchanged)
+mark.expands(_erased)
+
+
+@Primitive
+def stop_gradient(x: Node) -> Node:
+    return stop_gradient.node((x,), x.shape, x.dtype)
+
+
+stop_gradient.expands(_erased)
+
+
+@Primitive
+def with_tangent(value: Node, *args: Node, rule: Callable[..., Node | None]) -> Node:
+    """`value`, with the tangent `rule(result, *args, *tangents)` in place of its own.
+
+    The rule must use no other nodes than those it is given, and be linear in the tangents.
+    """
+    return with_tangent.node((value, *args), value.shape, value.dtype, rule=rule)
+
+
+with_tangent.carries = slice(1, None)
+with_tangent.differentiates(lambda node, t: node.attrs["rule"](node, *node.args[1:], *t[1:]))
+with_tangent.expands(_erased)
+
+
+@Primitive
+def tap(x: Node, *, key: Hashable) -> Node:
+    """Sends the gradient of `x` through a callback, in the one reverse pass that hooks watch."""
+    return tap.node((x,), x.shape, x.dtype, key=key)
+
+
+tap.differentiates(lambda node, t: tap(t[0], **node.attrs) if current().tapping else t[0])
+tap.transposes(lambda node, ct, _: [callback(ct, **node.attrs)])
+tap.expands(_erased)
+
+# Who answers callbacks during this run: (key, array) -> the array to go on with.
+listener: ContextVar[Callable[[Any, Any], Any]] = ContextVar("listener")
+
+
+@Primitive
+def callback(x: Node, *, key: Hashable) -> Node:
+    """What the listener makes of `x`. The gradient passes straight through."""
+    return callback.node((x,), x.shape, x.dtype, key=key)
+
+
+callback.is_costly = True
+callback.evaluates(lambda x, key: listener.get()(key, x))
+callback.differentiates(_unchanged)
+
+
+@Primitive
+def after(x: Node, *effects: Node) -> Node:
+    """`x`, which needs the effects to have happened."""
+    return after.node((x, *effects), x.shape, x.dtype) if effects else x
+
+
+after.carries = slice(1)
+after.evaluates(lambda x, *effects: x)
+after.differentiates(_unchanged)
+
+
+@Primitive
+def pick(results: Node, *, index: int, shape: Shape, dtype: str) -> Node:
+    """One of the results of a primitive that has several."""
+    return pick.node((results,), shape, dtype, index=index, shape=shape, dtype=dtype)
+
+
+pick.evaluates(lambda results, index, **_: results[index])
+pick.differentiates(lambda node, tangents: tangents[0][node.attrs["index"]])
+pick.transposes(lambda node, ct, _: [{node.attrs["index"]: ct}])

@@ -1,0 +1,238 @@
+"""Nodes, the primitives that make them, and the trace in which equal nodes are one node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
+
+from numpy.typing import NDArray
+
+from graphad.errors import Location
+from graphad.ir.sizes import Shape, Size
+
+Array: TypeAlias = NDArray[Any]
+_P = ParamSpec("_P")
+_Item = TypeVar("_Item")
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+
+# In order of promotion. "float" is the graph's dtype before the graph has chosen one.
+DTYPES = ("bool", "int64", "float32", "float", "float64")
+
+
+class Origin(NamedTuple):
+    """The vertex for which a node was first made."""
+
+    path: str
+    location: Location | None
+
+
+class Trace:
+    """The table of nodes made so far, and what is stamped on the next one."""
+
+    def __init__(self, float_dtype: str) -> None:
+        self.float = float_dtype
+        self.table: dict[object, Node] = {}
+        self.origin: Origin | None = None
+        self.phase = "forward"  # or tangent, partial, backward, update
+        self.tapping = False  # whether the derivative being taken is the one that hooks watch
+
+
+_trace: ContextVar[Trace] = ContextVar("trace")
+current = _trace.get
+next_serial = count().__next__
+
+
+@contextmanager
+def tracing(float_dtype: str) -> Iterator[Trace]:
+    token = _trace.set(Trace(float_dtype))
+    try:
+        yield _trace.get()
+    finally:
+        _trace.reset(token)
+
+
+@contextmanager
+def stamped(**fields: object) -> Iterator[Trace]:
+    """Sets fields of the trace, and afterwards restores all that it stamps."""
+    trace = current()
+    saved = trace.origin, trace.phase, trace.tapping
+    vars(trace).update(fields)
+    try:
+        yield trace
+    finally:
+        trace.origin, trace.phase, trace.tapping = saved
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[[Node, Operand], Node]:
+    if swapped:
+        return lambda self, other: PRIMITIVES[name](other, self)
+    return lambda self, other: PRIMITIVES[name](self, other)
+
+
+class Node:
+    """One primitive applied to other nodes. Serial numbers are a topological order."""
+
+    __slots__ = ("args", "attrs", "dtype", "origin", "phase", "prim", "serial", "shape")
+
+    prim: Primitive[...]
+    args: tuple[Node, ...]
+    attrs: dict[str, Any]
+    shape: Shape
+    dtype: str  # one of DTYPES, or "tuple" for several results
+    serial: int
+    origin: Origin | None
+    phase: str
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype[0] == "f"
+
+    def rebuilt(self, args: Sequence[Node]) -> Node:
+        """The same primitive on other arguments, with this node's provenance."""
+        trace = current()
+        trace.origin, trace.phase = self.origin, self.phase
+        return self.prim(*args, **self.attrs)
+
+    def __repr__(self) -> str:
+        args = ", ".join(f"%{arg.serial}" for arg in self.args)
+        return f"%{self.serial} = {self.prim.name}({args}): {self.dtype}{list(self.shape)}"
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swapped=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swapped=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swapped=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swapped=True)
+    __and__, __or__ = _operator("logical_and"), _operator("logical_or")
+
+    def __neg__(self) -> Node:
+        return PRIMITIVES["negative"](self)
+
+    def __invert__(self) -> Node:
+        return PRIMITIVES["logical_not"](self)
+
+
+Operand: TypeAlias = Node | float | Size
+PRIMITIVES: dict[str, Primitive[...]] = {}
+
+
+class Primitive(Generic[_P]):
+    """A constructor `f(*nodes, **attributes)` with the rules that give it meaning.
+
+    The constructor works out the shape and may return something simpler. `None` stands for a
+    tangent or cotangent that is structurally zero.
+    """
+
+    evaluate: Callable[..., Any]  # (*arrays, **attributes) -> array
+    jvp: Callable[[Node, Sequence[Any]], Any] | None = None  # (node, tangents) -> tangent
+    transpose: Callable[[Node, Any, Sequence[bool]], Sequence[Any]]  # -> a cotangent per argument
+    expand: Callable[[Node, Sequence[Node]], Node] | None = None  # into simpler primitives
+    carries: slice = slice(None)  # the arguments whose tangents reach the result
+    is_costly = False  # better stored than computed again
+
+    def __init__(self, build: Callable[_P, Node], name: str = "") -> None:
+        self.build = build
+        self.name = name or build.__name__
+        PRIMITIVES[self.name] = self
+
+    def __call__(self, *args: _P.args, **attrs: _P.kwargs) -> Node:
+        return self.build(*args, **attrs)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def node(self, args: tuple[Node, ...], shape: Shape, dtype: str, /, **attrs: Any) -> Node:
+        trace = current()
+        key = (self, args, *attrs.values())
+        node = trace.table.get(key)
+        if node is None:
+            node = trace.table[key] = Node()
+            node.prim, node.args, node.attrs = self, args, attrs
+            node.shape, node.dtype, node.serial = shape, dtype, next_serial()
+            node.origin, node.phase = trace.origin, trace.phase
+        return node
+
+    def evaluates(self, rule: _Rule) -> _Rule:
+        self.evaluate = rule
+        return rule
+
+    def differentiates(self, rule: _Rule) -> _Rule:
+        self.jvp = rule
+        return rule
+
+    def transposes(self, rule: _Rule) -> _Rule:
+        self.transpose = rule
+        return rule
+
+    def expands(self, rule: _Rule) -> _Rule:
+        self.expand = rule
+        return rule
+
+    def linear(self, rule: Callable[[Node, Node], Node]) -> None:
+        """Declares it linear in its first argument, with the transpose `rule(node, cotangent)`."""
+        self.carries = slice(1)
+        self.jvp = lambda node, t: node.prim(t[0], *node.args[1:], **node.attrs)
+        self.transpose = lambda node, ct, _: [rule(node, ct)]
+
+    def bilinear(self, rule: Callable[[Node, Node, int], Node]) -> None:
+        """Declares it linear in each of two arguments; `rule` transposes the one at an index."""
+
+        def jvp(node: Node, tangents: Sequence[Node | None]) -> Node | None:
+            (a, b), (ta, tb) = node.args, tangents
+            left = ta and node.prim(ta, b, **node.attrs)
+            return add_terms([left, tb and node.prim(a, tb, **node.attrs)])
+
+        self.is_costly = True
+        self.jvp = jvp
+        self.transpose = lambda node, ct, linear: [
+            rule(node, ct, index) if linear[index] else None for index in (0, 1)
+        ]
+
+
+def add_terms(terms: Iterable[Node | None]) -> Node | None:
+    total = None
+    for term in terms:
+        if term is not None:
+            total = term if total is None else total + term
+    return total
+
+
+def ancestors(
+    roots: Iterable[_Item], follow: Callable[[_Item], Iterable[_Item]] = attrgetter("args")
+) -> list[_Item]:
+    """The roots and all that `follow` reaches from them, each once, in order of `serial`."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        for arg in follow(stack.pop()):
+            if arg not in seen:
+                seen.add(arg)
+                stack.append(arg)
+    return sorted(seen, key=attrgetter("serial"))
+
+
+def dependents(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and those of the ordered `nodes` that depend on one."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """The roots, computed from the replacements in place of the nodes that they replace."""
+    new = dict(replacements)
+    with stamped():
+        for node in ancestors(roots, lambda node: () if node in replacements else node.args):
+            if node not in new and not new.keys().isdisjoint(node.args):
+                new[node] = node.rebuilt([new.get(arg, arg) for arg in node.args])
+    return [new.get(root, root) for root in roots]

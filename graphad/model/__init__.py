@@ -1,0 +1,1 @@
+"""A graph with its values, and the questions that can be asked of it."""

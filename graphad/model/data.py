@@ -1,0 +1,76 @@
+"""The caller's arrays: checked against the graph's inputs, cast, and read for their sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphad.errors import GraphadError, did_you_mean, listing
+from graphad.graph.vertex import Vertex
+from graphad.ir import sizes as symbolic
+from graphad.ir.node import Array
+from graphad.ir.sizes import Size
+
+
+def converted(value: Any, dtype: np.dtype[Any], what: str) -> Array:
+    """`value` as an aligned C-ordered array of `dtype`, unless that would change its meaning."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            array = array.astype("float64")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise GraphadError(f"{what} is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise GraphadError(f"{what} must hold real numbers, but its dtype is {array.dtype}")
+    if np.ma.is_masked(value):
+        raise GraphadError(f"{what} has masked elements", "Choose their values with filled().")
+    with np.errstate(all="ignore"):
+        result = np.require(array, dtype, ["C", "A", "E"])
+        if dtype.kind != "f" and array.dtype != dtype and (changed := result != array).any():
+            place = np.unravel_index(np.argmax(changed), array.shape)
+            row = f" in row {place[0]}" if place else ""
+            noun = "whole numbers" if dtype.kind == "i" else "booleans"
+            raise GraphadError(f"{what} takes {noun}, but has {array[place]}{row}")
+    return result
+
+
+def gathered(inputs: Sequence[Vertex], data: Any) -> list[Array]:
+    """The array for each of the inputs."""
+    if not hasattr(data, "keys"):
+        example = ", ".join(f"'{vertex.name}': ..." for vertex in inputs)
+        raise GraphadError(
+            f"data must map input names to arrays, not be a {type(data).__name__}",
+            f"Pass {{{example}}}.",
+        )
+    missing = [vertex.name for vertex in inputs if vertex.name not in data]
+    if missing:
+        spare = [str(key) for key in data if all(key != vertex.name for vertex in inputs)]
+        hint = f"It has {listing(spare)}. {did_you_mean(missing[0], spare)}" if spare else ""
+        raise GraphadError(f"the data lacks the input {listing(missing)}", hint.split(" The ")[0])
+    return [converted(data[v.name], v.dtype, f"the input '{v.name}'") for v in inputs]
+
+
+def sizes_from(inputs: Sequence[Vertex], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    """The value of each named size, once the shapes are known to fit the inputs."""
+    sizes: dict[str, int] = {}
+    sources: dict[str, str] = {}
+    for vertex, shape in zip(inputs, shapes, strict=True):
+        for size, length in zip(vertex.shape, shape, strict=False):
+            if isinstance(size, Size) and size.is_name and size.text not in sizes:
+                sizes[size.text], sources[size.text] = length, vertex.name
+    for vertex, shape in zip(inputs, shapes, strict=True):
+        fits = len(shape) == len(vertex.shape)
+        if not fits or shape != tuple(symbolic.evaluate(size, sizes) for size in vertex.shape):
+            raise GraphadError(
+                f"the input '{vertex.name}' takes the shape {vertex.shape}, but got {shape}",
+                _size_sources(vertex, sizes, sources) if fits else "",
+                vertex.location,
+            )
+    return sizes
+
+
+def _size_sources(vertex: Vertex, sizes: Mapping[str, int], sources: Mapping[str, str]) -> str:
+    names = [name for name in sizes if name in vertex.shape and sources[name] != vertex.name]
+    return " ".join(f"'{sources[name]}' has {name} = {sizes[name]}." for name in names)

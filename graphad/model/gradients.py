@@ -1,0 +1,90 @@
+"""Choosing what to differentiate, and explaining a gradient that is structurally zero."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from graphad.errors import GraphadError, did_you_mean, listing
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import Lowering, refuse_integer
+from graphad.graph.values import atoms
+from graphad.graph.vertex import Vertex
+from graphad.ir import derive
+from graphad.ir.node import Node
+
+Paths = str | Vertex | Iterable[str | Vertex] | None
+
+
+def as_paths(paths: Any) -> tuple[str, ...] | None:
+    if paths is None:
+        return None
+    listed = (
+        [paths] if isinstance(paths, str | Vertex) or not isinstance(paths, Iterable) else paths
+    )
+    return tuple(path.name if isinstance(path, Vertex) else str(path) for path in listed)
+
+
+def is_glob(path: str) -> bool:
+    return any(sign in path for sign in "*?[")
+
+
+def matching(path: str, choices: Iterable[str], noun: str) -> list[str]:
+    known = list(choices)
+    found = [each for each in known if fnmatchcase(each, path)]
+    if not found:
+        raise GraphadError(f"no {noun} matches '{path}'", did_you_mean(path, known))
+    return found
+
+
+def variables(graph: Graph, wrt: Sequence[str] | None) -> list[Vertex]:
+    """What `wrt` names. A glob passes over what has no gradient and what does not train."""
+    if wrt is None:
+        return [graph[path] for path in graph.trainable]
+    floats = [path for path, v in graph.vertices.items() if v.type.dtype.startswith("float")]
+    chosen: list[str] = []
+    for path in wrt:
+        if not is_glob(path):
+            refuse_integer(graph[path])
+            chosen.append(path)
+        elif any(fnmatchcase(each, path) for each in (*graph.trainable, *floats)):
+            chosen += matching(path, (*graph.trainable, *floats), "")
+        else:
+            chosen += matching(path, graph.params, "parameter or float vertex")
+    return [graph[path] for path in dict.fromkeys(chosen)]
+
+
+def reverse_pass(
+    lowering: Lowering, result: Node, cotangent: Node, wrt: Sequence[Vertex]
+) -> tuple[list[Node | None], list[Node]]:
+    """The gradient of each variable, and the calls of backward hooks."""
+    anchors = [lowering.anchors.get(vertex) for vertex in wrt]
+    hooked = [lowering.anchors.get(vertex, ()) for vertex in lowering.watch.backward_hooks]
+    tapped = sorted((n for n in atoms(tuple(hooked)) if n.is_float), key=lambda node: node.serial)
+    nodes = list(dict.fromkeys([*filter(None, anchors), *tapped]))
+    found = dict(zip(nodes, derive.vjp([result], [cotangent], nodes, tapping=True), strict=True))
+    effects = [gradient for node in tapped if (gradient := found[node])]
+    return [anchor and found[anchor] for anchor in anchors], effects
+
+
+def why_zero(graph: Graph, needed: Sequence[Vertex], of: Vertex, zeros: Sequence[Vertex]) -> str:
+    """One message for all the variables on which `of` does not depend."""
+    cuts: dict[Vertex, Vertex] = {}  # for each vertex, one at which a path from it to `of` is cut
+    for vertex in reversed(needed):
+        is_cut = vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
+        cut = vertex if is_cut else cuts.get(vertex)
+        if cut is not None:
+            cuts.update(dict.fromkeys(vertex.operands, cut))
+    used = set(needed)
+    reasons: dict[str, list[str]] = {}
+    for vertex in zeros:
+        if vertex in cuts:
+            line = graph.homes[cuts[vertex]][0]
+            place = f" ({line.location.file}:{line.location.line})" if line.location else ""
+            reason = f"cut by {cuts[vertex].op} at vertex '{line.name}'{place}"
+        else:
+            reason = "has no effect on it" if vertex in used else "unused"
+        reasons.setdefault(reason, []).append(vertex.name)
+    parts = (f"{listing(paths)}: {reason}" for reason, paths in reasons.items())
+    return f"the gradient of '{of.name}' is zero for {'; '.join(parts)}"

@@ -1,0 +1,136 @@
+"""Hooks: functions that watch or replace the value and the gradient of named vertices."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphad.errors import GraphadError, did_you_mean
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+from graphad.model.data import converted
+
+HookFunction: TypeAlias = Callable[[Vertex, Array], Any]
+# What a compiled program knows of a hook: its globs, and whether it acts in each pass.
+HookShape: TypeAlias = tuple[tuple[str, ...], bool, bool]
+
+
+@dataclass(frozen=True)
+class Hook:
+    """Called as `f(vertex, array)` for each named vertex whose path matches a glob.
+
+    `forward` gets values in topological order, and `backward` complete gradients in reverse order.
+    Returning an array replaces the value or gradient; returning `None` observes. The array is the
+    hook's to keep. Inside `scan`, a hook gets the iterations stacked and may only observe.
+    """
+
+    forward: HookFunction | None = None
+    backward: HookFunction | None = None
+    match: str | Sequence[str] = "*"
+
+    def __post_init__(self) -> None:
+        if not all(each is None or callable(each) for each in (self.forward, self.backward)):
+            raise GraphadError("a hook's forward and backward must be functions f(vertex, array)")
+
+    @property
+    def _globs(self) -> tuple[str, ...]:
+        return (self.match,) if isinstance(self.match, str) else tuple(self.match)
+
+
+def as_hooks(hooks: Hook | Iterable[Hook] | None) -> tuple[Hook, ...]:
+    listed = tuple(hooks) if isinstance(hooks, Iterable) else () if hooks is None else (hooks,)
+    if not all(isinstance(hook, Hook) for hook in listed):
+        raise GraphadError("hooks must be a list of ga.Hook", "Write [ga.Hook(forward=f)].")
+    return listed
+
+
+def shapes_of(hooks: Sequence[Hook]) -> tuple[HookShape, ...]:
+    return tuple((h._globs, h.forward is not None, h.backward is not None) for h in hooks)
+
+
+def _matches(path: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(path, glob) for glob in globs)
+
+
+def hooked(graph: Graph, shapes: Sequence[HookShape]) -> tuple[set[Vertex], set[Vertex]]:
+    """The vertices with a forward hook, and those with a backward hook."""
+    forward: set[Vertex] = set()
+    backward: set[Vertex] = set()
+    for globs, has_forward, has_backward in shapes:
+        chosen = [vertex for path, vertex in graph.vertices.items() if _matches(path, globs)]
+        if not chosen:
+            hint = did_you_mean(globs[0], graph.vertices) if globs else ""
+            raise GraphadError(f"a hook's match {list(globs)} fits no vertex", hint)
+        forward.update(chosen if has_forward else ())
+        backward.update(chosen if has_backward else ())
+    return forward, backward
+
+
+def listener_for(hooks: Sequence[Hook]) -> Callable[[Any, Any], Any]:
+    """Answers a program's callbacks by calling the hooks, in order."""
+    caller_settings = np.geterr()
+
+    def listen(key: Any, array: Any) -> Any:
+        which, vertex, is_stacked = key[:3]
+        for hook in hooks:
+            function = getattr(hook, which)
+            if function is None or not _matches(vertex.name, hook._globs):
+                continue
+            with np.errstate(**caller_settings):
+                answer = function(vertex, np.array(array, order="C"))
+            if answer is not None:
+                array = _replacement(answer, array, f"the {which} hook on '{vertex.name}'")
+                if is_stacked:
+                    raise GraphadError(
+                        f"the {which} hook on '{vertex.name}' returned an array, "
+                        "but inside a loop a hook may only observe",
+                        "Return None for this vertex, or hook the loop's result.",
+                    )
+        return array
+
+    return listen
+
+
+def _replacement(answer: Any, original: Any, who: str) -> Array:
+    array = converted(answer, original.dtype, f"the result of {who}")
+    if array.shape != original.shape:
+        raise GraphadError(
+            f"{who} returned the shape {array.shape} in place of {original.shape}",
+            "Return an array of the same shape, or None to observe.",
+        )
+    return array.copy()
+
+
+def logging_hook(
+    match: str | Sequence[str] = "*",
+    logger: logging.Logger | None = None,
+    level: int = logging.INFO,
+) -> Hook:
+    """A hook that logs `forward NAME ...` and `backward NAME ...`, by default to `graphad.trace`."""
+    log = logger or logging.getLogger("graphad.trace")
+
+    def reporter(which: str) -> HookFunction:
+        def report(vertex: Vertex, array: Array) -> None:
+            log.log(
+                level, "%s %s %s %s %s", which, vertex.name, vertex.op, array.shape, _summary(array)
+            )
+
+        return report
+
+    return Hook(reporter("forward"), reporter("backward"), match)
+
+
+def _summary(array: Array) -> str:
+    finite = array[np.isfinite(array)].astype("float64")
+    parts = [f"non-finite={array.size - finite.size}"] if finite.size < array.size else []
+    if finite.size:
+        with np.errstate(all="ignore"):
+            figures = finite.min(), finite.mean(), finite.max(), np.sqrt(np.sum(finite**2))
+        parts.insert(0, "min={:.4g} mean={:.4g} max={:.4g} norm={:.4g}".format(*figures))
+    return " ".join(parts)

@@ -1,0 +1,93 @@
+"""A model's parameters: arrays that stay at one address for as long as the model lives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from graphad.errors import GraphadError, did_you_mean, listing
+from graphad.graph import initial
+from graphad.graph.graph import Graph
+from graphad.ir.leaves import Data
+from graphad.ir.node import Array
+from graphad.model.data import converted
+
+
+class UnknownParameterError(GraphadError, KeyError):
+    """A `KeyError` too, as a mapping's users expect."""
+
+    __str__ = GraphadError.__str__
+
+
+class Params(MutableMapping[str, Array]):
+    """Arrays by path. They may be changed in place, and assigning to an entry copies into it."""
+
+    def __init__(self, graph: Graph, values: Mapping[str, Any] | None, seed: int) -> None:
+        given = _starting_values(graph, seed) if values is None else _matched(graph, values)
+        self._arrays = {
+            path: np.array(given[path], graph.dtype, order="C") for path in graph.params
+        }
+
+    def __getitem__(self, path: str) -> Array:
+        if path not in self._arrays:
+            hint = did_you_mean(path, self._arrays)
+            raise UnknownParameterError(f"the model has no parameter {path!r}", hint)
+        return self._arrays[path]
+
+    def __setitem__(self, path: str, value: Any) -> None:
+        target = self[path]
+        array = converted(value, target.dtype, f"the parameter '{path}'")
+        if array.shape != target.shape:
+            raise GraphadError(f"'{path}' has shape {target.shape}, but was given {array.shape}")
+        target[...] = array
+
+    def __delitem__(self, path: str) -> None:
+        raise GraphadError(f"the parameter {path!r} cannot be removed from its model")
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        count = sum(array.size for array in self._arrays.values())
+        return f"<{count:,} numbers in {len(self):,} parameters: {listing(self)}>"
+
+
+def _starting_values(graph: Graph, seed: int) -> Mapping[str, Array]:
+    def start(path: str) -> Array:
+        init = graph.params[path].arguments["init"]
+        if isinstance(init, Data):
+            return init.array
+        return initial.draw(init, graph.params[path].shape, seed, path).astype(graph.dtype)
+
+    return {path: start(path) for path in graph.params}
+
+
+def _matched(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:
+    """The values by the graph's paths. All that is wrong with them is one error."""
+    if not isinstance(values, Mapping):
+        raise GraphadError(f"params must map paths to arrays, not be a {type(values).__name__}")
+    found: dict[str, Array] = {}
+    problems = []
+    for key, value in values.items():
+        name = str(key)
+        if name in graph.params or not name.endswith("num_batches_tracked"):
+            path = name if name in graph.params else name.removesuffix("_l0")
+            if path not in graph.params or path in found:
+                problems.append(f"unknown: '{name}'")
+                continue
+            found[path] = converted(value, graph.dtype, f"the parameter '{name}'")
+            if found[path].shape != graph.params[path].shape:
+                shapes = f"{found[path].shape}, not {graph.params[path].shape}"
+                problems.append(f"wrong shape: '{name}' is {shapes}")
+    problems += [f"missing: '{p}' {v.shape}" for p, v in graph.params.items() if p not in found]
+    if problems:
+        raise GraphadError("\n  ".join(["the parameters do not fit the graph:", *problems]))
+    return found

@@ -1,0 +1,165 @@
+"""A question put to a graph, with one program for each set of input shapes that it has met."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from graphad import backends, collector
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import RANDOM_KEY, Lowering, Watch, needed
+from graphad.graph.values import atoms
+from graphad.graph.vertex import Vertex
+from graphad.ir.marks import after, listener
+from graphad.ir.node import Array, Node, tracing
+from graphad.ir.program import Program, finish
+from graphad.ir.random import mix
+from graphad.ir.sizes import Size
+from graphad.model.data import gathered, sizes_from
+from graphad.model.hooks import Hook, listener_for
+
+_T = TypeVar("_T")
+
+
+class Recent(Generic[_T]):
+    """A cache that forgets its oldest entry, so that ever-new keys do not grow memory."""
+
+    def __init__(self, capacity: int) -> None:
+        self._entries: dict[Hashable, _T] = {}
+        self._capacity = capacity
+        self._lock = threading.RLock()
+        self.get = self._entries.get
+
+    def add(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        with self._lock:
+            if key not in self._entries:
+                entry = make()
+                if len(self._entries) >= self._capacity:
+                    del self._entries[next(iter(self._entries))]
+                self._entries[key] = entry
+            return self._entries[key]
+
+
+@dataclass
+class Answer:
+    """What a question needs computed."""
+
+    outputs: Sequence[Node]
+    effects: Sequence[Node] = ()  # must run, though nothing reads them
+    updates: Mapping[Node, Node] = field(default_factory=dict)
+    notes: Any = None  # for whoever asked
+
+
+class Plan:
+    """A program, with its stored arrays already in place among its arguments."""
+
+    def __init__(
+        self, program: Program, runner: backends.Runner, stored: Mapping[Any, Array], notes: Any
+    ) -> None:
+        self.program, self.runner, self.notes = program, runner, notes
+        self.arguments: list[Any] = [stored.get(key) for key in program.keys]
+        self.open = [(i, key) for i, key in enumerate(program.keys) if key not in stored]
+
+
+class Query:
+    """`ask` builds the answer from a lowering of what `targets` need.
+
+    `stored` has the arrays, such as parameters, that keep their addresses from call to call.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        targets: Sequence[Vertex],
+        watch: Watch,
+        ask: Callable[[Lowering], Answer],
+        stored: Mapping[Any, Array],
+        *,
+        training: bool,
+        backend: str,
+        steady: bool = False,
+    ) -> None:
+        self.graph, self._watch, self._ask, self._stored = graph, watch, ask, stored
+        self._training, self._backend, self._steady = training, backend, steady
+        self.vertices = needed(graph, targets)
+        self.inputs = _required_inputs(graph, self.vertices, watch)
+        self._expected = [(vertex.name, vertex.dtype) for vertex in self.inputs]
+        self._plans: Recent[Plan] = Recent(16)
+
+    def __call__(
+        self,
+        data: Any,
+        seed: int,
+        step: int,
+        hooks: Sequence[Hook] = (),
+        extras: Mapping[Any, Array] | None = None,
+    ) -> tuple[list[Array], Any]:
+        """The outputs, and the answer's notes."""
+        given = self._arrays(data)
+        plan = self.plan(tuple([array.shape for array in given.values()]))
+        if extras:
+            given.update(extras)
+        arguments = plan.arguments.copy()
+        for index, key in plan.open:
+            arguments[index] = _random_key(seed, step) if key == RANDOM_KEY else given[key]
+        if not hooks:
+            return plan.runner(arguments), plan.notes
+        token = listener.set(listener_for(hooks))
+        try:
+            return plan.runner(arguments), plan.notes
+        finally:
+            listener.reset(token)
+
+    def _arrays(self, data: Any) -> dict[Any, Array]:
+        if type(data) is dict:  # most calls bring arrays that need no conversion
+            arrays = {}
+            for name, dtype in self._expected:
+                array = arrays[name] = data.get(name)
+                if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
+                    break
+            else:
+                return arrays  # type: ignore[return-value]
+        arrays = gathered(self.inputs, {} if data is None else data)
+        return {vertex.name: array for vertex, array in zip(self.inputs, arrays, strict=True)}
+
+    def sizes(self, data: Any) -> dict[str, int]:
+        return sizes_from(self.inputs, [array.shape for array in self._arrays(data).values()])
+
+    def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
+        return self._plans.get(shapes) or self._plans.add(shapes, lambda: self._compile(shapes))
+
+    def _compile(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
+        sizes = sizes_from(self.inputs, shapes)
+        with collector.paused():
+            with tracing(self.graph.dtype.name):
+                lowering = Lowering(self.graph, self.vertices, sizes, self._watch, self._training)
+                answer = self._ask(lowering)
+                outputs = list(answer.outputs)
+                outputs[:1] = [after(o, *lowering.effects, *answer.effects) for o in outputs[:1]]
+                program = finish(outputs, answer.updates)
+            runner = backends.runner(program, self._backend, steady=self._steady)
+        return Plan(program, runner, self._stored, answer.notes)
+
+
+def _required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> list[Vertex]:
+    """The inputs that the vertices read, and one that gives each other size that they use."""
+    inputs = [vertex for vertex in vertices if vertex.op == "input"]
+    values = [value for vertex in vertices for value in vertex.arguments.values()]
+    values += [vertex.type.shape for vertex in watch.gradients]  # for those that are zero
+    used = {
+        name for size in atoms(tuple(values)) if isinstance(size, Size) for name in size.names()
+    }
+    for name in sorted(used):
+        if not any(name in vertex.shape for vertex in inputs):
+            inputs.append(next(vertex for vertex in graph.inputs.values() if name in vertex.shape))
+    return inputs
+
+
+def _random_key(seed: int, step: int) -> Array:
+    words = np.array([seed % 2**64, step % 2**64], "uint64")
+    key: Array = mix.evaluate(mix.evaluate(words[:1], words[:1]), words[1:]).reshape(())
+    return key

@@ -1,0 +1,82 @@
+"""The questions that a model answers. Each gives what to lower, what to watch and what to build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from graphad.errors import GraphadError
+from graphad.graph.graph import Graph, require_scalar
+from graphad.graph.lowering import Lowering, Watch
+from graphad.graph.values import mapped
+from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import full, full_like
+from graphad.ir.node import Node
+from graphad.model import gradients
+from graphad.model.hooks import HookShape, hooked
+from graphad.model.query import Answer
+
+Question: TypeAlias = tuple[Sequence[Vertex], Watch, Callable[[Lowering], Answer]]
+
+
+def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShape]) -> Question:
+    """Notes: for each path, the index of its array, or a tuple of them."""
+    paths: list[str] = []
+    for path in graph.outputs if outputs is None else outputs:
+        paths += (
+            gradients.matching(path, graph.vertices, "vertex")
+            if gradients.is_glob(path)
+            else [path]
+        )
+    wanted = dict.fromkeys(graph[path] for path in paths)
+
+    def ask(lowering: Lowering) -> Answer:
+        nodes: list[Node] = []
+
+        def place(node: Node) -> int:
+            nodes.append(node)
+            return len(nodes) - 1
+
+        return Answer(nodes, notes={v.name: mapped(lowering.values[v], place) for v in wanted})
+
+    return list(wanted), Watch(wanted, forward_hooks=hooked(graph, hooks)[0]), ask
+
+
+def scalar(graph: Graph, of: Sequence[str] | None) -> Vertex:
+    """The vertex `of`, or else the loss."""
+    if of is None and graph.loss is None:
+        raise GraphadError(
+            "the graph has no loss to differentiate",
+            "Name one with `loss:` in the spec or loss= in ga.Graph, or pass of='vertex'.",
+        )
+    if of is not None and len(of) != 1:
+        raise GraphadError(f"'of' names one vertex, not {len(of)}")
+    vertex = graph[of[0] if of else str(graph.loss)]
+    require_scalar(vertex, "the vertex to differentiate")
+    if vertex.region is not None:
+        raise GraphadError(f"'{vertex.name}' is inside a loop or branch, so it is not one number")
+    return vertex
+
+
+def value_and_gradients(
+    graph: Graph, of: Sequence[str] | None, wrt: Sequence[str] | None, hooks: Sequence[HookShape]
+) -> Question:
+    """The gradients and then the value. Notes: the gradients' paths, and a warning about zeros."""
+    target, variables = scalar(graph, of), gradients.variables(graph, wrt)
+
+    def ask(lowering: Lowering) -> Answer:
+        value = lowering.values[target]
+        found, effects = gradients.reverse_pass(lowering, value, full_like(value, 1), variables)
+        zeros = [vertex for vertex, node in zip(variables, found, strict=True) if node is None]
+        warning = zeros and gradients.why_zero(graph, lowering.vertices, target, zeros)
+        nodes = [node or zeros_for(lowering, v) for v, node in zip(variables, found, strict=True)]
+        return Answer([*nodes, value], effects, notes=([v.name for v in variables], warning))
+
+    return [target], Watch({target}, set(variables), *hooked(graph, hooks)), ask
+
+
+def zeros_for(lowering: Lowering, vertex: Vertex) -> Node:
+    anchor = lowering.anchors.get(vertex)
+    if anchor:
+        return full_like(anchor, 0)
+    return full(value=0, shape=lowering.shape_of(vertex), dtype=vertex.dtype.name)

@@ -1,0 +1,94 @@
+"""Models and parameters in files. Nothing here is ever unpickled."""
+
+from __future__ import annotations
+
+import os
+import uuid
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from graphad.errors import GraphadError
+from graphad.ir.node import Array
+
+if TYPE_CHECKING:
+    from graphad.model.model import Model
+
+FORMAT = 1
+_FORMAT_KEY, _SPEC_KEY, _SEED_KEY = "graphad.format", "graphad.spec", "graphad.seed"
+
+
+class Saved(NamedTuple):
+    params: dict[str, Array]
+    spec: str | None = None  # absent from files that hold only weights
+    seed: int | None = None
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    suffix = Path(path).suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        content = model.graph.to_yaml().encode()
+    elif suffix == ".safetensors":
+        import safetensors.numpy
+
+        metadata = {_FORMAT_KEY: str(FORMAT), _SPEC_KEY: model.graph.to_yaml()}
+        content = safetensors.numpy.save(
+            dict(model.params), metadata | {_SEED_KEY: str(model.seed)}
+        )
+    else:
+        raise GraphadError(f"cannot save a model as '{path}'", "Use .safetensors or .yaml.")
+    write_atomically(path, content)
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """A failure or a full disk leaves what was at `path` whole."""
+    target = Path(path)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise GraphadError(f"cannot write '{path}': {error.strerror or error}") from None
+    finally:
+        if draft.parent.is_dir():
+            draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> Saved:
+    """The contents of a `.safetensors` or `.npz` file."""
+    import safetensors
+
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".safetensors", ".npz"):
+        raise GraphadError(f"cannot read parameters from '{path}'", "Use .safetensors or .npz.")
+    try:
+        if suffix == ".npz":
+            with np.load(path, allow_pickle=False) as archive:
+                return Saved(dict(archive))
+        with safetensors.safe_open(os.fspath(path), "numpy") as file:
+            metadata: Mapping[str, str] = file.metadata() or {}
+            if int(metadata.get(_FORMAT_KEY, FORMAT)) > FORMAT:
+                raise GraphadError(
+                    f"'{path}' has model format {metadata[_FORMAT_KEY]}, "
+                    f"and this graphad reads up to {FORMAT}",
+                    "Upgrade graphad.",
+                )
+            params = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (no dict)
+        seed = int(metadata[_SEED_KEY]) if _SEED_KEY in metadata else None
+    except OSError as error:
+        raise GraphadError(f"cannot read '{path}': {error.strerror or error}") from None
+    except (
+        ValueError,
+        TypeError,
+        EOFError,
+        zipfile.BadZipFile,
+        safetensors.SafetensorError,
+    ) as error:
+        raise GraphadError(f"'{path}' is damaged or is no {suffix} file: {error}") from None
+    return Saved(params, metadata.get(_SPEC_KEY), seed)

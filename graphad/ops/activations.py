@@ -1,0 +1,79 @@
+"""Activations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from graphad.graph.op import elementwise, op
+from graphad.ir import pointwise as p
+from graphad.ir.node import Node
+from graphad.ir.reductions import restore, total
+from graphad.ops.arithmetic import unary
+from graphad.ops.checks import sorted_axes
+from graphad.ops.reductions import normalized_exp, shifted
+
+unary("relu", p.relu, "`maximum(x, 0)`, with slope 0 at 0.")
+unary("sigmoid", p.sigmoid, "`1 / (1 + exp(-x))`, without overflow.")
+unary("softplus", p.softplus, "`log(1 + exp(x))`, without overflow.")
+
+
+@elementwise
+def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
+    """`x` above 0, and `negative_slope * x` elsewhere."""
+    return p.where(x > 0, x, x * float(negative_slope))
+
+
+@elementwise
+def elu(x: Node, alpha: float = 1.0) -> Node:
+    """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
+    positive = x > 0
+    return p.where(positive, x, alpha * p.expm1(p.where(positive, 0, x)))
+
+
+@elementwise
+def selu(x: Node) -> Node:
+    """The self-normalising `elu` of Klambauer and others (2017)."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+@elementwise
+def gelu(x: Node, approximate: Literal["none", "tanh"] | None = None) -> Node:
+    """`x` times the normal distribution function of `x`; exact unless `approximate=tanh`."""
+    if approximate == "tanh":
+        return 0.5 * x * (1 + p.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * p.power(x, 3))))
+    return x * (0.5 + 0.5 * p.erf(x * math.sqrt(0.5)))
+
+
+@elementwise
+def silu(x: Node) -> Node:
+    """`x * sigmoid(x)`."""
+    return x * p.sigmoid(x)
+
+
+@elementwise
+def mish(x: Node) -> Node:
+    """`x * tanh(softplus(x))`."""
+    return x * p.tanh(p.softplus(x))
+
+
+@elementwise
+def log_sigmoid(x: Node) -> Node:
+    """`log(sigmoid(x))`, without overflow."""
+    return -p.softplus(-x)
+
+
+@op
+def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
+    """Shares that sum to 1 along an axis. A row that is all -inf gives zeros."""
+    return normalized_exp(p.as_float(x), sorted_axes(axis, x.shape))
+
+
+@op
+def log_softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
+    """`log(softmax(x))`, without overflow."""
+    axes = sorted_axes(axis, x.shape)
+    small, _ = shifted(p.as_float(x), axes)
+    mass = total(p.exp(small), axes)
+    return small - restore(p.log(p.where(p.equal(mass, 0), 1, mass)), x.shape, axes)

@@ -1,0 +1,200 @@
+"""Elementwise arithmetic, comparison and logic."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from graphad.errors import OpError
+from graphad.graph.op import Op, elementwise, op_with
+from graphad.ir import pointwise as p
+from graphad.ir.leaves import full
+from graphad.ir.marks import mark
+from graphad.ir.node import Node, current
+
+
+def unary(name: str, primitive: p.Pointwise, doc: str) -> None:
+    def function(x: Node) -> Node:
+        return primitive(x)
+
+    function.__doc__ = doc
+    Op(name, function, broadcasts=True, is_flat=primitive.jvp is None)
+
+
+def binary(name: str, primitive: p.Pointwise, doc: str) -> None:
+    def function(x: Node, y: Node) -> Node:
+        return primitive(x, y)
+
+    function.__doc__ = doc
+    Op(name, function, broadcasts=True, is_flat=primitive.jvp is None)
+
+
+binary("add", p.add, "`x + y`.")
+binary("subtract", p.subtract, "`x - y`.")
+binary("multiply", p.multiply, "`x * y`.")
+binary("divide", p.divide, "`x / y`, always a float.")
+binary("floor_divide", p.floor_divide, "`x // y`.")
+binary("remainder", p.remainder, "`x % y`, with the sign of `y`.")
+binary("maximum", p.maximum, "The larger of the two. A tie shares the gradient evenly.")
+binary("minimum", p.minimum, "The smaller of the two. A tie shares the gradient evenly.")
+binary("equal", p.equal, "Whether the elements are equal.")
+binary("less", p.less, "`x < y`.")
+binary("less_equal", p.less_equal, "`x <= y`.")
+unary("negative", p.negative, "`-x`.")
+unary("abs", p.absolute, "The magnitude, with slope 0 at 0.")
+unary("sign", p.sign, "-1, 0 or 1, with slope 0.")
+unary("floor", p.floor, "The nearest whole number below, with slope 0.")
+unary("ceil", p.ceil, "The nearest whole number above, with slope 0.")
+unary("square", p.square, "`x * x`.")
+unary("sqrt", p.sqrt, "The square root.")
+unary("exp", p.exp, "The exponential.")
+unary("expm1", p.expm1, "`exp(x) - 1`, accurate near 0.")
+unary("log", p.log, "The natural logarithm.")
+unary("log1p", p.log1p, "`log(1 + x)`, accurate near 0.")
+unary("sin", p.sin, "The sine.")
+unary("cos", p.cos, "The cosine.")
+unary("tan", p.tan, "The tangent.")
+unary("arctan", p.arctan, "The inverse tangent.")
+unary("tanh", p.tanh, "The hyperbolic tangent.")
+unary("erf", p.erf, "The error function.")
+
+
+@elementwise
+def identity(x: Node) -> Node:
+    """`x` itself."""
+    return x
+
+
+@elementwise
+def power(x: Node, y: Node) -> Node:
+    """`x ** y`. It is an integer only for an integer raised to a constant that is not negative."""
+    exponent = y.attrs["value"] if y.prim is full and not y.shape else None
+    if x.is_float or type(exponent) is not int or exponent < 0:
+        return p.power(x, y)
+    result = full(value=1, shape=x.shape, dtype="int64")
+    for bit in bin(exponent)[2:]:
+        result = result * result * x if bit == "1" else result * result
+    return result
+
+
+@elementwise
+def reciprocal(x: Node) -> Node:
+    """`1 / x`."""
+    return 1 / x
+
+
+@elementwise
+def log2(x: Node) -> Node:
+    """The logarithm to base 2."""
+    return p.log(x) / math.log(2)
+
+
+@elementwise
+def log10(x: Node) -> Node:
+    """The logarithm to base 10."""
+    return p.log(x) / math.log(10)
+
+
+@op_with(broadcasts=True, is_flat=True)
+def round_(x: Node, decimals: int = 0) -> Node:
+    """The nearest multiple of `10 ** -decimals`, halves going to the even one, with slope 0."""
+    scale = 10.0 ** min(abs(decimals), 300)
+    return p.rint(x * scale) / scale if decimals >= 0 else p.rint(x / scale) * scale
+
+
+@elementwise
+def clip(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
+    """`x` held between `min` and `max`. Its slope is 0 at the corners."""
+    if min is not None:
+        x = p.where(x <= min, min, x)
+    return x if max is None else p.where(x >= max, max, x)
+
+
+@elementwise
+def where(condition: Node, x: Node, y: Node) -> Node:
+    """`x` where the condition holds, and `y` elsewhere."""
+    return p.where(condition, x, y)
+
+
+@elementwise
+def not_equal(x: Node, y: Node) -> Node:
+    """Whether the elements differ."""
+    return ~p.equal(x, y)
+
+
+@elementwise
+def greater(x: Node, y: Node) -> Node:
+    """`x > y`."""
+    return x > y
+
+
+@elementwise
+def greater_equal(x: Node, y: Node) -> Node:
+    """`x >= y`."""
+    return x >= y
+
+
+def _boolean(x: Node) -> Node:
+    if x.dtype != "bool":
+        raise OpError(
+            f"applies logic to {x.dtype}, not to booleans",
+            "Compare first, in brackets: (x > 0) & (x < 1).",
+        )
+    return x
+
+
+@elementwise
+def logical_and(x: Node, y: Node) -> Node:
+    """`x & y`, on booleans."""
+    return _boolean(x) & _boolean(y)
+
+
+@elementwise
+def logical_or(x: Node, y: Node) -> Node:
+    """`x | y`, on booleans."""
+    return _boolean(x) | _boolean(y)
+
+
+@elementwise
+def logical_xor(x: Node, y: Node) -> Node:
+    """Whether exactly one of two booleans holds."""
+    return ~p.equal(_boolean(x), _boolean(y))
+
+
+@elementwise
+def logical_not(x: Node) -> Node:
+    """`~x`, on booleans."""
+    return ~_boolean(x)
+
+
+@elementwise
+def isnan(x: Node) -> Node:
+    """Whether an element is NaN."""
+    return p.is_nan(x)
+
+
+@elementwise
+def isinf(x: Node) -> Node:
+    """Whether an element is infinite."""
+    return p.equal(p.absolute(x), math.inf)
+
+
+@elementwise
+def isfinite(x: Node) -> Node:
+    """Whether an element is neither infinite nor NaN."""
+    return p.absolute(x) < math.inf
+
+
+DType = Literal["float", "float32", "float64", "int", "int64", "bool"]
+
+
+def dtype_named(dtype: DType) -> str:
+    return {"float": current().float, "int": "int64"}.get(dtype, dtype)
+
+
+@elementwise
+def cast(x: Node, dtype: DType) -> Node:
+    """`x` in another dtype; `float` is the graph's. Between floats it is differentiable."""
+    result = p.cast(x, dtype=dtype_named(dtype))
+    # A literal would otherwise go on to take the precision of whatever it meets.
+    return mark(result, key=dtype) if not result.args and dtype[5:] and result.is_float else result

@@ -1,0 +1,218 @@
+"""Blocks, and the forms that take one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphad.errors import OpError
+from graphad.graph import scopes
+from graphad.graph.lowering import BodyCall
+from graphad.graph.op import constant_value, form
+from graphad.graph.values import Body, Region, freeze, mapped
+from graphad.graph.vertex import OPS, Type, Vertex, vertices_in
+from graphad.ir.node import DTYPES, Node
+from graphad.ir.sizes import Dim, Size, is_below
+from graphad.ir.views import move_axis
+from graphad.ops.checks import one_axis
+
+
+def call_block(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function so that the names given inside it stand under the path of this call."""
+    with scopes.Call(_vertices_of(args, kwargs)) as call:
+        result = function(*args, **kwargs)
+    if not call.is_owner:
+        return result
+    call.results = vertices_in(_nested(result))
+
+    def leaving(value: Any) -> Any:
+        if not isinstance(value, Vertex):
+            return value
+        return scopes.make("alias", {"x": value}, value.type, owns=call)
+
+    return mapped(tuple(result) if isinstance(result, list) else result, leaving)
+
+
+def block(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a function of vertices a block, which takes a `name` and puts its own names under it."""
+
+    @functools.wraps(function)
+    def called(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
+        result = call_block(function, *args, **kwargs)
+        return result if name is None else scopes.named(result, name)
+
+    return called
+
+
+@form()
+def repeat(
+    f: Callable[..., Any], x: Any, times: int, *, name: str | None = None, **keywords: Any
+) -> Vertex:
+    """`f` applied `times` times, with fresh parameters under `name.0`, `name.1` and so on."""
+    count = _count(times)
+    if not isinstance(count, int):
+        raise OpError(f"repeats {count} times, which depends on the data", "Use scan.")
+    keywords |= _claimed(f, times=count)
+
+    def steps(x: Any, **keywords: Any) -> Any:
+        for step in range(count):
+            x = scopes.named(call_block(f, x, **keywords), str(step))
+        return x
+
+    result = call_block(steps, x, **keywords)
+    return scopes.as_vertex(result) if name is None else scopes.named(result, name)
+
+
+def _lower_scan(
+    body: BodyCall,
+    carry: Any,
+    over: Any = (),
+    times: Dim | None = None,
+    axis: int = 0,
+) -> Node | tuple[Node, ...]:
+    sequences = [move_axis(each, axis, 0) for each in _parts(over)]
+    length = sequences[0].shape[0] if times is None else times
+    if is_below(length, 0) or any(each.shape[0] != length for each in sequences):
+        raise OpError(f"cannot take {length} steps")
+    stacks = [move_axis(each, 0, axis) for each in body.looped(_parts(carry), sequences, length)]
+    return tuple(stacks) if isinstance(carry, tuple) else stacks[0]
+
+
+@form(_lower_scan, has_body=True)
+def scan(
+    f: Callable[..., Any],
+    carry: Any,
+    times: Dim | None = None,
+    over: Any = None,
+    axis: int | None = None,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """A loop with one set of parameters: every new carry, stacked along `axis` (by default 0).
+
+    `f(carry)` gives the next carry `times` times, or `f(carry, item)` once for each item along `axis`
+    of `over`. The carry and `over` may be tuples.
+    """
+    keywords |= _claimed(f, times=times, axis=axis)
+    if axis is None or "axis" in keywords:
+        axis = 0
+    if type(axis) is not int:
+        raise OpError(f"needs a whole number for 'axis', not {axis!r}")
+    carry, over = unpacked(carry), () if over is None else unpacked(over)
+    lengths = [v.type.shape[one_axis(axis, v.type.shape)] for v in _parts(over)]
+    lengths += [] if times is None else [_count(times)]
+    if len(set(lengths)) != 1:
+        found = f"has the lengths {list(dict.fromkeys(lengths))}" if lengths else "has no length"
+        raise OpError(f"is a scan that {found}", "Give it times=n, or over=xs.")
+
+    def item_type(sequence: Vertex) -> Type:
+        shape = list(sequence.type.shape)
+        del shape[axis]
+        return Type(tuple(shape), sequence.type.dtype)
+
+    def step(carry: Any, *item: Any) -> Any:
+        return f(carry, *item, **keywords)
+
+    items = [] if over == () else [(over, item_type)]
+    call, body, carry = trace_recurrence(step, carry, items, keywords)
+    stacks = []
+    for start in _parts(carry):
+        shape = list(start.type.shape)
+        shape.insert(one_axis(axis, start.type.shape, extra=1), lengths[0])
+        stacks.append(Type(tuple(shape), start.type.dtype))
+    arguments = {"body": body, "carry": carry, "over": over, "axis": axis}
+    arguments |= {"times": lengths[0]} if over == () else {}
+    type_ = Type((), "tuple", tuple(stacks)) if isinstance(carry, tuple) else stacks[0]
+    return scopes.make("scan", arguments, type_, name, call)
+
+
+# A vertex or a tuple of them, and the type that a body sees for each.
+Source = tuple[Any, Callable[[Vertex], Type]]
+
+
+def trace_body(
+    call: scopes.Call, f: Callable[..., Any], sources: Sequence[Source]
+) -> tuple[Body, Any]:
+    """Calls `f` once on stand-ins, in a region of its own. Gives the body and what `f` returned."""
+    outer = call.region
+    call.region = region = Region(outer)
+    parameters: list[Vertex] = []
+
+    def stand_in(typed: Callable[[Vertex], Type], source: Vertex) -> Vertex:
+        arguments = {"source": source, "index": len(parameters)}
+        parameters.append(scopes.make("argument", arguments, typed(source)))
+        return parameters[-1]
+
+    args = [mapped(value, functools.partial(stand_in, typed)) for value, typed in sources]
+    result = unpacked(f(*args))
+    call.region = outer
+    call.results = (*call.results, *_parts(result))
+    return Body(region, tuple(parameters), _parts(result)), result
+
+
+def trace_recurrence(
+    f: Callable[..., Any], carry: Any, items: Sequence[Source], keywords: dict[str, Any]
+) -> tuple[scopes.Call, Body, Any]:
+    """Traces `f(carry, *items)`, whose result must be like the carry. A carry of 0 may turn float."""
+    while True:
+        with scopes.Call(_vertices_of([carry, *(value for value, _ in items)], keywords)) as call:
+            body, result = trace_body(call, f, [(carry, lambda v: v.type), *items])
+        before, after = (mapped(each, lambda v: v.type.shape) for each in (carry, result))
+        if before != after or isinstance(carry, tuple) != isinstance(result, tuple):
+            raise OpError(
+                f"has a carry of shape {before}, but its function returns {after}",
+                "The next carry must have the shape of the first. Start from one of the full shape.",
+            )
+        pairs = list(zip(_parts(carry), _parts(result), strict=True))
+        widened = tuple(
+            OPS["cast"](old, new.type.dtype)
+            if DTYPES.index(new.type.dtype) > DTYPES.index(old.type.dtype)
+            else old
+            for old, new in pairs
+        )
+        if widened == _parts(carry):
+            return call, body, carry
+        carry = widened if isinstance(carry, tuple) else widened[0]
+
+
+def unpacked(value: Any) -> Any:
+    """One vertex, or a tuple of vertices that are no tuples."""
+    is_tuple = type(value) is tuple or (isinstance(value, Vertex) and bool(value.type.parts))
+    if not is_tuple and not (isinstance(value, list) and vertices_in(_nested(value))):
+        return scopes.as_vertex(value)
+    parts = tuple(map(scopes.as_vertex, value))
+    if not parts or any(part.type.parts for part in parts):
+        raise OpError("has a tuple that is empty or holds another", "Use one flat tuple.")
+    return parts
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _vertices_of(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Vertex, ...]:
+    return vertices_in(_nested([*args, *keywords.values()]))
+
+
+def _nested(value: Any) -> Any:
+    return tuple(map(_nested, value)) if isinstance(value, list | tuple) else value
+
+
+def _count(times: Any) -> Dim:
+    count = freeze(constant_value(times) if isinstance(times, Vertex) else times)
+    if isinstance(count, str) and count.isidentifier():
+        return Size.named(count)
+    if isinstance(count, Size) or (type(count) is int and count >= 0):
+        return count
+    raise OpError(f"needs a whole number, 0 or more, for 'times', not {times!r}")
+
+
+def _claimed(f: Any, **keywords: Any) -> dict[str, Any]:
+    """Those of a form's own keywords that were given and that `f` takes too."""
+    if not callable(f):
+        raise OpError(f"needs a block or an op as its first argument, not {f!r}")
+    taken = inspect.signature(f).parameters
+    return {key: value for key, value in keywords.items() if key in taken and value is not None}

@@ -1,0 +1,259 @@
+"""Convolution, pooling and upsampling, channels first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from graphad.errors import OpError
+from graphad.graph.initial import fan_in_uniform
+from graphad.graph.op import op
+from graphad.graph.site import parameter
+from graphad.ir import views
+from graphad.ir.leaves import iota
+from graphad.ir.marks import stop_gradient, with_tangent
+from graphad.ir.node import Node
+from graphad.ir.pointwise import as_float, cast, equal, is_nan, promote, where
+from graphad.ir.products import Convolution, Sliding, convolve
+from graphad.ir.reductions import average, reduce, restore, total
+from graphad.ir.sizes import Dim, Shape, is_below
+from graphad.ops.checks import at_least, laid_out
+from graphad.ops.shapes import repeat_elements
+
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | Sequence[int] | Literal["same", "valid"]
+_LAYOUTS = {1: "batch, channels, length", 2: "batch, channels, height, width"}
+
+
+def _per_axis(count: int, least: int, **option: PerAxis) -> tuple[int, ...]:
+    ((name, value),) = option.items()
+    values = (value,) * count if isinstance(value, int) else tuple(value)
+    if len(values) != count:
+        raise OpError(f"has {name}={list(values)}", f"Give one number, or a list of {count}.")
+    at_least(least, **{name: min(values)})
+    return values
+
+
+def _sliding(
+    count: int, kernel: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis = 1
+) -> Sliding:
+    sliding = Sliding(
+        _per_axis(count, 1, kernel=kernel),
+        _per_axis(count, 1, stride=stride),
+        ((0, 0),) * count,
+        _per_axis(count, 1, dilation=dilation),
+    )
+    if not isinstance(padding, str):
+        return sliding._replace(padding=tuple((p, p) for p in _per_axis(count, 0, padding=padding)))
+    if padding == "valid":
+        return sliding
+    # With a stride, this gives ceil(size / stride) positions.
+    return sliding._replace(padding=tuple(((span - 1) // 2, span // 2) for span in sliding.spans))
+
+
+def _require_room(x: Node, sliding: Sliding) -> None:
+    if any(is_below(size, 1) for size in sliding.positions(x.shape[2:])):
+        raise OpError(
+            f"slides a window of {sliding.spans} over {x.shape}, which is too small for it",
+            "Use a smaller kernel, more padding or less pooling before it.",
+        )
+
+
+def _share(count: Dim, groups: int, what: str) -> Dim:
+    if isinstance(count, int) and count % groups:
+        raise OpError(f"cannot share {count} {what} among {groups} groups")
+    return count // groups
+
+
+def _grouped(x: Node, groups: int) -> Node:
+    """`[batch, channels, *space] -> [batch, *space, groups, channels / groups]`"""
+    last = views.move_axis(x, 1, -1)
+    return views.reshape(last, shape=(*last.shape[:-1], groups, x.shape[1] // groups))
+
+
+def _biased(y: Node, bias: bool | Node, fan_in: Dim) -> Node:
+    """Undoes `_grouped`, and adds the bias."""
+    y = views.reshape(y, shape=(*y.shape[:-2], y.shape[-2] * y.shape[-1]))
+    if bias is not False:
+        y = y + parameter("bias", bias, y.shape[-1:], fan_in_uniform(fan_in))
+    return views.move_axis(y, -1, 1)
+
+
+def _conv(
+    x: Node, filters: int, sliding: Sliding, groups: int, bias: bool | Node, weight: Node | None
+) -> Node:
+    laid_out(x, _LAYOUTS[len(sliding.kernel)], f"conv{len(sliding.kernel)}d")
+    at_least(1, filters=filters, groups=groups)
+    _require_room(x, sliding)
+    taps = (_share(x.shape[1], groups, "channels"), *sliding.kernel)
+    fan_in = taps[0] * math.prod(sliding.kernel)
+    kernels = parameter("weight", weight, (filters, *taps), fan_in_uniform(fan_in))
+    kernels = views.reshape(kernels, shape=(groups, _share(filters, groups, "filters"), *taps))
+    image, kernels = promote([_grouped(x, groups), kernels], "float")
+    form = Convolution(image.shape, kernels.shape, sliding)
+    return _biased(convolve(image, kernels, form=form, gives="output"), bias, fan_in)
+
+
+@op
+def conv1d(
+    x: Node,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Node = True,
+    weight: Node | None = None,
+) -> Node:
+    """Convolution of `[batch, in, length]`, with `weight [filters, in / groups, k]` and `bias`."""
+    return _conv(x, filters, _sliding(1, kernel, stride, padding, dilation), groups, bias, weight)
+
+
+@op
+def conv2d(
+    x: Node,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Node = True,
+    weight: Node | None = None,
+) -> Node:
+    """Convolution of `[batch, in, h, w]`, with `weight [filters, in / groups, kh, kw]` and `bias`."""
+    return _conv(x, filters, _sliding(2, kernel, stride, padding, dilation), groups, bias, weight)
+
+
+@op
+def conv_transpose2d(
+    x: Node,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Node = True,
+    output_padding: PerAxis = 0,
+    weight: Node | None = None,
+) -> Node:
+    """The transpose of `conv2d`, with `weight [in, filters / groups, kh, kw]` and `bias`."""
+    laid_out(x, _LAYOUTS[2], "conv_transpose2d")
+    at_least(1, filters=filters, groups=groups)
+    sliding = _sliding(2, kernel, stride, padding, dilation)
+    extras = _per_axis(2, 0, output_padding=output_padding)
+    if any(extra >= step for extra, step in zip(extras, sliding.stride, strict=True)):
+        raise OpError(f"has output_padding={list(extras)}, which must be less than the stride")
+    axes = zip(x.shape[2:], sliding.stride, sliding.spans, sliding.padding, extras, strict=True)
+    space: Shape = tuple((n - 1) * s + span - a - b + extra for n, s, span, (a, b), extra in axes)
+    if any(is_below(size, 1) for size in space):
+        raise OpError(f"has so much padding that nothing is left of {x.shape}")
+    taps = (_share(filters, groups, "filters"), *sliding.kernel)
+    fan_in = taps[0] * math.prod(sliding.kernel)
+    kernels = parameter("weight", weight, (x.shape[1], *taps), fan_in_uniform(fan_in))
+    kernels = views.reshape(kernels, shape=(groups, _share(x.shape[1], groups, "channels"), *taps))
+    kernels, output = promote([kernels, _grouped(x, groups)], "float")
+    form = Convolution((x.shape[0], *space, groups, taps[0]), kernels.shape, sliding)
+    return _biased(convolve(kernels, output, form=form, gives="image"), bias, fan_in)
+
+
+def _pooling(
+    x: Node, name: str, kernel: PerAxis, stride: PerAxis | None, padding: Padding
+) -> Sliding:
+    count = int(name[-2])
+    laid_out(x, _LAYOUTS[count], name)
+    sliding = _sliding(count, kernel, kernel if stride is None else stride, padding)
+    _require_room(x, sliding)
+    if any(
+        is_below(k // 2, pair[1]) for k, pair in zip(sliding.kernel, sliding.padding, strict=True)
+    ):
+        raise OpError(f"has padding={padding}, which is more than half of its kernel")
+    return sliding
+
+
+def _window_axes(sliding: Sliding) -> tuple[int, ...]:
+    count = len(sliding.kernel)
+    return tuple(range(1 + count, 1 + 2 * count))
+
+
+def _max_pool(x: Node, sliding: Sliding) -> Node:
+    axes = _window_axes(sliding)
+    image = views.move_axis(as_float(x), 1, -1)
+
+    def tangent(largest: Node, image: Node, t: Node) -> Node:
+        windows, count = sliding.windows(stop_gradient(image), -math.inf), math.prod(sliding.kernel)
+        places = views.reshape(cast(iota(length=count), dtype=t.dtype), shape=sliding.kernel)
+        places = views.spread(places, windows.shape, axes)
+        wins = equal(windows, restore(largest, windows.shape, axes)) | is_nan(windows)
+        first = reduce(where(wins, places, count), kind="min", axes=axes)
+        chosen = equal(places, restore(first, windows.shape, axes))
+        return total(where(chosen, sliding.windows(t), 0), axes)
+
+    largest = reduce(sliding.windows(image, -math.inf), kind="max", axes=axes)
+    return views.move_axis(with_tangent(largest, image, rule=tangent), -1, 1)
+
+
+def _avg_pool(x: Node, sliding: Sliding) -> Node:
+    windows = sliding.windows(views.move_axis(x, 1, -1))
+    return views.move_axis(average(windows, _window_axes(sliding)), -1, 1)
+
+
+@op
+def max_pool1d(
+    x: Node, kernel: PerAxis, stride: PerAxis | None = None, padding: Padding = 0
+) -> Node:
+    """As `max_pool2d`, on `[batch, channels, length]`."""
+    return _max_pool(x, _pooling(x, "max_pool1d", kernel, stride, padding))
+
+
+@op
+def max_pool2d(
+    x: Node, kernel: PerAxis, stride: PerAxis | None = None, padding: Padding = 0
+) -> Node:
+    """The largest in each window; the first of equals gets the gradient. `stride` is `kernel` if unset."""
+    return _max_pool(x, _pooling(x, "max_pool2d", kernel, stride, padding))
+
+
+@op
+def avg_pool1d(
+    x: Node, kernel: PerAxis, stride: PerAxis | None = None, padding: Padding = 0
+) -> Node:
+    """As `avg_pool2d`, on `[batch, channels, length]`."""
+    return _avg_pool(x, _pooling(x, "avg_pool1d", kernel, stride, padding))
+
+
+@op
+def avg_pool2d(
+    x: Node, kernel: PerAxis, stride: PerAxis | None = None, padding: Padding = 0
+) -> Node:
+    """The mean of each window, in which padding counts as zeros. `stride` is `kernel` if unset."""
+    return _avg_pool(x, _pooling(x, "avg_pool2d", kernel, stride, padding))
+
+
+@op
+def upsample(x: Node, scale: PerAxis = 2, mode: Literal["nearest", "bilinear"] = "nearest") -> Node:
+    """Every spatial axis made `scale` times as long. `bilinear` does not align the corners."""
+    laid_out(x, "batch, channels, length, ...", "upsample")
+    for axis, factor in enumerate(_per_axis(x.ndim - 2, 1, scale=scale), 2):
+        x = (
+            repeat_elements(x, factor, axis)
+            if mode == "nearest"
+            else _interpolated(x, axis, factor)
+        )
+    return x
+
+
+def _interpolated(x: Node, axis: int, factor: int) -> Node:
+    length = x.shape[axis]
+    ends = views.narrow(x, axis, 0, 1), views.narrow(x, axis, length - 1, 1)
+    padded = views.concat(ends[0], x, ends[1], axis=axis)
+    phases = []
+    for phase in range(factor):
+        offset = (phase + 0.5) / factor - 0.5
+        neighbour = views.narrow(padded, axis, 0 if offset < 0 else 2, length)
+        phases.append(x * (1 - abs(offset)) + neighbour * abs(offset) if offset else as_float(x))
+    shape = views.with_size(x.shape, axis, length * factor)
+    return views.reshape(views.stack(phases, axis + 1), shape=shape)

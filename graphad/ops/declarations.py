@@ -1,0 +1,150 @@
+"""Inputs and parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphad.errors import OpError, did_you_mean
+from graphad.graph import initial, scopes
+from graphad.graph.op import constant_value, form, new_param
+from graphad.graph.site import Wanted
+from graphad.graph.values import freeze, freeze_array
+from graphad.graph.vertex import Type, Vertex
+from graphad.ir.leaves import Data
+from graphad.ir.node import Node
+from graphad.ir.sizes import Dim, Shape, Size
+from graphad.ir.views import spread
+
+_KINDS = {"float": "float", "float32": "float", "float64": "float", "bool": "bool"}
+_KINDS |= {"int": "int64", "int64": "int64", "int32": "int64"}
+
+
+def _standardized(raw: Node, axes: Sequence[int] | None = None, **arguments: Any) -> Node:
+    if axes is None:
+        return raw
+    mean, scale = (spread(arguments[key], raw.shape, axes) for key in ("mean", "scale"))
+    return (raw - mean) / scale
+
+
+@form(_standardized)
+def input_(
+    name: str, shape: Sequence[Dim | str], dtype: Any = "float", *, standardize: bool = False
+) -> Vertex:
+    """Declares data. A name in `shape` is a size taken from the data; `dtype` is float, int or bool.
+
+    With `standardize`, the graph reads `(x - mean) / scale`, where `name.mean` and `name.scale` are
+    parameters that do not train. Training sets them from its rows.
+    """
+    kind = getattr(dtype, "__name__", None) or str(dtype)
+    if kind not in _KINDS:
+        raise OpError(f"has the dtype '{kind}'", did_you_mean(kind, ["float", "int", "bool"]))
+    sizes = _shape(shape)
+    arguments: dict[str, Any] = {"shape": sizes, "dtype": _KINDS[kind]}
+    call = None
+    if standardize:
+        if _KINDS[kind] != "float":
+            raise OpError(f"is {kind}, and only float inputs can be standardised")
+        arguments["axes"] = tuple(i for i, size in enumerate(sizes) if isinstance(size, int))
+        columns = tuple(sizes[axis] for axis in arguments["axes"])
+        with scopes.Call(()) as call:
+            for key, start in (("mean", 0.0), ("scale", 1.0)):
+                arguments[key] = new_param(Wanted(key, columns, start, trainable=False))
+    return scopes.make("input", arguments, Type(sizes, _KINDS[kind]), name, call)
+
+
+@form()
+def param(
+    *name_and_shape: Any,
+    shape: Any = None,
+    init: Any = None,
+    value: Any = None,
+    trainable: bool = True,
+    bounds: Any = None,
+    name: str | None = None,
+) -> Vertex:
+    """Declares a parameter by `shape` and `init`, or by its starting `value`.
+
+    `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
+    `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may come
+    first, as in `ga.param("w", [3, 3])`. There, a number, an array or a list with floats is a value.
+    """
+    positional = list(name_and_shape)
+    if positional and isinstance(positional[0], str):
+        name = positional.pop(0)
+    if positional and shape is None:
+        first = positional.pop(0)
+        is_shape = isinstance(first, list | tuple) and all(
+            isinstance(size, int | np.integer | Size | str) for size in first
+        )
+        if is_shape or init is not None or value is not None:
+            shape = first
+        else:
+            value = first
+    if positional and init is None:
+        init = positional.pop(0)
+    if positional:
+        raise OpError("has too many arguments", "Write param([3, 3], init=zeros).")
+    if not isinstance(trainable, bool):
+        raise OpError(f"needs true or false for 'trainable', not {trainable!r}")
+
+    sizes, start = _start(None if shape is None else _shape(shape), init, value)
+    if any(isinstance(size, Size) for size in sizes):
+        raise OpError(
+            f"has the shape {sizes}, but a parameter's shape cannot depend on the data",
+            "Use numbers or vars.",
+        )
+    arguments = {"shape": sizes, "init": start, "trainable": trainable}
+    if bounds is not None:
+        arguments["bounds"] = _bounds(bounds)
+    if name is not None:
+        return scopes.make("param", arguments, Type(sizes, "float"), name)
+    vertex = scopes.make("param", arguments, Type(sizes, "float"))
+    vertex.owns = scopes.Call(())
+    vertex.owns.add("weight", vertex)
+    return vertex
+
+
+def _shape(shape: Any) -> Shape:
+    sizes = freeze(shape if isinstance(shape, list | tuple) else [shape])
+    for size in sizes:
+        is_count = type(size) is int and size >= 0
+        if not (is_count or isinstance(size, Size) or str(size).isidentifier()) or size is None:
+            raise OpError(f"has the size {size!r}", "A size is a whole number or a name.")
+    return tuple(Size.named(scopes.checked_name(s)) if isinstance(s, str) else s for s in sizes)
+
+
+def _start(shape: Shape | None, init: Any, value: Any) -> tuple[Shape, initial.Init | float | Data]:
+    if value is None:
+        if shape is None and init is None:
+            raise OpError("needs a shape or a value")
+        if init is None:
+            init = "glorot" if len(shape or ()) > 1 else "zeros"
+        if isinstance(init, str | initial.Init):
+            return shape or (), initial.parse(init) if isinstance(init, str) else init
+        value = init
+    elif init is not None:
+        raise OpError("has both a value and an init", "Keep one of the two.")
+    value = freeze_array(constant_value(value) if isinstance(value, Vertex) else value)
+    if isinstance(value, int | float):
+        return shape or (), float(value)
+    if not isinstance(value, Data):
+        raise OpError("needs a number or a list of numbers as its starting value")
+    if shape not in (None, value.array.shape):
+        raise OpError(f"has the shape {shape}, but a value of shape {value.array.shape}")
+    return value.array.shape, Data(value.array.astype("float64"))
+
+
+def _bounds(bounds: Any) -> tuple[float, float]:
+    pair = freeze(bounds)
+    if isinstance(pair, tuple) and len(pair) == 2:
+        low, high = (
+            -math.inf if pair[0] is None else pair[0],
+            math.inf if pair[1] is None else pair[1],
+        )
+        if isinstance(low, int | float) and isinstance(high, int | float) and low < high:
+            return float(low), float(high)
+    raise OpError(f"has the bounds {bounds!r}", "Write them as [low, high], such as [0, inf].")

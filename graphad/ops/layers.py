@@ -1,0 +1,106 @@
+"""Dense layers, embeddings, attention and dropout."""
+
+from __future__ import annotations
+
+import math
+
+from graphad.errors import OpError
+from graphad.graph.initial import Init, fan_in_uniform
+from graphad.graph.op import op
+from graphad.graph.site import parameter, site
+from graphad.ir import views
+from graphad.ir.indexing import gather, in_range
+from graphad.ir.leaves import zeros_like
+from graphad.ir.node import Node
+from graphad.ir.pointwise import as_float, cast, promote, sqrt, where
+from graphad.ir.products import contract
+from graphad.ir.random import bernoulli
+from graphad.ir.sizes import Dim, may_equal
+from graphad.ops.checks import at_least, integers, laid_out
+from graphad.ops.indexing import coordinates
+from graphad.ops.reductions import normalized_exp
+
+
+def linear(x: Node, weight: Node) -> Node:
+    """`x @ transpose(weight)`"""
+    x, weight = promote([x, weight], "float")
+    return contract(x, views.permute(weight, [1, 0]), batch=0, inner=1)
+
+
+@op
+def dense(x: Node, units: int, bias: bool | Node = True, weight: Node | None = None) -> Node:
+    """A linear layer on the last axis, with `weight [units, in]` and `bias`."""
+    laid_out(x, "..., features", "dense")
+    at_least(1, units=units)
+    init = fan_in_uniform(x.shape[-1])
+    y = linear(x, parameter("weight", weight, (units, x.shape[-1]), init))
+    return y if bias is False else y + parameter("bias", bias, (units,), init)
+
+
+@op
+def embedding(ids: Node, count: int, dim: int, weight: Node | None = None) -> Node:
+    """The rows of `weight [count, dim]` at the ids, which go from 0 to `count - 1`."""
+    at_least(1, count=count, dim=dim)
+    table = parameter("weight", weight, (count, dim), Init("normal", (1.0, 0.0)))
+    return gather(table, in_range(integers(ids, "its ids"), low=0, end=count, noun="id"))
+
+
+@op
+def attention(
+    q: Node, k: Node, v: Node, heads: int = 1, causal: bool = False, mask: Node | None = None
+) -> Node:
+    """Scaled dot-product attention on `[batch, time, width]`.
+
+    True in `mask` means attend; it broadcasts to `[batch, query, key]`, or with four axes to
+    `[batch, heads, query, key]`. A query that may attend to nothing gives zeros.
+    """
+    at_least(1, heads=heads)
+    for x in (q, k, v):
+        laid_out(x, "batch, time, width", "attention")
+    if q.shape[::2] != k.shape[::2] or k.shape[:2] != v.shape[:2]:
+        raise OpError(
+            f"gives attention q {q.shape}, k {k.shape} and v {v.shape}",
+            "All need the same batch, q and k the same width, and k and v the same time.",
+        )
+    result_shape = (*q.shape[:2], v.shape[2])
+    q, k, v = (_split_heads(x, heads) for x in promote([q, k, v], "float"))
+    scores = contract(q, views.move_axis(k, 3, 2), batch=2, inner=1)
+    scores = scores * (1 / sqrt(cast(as_float(q.shape[3]), dtype=q.dtype)))
+    if causal:
+        query, key = coordinates(scores.shape[2:])
+        scores = where(key <= query, scores, -math.inf)
+    if mask is not None:
+        scores = where(_head_mask(mask, scores), scores, -math.inf)
+    mixed = contract(normalized_exp(scores, (3,)), v, batch=2, inner=1)
+    return views.reshape(views.move_axis(mixed, 1, 2), shape=result_shape)
+
+
+def _split_heads(x: Node, heads: int) -> Node:
+    share: Dim = x.shape[2] // heads
+    if not may_equal(share * heads, x.shape[2]):
+        raise OpError(f"cannot share a width of {x.shape[2]} among {heads} heads")
+    return views.move_axis(views.reshape(x, shape=(*x.shape[:2], heads, share)), 2, 1)
+
+
+def _head_mask(mask: Node, scores: Node) -> Node:
+    shape = (mask.shape[0], 1, *mask.shape[1:]) if mask.ndim == 3 else mask.shape
+    if mask.dtype != "bool" or views.common_shape([shape, scores.shape]) != scores.shape:
+        raise OpError(
+            f"gives attention a {mask.dtype} mask of shape {mask.shape}",
+            f"It takes booleans that broadcast to {(scores.shape[0], *scores.shape[2:])}. "
+            "For a mask [batch, key], write mask[:, none, :].",
+        )
+    return views.reshape(mask, shape=shape)
+
+
+@op
+def dropout(x: Node, rate: float = 0.5) -> Node:
+    """In training, zeros a share `rate` of the elements and scales up the rest."""
+    if not 0 <= rate <= 1:
+        raise OpError(f"has a dropout rate of {rate}, which must be from 0 to 1")
+    x = as_float(x)
+    if not site().training or rate == 0:
+        return x
+    if rate == 1:
+        return zeros_like(x)
+    return where(bernoulli(site().random_key(), x.shape, rate), 0, x * (1 / (1 - rate)))

@@ -1,0 +1,94 @@
+"""Losses and metrics. Each gives the mean."""
+
+from __future__ import annotations
+
+from graphad.errors import OpError
+from graphad.graph.op import op
+from graphad.ir import pointwise as p
+from graphad.ir.indexing import in_range
+from graphad.ir.node import Node
+from graphad.ir.reductions import average, total
+from graphad.ops.activations import log_softmax
+from graphad.ops.checks import integers, laid_out, same_shape
+from graphad.ops.indexing import is_class
+from graphad.ops.reductions import any_, argmax
+
+
+def _residual(prediction: Node, target: Node, name: str) -> Node:
+    same_shape(prediction, target, name)
+    return p.as_float(prediction - target)
+
+
+@op
+def mse(prediction: Node, target: Node) -> Node:
+    """The mean squared difference."""
+    return average(p.square(_residual(prediction, target, "mse")))
+
+
+@op
+def mae(prediction: Node, target: Node) -> Node:
+    """The mean magnitude of the difference."""
+    return average(p.absolute(_residual(prediction, target, "mae")))
+
+
+@op
+def huber(prediction: Node, target: Node, delta: float = 1.0) -> Node:
+    """Half the squared difference up to `delta`, and linear beyond."""
+    if not delta > 0:
+        raise OpError(f"has delta={delta}, which must be positive")
+    residual = _residual(prediction, target, "huber")
+    size = p.absolute(residual)
+    return average(p.where(size < delta, 0.5 * p.square(residual), delta * (size - 0.5 * delta)))
+
+
+def _require_labels(logits: Node, labels: Node, name: str) -> None:
+    laid_out(logits, "..., classes", name)
+    if labels.shape != logits.shape[:-1]:
+        raise OpError(
+            f"gives {name} logits of shape {logits.shape} and labels of shape {labels.shape}",
+            f"Classes go on the last axis, so the labels need the shape {logits.shape[:-1]}.",
+        )
+    integers(labels, "its labels")
+
+
+@op
+def cross_entropy(logits: Node, target: Node) -> Node:
+    """Of logits with classes on the last axis, against integer labels or probabilities."""
+    if target.is_float and target.shape == logits.shape and logits.ndim:
+        terms = _weighted(target, log_softmax(logits))
+    else:
+        _require_labels(logits, target, "cross_entropy")
+        terms = p.where(is_class(target, logits.shape[-1]), log_softmax(logits), 0)
+    return -average(total(terms, [logits.ndim - 1]))
+
+
+def _weighted(probability: Node, logarithm: Node) -> Node:
+    """The product, in which an impossible class counts for nothing even if it is masked by -inf."""
+    masked = p.equal(probability, 0) & p.equal(logarithm, float("-inf"))
+    return probability * p.where(masked, 0, logarithm)
+
+
+@op
+def bce_with_logits(logits: Node, target: Node) -> Node:
+    """The binary cross-entropy of `sigmoid(logits)`, without overflow."""
+    same_shape(logits, target, "bce_with_logits")
+    return average(target * p.softplus(-logits) + (1 - target) * p.softplus(logits))
+
+
+@op
+def kl_div(log_prediction: Node, target: Node) -> Node:
+    """The mean over all elements of `target * (log(target) - log_prediction)`, as in PyTorch."""
+    same_shape(log_prediction, target, "kl_div")
+    target = p.as_float(target)
+    return average(
+        _weighted(target, p.log(p.where(p.equal(target, 0), 1, target)))
+        - _weighted(target, log_prediction)
+    )
+
+
+@op
+def accuracy(logits: Node, labels: Node) -> Node:
+    """The share of rows whose first largest logit is the label's. A row with a NaN is wrong."""
+    _require_labels(logits, labels, "accuracy")
+    labels = in_range(labels, low=0, end=logits.shape[-1], noun="label")
+    return average(p.equal(argmax(logits, -1), labels) & ~any_(p.is_nan(logits), -1))

@@ -1,0 +1,109 @@
+"""Normalisation layers."""
+
+from __future__ import annotations
+
+from graphad.errors import OpError
+from graphad.graph.op import op
+from graphad.graph.site import parameter, site
+from graphad.ir.marks import stop_gradient, with_tangent
+from graphad.ir.node import Node
+from graphad.ir.pointwise import as_float, sqrt, square
+from graphad.ir.reductions import average, restore
+from graphad.ir.sizes import is_below, product
+from graphad.ir.views import reshape, spread
+from graphad.ops.checks import at_least, laid_out
+
+
+def _moments(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node, Node]:
+    """The deviations from the mean, the mean, and the variance."""
+    mean = average(x, axes)
+    centred = x - restore(mean, x.shape, axes)
+    return centred, mean, average(square(centred), axes)
+
+
+def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
+    def scale(x: Node) -> Node:
+        return restore(1 / sqrt(_moments(x, axes)[2] + eps), x.shape, axes)
+
+    # Both means come from the same tangent, so the reverse pass finds them in one sweep.
+    def tangent(y: Node, x: Node, t: Node) -> Node:
+        t = t * scale(x)
+        drift, stretch = (restore(average(each, axes), x.shape, axes) for each in (t, t * y))
+        return t - drift - stretch * y
+
+    return with_tangent(_moments(x, axes)[0] * scale(x), x, rule=tangent)
+
+
+def _affine(y: Node, axis: int, weight: Node | None, bias: bool | Node) -> Node:
+    size = (y.shape[axis],)
+    y = y * spread(parameter("weight", weight, size, 1.0), y.shape, [axis])
+    return y if bias is False else y + spread(parameter("bias", bias, size, 0.0), y.shape, [axis])
+
+
+@op
+def batchnorm(
+    x: Node,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    weight: Node | None = None,
+    bias: bool | Node = True,
+    running_mean: Node | None = None,
+    running_var: Node | None = None,
+) -> Node:
+    """Normalises each channel on axis 1: by the batch in training, else by running statistics."""
+    laid_out(x, "batch, channels, ...", "batchnorm")
+    if not 0 <= momentum <= 1:
+        raise OpError(f"has momentum={momentum}, which must be from 0 to 1")
+    x, channels, axes = as_float(x), x.shape[1:2], (0, *range(2, x.ndim))
+    scale, shift = parameter("weight", weight, channels, 1.0), bias
+    if bias is not False:
+        shift = parameter("bias", bias, channels, 0.0)
+    old_mean = parameter("running_mean", running_mean, channels, 0.0, trainable=False)
+    old_var = parameter("running_var", running_var, channels, 1.0, trainable=False)
+    if not site().training:
+        centred = x - restore(old_mean, x.shape, axes)
+        return _affine(centred * restore(1 / sqrt(old_var + eps), x.shape, axes), 1, scale, shift)
+    count = product(x.shape[axis] for axis in axes)
+    if is_below(count, 2):
+        raise OpError(
+            f"normalises a batch of shape {x.shape}, with a single value for each channel",
+            "Batch normalisation in training needs at least two. Use a larger batch, or layernorm.",
+        )
+    _, mean, variance = _moments(x, axes)
+    site().blend(old_mean, stop_gradient(mean), momentum)
+    site().blend(old_var, stop_gradient(variance) * count / (count - 1), momentum)
+    return _affine(_standardized(x, axes, eps), 1, scale, shift)
+
+
+@op
+def layernorm(
+    x: Node, eps: float = 1e-5, weight: Node | None = None, bias: bool | Node = True
+) -> Node:
+    """Normalises over the last axis, with `weight` and `bias`."""
+    laid_out(x, "..., features", "layernorm")
+    return _affine(_standardized(as_float(x), (x.ndim - 1,), eps), x.ndim - 1, weight, bias)
+
+
+@op
+def groupnorm(
+    x: Node, groups: int, eps: float = 1e-5, weight: Node | None = None, bias: bool | Node = True
+) -> Node:
+    """Normalises each group of the channels on axis 1, with `weight` and `bias` for each channel."""
+    laid_out(x, "batch, channels, ...", "groupnorm")
+    at_least(1, groups=groups)
+    if isinstance(x.shape[1], int) and x.shape[1] % groups:
+        raise OpError(f"cannot share {x.shape[1]} channels among {groups} groups")
+    grouped = reshape(as_float(x), shape=(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    y = _standardized(grouped, tuple(range(2, grouped.ndim)), eps)
+    return _affine(reshape(y, shape=x.shape), 1, weight, bias)
+
+
+@op
+def rmsnorm(x: Node, eps: float | None = None, weight: Node | None = None) -> Node:
+    """Divides by the root mean square of the last axis. `eps` is the dtype's precision if unset."""
+    laid_out(x, "..., features", "rmsnorm")
+    x, last = as_float(x), (x.ndim - 1,)
+    if eps is None:
+        eps = 2.0 ** (-52 if x.dtype == "float64" else -23)
+    y = x * restore(1 / sqrt(average(square(x), last) + eps), x.shape, last)
+    return _affine(y, x.ndim - 1, weight, bias=False)

@@ -1,0 +1,182 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from graphad.errors import OpError
+from graphad.graph.op import op
+from graphad.ir import pointwise as p
+from graphad.ir.leaves import iota
+from graphad.ir.marks import stop_gradient, with_tangent
+from graphad.ir.node import Node
+from graphad.ir.reductions import average, reduce, restore, total
+from graphad.ir.sizes import Shape, product
+from graphad.ir.views import reshape, spread
+from graphad.ops.checks import Axes, one_axis, sorted_axes
+
+
+def kept(result: Node, shape: Shape, axes: Sequence[int], keepdims: bool) -> Node:
+    if not keepdims:
+        return result
+    return reshape(result, shape=tuple(1 if i in axes else size for i, size in enumerate(shape)))
+
+
+def _reduced(x: Node, kind: str, axis: Axes, keepdims: bool) -> Node:
+    axes = sorted_axes(axis, x.shape)
+    return kept(reduce(p.promote([x], "int64")[0], kind=kind, axes=axes), x.shape, axes, keepdims)
+
+
+@op
+def sum_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The sum."""
+    return _reduced(x, "sum", axis, keepdims)
+
+
+@op
+def mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The mean."""
+    axes = sorted_axes(axis, x.shape)
+    return kept(average(x, axes), x.shape, axes, keepdims)
+
+
+@op
+def max_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The largest element. Ties share the gradient evenly."""
+    return p.cast(_reduced(x, "max", axis, keepdims), dtype=x.dtype)
+
+
+@op
+def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The smallest element. Ties share the gradient evenly."""
+    return p.cast(_reduced(x, "min", axis, keepdims), dtype=x.dtype)
+
+
+@op
+def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """Whether any element is true, or not zero."""
+    return sum_(p.cast(x, dtype="bool"), axis, keepdims) > 0
+
+
+@op
+def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """Whether every element is true, or not zero."""
+    return ~any_(~p.cast(x, dtype="bool"), axis, keepdims)
+
+
+def _first_index(x: Node, kind: str, axis: int | None, keepdims: bool) -> Node:
+    shape, axes = x.shape, sorted_axes(axis, x.shape)
+    if axis is None:
+        x = reshape(x, shape=(product(shape),))
+    along = 0 if axis is None else one_axis(axis, shape)
+    wins = p.equal(x, _reduced(x, kind, along, keepdims=True)) | p.is_nan(x)
+    indices = p.where(wins, spread(iota(length=x.shape[along]), x.shape, [along]), x.shape[along])
+    return kept(reduce(indices, kind="min", axes=(along,)), shape, axes, keepdims)
+
+
+@op
+def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    """The index of the first largest element."""
+    return _first_index(x, "max", axis, keepdims)
+
+
+@op
+def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    """The index of the first smallest element."""
+    return _first_index(x, "min", axis, keepdims)
+
+
+def _deviations(x: Node, axes: Sequence[int]) -> Node:
+    # Measuring from an element first makes the deviations of equal elements exactly zero.
+    x = p.as_float(x)
+    if 0 not in x.shape:
+        x = x - restore(stop_gradient(reduce(x, kind="max", axes=tuple(axes))), x.shape, axes)
+    return x - restore(average(x, axes), x.shape, axes)
+
+
+def _freedom(x: Node, axes: Sequence[int], ddof: int) -> Node:
+    return p.maximum(p.as_float(product(x.shape[axis] for axis in axes) - ddof), 0)
+
+
+@op
+def var(x: Node, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Node:
+    """The variance."""
+    axes = sorted_axes(axis, x.shape)
+    return sum_(p.square(_deviations(x, axes)), axes, keepdims) / _freedom(x, axes, ddof)
+
+
+@op
+def std(x: Node, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> Node:
+    """The standard deviation. Its gradient is 0 where all the elements are equal."""
+    axes = sorted_axes(axis, x.shape)
+    length = euclidean(_deviations(x, axes), axes)
+    freedom = p.cast(_freedom(x, axes, ddof), dtype=length.dtype)
+    return kept(length / p.sqrt(freedom), x.shape, axes, keepdims)
+
+
+def euclidean(x: Node, axes: tuple[int, ...]) -> Node:
+    """The root of the sum of squares, without overflow, and with a gradient of 0 at 0."""
+    if 0 in x.shape:
+        return total(x, axes)
+    largest = reduce(p.absolute(x), kind="max", axes=axes)
+    scale = p.where((largest > 0) & (largest < math.inf), largest, 1)
+    length = scale * p.sqrt(total(p.square(x / restore(scale, x.shape, axes)), axes))
+
+    def tangent(length: Node, x: Node, t: Node) -> Node:
+        divisor = restore(p.where(p.equal(length, 0), math.inf, length), x.shape, axes)
+        return total(t * (x / divisor), axes)
+
+    return with_tangent(length, x, rule=tangent)
+
+
+@op
+def norm(x: Node, ord: float | None = None, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The Euclidean norm, or the `ord`-norm of vectors. Its gradient is 0 at 0."""
+    x, axes = p.as_float(x), sorted_axes(axis, x.shape)
+    if ord is not None and len(axes) > 1:
+        raise OpError(
+            f"asks for norm {ord} over {len(axes)} axes, but only vector norms have an ord",
+            "Give one axis, or leave out ord for the root of the sum of all squares.",
+        )
+    if ord is None or ord == 2:
+        return kept(euclidean(x, axes), x.shape, axes, keepdims)
+    if math.isinf(ord):
+        return _reduced(p.absolute(x), "max" if ord > 0 else "min", axes, keepdims)
+    if ord == 0:
+        return p.cast(sum_(~p.equal(x, 0), axes, keepdims), dtype=x.dtype)
+    powers = sum_(p.power(p.absolute(x), ord), axes, keepdims)
+    is_zero = p.equal(powers, 0)
+    return p.where(is_zero, 0, p.power(p.where(is_zero, 1, powers), 1 / ord))
+
+
+def shifted(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
+    """`x` less its largest finite element along the axes, and that element."""
+    if 0 in x.shape:
+        return x, total(x, axes)
+    largest = stop_gradient(reduce(x, kind="max", axes=axes))
+    shift = p.where(p.absolute(largest) < math.inf, largest, 0)
+    return x - restore(shift, x.shape, axes), shift
+
+
+def normalized_exp(x: Node, axes: tuple[int, ...]) -> Node:
+    """The softmax, with zeros where every element is masked by -inf."""
+    powers = p.exp(shifted(x, axes)[0])
+    mass = total(powers, axes)
+    shares = powers * restore(1 / p.where(p.equal(mass, 0), 1, mass), x.shape, axes)
+
+    def tangent(y: Node, x: Node, t: Node) -> Node:
+        weighted = t * y
+        return weighted - restore(total(weighted, axes), x.shape, axes) * y
+
+    return with_tangent(shares, x, rule=tangent)
+
+
+@op
+def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """`log(sum(exp(x)))`, without overflow. Elements that are all -inf get a gradient of 0."""
+    x, axes = p.as_float(x), sorted_axes(axis, x.shape)
+    small, shift = shifted(x, axes)
+    value = shift + p.log(total(p.exp(small), axes))
+    result = with_tangent(value, x, rule=lambda y, x, t: total(t * normalized_exp(x, axes), axes))
+    return kept(result, x.shape, axes, keepdims)

@@ -1,0 +1,1 @@
+"""Training: optimiser rules, the compiled step, and runs over tables."""

@@ -1,0 +1,1 @@
+"""The bundled specs and their data."""
