@@ -1,0 +1,119 @@
+"""Lines and blocks, parsed but not yet evaluated."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import keyword
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from graphad.dsl import document, pitfalls
+from graphad.dsl.document import Node, Scalar
+from graphad.dsl.expressions import HERE, Expression, Formula, parse, parse_expression
+from graphad.errors import GraphadError, abridge, did_you_mean
+
+
+class Line(NamedTuple):
+    key: Scalar
+    formula: Formula
+
+
+def declared_name(name: str, key: Scalar) -> str:
+    """The name or dotted path that a key declares."""
+    if not all(part.isidentifier() or part.isdecimal() for part in name.split(".")):
+        hint = pitfalls.missing_space(name) or "Use letters, digits and underscores."
+        if "(" in name:
+            hint = "A signature belongs under `blocks`."
+        raise GraphadError(f"'{abridge(name, 60)}' cannot be a name", hint, key.location)
+    return name.removeprefix(HERE)
+
+
+def parse_lines(entries: Mapping[str, tuple[Scalar, Node]]) -> dict[str, Line]:
+    return {
+        declared_name(name, key): Line(key, parse(node)) for name, (key, node) in entries.items()
+    }
+
+
+@dataclass
+class Block:
+    name: str
+    header: Expression
+    defaults: dict[str, ast.expr | None]  # for each of its arguments
+    lines: dict[str, Line]
+    result: Formula
+
+    @property
+    def signature(self) -> inspect.Signature:
+        """By which forms tell the keywords that it takes. None of theirs is a keyword of Python."""
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        names = (name for name in self.defaults if not keyword.iskeyword(name))
+        return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], subject: str) -> dict[str, Any]:
+        """The given arguments by name."""
+        given = dict(zip(self.defaults, args, strict=False))
+        hint = f"It is defined on line {self.header.location.line} as {abridge(self.header.text)}."
+        if len(args) > len(given):
+            message = f"gives {len(args)} arguments to {self.name}, which takes {len(given)}"
+            raise GraphadError(f"{subject} {message}", hint)
+        for key in kwargs:
+            if key not in self.defaults:
+                message = f"{subject} gives {self.name} the unknown argument '{key}'"
+                raise GraphadError(message, did_you_mean(key, self.defaults))
+            if key in given:
+                raise GraphadError(f"{subject} gives {self.name} its argument '{key}' twice", hint)
+        given |= kwargs
+        for key, default in self.defaults.items():
+            if default is None and key not in given:
+                raise GraphadError(
+                    f"{subject} calls {self.name} without its argument '{key}'", hint
+                )
+        return given
+
+
+def parse_blocks(section: Node | None) -> dict[str, Block]:
+    blocks: dict[str, Block] = {}
+    for key, body in document.entries(section, "blocks").values():
+        block = _parse_block(key, body)
+        if block.name in blocks:
+            lines = f"lines {blocks[block.name].header.location.line} and {key.location.line}"
+            message = f"the block '{block.name}' is defined twice, on {lines}"
+            raise GraphadError(message, "Rename or remove one of the two.", key.location)
+        blocks[block.name] = block
+    return blocks
+
+
+def _parse_block(key: Scalar, body: Node) -> Block:
+    header = parse_expression(key)
+    name, defaults = _parse_signature(header)
+    if not isinstance(body, document.Mapping):
+        return Block(name, header, defaults, {}, parse(body))
+    entries = dict(body.entries)
+    if "return" not in entries:
+        hint = pitfalls.respelling(body.location.text) or "End it with `return: <expression>`."
+        raise GraphadError(f"the block '{name}' has no return", hint, key.location)
+    result = parse(entries.pop("return")[1])
+    lines = parse_lines(entries)
+    for argument in defaults:
+        if argument in lines:
+            message = f"'{argument}' is already an argument of the block '{name}'"
+            raise GraphadError(message, "Rename one of the two.", lines[argument].key.location)
+    return Block(name, header, defaults, lines, result)
+
+
+def _parse_signature(header: Expression) -> tuple[str, dict[str, ast.expr | None]]:
+    call = header.tree
+    hint = "Write it as name(x, units=64)."
+    if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
+        raise GraphadError("a block's key must be its signature", hint, header.location)
+    defaults: dict[str, ast.expr | None] = {}
+    nodes: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
+    for node in nodes:
+        name = header.name(node) if isinstance(node, ast.Name | ast.keyword) else ""
+        if not name.isidentifier() or name in defaults:
+            message = "each argument of a block needs a name of its own"
+            raise GraphadError(message, hint, header.locate(node))
+        defaults[name] = node.value if isinstance(node, ast.keyword) else None
+    return header.name(call.func), defaults

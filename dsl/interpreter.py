@@ -1,0 +1,372 @@
+"""Evaluates lines by calling the functions that the Python builder calls."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from graphad.dsl import calls, limits, operators
+from graphad.dsl.blocks import Block, Line
+from graphad.dsl.expressions import Expression, Formula, Items
+from graphad.dsl.names import MISSING, Scope, Word, declared_prefix, in_order
+from graphad.dsl.operators import OPERATORS
+from graphad.errors import GraphadError, Location, OpError, abridge, did_you_mean
+from graphad.graph import scopes
+from graphad.graph.op import Op, constant_value
+from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import Data
+from graphad.ops.blocks import call_block
+
+# What an op may raise on arguments that nobody foresaw.
+_UNFORESEEN = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+
+
+@contextmanager
+def located(location: Location, path: str = "") -> Iterator[None]:
+    """What is made inside comes from this place, and so does any error without one of its own."""
+    try:
+        with scopes.at(location, path):
+            yield
+    except OpError as error:
+        raise error.about(f"'{path}'" if path else "this", location) from None
+    except GraphadError as error:
+        error.location = error.location or location
+        raise
+    except RecursionError:
+        hint = "Split the expression into several vertices, or use repeat."
+        raise GraphadError("calls are nested too deeply here", hint, location) from None
+    except _UNFORESEEN as error:
+        raise GraphadError(f"cannot evaluate this: {abridge(str(error))}", "", location) from error
+
+
+class Context(NamedTuple):
+    """An expression, with the names that it sees and the path of its line."""
+
+    expression: Expression
+    scope: Scope
+    path: str
+
+    def at(self, node: ast.expr) -> Any:
+        return located(self.expression.locate(node), self.path)
+
+
+class Interpreter:
+    def __init__(self, blocks: Mapping[str, Block], shared: Scope) -> None:
+        self.blocks = blocks
+        self.shared = shared  # what every block sees
+        self._budget = limits.Budget()
+        self._active: list[str] = []  # the blocks that are being called
+
+    def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
+        """Makes a named vertex of each line, and puts it in the scope."""
+        for name in self.ordered(lines, scope):
+            path = prefix if scopes.is_temporary(name) else scopes.join(prefix, name)
+            scope.values[name] = self._vertex(lines[name].formula, scope, path, name)
+
+    def ordered(self, lines: Mapping[str, Line], scope: Scope) -> Iterator[str]:
+        scope.lines = lines
+        declared = {*lines, *scope.values}
+
+        def needs(name: str) -> Iterator[str]:
+            formula = lines[name].formula
+            for path in self.mentions(formula):
+                head = declared_prefix(path, declared)
+                is_own_step = head == name and head != path and isinstance(formula, Items)
+                if head in lines and not is_own_step:
+                    yield head
+
+        return in_order(lines, needs, lambda name: lines[name].formula.location)
+
+    def mentions(self, formula: Formula) -> Iterator[str]:
+        """The names that may stand for lines: not those of functions, nor option words."""
+        if isinstance(formula, Items):
+            for item in formula.items:
+                yield from self.mentions(item)
+            return
+        pending: list[tuple[ast.AST, Op | None, int | str]] = [(formula.tree, None, 0)]
+        while pending:
+            node, op, key = pending.pop()
+            if isinstance(node, ast.Name):
+                if not calls.is_word(op, key, name := formula.name(node)):
+                    yield name
+            elif isinstance(node, ast.Call):
+                name = formula.name(_callee(node))
+                op = None if name in self.blocks else calls.op_named(name)
+                pending += [(value, op, key) for key, value in _arguments(formula, node)][::-1]
+            elif not isinstance(node, ast.Constant):
+                op = op if isinstance(node, ast.List | ast.Tuple) else None
+                pending += [(child, op, key) for child in ast.iter_child_nodes(node)][::-1]
+
+    def _vertex(self, formula: Formula, scope: Scope, path: str, name: str) -> Vertex:
+        with located(formula.location, path):
+            value = self._line_value(formula, scope, path, name)
+            if not isinstance(formula, Expression) or isinstance(formula.tree, ast.Name):
+                self._budget.count_vertex()
+            return scopes.named(calls.settled(value), name)
+
+    def _line_value(self, formula: Formula, scope: Scope, path: str, name: str = "") -> Any:
+        if isinstance(formula, Items) and self._is_chain(formula, scope, name):
+            return call_block(self._chain, formula, scope, path, name)
+        return self.value(formula, scope, path)
+
+    def _is_chain(self, formula: Items, scope: Scope, name: str) -> bool:
+        mentions = set(self.mentions(formula))
+        if "_" in mentions or any(path.startswith(f"{name}.") for path in mentions):
+            return True
+        if not any(isinstance(scope.find(path), Vertex) for path in mentions):
+            return False
+        if len(formula.items) > 1:
+            raise GraphadError(
+                "this list is a chain, but no step uses _, the step before",
+                "To make one array of several, write stack([a, b]); for a tuple, (a, b).",
+            )
+        return True
+
+    def _chain(self, chain: Items, outer: Scope, path: str, name: str) -> Any:
+        scope = Scope({}, outer)
+        for step, formula in enumerate(chain.items):
+            vertex = self._vertex(formula, scope, scopes.join(path, str(step)), str(step))
+            scope.values["_"] = scope.values[f"{name}.{step}"] = vertex
+        return scope.values["_"]
+
+    def value(self, formula: Formula, scope: Scope, path: str = "", *, words: bool = False) -> Any:
+        """The formula's value. With `words`, a bare name that has none gives a `Word`."""
+        if isinstance(formula, Items):
+            items = [self.value(item, scope, path, words=words) for item in formula.items]
+            for item, written in zip(items, formula.items, strict=True):
+                if isinstance(written, Expression):
+                    self._budget.count_items(item)
+            return items
+        try:
+            return self.evaluate(formula.tree, Context(formula, scope, path), words=words)
+        except GraphadError:
+            if formula.may_be_text:
+                return formula.scalar.text
+            raise
+
+    def constant(self, formula: Formula, scope: Scope, path: str = "") -> Any:
+        """The value of a var or a setting, in which nothing is left to compute."""
+        with located(formula.location, path):
+            return _computed(self.value(formula, scope, path, words=True))
+
+    def evaluate(self, node: ast.expr, context: Context, *, words: bool = False) -> Any:
+        match node:
+            case ast.Name():
+                return self._name(node, context, words)
+            case ast.Constant():
+                return context.expression.literal(node)
+            case ast.Call():
+                return self._call(node, context)
+            case ast.BinOp():
+                return self._binary(node, context)
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self.evaluate(node.operand, context)
+            case ast.UnaryOp():
+                return self._apply(node.op, node, context, self.evaluate(node.operand, context))
+            case ast.Compare():
+                return self._compare(node, context)
+            case ast.IfExp():
+                chosen = node.body if self._holds(node.test, context) else node.orelse
+                return self.evaluate(chosen, context, words=words)
+            case ast.List() | ast.Tuple():
+                return self._list(node, context, lambda n: self.evaluate(n, context, words=words))
+            case ast.Slice():
+                parts = (node.lower, node.upper, node.step)
+                bounds = [part and self.evaluate(part, context) for part in parts]
+                with context.at(node):
+                    return slice(*_computed(calls.settled(bounds)))
+        assert isinstance(node, ast.Subscript)
+        value, key = self.evaluate(node.value, context), self.evaluate(node.slice, context)
+        with context.at(node):
+            self._budget.count_vertex()
+            return operators.index(value, calls.settled(key))
+
+    def _name(self, node: ast.Name, context: Context, words: bool) -> Any:
+        try:
+            value = context.scope.find(context.expression.name(node))
+        except GraphadError as error:
+            error.location = context.expression.locate(node)
+            raise
+        if value is MISSING:
+            value = _word(node, context)
+            if not words:
+                raise value.unknown()
+        return value
+
+    def _list(
+        self, node: ast.List | ast.Tuple, context: Context, evaluate: Callable[[ast.expr], Any]
+    ) -> Any:
+        items = [evaluate(item) for item in node.elts]
+        for item, written in zip(items, node.elts, strict=True):
+            if not isinstance(written, ast.List | ast.Constant):
+                self._budget.count_items(item)
+        return items if isinstance(node, ast.List) else tuple(items)
+
+    def _binary(self, node: ast.BinOp, context: Context) -> Any:
+        spine = [node]
+        while isinstance(spine[-1].left, ast.BinOp):
+            spine.append(spine[-1].left)
+        value = self.evaluate(spine[-1].left, context)
+        for each in reversed(spine):
+            value = self._apply(each.op, each, context, value, self.evaluate(each.right, context))
+        return value
+
+    def _compare(self, node: ast.Compare, context: Context) -> Any:
+        left, results = self.evaluate(node.left, context), []
+        for sign, operand in zip(node.ops, node.comparators, strict=True):
+            right = self.evaluate(operand, context, words=isinstance(left, str))
+            is_of_words = isinstance(left, str | None) and isinstance(right, str | None)
+            pair = calls.settled([left, right], None if is_of_words else ())
+            results.append(self._apply(sign, node, context, *pair))
+            left = right
+        return functools.reduce(
+            functools.partial(self._apply, ast.BitAnd(), node, context), results
+        )
+
+    def _apply(self, sign: ast.AST, node: ast.expr, context: Context, *operands: Any) -> Any:
+        with context.at(node):
+            value = operators.apply(OPERATORS[type(sign)], *map(calls.settled, operands))
+            if isinstance(value, Vertex):
+                self._budget.count_vertex()
+            return value
+
+    def _holds(self, node: ast.expr, context: Context) -> bool:
+        value = self.evaluate(node, context)
+        with context.at(node):
+            known = constant_value(value) if isinstance(value, Vertex) else calls.settled(value)
+            if value is not None and not isinstance(known, int | float | str):
+                raise GraphadError(
+                    "`if` chooses while the spec loads, so its condition must be one constant",
+                    "To choose by the data, use where(c, a, b) or cond(c, f, g).",
+                )
+        return bool(known)
+
+    def _call(self, node: ast.Call, context: Context) -> Any:
+        function = self._function(self._function_word(_callee(node), context))
+        op = function if isinstance(function, Op) else None
+        given: dict[int | str, Any] = {}
+        for key, value in _arguments(context.expression, node):
+            if key in given:
+                location = context.expression.locate(value)
+                raise GraphadError(f"the argument '{key}' is given twice", location=location)
+            given[key] = self._argument(value, context, op, key)
+        args = [given.pop(position) for position in range(len(node.args))]
+        with context.at(node):
+            return self._invoke(function, context.path, args, {str(k): given[k] for k in given})
+
+    def _argument(self, node: ast.expr, context: Context, op: Op | None, key: int | str) -> Any:
+        if isinstance(node, ast.List | ast.Tuple):
+            return self._list(node, context, lambda item: self._argument(item, context, op, key))
+        if op and isinstance(node, ast.Name):
+            name = context.expression.name(node)
+            if calls.is_word(op, key, name):
+                if op.builder:
+                    return self._function_word(node, context)
+                if "." in name or isinstance(context.scope.find(name), Vertex):
+                    return _word(node, context)
+        return self.evaluate(node, context, words=True)
+
+    def _function_word(self, node: ast.Name, context: Context) -> Word:
+        """The name itself, unless it is an argument or a var that holds another."""
+        word = _word(node, context)
+        held = MISSING if "." in word else context.scope.find(word)
+        if type(held) is str:
+            return Word.at(held, word.location, context.scope)
+        return held if isinstance(held, Word) else word
+
+    def _function(self, word: Word) -> Block | Op | Callable[..., Any]:
+        function = self.blocks.get(word) or calls.op_named(word) or calls.constant_function(word)
+        if function is None:
+            tail = word.rpartition(".")[2]  # as in np.sum
+            hint = did_you_mean(tail, [*self.blocks, *calls.callable_ops()])
+            if word == "input":
+                hint = "Declare data under `inputs`."
+            raise GraphadError(f"unknown op or block '{abridge(word, 60)}'", hint, word.location)
+        return function
+
+    def _invoke(self, function: Any, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        self._budget.count_vertex()
+        if isinstance(function, Block):
+            return self._call_block(function, path, args, kwargs)
+        if not isinstance(function, Op):
+            return function(*args, **kwargs)
+        times = None
+        if function.name == "repeat":
+            times = _computed(kwargs.get("times", args[2] if len(args) > 2 else None))
+        return calls.call_op(function, args, kwargs, lambda word: self._for_form(word, path, times))
+
+    def _for_form(self, word: Word, path: str, times: Any) -> Callable[..., Any]:
+        """A block or an op as the Python function that a form takes."""
+        function, steps = self._function(word), itertools.count()
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            if not isinstance(times, int):
+                return self._invoke(function, path, list(args), kwargs)
+            step = next(steps)
+            with self._budget.repeated(step, times):
+                return self._invoke(function, scopes.join(path, str(step)), list(args), kwargs)
+
+        if isinstance(function, Block):
+            vars(called)["__signature__"] = function.signature
+        elif isinstance(function, Op):
+            vars(called)["__signature__"] = inspect.signature(function.public)
+        return called
+
+    def _call_block(self, block: Block, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        scope = Scope(block.bind(args, kwargs, scopes.subject("call")), self.shared)
+
+        def body(*_: Any) -> Any:
+            for name, default in block.defaults.items():
+                if default and name not in scope.values:
+                    context = Context(block.header, scope, path)
+                    scope.values[name] = self.evaluate(default, context, words=True)
+            self.run(block.lines, scope, path)
+            with located(block.result.location, path):
+                return self._line_value(block.result, scope, path)
+
+        if len(self._active) >= limits.BLOCK_DEPTH:
+            raise GraphadError(
+                f"blocks call each other more than {limits.BLOCK_DEPTH} deep: "
+                f"... {' -> '.join([*self._active[-3:], block.name])}",
+                "End a recursion with `a if condition else b`, or use repeat or scan.",
+            )
+        self._active.append(block.name)
+        try:
+            # A temporary has no path, so what such a block names stands under the call around it.
+            is_bare = scopes.is_temporary(block.name)
+            return body() if is_bare else call_block(body, *args, *kwargs.values())
+        finally:
+            self._active.pop()
+
+
+def _callee(node: ast.Call) -> ast.Name:
+    assert isinstance(node.func, ast.Name)
+    return node.func
+
+
+def _arguments(expression: Expression, node: ast.Call) -> list[tuple[int | str, ast.expr]]:
+    return [*enumerate(node.args), *((expression.name(k), k.value) for k in node.keywords)]
+
+
+def _word(node: ast.Name, context: Context) -> Word:
+    return Word.at(context.expression.name(node), context.expression.locate(node), context.scope)
+
+
+def _computed(value: Any) -> Any:
+    """With the value of each vertex in its place."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_computed, value))
+    if not isinstance(value, Vertex):
+        return value
+    known = constant_value(value)
+    if known is None:
+        raise GraphadError(
+            f"a constant is needed here, but '{value.name or value.op}' is known only when the "
+            "graph runs"
+        )
+    return known.array.tolist() if isinstance(known, Data) else known

@@ -1,0 +1,243 @@
+"""From the text of a spec to a graph."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphad import collector
+from graphad.dsl import calls, document, sections
+from graphad.dsl.blocks import Line, declared_name, parse_blocks, parse_lines
+from graphad.dsl.document import Node, Scalar
+from graphad.dsl.expressions import parse
+from graphad.dsl.interpreter import Interpreter, located
+from graphad.dsl.names import CONSTANTS, MISSING, Scope, Word
+from graphad.dsl.source import Source, read_text
+from graphad.errors import GraphadError, Location, abridge, did_you_mean
+from graphad.graph import scopes
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import OPS, Vertex
+from graphad.ir.sizes import Size
+
+FORMAT = 1
+_KEYS = ("graphad", "dtype", "vars", "inputs", "params", "blocks", "vertices", "outputs", "loss")
+_PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds")
+# Understood where a whole YAML value is a constant, as in `trainable: no`.
+_YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
+_YAML_WORDS |= {"true": True, "false": False}
+
+
+def read_spec(path: str | os.PathLike[str], vars: Mapping[str, Any] | None = None) -> Graph:
+    """The graph of a spec file. `vars` replaces some of its vars."""
+    return parse_spec(read_text(path), os.fspath(path), vars)
+
+
+def parse_spec(text: str, filename: str, vars: Mapping[str, Any] | None = None) -> Graph:
+    """The graph of a spec, whose errors name `filename`."""
+    if not isinstance(text, str):
+        raise GraphadError(f"a spec is text, not {type(text).__name__}")
+    source = Source(text, filename)
+    with collector.paused(), located(source.at(0, 0)):
+        return _Loader(document.compose(source)).graph(vars or {})
+
+
+def parse_value(text: str) -> Any:
+    """The VALUE of `--set NAME=VALUE`: a constant if it spells one, and otherwise the text."""
+    constants = Scope(CONSTANTS)
+    formula = parse(_as_quoted(text, Location("--set", 1)), or_text=True)
+    return calls.settled(Interpreter({}, constants).constant(formula, constants), None)
+
+
+def _as_quoted(text: str, location: Location) -> Scalar:
+    return Scalar(text, '"', Source(f'"{text}"', location.file), (0, 0), (0, len(text) + 2))
+
+
+class _Loader:
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        if isinstance(root, document.Mapping) and "graphad" in root.entries:
+            _check_format(root.entries["graphad"][1])  # first, since a newer one has unknown keys
+        self.spec = document.fields(root, "the spec", (*_KEYS, *sections.SECTIONS))
+        self.variables = Scope({}, Scope(CONSTANTS))
+        self.shared = Scope({}, self.variables)  # adds the sizes and the params
+        self.top = Scope({}, self.shared)  # the inputs, params and vertices, by path
+        self.interpreter = Interpreter(parse_blocks(self.spec.get("blocks")), self.shared)
+        self.keys: dict[str, Scalar] = {}
+
+    def graph(self, overrides: Mapping[str, Any]) -> Graph:
+        if "vertices" not in self.spec:
+            hint = "List them under `vertices`, each as `name: expression`."
+            raise GraphadError("the spec has no vertices", hint, self.root.location)
+        inputs, params, vertices = map(self._declarations, ("inputs", "params", "vertices"))
+        lines = parse_lines(vertices)
+        self._evaluate_vars(overrides)
+        dtype = self._dtype()
+        reader = sections.Reader(self.interpreter, self.variables, inputs)
+        settings = sections.read_settings(self.spec, reader)
+        standardized = settings.get("data", {}).pop("standardize", ())
+        for name, (key, node) in inputs.items():
+            self.top.values[name] = self._input(name, key, node, name in standardized)
+        for name, (key, node) in params.items():
+            self.top.values[name] = self.shared.values[name] = self._param(name, key, node)
+        self.shared.unseen = {*inputs, *lines}
+        self.interpreter.run(lines, self.top)
+
+        graph = Graph(
+            self._outputs(lines),
+            self._find(self.spec["loss"]) if "loss" in self.spec else None,
+            vertices=[v for name, v in self.top.values.items() if not scopes.is_temporary(name)],
+            dtype=dtype,
+            settings={section: keys for section, keys in settings.items() if keys},
+        )
+        for path in reader.paths:
+            sections.choice(path, path.text, "vertex", graph.vertices)
+        return graph
+
+    def _declarations(self, section: str) -> dict[str, tuple[Scalar, Node]]:
+        declared = {}
+        for typed, (key, node) in document.entries(self.spec.get(section), section).items():
+            name = declared_name(typed, key)
+            first = self.keys.setdefault(name, key)
+            if name in declared or first is not key:
+                raise GraphadError(
+                    f"'{name}' is defined twice, on lines {first.location.line} and "
+                    f"{key.location.line}",
+                    "Inputs, params and vertices each need a name of their own.",
+                    key.location,
+                )
+            if scopes.is_temporary(name) and section != "vertices":
+                message = f"'{name}' is the name of a temporary, which has no path"
+                raise GraphadError(message, "Choose another name.", key.location)
+            declared[name] = key, node
+        return declared
+
+    def _evaluate_vars(self, overrides: Mapping[str, Any]) -> None:
+        entries = dict(document.entries(self.spec.get("vars"), "vars"))
+        names = list(entries)
+        for typed, value in overrides.items():
+            name = unicodedata.normalize("NFKC", str(typed))
+            if name not in names:
+                hint = did_you_mean(name, names) or "It has no vars at all."
+                location = self.spec.get("vars", self.root).location
+                raise GraphadError(f"the spec has no var '{name}' to set", hint, location)
+            key, _ = entries.pop(name)
+            if isinstance(value, str):
+                entries[name] = key, _as_quoted(value, Location(f"the var {name}", 1))
+            else:
+                with located(key.location):
+                    self.variables.values[name] = _override(name, value)
+        lines = {
+            declared_name(name, key): Line(key, parse(node, or_text=True))
+            for name, (key, node) in entries.items()
+        }
+        for name in self.interpreter.ordered(lines, self.variables):
+            value = self.interpreter.constant(lines[name].formula, self.variables, name)
+            self.variables.values[name] = _yaml_constant(value)
+
+    def _constant(self, node: Node, name: str) -> Any:
+        return _yaml_constant(self.interpreter.constant(parse(node), self.shared, name))
+
+    def _dtype(self) -> str | None:
+        if "dtype" not in self.spec:
+            return None
+        node = self.spec["dtype"]
+        return sections.choice(
+            node, str(self._constant(node, "dtype")), "dtype", ("float32", "float64")
+        )
+
+    def _input(self, name: str, key: Scalar, node: Node, standardize: bool) -> Vertex:
+        is_mapping = isinstance(node, document.Mapping)
+        given = {"shape": node}
+        if is_mapping:
+            given = document.fields(node, f"the input '{name}'", ("shape", "dtype"))
+        if "shape" not in given or (isinstance(node, Scalar) and node.is_empty):
+            hint = "Write one such as [batch, 64], or [] for a single number."
+            raise GraphadError(f"the input '{name}' has no shape", hint, key.location)
+        formula = parse(given["shape"])
+        # A name that is no var is a size, and so is a var that holds such a name.
+        for word in self.interpreter.mentions(formula):
+            held = self.variables.find(word)
+            if held is MISSING or isinstance(held, str):
+                size = word if held is MISSING else held
+                if size.isidentifier():
+                    self.shared.values[word] = Size.named(str(size))
+        shape = self.interpreter.constant(formula, self.shared, name)
+        dtype = self._constant(given["dtype"], name) if "dtype" in given else "float"
+        with located(key.location, name):
+            shape, dtype = calls.settled(shape), calls.settled(dtype, None)
+            vertex = OPS["input"].public(name, shape, dtype, standardize=standardize)
+        self._add_sizes(vertex)
+        return vertex
+
+    def _add_sizes(self, vertex: Vertex) -> None:
+        sizes = {
+            size.text: size for size in vertex.shape if isinstance(size, Size) and size.is_name
+        }
+        for name, value in self.variables.values.items():
+            if isinstance(value, str) and value in sizes:
+                self.shared.values[name] = sizes[value]
+        self.shared.values |= {k: v for k, v in sizes.items() if k not in self.variables.values}
+
+    def _param(self, name: str, key: Scalar, node: Node) -> Vertex:
+        given = {"value": node}
+        if isinstance(node, document.Mapping):
+            given = document.fields(node, f"the parameter '{name}'", _PARAM_KEYS)
+        arguments = {field: self._constant(value, name) for field, value in given.items()}
+        with located(key.location, name):
+            op = OPS["param"]
+            for field, value in arguments.items():
+                arguments[field] = calls.settled(value, calls.words_of(op, op.parameters[field]))
+            return op(name=name, **arguments)
+
+    def _outputs(self, lines: Mapping[str, Line]) -> list[Vertex]:
+        if "outputs" in self.spec:
+            return list(map(self._find, document.scalars(self.spec["outputs"], "a vertex")))
+        if not lines:
+            hint = "List them under `vertices`, each as `name: expression`."
+            raise GraphadError("the spec has no vertices", hint, self.spec["vertices"].location)
+        unused = (name for name in lines if name not in self.top.used)
+        return [self.top.values[name] for name in unused if not scopes.is_temporary(name)]
+
+    def _find(self, node: Node) -> Vertex:
+        path = unicodedata.normalize("NFKC", document.scalar(node, "the name of one vertex").text)
+        with located(node.location):
+            vertex = self.top.find(path)
+            if not isinstance(vertex, Vertex) or scopes.is_temporary(path):
+                hint = did_you_mean(path, self.keys)
+                if not path.replace(".", "_").isidentifier():
+                    hint = "Give an expression a line under `vertices`, and list names as [a, b]."
+                raise GraphadError(f"unknown vertex '{abridge(path, 60)}'", hint)
+        return vertex
+
+
+def _check_format(node: Node) -> None:
+    typed = document.scalar(node, "the number of the format").text
+    if typed not in (str(FORMAT), f"{FORMAT}.0"):
+        raise GraphadError(
+            f"the spec is in format {abridge(typed, 20)}, and this graphad reads format {FORMAT}",
+            f"Upgrade graphad, or write `graphad: {FORMAT}`.",
+            node.location,
+        )
+
+
+def _yaml_constant(value: Any) -> Any:
+    if type(value) is list:
+        return [_yaml_constant(item) for item in value]
+    return _YAML_WORDS.get(value.lower(), value) if isinstance(value, Word) else value
+
+
+def _override(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_override(name, item) for item in value]
+    if not isinstance(value, int | float | str | None):
+        raise GraphadError(
+            f"the var '{name}' cannot be set to a {type(value).__name__}",
+            "Give a number, a word, true, false, none or a list.",
+        )
+    return value

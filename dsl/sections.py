@@ -1,0 +1,167 @@
+"""The sections that say how to use a graph. They become plain data in `Graph.settings`."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphad.dsl import document
+from graphad.dsl.calls import settled
+from graphad.dsl.document import Node, Scalar
+from graphad.dsl.expressions import parse, parse_expression
+from graphad.dsl.interpreter import Interpreter, located
+from graphad.dsl.names import Scope
+from graphad.errors import GraphadError, abridge, did_you_mean
+
+
+@dataclass
+class Reader:
+    interpreter: Interpreter
+    variables: Scope
+    inputs: Collection[str]
+    paths: list[Scalar] = field(default_factory=list)  # to be checked once the graph is whole
+
+    def constant(self, node: Node) -> Any:
+        return self.interpreter.constant(parse(node), self.variables)
+
+    def text(self, node: Node, what: str) -> str:
+        """As typed, unless it is the name of a var that holds text."""
+        scalar = document.scalar(node, what)
+        held = None if scalar.style else self.variables.values.get(scalar.text)
+        return str(held) if isinstance(held, str) else scalar.text
+
+
+Read = Callable[[Reader, Node, str], Any]
+
+
+def choice(node: Node, text: str, what: str, choices: Collection[str]) -> str:
+    name = unicodedata.normalize("NFKC", text)
+    if name not in choices:
+        message = f"unknown {what} '{abridge(name, 60)}'"
+        raise GraphadError(message, did_you_mean(name, choices), node.location)
+    return name
+
+
+def _file(reader: Reader, node: Node, key: str) -> str:
+    return reader.text(node, "a file name")
+
+
+def _columns(reader: Reader, node: Node, key: str) -> dict[str, str | list[str]]:
+    def names(value: Node) -> str | list[str]:
+        texts = [reader.text(item, "a column") for item in document.scalars(value, "a column")]
+        return texts if isinstance(value, document.Sequence) else texts[0]
+
+    entries = document.entries(node, key).items()
+    return {choice(at, name, "input", reader.inputs): names(value) for name, (at, value) in entries}
+
+
+def _inputs(reader: Reader, node: Node, key: str) -> list[str]:
+    items = document.scalars(node, "the name of an input")
+    return [choice(item, item.text, "input", reader.inputs) for item in items]
+
+
+def _paths(reader: Reader, node: Node, key: str) -> list[str]:
+    items = document.scalars(node, "the path of a vertex")
+    reader.paths += items
+    return [unicodedata.normalize("NFKC", item.text) for item in items]
+
+
+def _one_of(*choices: str) -> Read:
+    return lambda reader, node, key: choice(
+        node, reader.text(node, "a word"), f"value for '{key}':", choices
+    )
+
+
+def _number(noun: str, kind: type, fits: Callable[[float], bool]) -> Read:
+    def read(reader: Reader, node: Node, key: str) -> Any:
+        value = settled(reader.constant(node))
+        if type(value) not in (int, float) or not fits(value):
+            message = f"'{key}' must be {noun}, not {abridge(repr(value), 40)}"
+            raise GraphadError(message, location=node.location)
+        return kind(value)
+
+    return read
+
+
+def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
+    from graphad import optim
+
+    expression = parse_expression(document.scalar(node, "an optimizer, such as adam(lr=1e-3)"))
+    tree = expression.tree
+    call = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
+    typed = expression.name(call.func) if isinstance(call.func, ast.Name) else expression.text
+    makers = [name for name in optim.__all__ if inspect.isfunction(getattr(optim, name))]
+    held = reader.variables.values.get(typed)
+    name = choice(node, held if isinstance(held, str) else typed, "optimizer", makers)
+    signature = inspect.signature(getattr(optim, name))
+
+    def value(argument: ast.expr) -> Any:
+        part = replace(expression, tree=argument)
+        return _plain(settled(reader.interpreter.constant(part, reader.variables)))
+
+    args = [value(each) for each in call.args]
+    kwargs = {expression.name(each): value(each.value) for each in call.keywords}
+    for each in call.keywords:
+        if (keyword := expression.name(each)) not in signature.parameters:
+            hint = did_you_mean(keyword, signature.parameters)
+            raise GraphadError(f"{name} has no argument '{keyword}'", hint, expression.locate(each))
+    with located(expression.location):
+        getattr(optim, name)(*args, **kwargs)
+    return {"name": name, "arguments": dict(signature.bind(*args, **kwargs).arguments)}
+
+
+def _anything(reader: Reader, node: Node, key: str) -> Any:
+    """Numbers and vars are evaluated; all else stays as typed."""
+    if isinstance(node, document.Mapping):
+        return {name: _anything(reader, value, name) for name, (_, value) in node.entries.items()}
+    if isinstance(node, document.Sequence):
+        return [_anything(reader, item, key) for item in node.items]
+    try:
+        return node.text if node.style else _plain(reader.constant(node))
+    except GraphadError:
+        return node.text
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return [_plain(item) for item in value]
+    if not isinstance(value, int | float | str | None):
+        raise GraphadError("a setting must be a number, a word or a list")
+    return str(value) if isinstance(value, str) else value
+
+
+_COUNT = _number("a whole number, 1 or more", int, lambda n: n >= 1 and n % 1 == 0)
+
+# How to read each key of each section. A section without a table takes any keys.
+SECTIONS: dict[str, dict[str, Read] | None] = {
+    "data": {
+        "file": _file,
+        "columns": _columns,
+        "standardize": _inputs,
+        "missing": _one_of("error", "drop", "mean", "keep"),
+    },
+    "train": {
+        "optimizer": _optimizer,
+        "epochs": _COUNT,
+        "batch": _COUNT,
+        "validation": _number(
+            "a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1
+        ),
+        "metrics": _paths,
+    },
+    "search": None,
+}
+
+
+def read_settings(spec: Mapping[str, Node], reader: Reader) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for section, table in SECTIONS.items():
+        for key, (_, node) in document.entries(spec.get(section), section, table).items():
+            with located(node.location):
+                read = table[key] if table else _anything
+                settings.setdefault(section, {})[key] = read(reader, node, key)
+    return settings

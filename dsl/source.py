@@ -1,0 +1,77 @@
+"""The text of a spec, however it was saved, and places in it."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+
+from graphad.dsl import limits
+from graphad.errors import GraphadError, Location
+
+# UTF-32 comes first because its little-endian mark starts with that of UTF-16.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+# Text pasted from a web page has no-break spaces where YAML needs plain ones.
+_PASTED_SPACE = re.compile("(?m)^[ \xa0]*\xa0|(?<=[:,-])\xa0+")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+class Source:
+    def __init__(self, text: str, filename: str) -> None:
+        self.filename = filename
+        text = text.lstrip("\ufeff").rstrip("\x1a")
+        if "\xa0" in text:
+            text = _PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), text)
+        self.lines = _LINE_BREAK.split(text)
+        self.text = "\n".join(self.lines)
+        if found := _UNPRINTABLE.search(self.text):
+            line = self.text.count("\n", 0, found.start())
+            column = found.start() - self.text.rfind("\n", 0, found.start())
+            raise GraphadError(
+                f"the character {found[0]!a} cannot stand in a spec",
+                "A spec is a YAML text file. Save it as UTF-8.",
+                Location(filename, line + 1, column),
+            )
+
+    def at(self, line: int, column: int, width: int = 1) -> Location:
+        """The place at a line and column that count from 0, as YAML's do."""
+        text = self.lines[line] if line < len(self.lines) else ""
+        return Location(self.filename, line + 1, column + 1, width, text)
+
+    def between(self, start: tuple[int, int], end: tuple[int, int]) -> str:
+        lines = self.lines[start[0] : end[0] + 1]
+        if end[0] < len(self.lines):
+            lines[-1] = lines[-1][: end[1]]
+        return "\n".join(lines)[start[1] :]
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise GraphadError(f"cannot read the spec '{os.fspath(path)}': {reason}") from None
+    if len(content) > limits.FILE_BYTES:
+        raise GraphadError(
+            f"the spec '{os.fspath(path)}' is larger than {limits.FILE_BYTES:,} bytes",
+            "Keep large arrays in a .safetensors file, and give that as its params.",
+        )
+    try:
+        return content.decode(_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")  # what older Windows editors save
+
+
+def _encoding(content: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if content.startswith(mark):
+            return encoding
+    # Without a mark, the first character is ASCII, so the place of its zero byte tells the order.
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(content[:2].find(b"\0"), "utf-8")
