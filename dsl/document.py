@@ -194,7 +194,7 @@ class _Composer:
     def _alias(self, event: Any) -> Node:
         if event.anchor not in self._anchors:
             raise GraphadError(
-                f"YAML reads *{event.anchor} as an alias, and no anchor &{event.anchor} is complete",
+                f"YAML reads *{event.anchor} as an alias, but there is no &{event.anchor}",
                 f'If it is a pattern, put it in quotes: "*{event.anchor}".',
                 self._at(event),
             )

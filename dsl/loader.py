@@ -138,8 +138,8 @@ class _Loader:
             value = self.interpreter.constant(lines[name].formula, self.variables, name)
             self.variables.values[name] = _yaml_constant(value)
 
-    def _constant(self, node: Node, name: str) -> Any:
-        return _yaml_constant(self.interpreter.constant(parse(node), self.shared, name))
+    def _constant(self, node: Node, name: str, scope: Scope | None = None) -> Any:
+        return _yaml_constant(self.interpreter.constant(parse(node), scope or self.variables, name))
 
     def _dtype(self) -> str | None:
         if "dtype" not in self.spec:
@@ -169,7 +169,7 @@ class _Loader:
         dtype = self._constant(given["dtype"], name) if "dtype" in given else "float"
         with located(key.location, name):
             shape, dtype = calls.settled(shape), calls.settled(dtype, None)
-            vertex = OPS["input"].public(name, shape, dtype, standardize=standardize)
+            vertex: Vertex = OPS["input"].public(name, shape, dtype, standardize=standardize)
         self._add_sizes(vertex)
         return vertex
 
@@ -186,7 +186,10 @@ class _Loader:
         given = {"value": node}
         if isinstance(node, document.Mapping):
             given = document.fields(node, f"the parameter '{name}'", _PARAM_KEYS)
-        arguments = {field: self._constant(value, name) for field, value in given.items()}
+        arguments = {
+            field: self._constant(value, name, self.shared if field == "shape" else None)
+            for field, value in given.items()
+        }
         with located(key.location, name):
             op = OPS["param"]
             for field, value in arguments.items():

@@ -227,6 +227,11 @@ def _infer(definition: Op, arguments: Mapping[str, Any]) -> tuple[Type, list[Wan
     return found
 
 
+def wanted_params(definition: Op, arguments: Mapping[str, Any]) -> list[Wanted]:
+    """The parameters that a call with these arguments makes for itself."""
+    return _infer(definition, arguments)[1]
+
+
 def _run_on_placeholders(definition: Op, arguments: Mapping[str, Any]) -> tuple[Type, list[Wanted]]:
     site = Site()
     token = active.set(site)

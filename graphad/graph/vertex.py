@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphad.errors import GraphadError, Location, did_you_mean
-from graphad.graph.values import Region, atoms
+from graphad.graph.values import Region, atoms, freeze_array
 from graphad.ir.node import ancestors, next_serial
 from graphad.ir.sizes import Shape
 
@@ -165,7 +165,8 @@ class Vertex:
         return last_vertex, (to_records(reachable([self])),)
 
     def __getitem__(self, index: Any) -> Vertex:
-        return OPS["getitem"](self, index if type(index) is tuple else (index,))
+        items = index if type(index) is tuple else (index,)
+        return OPS["getitem"](self, tuple(map(freeze_array, items)))  # a list equals its array
 
     def __neg__(self) -> Vertex:
         return OPS["negative"](self)
