@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+import graphad.ops  # noqa: F401  (registers them)
 from graphad.dsl.names import Word
 from graphad.errors import GraphadError, OpError
 from graphad.graph import initial, scopes

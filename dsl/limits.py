@@ -13,7 +13,7 @@ ALIASED_NODES = 1_000_000  # what YAML aliases may add to a file
 BLOCK_DEPTH = 50
 INTEGER_BITS = 1023  # so that every integer is a float too
 SIZE_LENGTH = 1000  # characters in a formula of sizes
-LIST_ITEMS = 5_000_000  # what lists may gain by holding other lists by name
+LIST_ITEMS = 1_000_000  # what lists may gain by holding other lists by name
 VERTICES = 2_000_000
 
 

@@ -37,7 +37,7 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Div: Operator("/", "divide", operator.truediv, 5),
     ast.FloorDiv: Operator("//", "floor_divide", operator.floordiv, 5),
     ast.Mod: Operator("%", "remainder", operator.mod, 5),
-    ast.MatMult: Operator("@", "matmul", OPS["matmul"], 5),
+    ast.MatMult: Operator("@", "matmul", operator.matmul, 5),
     ast.USub: Operator("-", "negative", operator.neg, UNARY),
     ast.Invert: Operator("~", "logical_not", operator.not_, UNARY),
     ast.Pow: Operator("**", "power", operator.pow, POWER),
@@ -47,7 +47,7 @@ _ORDERINGS = {"less", "less_equal", "greater", "greater_equal"}
 
 
 def apply(sign: Operator, *operands: Any) -> Any:
-    if all(isinstance(each, int | float) for each in operands):
+    if sign.op != "matmul" and all(isinstance(each, int | float) for each in operands):
         return _folded(sign, operands)
     if sign.op in _ON_SIZES and all(isinstance(each, int | Size) for each in operands):
         return _folded(sign, operands)
