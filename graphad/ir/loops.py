@@ -15,9 +15,9 @@ import numpy as np
 from graphad.ir.derive import pull_back, push_forward
 from graphad.ir.function import Function
 from graphad.ir.leaves import full, leaf, placeholder_like, zeros_like
-from graphad.ir.marks import pick
+from graphad.ir.marks import pick, results_of
 from graphad.ir.node import Node, Primitive, ancestors, dependents, substitute
-from graphad.ir.sizes import Dim
+from graphad.ir.sizes import Dim, Shape
 
 _T = TypeVar("_T")
 
@@ -38,12 +38,13 @@ def groups(node: Node, values: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T]
     return values[:first], values[first:second], values[second:]
 
 
-def results_of(node: Node) -> list[Node]:
+def _types(node: Node) -> list[tuple[Shape, str]]:
     carries, length = node.attrs["carries"], node.attrs["length"]
-    return [
-        pick(node, index=i, shape=(length,) * (i >= carries) + result.shape, dtype=result.dtype)
-        for i, result in enumerate(node.attrs["body"].results)
-    ]
+    results = enumerate(node.attrs["body"].results)
+    return [((length,) * (i >= carries) + result.shape, result.dtype) for i, result in results]
+
+
+scan.types = _types
 
 
 def loop(

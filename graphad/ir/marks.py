@@ -1,6 +1,6 @@
 """Identities that steer differentiation, and the call out to a hook.
 
-All but `callback` are erased before a program runs, so they cost nothing.
+Most are erased before a program runs, so they cost nothing.
 """
 
 from __future__ import annotations
@@ -11,10 +11,6 @@ from typing import Any
 
 from graphad.ir.node import Node, Primitive, current
 from graphad.ir.sizes import Shape
-
-
-def _erased(node: Node, args: Sequence[Node]) -> Node:
-    return args[0]
 
 
 def _unchanged(node: Node, tangents: Sequence[Node]) -> Node:
@@ -28,7 +24,7 @@ def mark(x: Node, *, key: Hashable) -> Node:
 
 
 mark.differentiates(_unchanged)
-mark.expands(_erased)
+mark.is_erased = True
 
 
 @Primitive
@@ -36,7 +32,7 @@ def stop_gradient(x: Node) -> Node:
     return stop_gradient.node((x,), x.shape, x.dtype)
 
 
-stop_gradient.expands(_erased)
+stop_gradient.is_erased = True
 
 
 @Primitive
@@ -50,7 +46,7 @@ def with_tangent(value: Node, *args: Node, rule: Callable[..., Node | None]) -> 
 
 with_tangent.carries = slice(1, None)
 with_tangent.differentiates(lambda node, t: node.attrs["rule"](node, *node.args[1:], *t[1:]))
-with_tangent.expands(_erased)
+with_tangent.is_erased = True
 
 
 @Primitive
@@ -61,7 +57,7 @@ def tap(x: Node, *, key: Hashable) -> Node:
 
 tap.differentiates(lambda node, t: tap(t[0], **node.attrs) if current().tapping else t[0])
 tap.transposes(lambda node, ct, _: [callback(ct, **node.attrs)])
-tap.expands(_erased)
+tap.is_erased = True
 
 # Who answers callbacks during this run: (key, array) -> the array to go on with.
 listener: ContextVar[Callable[[Any, Any], Any]] = ContextVar("listener")
@@ -98,3 +94,8 @@ def pick(results: Node, *, index: int, shape: Shape, dtype: str) -> Node:
 pick.evaluates(lambda results, index, **_: results[index])
 pick.differentiates(lambda node, tangents: tangents[0][node.attrs["index"]])
 pick.transposes(lambda node, ct, _: [{node.attrs["index"]: ct}])
+
+
+def results_of(node: Node) -> list[Node]:
+    types = enumerate(node.prim.types(node))
+    return [pick(node, index=index, shape=shape, dtype=dtype) for index, (shape, dtype) in types]

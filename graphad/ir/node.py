@@ -134,7 +134,8 @@ class Primitive(Generic[_P]):
     evaluate: Callable[..., Any]  # (*arrays, **attributes) -> array
     jvp: Callable[[Node, Sequence[Any]], Any] | None = None  # (node, tangents) -> tangent
     transpose: Callable[[Node, Any, Sequence[bool]], Sequence[Any]]  # -> a cotangent per argument
-    expand: Callable[[Node, Sequence[Node]], Node] | None = None  # into simpler primitives
+    is_erased = False  # matters only to differentiation; a program has its first argument instead
+    types: Callable[[Node], list[tuple[Shape, str]]]  # of the results, if it has several
     carries: slice = slice(None)  # the arguments whose tangents reach the result
     is_costly = False  # better stored than computed again
 
@@ -170,10 +171,6 @@ class Primitive(Generic[_P]):
 
     def transposes(self, rule: _Rule) -> _Rule:
         self.transpose = rule
-        return rule
-
-    def expands(self, rule: _Rule) -> _Rule:
-        self.expand = rule
         return rule
 
     def linear(self, rule: Callable[[Node, Node], Node]) -> None:

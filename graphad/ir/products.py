@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphad.ir.leaves import full
-from graphad.ir.node import Node, Primitive
+from graphad.ir.function import Function
+from graphad.ir.leaves import full, placeholder
+from graphad.ir.node import Node, Primitive, tracing
 from graphad.ir.sizes import Dim, Shape
 from graphad.ir.views import Walks, flip, move_axis, pad, permute, unview, view
 
@@ -105,6 +106,8 @@ _ROLES = ("image", "weight", "output")
 @Primitive
 def convolve(a: Node, b: Node, *, form: Convolution, gives: str) -> Node:
     """One of image, weight and output, from the other two in that order."""
+    if 0 in a.shape or 0 in b.shape:
+        return full(value=0, shape=getattr(form, gives), dtype=a.dtype)
     return convolve.node((a, b), getattr(form, gives), a.dtype, form=form, gives=gives)
 
 
@@ -116,10 +119,21 @@ def _(node: Node, ct: Node, index: int) -> Node:
     return convolve(a, b, form=node.attrs["form"], gives=given[index])
 
 
-@convolve.expands
-def _(node: Node, args: Sequence[Node]) -> Node:
-    expansion = {"output": _output, "image": _image, "weight": _weight}[node.attrs["gives"]]
-    return expansion(args[0], args[1], node.attrs["form"])
+def as_contraction(a: Node, b: Node, *, form: Convolution, gives: str) -> Node:
+    """What `convolve` gives, from windows and `contract`."""
+    return {"output": _output, "image": _image, "weight": _weight}[gives](a, b, form)
+
+
+@convolve.evaluates
+def _(a: Any, b: Any, *, form: Convolution, gives: str) -> Any:
+    return _traced(form, gives, a.dtype.name)(a, b)[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _traced(form: Convolution, gives: str, dtype: str) -> Function:
+    with tracing(dtype):
+        a, b = (placeholder(getattr(form, role), dtype) for role in _ROLES if role != gives)
+        return Function([a, b], [as_contraction(a, b, form=form, gives=gives)])
 
 
 def _groups_first(x: Node) -> Node:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from graphad.ir.function import Function
 from graphad.ir.leaves import full, leaf, placeholder_like
 from graphad.ir.loops import groups, loop, scan
-from graphad.ir.marks import pick, with_tangent
+from graphad.ir.marks import pick
 from graphad.ir.node import Node, ancestors, current, stamped, tracing
 
 # Gives a replacement for a node that has just been built, or the node itself.
@@ -36,6 +36,13 @@ def finish(outputs: Sequence[Node], updates: Mapping[Node, Node] | None = None) 
     return Program(Function(inputs, results[:count]), tuple(results[count:]))
 
 
+def rewritten(function: Function, rewrite: Rewrite) -> Function:
+    """The function with each node, inside loops too, passed through `rewrite`."""
+    with tracing("float32"):  # rewrites work in the dtypes of the nodes that they are given
+        same = {param: param for param in function.params}
+        return Function(function.params, simplify(function.results, same, rewrite))
+
+
 def simplify(
     roots: Sequence[Node], bound: Mapping[Node, Node], rewrite: Rewrite | None = None
 ) -> list[Node]:
@@ -51,14 +58,15 @@ def simplify(
             trace.origin, trace.phase = node.origin, node.phase
             if node.prim is scan:
                 new |= _merged_loop(node, args, families[_family(node)], rewrite)
+            elif node.prim.is_erased:
+                new[node] = args[0]
             else:
-                built = node.prim.expand(node, args) if node.prim.expand else node.rebuilt(args)
-                new[node] = rewrite(built) if rewrite else built
+                new[node] = rewrite(node.rebuilt(args)) if rewrite else node.rebuilt(args)
     return [new[root] for root in roots]
 
 
 def _needs(node: Node) -> Sequence[Node]:
-    return node.args[:1] if node.prim is with_tangent else node.args
+    return node.args[:1] if node.prim.is_erased else node.args
 
 
 def _running_order(roots: Sequence[Node]) -> list[Node]:

@@ -29,22 +29,26 @@ def view(x: Node, *, shape: Shape, walks: Walks, starts: Shape) -> Node:
     if x.prim is full or 0 in shape:
         return full(value=x.attrs["value"] if x.prim is full else 0, shape=shape, dtype=x.dtype)
     if x.prim is view:
-        inner: Walks = x.attrs["walks"]
-        moved = list(x.attrs["starts"])
-        for start, walk in zip(starts, inner, strict=True):
-            if walk:
-                moved[walk[0]] += start * walk[1]
-        walks = tuple(_chain(walk, inner) for walk in walks)
-        x, starts = x.args[0], tuple(moved)
+        x, (walks, starts) = x.args[0], through(x, walks, starts)
     walks = tuple(None if size == 1 else walk for size, walk in zip(shape, walks, strict=True))
     if shape == x.shape and not any(starts) and walks == _straight(shape):
         return x
     return view.node((x,), shape, x.dtype, shape=shape, walks=walks, starts=starts)
 
 
-def _chain(walk: Walk, inner: Walks) -> Walk:
-    target = walk and inner[walk[0]]
-    return (target[0], target[1] * walk[1]) if walk and target else None
+def through(inner: Node, walks: Walks, starts: Shape) -> tuple[Walks, Shape]:
+    """A view of the view `inner`, as one of its base."""
+    onward: Walks = inner.attrs["walks"]
+    moved = list(inner.attrs["starts"])
+    for start, walk in zip(starts, onward, strict=True):
+        if walk:
+            moved[walk[0]] += start * walk[1]
+
+    def chain(walk: Walk) -> Walk:
+        target = walk and onward[walk[0]]
+        return (target[0], target[1] * walk[1]) if walk and target else None
+
+    return tuple(map(chain, walks)), tuple(moved)
 
 
 def _straight(shape: Shape) -> Walks:
@@ -82,13 +86,13 @@ def unview(x: Node, *, shape: Shape, walks: Walks, starts: Shape, fill: float = 
     if is_number(x, fill) or 0 in x.shape:
         return full(value=fill, shape=shape, dtype=x.dtype)
     walks = tuple(None if size == 1 else walk for size, walk in zip(x.shape, walks, strict=True))
-    inverse = _inverse(x.shape, shape, walks)
+    inverse = inverse_walks(x.shape, shape, walks)
     if inverse is not None and not any(starts):
         return view(x, shape=shape, walks=inverse, starts=(0,) * x.ndim)
     return unview.node((x,), shape, x.dtype, shape=shape, walks=walks, starts=starts, fill=fill)
 
 
-def _inverse(view_shape: Shape, base_shape: Shape, walks: Walks) -> Walks | None:
+def inverse_walks(view_shape: Shape, base_shape: Shape, walks: Walks) -> Walks | None:
     """The walks that undo a view, if it merely permutes the axes."""
     inverse: list[Walk] = [None] * len(base_shape)
     for axis, walk in enumerate(walks):

@@ -1,0 +1,134 @@
+"""From a plan to the table of steps that the driver walks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphad.backends.native import control, elementary, indexing, jit, products, sweeps, tiny_loops
+from graphad.backends.native.launch import Launch
+from graphad.backends.native.memory import address
+from graphad.backends.planning.arena import assign_offsets, padded_bytes
+from graphad.backends.planning.buffers import Buffer, Ref
+from graphad.backends.planning.planner import plan
+from graphad.backends.planning.steps import CallOut, Check, Kernel, Product, Repeat, Step, Sweep
+from graphad.ir.node import Array, Node
+from graphad.ir.program import Program
+
+# A frame's slots hold addresses and loop counters. Inputs follow these, and then what a plan adds.
+ABSOLUTE, ARENA, FIRST_INPUT = 0, 1, 2
+_OWN_BLOCK_BYTES = 1 << 15  # smaller outputs share a block, which saves allocations
+_KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny_loops.launch}
+
+
+class _Abilities:
+    def fuses(self, node: Node) -> bool:
+        return elementary.knows(node.prim.name)
+
+    def has_kernel(self, node: Node) -> bool:
+        return node.prim.name in _KERNELS and (node.prim.name != "scan" or tiny_loops.is_tiny(node))
+
+
+class Assembly:
+    """A program's steps with every argument resolved to a slot and an offset. Calls share it."""
+
+    def __init__(self, program: Program, threads: int) -> None:
+        planned = plan(program, _Abilities())
+        self._threads = threads
+        steps = self._launches(planned.steps)
+        offsets, self.arena_bytes = assign_offsets(steps)
+        self._places = {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
+        self._places |= {ref.buffer: (FIRST_INPUT + i, 0) for i, ref in enumerate(planned.inputs)}
+        self.slot_count = FIRST_INPUT + len(planned.inputs)
+        self.output_blocks: dict[int, int] = {}  # bytes, by slot
+        self._place_outputs(planned.outputs)
+        self.outputs = [
+            (r.shape, np.dtype(r.buffer.dtype), *self.place(r)) for r in planned.outputs
+        ]
+
+        self.cycles = 0.0  # of work that threads could share
+        self.call_outs: dict[int, Kernel] = {}
+        self.rows: list[Launch] = []
+        self._tables: list[Array] = []  # kept alive for their addresses
+        self._lay_out(steps, 1)
+        self.table = self._encoded()
+
+    def _launches(self, steps: Iterable[Step]) -> list[Step]:
+        found: list[Step] = []
+        for step in steps:
+            if isinstance(step, Sweep):
+                found += sweeps.launches(step)
+            elif isinstance(step, Repeat):
+                found.append(replace(step, body=self._launches(step.body)))
+            elif isinstance(step, Product):
+                found.append(products.launch(step, self._threads))
+            elif isinstance(step, Kernel) and not step.may_stop:
+                found.append(_KERNELS[step.node.prim.name](step))
+            else:
+                found.append(step)
+        return found
+
+    def _new_slot(self) -> int:
+        self.slot_count += 1
+        return self.slot_count - 1
+
+    def _place_outputs(self, outputs: Sequence[Ref]) -> None:
+        shared = self._new_slot()
+        for buffer in (ref.buffer for ref in outputs):
+            slot = shared if padded_bytes(buffer) < _OWN_BLOCK_BYTES else self._new_slot()
+            self._places[buffer] = slot, self.output_blocks.get(slot, 0)
+            self.output_blocks[slot] = self._places[buffer][1] + padded_bytes(buffer)
+
+    def place(self, ref: Ref) -> tuple[int, int]:
+        buffer: Buffer = ref.buffer.owner
+        if buffer.kind == "constant" and buffer not in self._places:
+            with np.errstate(all="ignore"):
+                self._tables.append(np.array(buffer.content, buffer.dtype, order="C"))
+            self._places[buffer] = ABSOLUTE, address(self._tables[-1])
+        slot, start = (ABSOLUTE, 0) if buffer.kind == "index" else self._places[buffer]
+        return slot, start + ref.offset * buffer.itemsize
+
+    def _lay_out(self, steps: Iterable[Step], times: int) -> None:
+        for step in steps:
+            if isinstance(step, Repeat):
+                self._repeat(step, times)
+            elif isinstance(step, Launch):
+                self.cycles += times * step.cycles * (step.chunks > 1)
+                self.rows.append(step)
+            elif isinstance(step, Check | CallOut):
+                self.call_outs[len(self.rows)] = step
+                leaving = Launch(step.node, jit.kernel(control.leave), [])
+                self.rows.append(indexing.check(step) if isinstance(step, Check) else leaving)
+
+    def _repeat(self, step: Repeat, times: int) -> None:
+        cursors: list[int | Ref] = []
+        for item, sequence, _ in step.cursors:
+            self._places[item] = self._new_slot(), 0
+            stride = sequence.strides[0] * item.itemsize
+            first = sequence.narrowed(0, (step.length - 1) * step.reverse, 1)
+            cursors += [self._places[item][0], first, -stride if step.reverse else stride]
+        counter, head, iterate = self._new_slot(), len(self.rows), jit.kernel(control.iterate)
+        self.rows.append(Launch(step.node, iterate, []))
+        self._lay_out(step.body, times * step.length)
+        rest = [step.length, head + 1, len(self.rows) + 1, len(step.cursors), *cursors]
+        self.rows[head].words = [counter, 0, *rest]
+        self.rows.append(Launch(step.node, iterate, [counter, 1, *rest]))
+
+    def _encoded(self) -> Array:
+        words: list[int] = []
+        starts = []
+        for row in self.rows:
+            starts.append(len(words))
+            for word in row.words:
+                if isinstance(word, Ref):
+                    words += self.place(word)
+                elif isinstance(word, np.ndarray):
+                    words.append(address(word))
+                else:
+                    words.append(word)
+        self._tables.append(np.array(words, "int64"))
+        base = address(self._tables[-1])
+        pairs = zip(self.rows, starts, strict=True)
+        return np.array([(row.address, base + 8 * at, row.chunks) for row, at in pairs], "int64")

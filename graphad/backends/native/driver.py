@@ -1,0 +1,137 @@
+"""The machine code that walks a table of steps, and shares their chunks with worker threads.
+
+Threads never meet at a barrier. The caller publishes a step's chunks and claims them from the front;
+workers that happen to be awake claim from the back, which also keeps each near the memory that it
+touched in the step before. The caller waits only for chunks that somebody has begun.
+"""
+
+from __future__ import annotations
+
+from graphad.backends.native.code import INT, POINTER, VOID, Code, Type, Value
+from graphad.backends.native.jit import Target
+
+# Words of a pool, a cache line apart. TICKETS holds the unclaimed range, as front << 32 | back.
+TICKETS, DONE, JOB, TAKEN, WORKERS, NAP_LOCK, SEATS = 0, 8, 16, 24, 32, 33, 40
+SEAT_WORDS = 8  # for each worker: whether it is asleep, and the lock that it sleeps on
+STEP_WORDS = 3  # its function, its arguments and its chunks
+
+_WORKER_SPINS = 4000  # about 100 microseconds, after which a worker sleeps
+_CALLER_SPINS = 20_000  # after which the worker has probably lost its core, and needs ours
+_NAP_MICROSECONDS = 50
+_FOREVER = 2**62
+_I32 = Type("i32")
+
+
+def _read(pool: Value, word: int) -> Value:
+    return pool.code.emit(INT, f"load atomic i64, {pool.plus(8 * word)} seq_cst, align 8")
+
+
+def _update(how: str, place: Value, operand: Value | int) -> Value:
+    return place.code.emit(INT, f"atomicrmw {how} {place}, {place.code.like(operand, INT)} seq_cst")
+
+
+def _relax(code: Code, target: Target) -> None:
+    if target.triple.startswith("x86"):
+        code.call(VOID, "llvm.x86.sse2.pause")
+
+
+def _define_work(code: Code, *, from_front: bool) -> None:
+    """Runs chunks until none is left. A job is read only after a claim, which keeps it current."""
+    with code.function("work", POINTER, POINTER) as (pool, scratch), code.loop(0, _FOREVER):
+        tickets = _read(pool, TICKETS)
+        front, back = tickets >> 32, tickets & 0xFFFFFFFF
+        with code.when(front >= back):
+            code.leave(0)
+        claimed = tickets + (1 << 32 if from_front else -1)
+        pair = code.emit(VOID, f"cmpxchg {pool}, {tickets}, {claimed} seq_cst seq_cst")
+        with code.when(code.emit(Type("i1"), f"extractvalue {{i64, i1}} {pair.name}, 1")):
+            function, words, slots = (pool[JOB + i].as_pointer() for i in range(3))
+            code.call(INT, function, words, slots, front if from_front else back - 1, scratch)
+            _update("add", pool.plus(8 * DONE), 1)
+
+
+def worker(target: Target) -> str:
+    """`(pool, seat, scratch)`, which never returns."""
+    code = Code()
+    _define_work(code, from_front=False)
+    with (
+        code.function("entry", POINTER, POINTER, POINTER) as (pool, seat, scratch),
+        code.loop(0, _FOREVER, 1, [code.like(0, INT)]) as spin,
+    ):
+        tickets = _read(pool, TICKETS)
+        has_work = (tickets >> 32) < (tickets & 0xFFFFFFFF)
+        with code.when(has_work):
+            code.call(INT, "work", pool, scratch)
+        _relax(code, target)
+        idle = has_work.select(0, spin.state[0] + 1)
+        with code.when(idle > _WORKER_SPINS):
+            _update("xchg", seat, 1)
+            code.call(_I32, "PyThread_acquire_lock", seat[1].as_pointer(), code.like(1, _I32))
+        spin.state = [(idle > _WORKER_SPINS).select(0, idle)]
+    return code.text()
+
+
+def _define_share(code: Code, target: Target) -> None:
+    with code.function("share", POINTER, POINTER, POINTER, POINTER) as (pool, step, slots, scratch):
+        pool[JOB], pool[JOB + 1], pool[JOB + 2] = (
+            step[0],
+            step[1],
+            slots.converted("ptrtoint", "i64"),
+        )
+        pool[DONE] = 0
+        _update("xchg", pool, step[2])
+        with code.loop(0, pool[WORKERS].at_most(step[2] - 1)) as each:
+            seat = pool.plus((SEATS + each.index * SEAT_WORDS) * 8)
+            with code.when(_read(seat, 0).differs(0)):
+                _update("xchg", seat, 0)
+                code.call(VOID, "PyThread_release_lock", seat[1].as_pointer())
+        code.call(INT, "work", pool, scratch)
+        with code.loop(0, _FOREVER) as spin:
+            with code.when(_read(pool, DONE).equals(step[2])):
+                code.leave(0)
+            _relax(code, target)
+            with code.when(spin.index > _CALLER_SPINS):
+                nap = pool[NAP_LOCK].as_pointer(), code.like(_NAP_MICROSECONDS, INT)
+                code.call(_I32, "PyThread_acquire_lock_timed", *nap, code.like(0, _I32))
+
+
+def caller(target: Target) -> str:
+    """`(frame, first)`: runs from a step to the end or to one that calls out, and gives its number.
+
+    A frame is the steps, their count, the slots, the scratch memory, and the pool or 0.
+    """
+    code = Code()
+    _define_work(code, from_front=True)
+    _define_share(code, target)
+    with code.function("walk", POINTER, INT, POINTER) as (frame, first, pool):
+        steps, count, slots, scratch = (
+            frame[0].as_pointer(),
+            frame[1],
+            *(frame[i].as_pointer() for i in (2, 3)),
+        )
+        has_pool = pool.converted("ptrtoint", "i64").differs(0)
+        with code.loop(0, _FOREVER, 1, [first]) as loop:
+            (number,) = loop.state
+            with code.when(number >= count):
+                code.leave(count)
+            step = steps.plus(number * (8 * STEP_WORDS))
+            is_shared = has_pool & (step[2] > 1)
+            with code.when(is_shared):
+                code.call(INT, "share", pool, step, slots, scratch)
+            with code.loop(0, is_shared.select(0, step[2]), 1, [code.like(0, INT)]) as chunk:
+                arguments = step[1].as_pointer(), slots, chunk.index, scratch
+                chunk.state = [code.call(INT, step[0].as_pointer(), *arguments)]
+            (answer,) = chunk.state
+            with code.when(answer < 0):
+                code.leave(number)
+            loop.state = [(answer > 0).select(answer, number + 1)]
+    with code.function("entry", POINTER, INT) as (frame, first):
+        with code.when(frame[4].differs(0)):
+            # One caller at a time has the workers; any other runs alone.
+            taken = frame[4].as_pointer().plus(8 * TAKEN)
+            with code.when(_update("xchg", taken, 1).equals(0)):
+                stop = code.call(INT, "walk", frame, first, frame[4].as_pointer())
+                _update("xchg", taken, 0)
+                code.leave(stop)
+        code.leave(code.call(INT, "walk", frame, first, Value(code, POINTER, "null")))
+    return code.text()

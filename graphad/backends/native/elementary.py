@@ -1,0 +1,229 @@
+"""Pointwise primitives as LLVM, at any vector width, with NumPy's infinities and NaNs."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from graphad.backends.native.code import SCALARS, Type, Value
+from graphad.ir import random
+
+
+class _Format(NamedTuple):
+    bits: str
+    mantissa: int
+    bias: int
+    exp_terms: int  # of the Taylor series, for |r| <= ln(2) / 2
+    log_terms: int  # of the series of atanh, for |s| <= 0.172
+    underflow: float  # below which exp is 0
+    overflow: float  # above which exp is infinite
+
+
+_FORMATS = {
+    "float": _Format("i32", 23, 127, 7, 5, -103.97, 89.0),
+    "double": _Format("i64", 52, 1023, 13, 11, -745.13, 710.0),
+}
+# ln 2 in two parts, the first so short that its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
+# A minimax fit of -log(erfc(x)) / x on [0, 4]. It gives erf to a relative 9e-9.
+_ERF = (
+    *(1.128379177, 0.6366189196, 0.102783854, -0.0191816146, -9.665871443e-05),
+    *(0.001592664799, -0.0005864476854, 0.0001030618224, -7.451451757e-06),
+)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = x.code.like(coefficients[-1], x.type)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def _reduced_exp(x: Value) -> tuple[Value, Callable[[Value | int], Value]]:
+    """For `x = k ln 2 + r`: `exp(r) - 1`, and a function from `n` to `2 ** (k + n)`."""
+    form = _FORMATS[x.type.scalar]
+    rounder = 1.5 * 2.0**form.mantissa  # adding it leaves k in the lowest bits
+    shifted = x.fma(1 / math.log(2), rounder)
+    k = shifted - rounder
+    r = k.fma(-_LN2_LOW, k.fma(-_LN2_HIGH, x))
+    series = _polynomial(r, [1 / math.factorial(n) for n in range(2, form.exp_terms + 1)])
+
+    def power(n: Value | int) -> Value:
+        exponent = shifted.converted("bitcast", form.bits) + (n + form.bias)
+        return (exponent << form.mantissa).converted("bitcast", x.type.scalar)
+
+    return (r * r).fma(series, r), power
+
+
+def exp(x: Value) -> Value:
+    form = _FORMATS[x.type.scalar]
+    vanishes = x < form.underflow
+    small, power = _reduced_exp(vanishes.select(0.0, x.at_most(form.overflow)))
+    # 2 ** k alone may lie outside the normal range, so it is applied in two steps.
+    negative, like = x < 0, x.code.like
+    first = power(negative.select(like(64, x.type.of(form.bits)), -1))
+    second = negative.select(like(2.0**-64, x.type), 2.0)
+    return vanishes.select(0.0, small.fma(first, first) * second)
+
+
+def expm1(x: Value) -> Value:
+    small, power = _reduced_exp(x.at_least(-40.0).at_most(_FORMATS[x.type.scalar].overflow))
+    half = power(-1)
+    return (x.intrinsic("fabs") < 1e-20).select(x, small.fma(half, half - 0.5) * 2.0)
+
+
+def log(x: Value) -> Value:
+    form, like = _FORMATS[x.type.scalar], x.code.like
+    is_tiny = x < 2.0 ** (1 - form.bias)
+    bits = is_tiny.select(x * 2.0**form.mantissa, x).converted("bitcast", form.bits)
+    k = (bits - like(math.sqrt(0.5), x.type).converted("bitcast", form.bits)) >> form.mantissa
+    f = (bits - (k << form.mantissa)).converted("bitcast", x.type.scalar) - 1.0
+    s = f / (f + 2.0)
+    series = _polynomial(s * s, [2 / (2 * n + 3) for n in range(form.log_terms)])
+    whole = k.converted("trunc", "i32").converted("sitofp", x.type.scalar)
+    whole = is_tiny.select(whole - form.mantissa, whole)
+    value = whole.fma(_LN2_HIGH, whole.fma(_LN2_LOW, (-s).fma(f - s * s * series, f)))
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(value, special)
+
+
+def log1p(x: Value) -> Value:
+    u = x + 1.0
+    lost = (x - (u - 1.0)) / u  # what rounding the sum took from its logarithm
+    return log(u) + ((u > 0) & (u < math.inf)).select(lost, 0.0)
+
+
+def tanh(x: Value) -> Value:
+    grown = expm1(x.intrinsic("fabs").at_most(20.0) * 2.0)
+    return (grown / (grown + 2.0)).intrinsic("copysign", x)
+
+
+def sigmoid(x: Value) -> Value:
+    small = exp(-x.intrinsic("fabs"))
+    return (x < 0).select(small, 1.0) / (small + 1.0)
+
+
+def erf(x: Value) -> Value:
+    if x.type.scalar == "double":
+        return _from_c("erf")(x)
+    size = x.intrinsic("fabs").at_most(4.0)
+    return expm1(-size * _polynomial(size, _ERF)).intrinsic("copysign", x)
+
+
+def _from_c(name: str) -> Callable[..., Value]:
+    """The C library's function, one lane at a time and in double precision."""
+
+    def apply(*args: Value) -> Value:
+        code, wide = args[0].code, [arg.converted("fpext", "double") for arg in args]
+        lanes = range(args[0].type.lanes)
+        results = [code.call(Type("double"), name, *(v.lane(i) for v in wide)) for i in lanes]
+        return code.vector(results).converted("fptrunc", args[0].type.scalar)
+
+    return apply
+
+
+def _is_nan(x: Value) -> Value:
+    return x.differs(x)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    return ((a > b) | _is_nan(a)).select(a, b)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return ((a < b) | _is_nan(a)).select(a, b)
+
+
+def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    """Rounding down, with NumPy's answers where the processor would trap."""
+    if a.type.is_float:
+        rest = _from_c("fmod")(a, b)
+        quotient = ((a - rest) / b).intrinsic("rint")
+        quotient = b.equals(0).select(a / b, quotient)
+    else:
+        traps = b.equals(0) | b.equals(-1)
+        safe = traps.select(1, b)
+        rest, quotient = a % safe, traps.select(a * b, a // safe)
+    crosses = ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+    return crosses.select(quotient - 1, quotient), crosses.select(rest + b, rest)
+
+
+def _mix(key: Value, counter: Value) -> Value:
+    def signed(word: int) -> int:
+        return word - (word >> 63 << 64)
+
+    bits = key + (counter + 1) * signed(random.INCREMENT)
+    for shift, multiplier in random.ROUNDS:
+        bits = (bits ^ bits.shifted_in_zeros(shift)) * signed(multiplier)
+    return bits
+
+
+def cast(x: Value, dtype: str) -> Value:
+    source, target = x.type, x.type.of(SCALARS[dtype])
+    if target.scalar == "i1":
+        return x.differs(0)
+    if source.scalar == "i1":
+        return x.select(x.code.like(1, target), 0)
+    if not source.is_float:
+        return x.converted("sitofp", target.scalar)
+    if target.is_float:
+        return x.converted("fpext" if target.scalar == "double" else "fptrunc", target.scalar)
+    return (x.intrinsic("fabs") < 2.0**63).select(x.converted("fptosi", "i64"), -(2**63))
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "negative": operator.neg,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": lambda a, b: _divmod(a, b)[0],
+    "remainder": lambda a, b: _divmod(a, b)[1],
+    "square": lambda x: x * x,
+    "absolute": lambda x: x.intrinsic("fabs") if x.type.is_float else (x < 0).select(-x, x),
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x))),
+    "maximum": maximum,
+    "minimum": minimum,
+    "relu": lambda x: x.at_least(0),
+    "where": Value.select,
+    "equal": Value.equals,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": operator.invert,
+    "exp": exp,
+    "expm1": expm1,
+    "log": log,
+    "log1p": log1p,
+    "tanh": tanh,
+    "sigmoid": sigmoid,
+    "softplus": lambda x: x.at_least(0) + log1p(exp(-x.intrinsic("fabs"))),
+    "erf": erf,
+    "mix": _mix,
+    "power": _from_c("pow"),
+    "arctan": _from_c("atan"),
+    **{
+        name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil", "rint")
+    },
+    **{name: _from_c(name) for name in ("sin", "cos", "tan")},
+}
+COMBINE = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
+
+
+def apply(op: str, dtype: str, args: Sequence[Value]) -> Value:
+    return cast(args[0], dtype) if op == "cast" else FUNCTIONS[op](*args)
+
+
+def knows(op: str) -> bool:
+    return op == "cast" or op in FUNCTIONS
+
+
+def identity(combine: str, dtype: str) -> float:
+    """What a reduction starts from."""
+    if combine == "sum":
+        return 0
+    extreme = 2**63 - 1 if dtype == "int64" else math.inf
+    return extreme if combine == "min" else -extreme - 1

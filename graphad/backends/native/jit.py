@@ -1,0 +1,125 @@
+"""LLVM text to addresses of machine code, through llvmlite and a cache on disk."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import functools
+import hashlib
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from graphad.backends.native import cache
+from graphad.errors import GraphadError
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int  # vector registers
+
+    def lanes(self, itemsize: int) -> int:
+        return self.vector_bytes // itemsize
+
+
+@functools.cache
+def host() -> Target:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise GraphadError(f"this system forbids compiled code: {error}", "Use NumPy.") from None
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on some systems, and then goes by the CPU's name
+        features = ""
+    triple, has = llvm.get_process_triple(), set(features.split(","))
+    width = 64 if "+avx512f" in has else 32 if "+avx2" in has else 16
+    registers = 32 if width == 64 or triple.startswith(("aarch64", "arm64")) else 16
+    return Target(triple, llvm.get_host_cpu_name(), features, width, registers)
+
+
+def object_code(text: str, target: Target) -> bytes:
+    """The generators emit SSA that needs no IR passes, which would triple the time."""
+    module = llvm.parse_assembly(text)
+    module.triple = target.triple
+    module.verify()
+    code: bytes = _machine(target).emit_object(module)
+    return code
+
+
+def _new_machine(target: Target) -> Any:
+    chosen = llvm.Target.from_triple(target.triple)
+    return chosen.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+
+
+_machine = functools.cache(_new_machine)
+_lock = threading.RLock()
+_addresses: dict[object, int] = {}
+_loaded: dict[str, int] = {}
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that is half done
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@functools.cache
+def _engine() -> Any:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # workers may run while Python exits
+    return engine
+
+
+def kernel(generate: Callable[..., str], *variant: Any) -> int:
+    """The address of the function `@entry` in the text that `generate(target, *variant)` gives."""
+    target = host()
+    key = (generate, target, *variant)
+    if key not in _addresses:
+        _addresses[key] = address_of(generate(target, *variant))
+    return _addresses[key]
+
+
+def address_of(text: str) -> int:
+    with _lock:
+        return _load(text, host())
+
+
+def _load(text: str, target: Target) -> int:
+    digest = hashlib.blake2b(f"{llvmlite.__version__}{target}{text}".encode(), digest_size=16)
+    name = f"k{digest.hexdigest()}"
+    if name not in _loaded:
+        code = cache.read(name)
+        if code is None:
+            code = object_code(text.replace("@entry(", f"@{name}("), target)
+            cache.write(name, code)
+        for symbol in re.findall(r"^declare \S+ @(\w+)\(", text, re.MULTILINE):
+            _provide(symbol)
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        _loaded[name] = _engine().get_function_address(name)
+    return _loaded[name]
+
+
+@functools.cache
+def _provide(symbol: str) -> None:
+    """LLVM aborts the process on a symbol that it cannot find, so each is looked up here first."""
+    function = getattr(ctypes.pythonapi, symbol, None) or getattr(_c_math(), symbol, None)
+    if function is None:
+        raise GraphadError(f"this system's C library lacks {symbol}", "Use the NumPy back end.")
+    llvm.add_symbol(symbol, ctypes.cast(function, ctypes.c_void_p).value)
+
+
+@functools.cache
+def _c_math() -> ctypes.CDLL:
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else ctypes.util.find_library("m"))

@@ -1,0 +1,25 @@
+"""A step that is ready to run: machine code, its arguments, and how many chunks share the work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphad.backends.planning.buffers import Ref
+from graphad.backends.planning.steps import Step
+from graphad.ir.node import Array
+
+# Work is counted in processor cycles, roughly.
+CHUNK_CYCLES = 12_000  # below which handing work to another thread gains nothing
+
+
+@dataclass(eq=False)
+class Launch(Step):
+    address: int
+    words: Sequence[int | Ref | Array]  # a `Ref` takes two, and an array is a table of words
+    chunks: int = 1
+    cycles: float = 0
+    scratch: int = 0  # bytes that each thread needs
+
+    def sources(self) -> list[Ref]:
+        return [word for word in self.words if isinstance(word, Ref)]

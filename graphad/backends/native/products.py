@@ -1,0 +1,119 @@
+"""From a product to its launch: blocks that fit the caches, tasks for the threads, and tables."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphad.backends.native import jit, product_kernel
+from graphad.backends.native.launch import CHUNK_CYCLES, Launch
+from graphad.backends.native.product_kernel import GROUP, ROWS
+from graphad.backends.planning.buffers import Ref, merged_axes
+from graphad.backends.planning.steps import Product
+from graphad.ir.node import Array
+
+_MOST_DEPTH = 384  # a strip of A this long stays in the first cache
+_BLOCK_BYTES = 192 << 10  # of packed B, which stays in the second
+_TASK_CYCLES = 1_000_000  # longer tasks would leave threads waiting for the last one
+_PADDING = 16  # entries after a table, for vectors that start at its end
+
+
+def launch(step: Product, threads: int) -> Launch:
+    (a, b), (c,), batch, inner = step.inputs, step.outputs, step.batch, step.inner
+    split, size = len(a.shape) - inner, c.buffer.itemsize
+    groups = [
+        *(
+            a.along(axes)
+            for axes in (range(batch), range(batch, split), range(split, len(a.shape)))
+        ),
+        *(b.along(axes) for axes in (range(batch), range(batch, batch + inner))),
+        b.along(range(batch + inner, len(b.shape))),
+        *(c.along(axes) for axes in (range(1, 1 + batch), range(1 + batch, 1 + split))),
+    ]
+    count, rows, depth, _, _, columns = (math.prod(group.shape) for group in groups[:6])
+    target, parts = jit.host(), c.shape[0]
+    lanes = target.lanes(size)
+    tile = product_kernel.tile_panels(target)[0] * lanes
+
+    block_depth = _even_share(-(-depth // parts), _MOST_DEPTH, lanes)
+    block_width = _even_share(
+        columns, max(_BLOCK_BYTES // (block_depth * size) // tile, 1) * tile, tile
+    )
+    pitch = (block_depth + 1) * lanes * size  # a power of two would crowd one set of the cache
+    cycles = count * depth * -(-columns // lanes) * (rows / 2 + 4) + count * rows * columns / lanes
+
+    cuts = _cuts(cycles, threads, count, parts, rows, columns)
+    tasks = [
+        (*bs, *ms, *ns, *ks, part * c.strides[0] * size)
+        for bs, (part, ks), ms, ns in itertools.product(
+            _ranges(count, cuts[0], 1),
+            enumerate(itertools.pairwise(depth * part // parts for part in range(parts + 1))),
+            _ranges(rows, cuts[1], ROWS),
+            _ranges(columns, cuts[2], tile),
+        )
+    ]
+    packed_rows = [m // lanes * pitch + m % lanes * size for m in range(GROUP)]
+    words: list[Any] = [a, b, c, np.array(tasks, "int64"), *map(_table, groups)]
+    words += [block_depth, block_width, pitch, int(_packs_a(groups[2], columns, tile))]
+    words += [np.array(packed_rows, "int64"), _offsets((block_depth,), (lanes * size,))]
+    address = jit.kernel(product_kernel.generate, c.buffer.dtype)
+    scratch = (block_width + GROUP) // lanes * pitch
+    return Launch(step.node, address, words, len(tasks), cycles, scratch)
+
+
+def _packs_a(depths: Ref, columns: int, tile: int) -> bool:
+    """Read in place, each k of a strip whose rows are not contiguous takes a cache line of its own."""
+    _, (strides,) = merged_axes(depths.shape, [depths.strides])
+    return (
+        bool(strides) and abs(strides[-1]) * depths.buffer.itemsize >= 256 and columns >= 3 * tile
+    )
+
+
+def _even_share(total: int, most: int, grain: int) -> int:
+    share = -(-total // -(-total // most))
+    return -(-share // grain) * grain
+
+
+def _cuts(
+    cycles: float, threads: int, count: int, parts: int, rows: int, columns: int
+) -> list[int]:
+    """Into how many pieces the batch, the rows and the columns are cut. No sum depends on that."""
+    if threads == 1 or cycles < 2 * CHUNK_CYCLES:
+        wanted = 1 + int(cycles // (8 * _TASK_CYCLES))
+    else:
+        wanted = min(threads, int(cycles // CHUNK_CYCLES)) * (
+            1 + int(cycles / threads // _TASK_CYCLES)
+        )
+    cuts = [min(count, -(-wanted // parts)), 1, 1]
+    while math.prod(cuts) * parts < wanted:
+        # Each cut of the rows packs B again, and each cut of the columns reads A again.
+        height, width = rows / cuts[1], columns / cuts[2]
+        is_spread = math.prod(cuts) * parts >= threads
+        if height < (768 if is_spread else 2 * ROWS) and width < (256 if is_spread else 32):
+            break
+        cuts[2 if width >= 32 and 2 * width > height else 1] *= 2
+    return cuts
+
+
+def _ranges(total: int, pieces: int, grain: int) -> list[tuple[int, int]]:
+    grains = -(-total // grain)
+    edges = sorted({min(grains * i // pieces * grain, total) for i in range(pieces + 1)})
+    return list(itertools.pairwise(edges))
+
+
+def _table(ref: Ref) -> Array:
+    sizes, (strides,) = merged_axes(ref.shape, [ref.strides])
+    return _offsets(tuple(sizes), tuple(stride * ref.buffer.itemsize for stride in strides))
+
+
+@functools.lru_cache(maxsize=64)
+def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> Array:
+    offsets = np.zeros(1, "int64")
+    for size, stride in zip(sizes, strides, strict=True):
+        offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
+    return np.concatenate([offsets, offsets[-1:].repeat(_PADDING)])

@@ -1,0 +1,1 @@
+"""From a program to steps over buffers: fusion, layout and memory, for any compiled back end."""

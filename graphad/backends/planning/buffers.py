@@ -1,0 +1,146 @@
+"""Buffers, and strided references into them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphad.ir.views import Walks, view_strides
+
+_serials = count()
+
+
+class Buffer:
+    """Memory for `size` elements.
+
+    `kind` says whose: "arena", "input", "output", "constant", "cursor" (the current item of a loop's
+    sequence), or "index" (no memory at all: each element is its own offset).
+    """
+
+    __slots__ = ("content", "dtype", "kind", "same_as", "serial", "size")
+
+    def __init__(self, size: int, dtype: str, kind: str = "arena", content: Any = None) -> None:
+        self.size, self.dtype, self.kind, self.content = size, dtype, kind, content
+        self.same_as: Buffer | None = None  # whose memory it uses, to save a copy
+        self.serial = next(_serials)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def owner(self) -> Buffer:
+        return self if self.same_as is None else self.same_as.owner
+
+
+class Ref(NamedTuple):
+    """An array inside a buffer. The offset and strides count elements; axes of size 1 have stride 0."""
+
+    buffer: Buffer
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @property
+    def footprint(self) -> int:
+        """About how many different elements it touches."""
+        moving = (size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
+        return min(math.prod(moving), self.buffer.size)
+
+    def viewed(self, shape: Sequence[Any], walks: Walks, starts: Sequence[Any]) -> Ref:
+        offset, strides = view_strides(self.strides, walks, starts)
+        strides = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+        return Ref(self.buffer, tuple(shape), strides, self.offset + offset)
+
+    def along(self, axes: Iterable[int]) -> Ref:
+        """Only these axes, in this order, at index 0 of the others."""
+        picked = list(axes)
+        shape, strides = (tuple(each[axis] for axis in picked) for each in self[1:3])
+        return Ref(self.buffer, shape, strides, self.offset)
+
+    def narrowed(self, axis: int, start: int, size: int) -> Ref:
+        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
+        starts = [start * (each == axis) for each in range(len(shape))]
+        return self.viewed(shape, tuple((each, 1) for each in range(len(shape))), starts)
+
+    def reshaped(self, shape: Sequence[int]) -> Ref | None:
+        """The same elements in another shape, if strides can describe that."""
+        sizes, (steps,) = merged_axes(self.shape, [self.strides])
+        runs = list(zip(sizes, steps, strict=True))
+        strides = []
+        for size in reversed(shape):
+            if size == 1:
+                strides.append(0)
+                continue
+            length, stride = runs.pop()
+            if length % size:
+                return None
+            strides.append(stride)
+            runs += [(length // size, stride * size)] * (length > size)
+        return Ref(self.buffer, tuple(shape), tuple(strides[::-1]), self.offset)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.strides == dense_strides(self.shape, range(len(self.shape)))
+
+
+def dense_strides(shape: Sequence[int], order: Iterable[int]) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(list(order)):
+        strides[axis] = 0 if shape[axis] == 1 else step
+        step *= shape[axis]
+    return tuple(strides)
+
+
+def allocate(
+    shape: Sequence[int], dtype: str, order: Iterable[int] | None = None, kind: str = "arena"
+) -> Ref:
+    """A new dense array whose axes lie in memory in `order`, outermost first."""
+    strides = dense_strides(shape, range(len(shape)) if order is None else order)
+    return Ref(Buffer(math.prod(shape), dtype, kind), tuple(shape), strides)
+
+
+def merged_axes(
+    shape: Sequence[int], strides: Sequence[Sequence[int]]
+) -> tuple[list[int], list[list[int]]]:
+    """Drops axes of size 1, and joins neighbours along which every array is evenly spaced."""
+    sizes: list[int] = []
+    columns: list[tuple[int, ...]] = []
+    for axis, size in enumerate(shape):
+        column = tuple(each[axis] for each in strides)
+        if size == 1:
+            continue
+        if columns and columns[-1] == tuple(stride * size for stride in column):
+            sizes[-1], columns[-1] = sizes[-1] * size, column
+        else:
+            sizes.append(size)
+            columns.append(column)
+    return sizes, [[column[i] for column in columns] for i in range(len(strides))]
+
+
+def memory_order(refs: Sequence[Ref], ndim: int) -> list[int]:
+    """The order of axes, outermost first, in which most of these elements lie in memory."""
+    weighed = [(ref, ref.footprint) for ref in sorted(refs, key=lambda ref: ref.buffer.serial)]
+
+    def is_outside(a: int, b: int) -> int:
+        votes = [
+            weight if abs(ref.strides[a]) > abs(ref.strides[b]) else -weight
+            for ref, weight in weighed
+            if ref.strides[a] and ref.strides[b] and abs(ref.strides[a]) != abs(ref.strides[b])
+        ]
+        return sum(votes) or (votes[0] if votes else 0)
+
+    order: list[int] = []
+    for axis in range(ndim):
+        place = len(order)
+        for earlier in reversed(range(len(order))):
+            vote = is_outside(axis, order[earlier])
+            if vote < 0:
+                break
+            place = earlier if vote else place
+        order.insert(place, axis)
+    return order

@@ -1,0 +1,96 @@
+"""Getting results to where they belong, by computing them there whenever that is safe."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphad.backends.planning import fusion
+from graphad.backends.planning.buffers import Buffer, Ref, allocate
+from graphad.backends.planning.steps import Step, Store, Sweep
+
+
+def copy_of(source: Ref, target: Ref) -> Sweep:
+    sweep = Sweep(None, source.shape)
+    sweep.stores.append(Store(target, sweep.load(source)))
+    return sweep
+
+
+def reduction_of(
+    sweep: Sweep, value: int, order: Sequence[int], axes: Sequence[int], kind: str, dtype: str
+) -> Ref:
+    """Makes a sweep reduce a value over some axes, into a new array laid out like its loops."""
+    kept = [axis for axis in range(len(sweep.shape)) if axis not in axes]
+    layout = [kept.index(axis) for axis in order if axis in kept]
+    result = allocate([sweep.shape[axis] for axis in kept], dtype, layout)
+    walks = tuple((kept.index(a), 1) if a in kept else None for a in range(len(sweep.shape)))
+    sweep.stores.append(Store(result.viewed(sweep.shape, walks, [0] * len(kept)), value, kind))
+    return result
+
+
+def deliver(steps: list[Step], moves: Sequence[tuple[Ref, Ref]]) -> list[Step]:
+    """The steps, extended so that each source ends up in its target, all as if at once.
+
+    A target may be something that the steps read, such as a parameter or a loop's carry.
+    """
+    made = {buffer for step in steps for buffer in step.writes()}
+    staged: list[tuple[Ref, Ref]] = []
+    for source, target in moves:
+        if source == target or 0 in target.shape:
+            continue
+        if not (source.buffer in made and source[1:] == target[1:] and _is_whole(source)):
+            source, original = allocate(target.shape, target.buffer.dtype), source
+            copy = fusion.reordered(copy_of(original, source), range(len(target.shape)))
+            if not fusion.join_earlier(copy, steps):
+                steps.append(copy)
+        made.discard(source.buffer)
+        staged.append((source, target))
+
+    steps = _without_dead_stores(steps, {source.buffer for source, _ in staged})
+    first_write: dict[Buffer, int] = {}
+    last_read: dict[Buffer, int] = {}
+    for index, step in enumerate(steps):
+        last_read.update(dict.fromkeys(step.reads(), index))
+        for buffer in step.writes():
+            first_write.setdefault(buffer, index)
+    last_stop = max((index for index, step in enumerate(steps) if step.may_stop), default=-1)
+    for source, target in staged:
+        start, read = first_write[source.buffer], last_read.get(target.buffer, -1)
+        is_free = read < start or (
+            read == start and _overwrites_safely(steps[start], source, target)
+        )
+        # An input must stay as it was if the plan ends in an error.
+        if is_free and (target.buffer.kind != "input" or start > last_stop):
+            source.buffer.same_as = target.buffer
+        else:
+            steps.append(fusion.reordered(copy_of(source, target), range(len(target.shape))))
+    return steps
+
+
+def _is_whole(ref: Ref) -> bool:
+    return ref.buffer.kind == "arena" and ref.footprint == ref.buffer.size
+
+
+def _overwrites_safely(step: Step, source: Ref, target: Ref) -> bool:
+    """Whether the step reads each old element only just before it writes the new one."""
+    if not isinstance(step, Sweep):
+        return False
+    stores = [store for store in step.stores if store.ref.buffer is source.buffer]
+    loads = [ref for ref in step.sources() if ref.buffer is target.buffer]
+    return all(not s.combine and s.ref[1:] == load[1:] for s in stores for load in loads)
+
+
+def _without_dead_stores(steps: Sequence[Step], results: set[Buffer]) -> list[Step]:
+    """Merging leaves stores that nothing loads. This drops them, and spells out the fills."""
+    live = set(results)
+    kept: list[Step] = []
+    for step in reversed(steps):
+        if isinstance(step, Sweep):
+            stores = [store for store in step.stores if store.ref.buffer in live]
+            if len(stores) < len(step.stores):
+                step = fusion.without_stores(step, stores)
+            kept += [step] if stores else []
+            kept += [fill for fill in step.before if not live.isdisjoint(fill.writes())]
+        else:
+            kept.append(step)
+        live.update(step.reads())
+    return kept[::-1]

@@ -1,0 +1,270 @@
+"""Walks a function's nodes in order, giving each a place in memory and a step that fills it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from operator import mul
+from typing import Any, NamedTuple, Protocol
+
+from graphad.backends.planning import fusion, products
+from graphad.backends.planning.buffers import Buffer, Ref, allocate, memory_order
+from graphad.backends.planning.delivery import copy_of, deliver, reduction_of
+from graphad.backends.planning.steps import (
+    CallOut,
+    Check,
+    Cursor,
+    Kernel,
+    Repeat,
+    Step,
+    Store,
+    Sweep,
+)
+from graphad.ir import loops
+from graphad.ir.cost import shape_of, size_of
+from graphad.ir.function import Function, evaluator
+from graphad.ir.leaves import full
+from graphad.ir.node import Node
+from graphad.ir.program import Program, rewritten
+from graphad.ir.views import Walks, inverse_walks, overlapping_axes, reshape, view
+
+
+class Abilities(Protocol):
+    """What a back end has code for."""
+
+    def fuses(self, node: Node) -> bool:
+        """Whether it is a pointwise node that a sweep can compute."""
+
+    def has_kernel(self, node: Node) -> bool:
+        """Whether one kernel computes it from contiguous arrays."""
+
+
+class Plan(NamedTuple):
+    steps: list[Step]
+    inputs: list[Ref]
+    outputs: list[Ref]
+
+
+def plan(program: Program, abilities: Abilities) -> Plan:
+    function = program.function
+    for name, rewrite in (
+        ("convolve", products.expand_convolution),
+        ("contract", products.expand_thin_product),
+    ):
+        if any(node.prim.name == name or node.dtype == "tuple" for node in function.nodes):
+            function = rewritten(function, rewrite)
+    inputs = {node: _fresh(node, "input") for node in function.params}
+    outputs = [_fresh(node, "output") for node in function.results]
+    outputs = outputs[: len(outputs) - len(program.updated)]
+    targets = [*outputs, *(inputs[leaf] for leaf in program.updated)]
+    steps = _Planner(function, list(inputs.values()), abilities).steps_into(targets)
+    return Plan(steps, list(inputs.values()), outputs)
+
+
+def _fresh(node: Node, kind: str = "arena", order: Sequence[int] | None = None) -> Ref:
+    return allocate(shape_of(node), node.dtype, order, kind)
+
+
+class _Planner:
+    def __init__(self, function: Function, args: Sequence[Ref], abilities: Abilities) -> None:
+        self.function, self.abilities = function, abilities
+        self.refs: dict[Node, Any] = dict(zip(function.params, args, strict=True))
+        self.steps: list[Step] = []
+        self.wishes = _wished_orders(function)
+
+    def steps_into(self, targets: Sequence[Ref]) -> list[Step]:
+        fused = fusion.fused_nodes(self.function, self.abilities.fuses)
+        for node in self.function.nodes:
+            if node.prim is not full and node not in fused:
+                self.refs[node] = self._rule(node)(node)
+        results = [self._ref(result) for result in self.function.results]
+        return deliver(self.steps, list(zip(results, targets, strict=True)))
+
+    def _rule(self, node: Node) -> Callable[[Node], Any]:
+        if node.dtype != "tuple" and not size_of(node) and not node.prim.is_costly:
+            return _fresh
+        if self.abilities.fuses(node):
+            return self._pointwise
+        if self.abilities.has_kernel(node):
+            return self._kernel
+        rule: Callable[[Node], Any] = getattr(self, f"_{node.prim.name}", self._call_out)
+        return rule
+
+    def _ref(self, node: Node) -> Ref:
+        """Where a node's value is. Only here does a number get memory."""
+        if node.prim is not full:
+            ref: Ref = self.refs[node]
+            return ref if ref.buffer.kind != "index" else self._contiguous(ref, force=True)
+        one = Buffer(1, node.dtype, "constant", node.attrs["value"])
+        return Ref(one, shape_of(node), (0,) * node.ndim)
+
+    def _contiguous(self, ref: Ref, *, force: bool = False) -> Ref:
+        if ref.is_contiguous and not force:
+            return ref
+        copy = allocate(ref.shape, ref.buffer.dtype)
+        self._sweep(copy_of(ref, copy), range(len(ref.shape)))
+        return copy
+
+    def _sweep(self, sweep: Sweep, order: Any) -> None:
+        sweep = fusion.reordered(sweep, order)
+        if not fusion.join_earlier(sweep, self.steps):
+            self.steps.append(sweep)
+
+    def _expression(self, node: Node) -> tuple[Sweep, int, list[int]]:
+        sweep, value = fusion.express(node, self.refs)
+        return sweep, value, memory_order(sweep.sources(), node.ndim)
+
+    # One rule for each kind of node. It gives where the node's value is.
+
+    def _pointwise(self, node: Node) -> Ref:
+        sweep, value, order = self._expression(node)
+        order = self.wishes.get(node, order)
+        result = _fresh(node, order=order)
+        sweep.stores.append(Store(result, value))
+        self._sweep(sweep, order)
+        return result
+
+    def _constant(self, node: Node) -> Ref:
+        result = _fresh(node, "constant")
+        result.buffer.content = evaluator(node)()
+        return result
+
+    def _iota(self, node: Node) -> Ref:
+        return _fresh(node, "index")
+
+    def _view(self, node: Node) -> Ref:
+        base: Ref = self.refs[node.args[0]]
+        return base.viewed(**node.attrs)
+
+    def _reshape(self, node: Node) -> Ref | None:
+        base: Ref = self.refs[node.args[0]]
+        return base.reshaped(shape_of(node)) or self._contiguous(base).reshaped(shape_of(node))
+
+    def _after(self, node: Node) -> Ref:
+        return self._ref(node.args[0])
+
+    def _pick(self, node: Node) -> Any:
+        return self.refs[node.args[0]][node.attrs["index"]]
+
+    def _reduce(self, node: Node) -> Ref:
+        sweep, value, order = self._expression(node.args[0])
+        sweep.node = node
+        result = reduction_of(
+            sweep, value, order, node.attrs["axes"], node.attrs["kind"], node.dtype
+        )
+        self._sweep(sweep, order)
+        return result
+
+    def _unview(self, node: Node) -> Ref:
+        sweep, value, order = self._expression(node.args[0])
+        walks: Walks = node.attrs["walks"]
+        innermost = {walk[0]: place for place, axis in enumerate(order) if (walk := walks[axis])}
+        layout = sorted(range(node.ndim), key=lambda axis: innermost.get(axis, -1))
+        result = _fresh(node, order=layout)
+        inside = result.viewed(sweep.shape, walks, node.attrs["starts"])
+        sweep.node, sweep.serial_axes = node, set(overlapping_axes(sweep.shape, walks))
+        sweep.stores.append(Store(inside, value, "sum" if sweep.serial_axes else ""))
+        for part in _uncovered(result, node):
+            fill = Sweep(node, part.shape)
+            fill.stores.append(Store(part, fill.number(node.attrs["fill"], node.dtype)))
+            sweep.before.append(fusion.reordered(fill, layout))
+        self._sweep(sweep, order)
+        return result
+
+    def _concat(self, node: Node) -> Ref:
+        axis, start = node.attrs["axis"], 0
+        parts = [self._expression(part) for part in node.args]
+        layout = self.wishes.get(node) or max(parts, key=lambda part: part[0].shape[axis])[2]
+        result = _fresh(node, order=layout)
+        for sweep, value, _ in parts:
+            sweep.node = node
+            sweep.stores.append(Store(result.narrowed(axis, start, sweep.shape[axis]), value))
+            self._sweep(sweep, layout)
+            start += sweep.shape[axis]
+        return result
+
+    def _contract(self, node: Node) -> Ref:
+        a, b = map(self._ref, node.args)
+        step, parts = products.plan_product(node, a, b, self.wishes.get(node))
+        self.steps.append(step)
+        if parts.shape[0] == 1:
+            return parts.along(range(1, len(parts.shape)))
+        sweep, order = Sweep(node, parts.shape), memory_order([parts], len(parts.shape))
+        result = reduction_of(sweep, sweep.load(parts), order, [0], "sum", node.dtype)
+        self._sweep(sweep, order)
+        return result
+
+    def _in_range(self, node: Node) -> Ref:
+        indices = self._contiguous(self._ref(node.args[0]))
+        self.steps.append(Check(node, [indices], []))
+        return indices
+
+    def _kernel(self, node: Node) -> Any:
+        return self._opaque(Kernel, node, [self._contiguous(self._ref(arg)) for arg in node.args])
+
+    def _call_out(self, node: Node) -> Any:
+        return self._opaque(CallOut, node, [self._ref(arg) for arg in node.args])
+
+    def _opaque(self, kind: type[Kernel], node: Node, inputs: Sequence[Ref]) -> Any:
+        outputs = [allocate(shape, dtype) for shape, dtype in result_types(node)]
+        self.steps.append(kind(node, inputs, outputs))
+        return outputs if node.dtype == "tuple" else outputs[0]
+
+    def _scan(self, node: Node) -> list[Ref]:
+        starts, sequences, invariants = loops.groups(node, [self._ref(arg) for arg in node.args])
+        results = [allocate(shape, dtype) for shape, dtype in result_types(node)]
+        carries = results[: len(starts)]
+        for start, carry in zip(starts, carries, strict=True):
+            self._sweep(copy_of(start, carry), range(len(carry.shape)))
+        cursors: list[Cursor] = []
+
+        def item_of(sequence: Ref, *, is_written: bool) -> Ref:
+            item = Buffer(math.prod(sequence.shape[1:]), sequence.buffer.dtype, "cursor")
+            cursors.append(Cursor(item, sequence, is_written))
+            return Ref(item, sequence.shape[1:], sequence.strides[1:])
+
+        args = [*carries, *(item_of(each, is_written=False) for each in sequences), *invariants]
+        targets = [*carries, *(item_of(each, is_written=True) for each in results[len(starts) :])]
+        body = _Planner(node.attrs["body"], args, self.abilities).steps_into(targets)
+        self.steps.append(Repeat(node, node.attrs["length"], node.attrs["reverse"], cursors, body))
+        return results
+
+
+def result_types(node: Node) -> list[tuple[Any, str]]:
+    return node.prim.types(node) if node.dtype == "tuple" else [(node.shape, node.dtype)]
+
+
+def _uncovered(whole: Ref, node: Node) -> list[Ref]:
+    """The parts of an `unview` that need its fill: only the margins, if it merely pads."""
+    inner, walks = shape_of(node.args[0]), node.attrs["walks"]
+    lengths = {walk[0]: size for size, walk in zip(inner, walks, strict=True) if walk}
+    if len(lengths) < sum(map(bool, walks)) or any(walk and walk[1] != 1 for walk in walks):
+        return [whole]
+    margins = []
+    for axis, (start, size) in enumerate(zip(node.attrs["starts"], whole.shape, strict=True)):
+        end = start + lengths.get(axis, 1)
+        margins += [whole.narrowed(axis, 0, start), whole.narrowed(axis, end, size - end)]
+        whole = whole.narrowed(axis, start, end - start)
+    return [margin for margin in margins if 0 not in margin.shape]
+
+
+def _wished_orders(function: Function) -> Mapping[Node, list[int]]:
+    """The orders of axes that would save a copy: results and reshapes want the plain one."""
+    joined = [node.args[0] for node in function.nodes if node.prim is reshape and _joins(node)]
+    wishes = {node: list(range(node.ndim)) for node in (*function.results, *joined)}
+    for node in reversed(function.nodes):
+        if node.prim.name == "after" and node in wishes:
+            wishes[node.args[0]] = wishes[node]
+        elif node.prim is view and node in wishes:
+            base, walks = node.args[0], node.attrs["walks"]
+            if inverse_walks(node.shape, base.shape, walks) is not None:
+                moving = [walks[axis][0] for axis in wishes[node] if walks[axis]]
+                wishes[base] = [axis for axis in range(base.ndim) if axis not in moving] + moving
+    return wishes
+
+
+def _joins(node: Node) -> bool:
+    """Whether a reshape joins axes. Splitting them needs no particular layout."""
+    before, after = (set(accumulate(shape_of(each), mul)) for each in (node.args[0], node))
+    return not before - {1} <= after

@@ -1,0 +1,141 @@
+"""The steps of a plan. Each says which buffers it reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from graphad.backends.planning.buffers import Buffer, Ref
+from graphad.ir.node import Node
+
+
+@dataclass(eq=False)
+class Step:
+    node: Node | None  # the first that it computes, for provenance
+
+    def sources(self) -> Iterable[Ref]:
+        return ()
+
+    def targets(self) -> Iterable[Ref]:
+        return ()
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return ()
+
+    def reads(self) -> Iterator[Buffer]:
+        yield from (ref.buffer for ref in self.sources())
+        yield from (each.owner for body in self.bodies for step in body for each in step.reads())
+
+    def writes(self) -> Iterator[Buffer]:
+        yield from (ref.buffer for ref in self.targets())
+        yield from (each.owner for body in self.bodies for step in body for each in step.writes())
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether the plan may end here with an error."""
+        return any(step.may_stop for body in self.bodies for step in body)
+
+
+class Instruction(NamedTuple):
+    """A pointwise primitive on earlier instructions, or a "load" of a `Ref`, or a "number"."""
+
+    op: str
+    dtype: str
+    args: tuple[int, ...] = ()
+    source: Any = None
+
+
+class Store(NamedTuple):
+    ref: Ref
+    value: int
+    combine: str = ""  # "sum", "max" or "min" with what is there; otherwise it overwrites
+
+
+@dataclass(eq=False)
+class Sweep(Step):
+    """One nest of loops over `shape`, outermost first, that computes and stores fused elements."""
+
+    shape: tuple[int, ...]
+    instructions: dict[Instruction, int] = field(default_factory=dict)
+    stores: list[Store] = field(default_factory=list)
+    before: list[Sweep] = field(default_factory=list)  # fills that must precede it
+    serial_axes: set[int] = field(default_factory=set)  # along which its stores overlap
+
+    def add(self, instruction: Instruction) -> int:
+        return self.instructions.setdefault(instruction, len(self.instructions))
+
+    def load(self, ref: Ref) -> int:
+        return self.add(Instruction("load", ref.buffer.dtype, (), ref))
+
+    def number(self, value: float, dtype: str) -> int:
+        return self.add(Instruction("number", dtype, (), repr(value)))
+
+    def sources(self) -> list[Ref]:
+        return [each.source for each in self.instructions if each.op == "load"]
+
+    def targets(self) -> list[Ref]:
+        return [store.ref for store in self.stores]
+
+
+@dataclass(eq=False)
+class Kernel(Step):
+    """A primitive that has code of its own, or a whole tiny loop."""
+
+    node: Node
+    inputs: Sequence[Ref]
+    outputs: Sequence[Ref]
+
+    def sources(self) -> Sequence[Ref]:
+        return self.inputs
+
+    def targets(self) -> Sequence[Ref]:
+        return self.outputs
+
+
+@dataclass(eq=False)
+class Product(Kernel):
+    """`[B, M, K] x [B, K, N] -> [parts, B, M, N]`, where each part sums its own stretch of K.
+
+    The N axes of the output are contiguous.
+    """
+
+    batch: int
+    inner: int
+
+
+class Check(Kernel):
+    """Tests its input, and calls out only to raise the error."""
+
+    may_stop = True
+
+
+class CallOut(Kernel):
+    """Leaves compiled code, for the primitive's NumPy rule."""
+
+    may_stop = True
+
+
+class Cursor(NamedTuple):
+    item: Buffer
+    sequence: Ref  # whose first axis it follows
+    is_written: bool
+
+
+@dataclass(eq=False)
+class Repeat(Step):
+    length: int
+    reverse: bool
+    cursors: Sequence[Cursor]
+    body: list[Step]
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return [self.body]
+
+    def sources(self) -> list[Ref]:
+        return [cursor.sequence for cursor in self.cursors if not cursor.is_written]
+
+    def targets(self) -> list[Ref]:
+        return [cursor.sequence for cursor in self.cursors if cursor.is_written]
