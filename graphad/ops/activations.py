@@ -8,9 +8,10 @@ from typing import Literal
 
 from graphad.graph.op import elementwise, op
 from graphad.ir import pointwise as p
+from graphad.ir.leaves import as_node
 from graphad.ir.node import Node
 from graphad.ir.reductions import restore, total
-from graphad.ops.arithmetic import unary
+from graphad.ops.arithmetic import clip, unary
 from graphad.ops.checks import sorted_axes
 from graphad.ops.reductions import normalized_exp, shifted
 
@@ -42,7 +43,8 @@ def selu(x: Node) -> Node:
 def gelu(x: Node, approximate: Literal["none", "tanh"] | None = None) -> Node:
     """`x` times the normal distribution function of `x`; exact unless `approximate=tanh`."""
     if approximate == "tanh":
-        return 0.5 * x * (1 + p.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * p.power(x, 3))))
+        z = clip(x, as_node(-10), as_node(10))  # tanh is flat by then, and the cube stays finite
+        return 0.5 * x * (1 + p.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * p.power(z, 3))))
     return x * (0.5 + 0.5 * p.erf(x * math.sqrt(0.5)))
 
 

@@ -43,8 +43,6 @@ binary("less_equal", p.less_equal, "`x <= y`.")
 unary("negative", p.negative, "`-x`.")
 unary("abs", p.absolute, "The magnitude, with slope 0 at 0.")
 unary("sign", p.sign, "-1, 0 or 1, with slope 0.")
-unary("floor", p.floor, "The nearest whole number below, with slope 0.")
-unary("ceil", p.ceil, "The nearest whole number above, with slope 0.")
 unary("square", p.square, "`x * x`.")
 unary("sqrt", p.sqrt, "The square root.")
 unary("exp", p.exp, "The exponential.")
@@ -95,10 +93,29 @@ def log10(x: Node) -> Node:
     return p.log(x) / math.log(10)
 
 
-@op_with(broadcasts=True, is_flat=True)
+flat = op_with(broadcasts=True, is_flat=True)
+
+
+@flat
+def floor(x: Node) -> Node:
+    """The nearest whole number below, with slope 0."""
+    return p.floor(x) if x.is_float else x
+
+
+@flat
+def ceil(x: Node) -> Node:
+    """The nearest whole number above, with slope 0."""
+    return p.ceil(x) if x.is_float else x
+
+
+@flat
 def round_(x: Node, decimals: int = 0) -> Node:
     """The nearest multiple of `10 ** -decimals`, halves going to the even one, with slope 0."""
+    if not x.is_float and decimals >= 0:
+        return x
     scale = 10.0 ** min(abs(decimals), 300)
+    if not x.is_float:  # by way of float64 whatever the graph's dtype, as in NumPy
+        return p.cast(p.rint(p.cast(x, dtype="float64") / scale) * scale, dtype="int64")
     return p.rint(x * scale) / scale if decimals >= 0 else p.rint(x / scale) * scale
 
 
@@ -106,8 +123,13 @@ def round_(x: Node, decimals: int = 0) -> Node:
 def clip(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
     """`x` held between `min` and `max`. Its slope is 0 at the corners."""
     if min is not None:
-        x = p.where(x <= min, min, x)
-    return x if max is None else p.where(x >= max, max, x)
+        x = _held(x, min, x <= min)
+    return x if max is None else _held(x, max, x >= max)
+
+
+def _held(x: Node, bound: Node, beyond: Node) -> Node:
+    may_be_nan = bound.prim is not full or bound.attrs["value"] != bound.attrs["value"]
+    return p.where(beyond | p.is_nan(bound) if may_be_nan else beyond, bound, x)
 
 
 @elementwise
@@ -197,4 +219,5 @@ def cast(x: Node, dtype: DType) -> Node:
     """`x` in another dtype; `float` is the graph's. Between floats it is differentiable."""
     result = p.cast(x, dtype=dtype_named(dtype))
     # A literal would otherwise go on to take the precision of whatever it meets.
-    return mark(result, key=dtype) if not result.args and dtype[5:] and result.is_float else result
+    is_literal = not result.args
+    return mark(result, key=dtype) if is_literal and dtype in ("float32", "float64") else result

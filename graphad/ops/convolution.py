@@ -107,7 +107,7 @@ def conv1d(
     bias: bool | Node = True,
     weight: Node | None = None,
 ) -> Node:
-    """Convolution of `[batch, in, length]`, with `weight [filters, in / groups, k]` and `bias`."""
+    """Convolves `[batch, in, length]`, with `weight [filters, in / groups, k]` and `bias`."""
     return _conv(x, filters, _sliding(1, kernel, stride, padding, dilation), groups, bias, weight)
 
 
@@ -123,7 +123,7 @@ def conv2d(
     bias: bool | Node = True,
     weight: Node | None = None,
 ) -> Node:
-    """Convolution of `[batch, in, h, w]`, with `weight [filters, in / groups, kh, kw]` and `bias`."""
+    """Convolves `[batch, in, h, w]`, with `weight [filters, in / groups, kh, kw]` and `bias`."""
     return _conv(x, filters, _sliding(2, kernel, stride, padding, dilation), groups, bias, weight)
 
 
@@ -213,7 +213,10 @@ def max_pool1d(
 def max_pool2d(
     x: Node, kernel: PerAxis, stride: PerAxis | None = None, padding: Padding = 0
 ) -> Node:
-    """The largest in each window; the first of equals gets the gradient. `stride` is `kernel` if unset."""
+    """The largest in each window. `stride` is `kernel` if unset.
+
+    The first of equal elements gets the gradient.
+    """
     return _max_pool(x, _pooling(x, "max_pool2d", kernel, stride, padding))
 
 

@@ -56,7 +56,7 @@ def full_like(x: Node, fill_value: Node) -> Node:
 
 @op
 def arange(start: float | Size, stop: float | Size | None = None, step: float = 1) -> Node:
-    """Evenly spaced numbers from `start` up to but not including `stop`, or from 0 up to `start`."""
+    """Evenly spaced numbers from `start` up to but without `stop`, or from 0 up to `start`."""
     if stop is None:
         start, stop = 0, start
     length: Dim

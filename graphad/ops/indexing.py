@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.graph.values import Slice, freeze_array
 from graphad.ir import indexing, views
-from graphad.ir.leaves import Data, as_node, constant, iota
+from graphad.ir.leaves import Data, as_node, constant, full, iota
 from graphad.ir.node import Node, current
 from graphad.ir.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, product
@@ -33,7 +34,8 @@ def getitem(x: Any, index: Any) -> Node:
         part: Node = x[index[0]]
         return part
     x = as_node(freeze_array(x))
-    items = _padded([each for item in index for each in _normalized(item)], x)
+    written = [each for item in index for each in _normalized(item)]
+    items = _padded(written, x)
     site().made_axis = any(item is None for item in items)
     has_arrays = any(isinstance(item, Node) for item in items)
 
@@ -58,7 +60,13 @@ def getitem(x: Any, index: Any) -> Node:
         shape.append(size)
         walks.append((axis, step))
     x = views.view(x, shape=tuple(shape), walks=tuple(walks), starts=tuple(starts))
-    return _gather_axes(x, arrays) if arrays else x
+    return _gather_axes(x, arrays, apart=_are_apart(written)) if arrays else x
+
+
+def _are_apart(items: Sequence[Any]) -> bool:
+    """Whether a slice, `none` or `...` (even for no axes) stands between two array indices."""
+    is_array = [isinstance(item, Node | _Masked | int | Size) for item in items]
+    return sum(key for key, _ in itertools.groupby(is_array)) > 1
 
 
 def _normalized(item: Any) -> list[Any]:
@@ -78,7 +86,7 @@ def _normalized(item: Any) -> list[Any]:
             return [
                 _Masked(Data(each), n) for each, n in zip(np.nonzero(mask), mask.shape, strict=True)
             ]
-        item = as_node(item) if item.array.size else constant(data=item, dtype="int64")
+        item = as_node(item)
     if isinstance(item, tuple):
         item = views.stack([as_node(each) for each in item], 0)
     if not isinstance(item, Node):
@@ -121,13 +129,16 @@ def _position(index: Dim, x: Node, axis: int) -> Dim:
 
 def checked_indices(indices: Node, size: Dim) -> Node:
     """The indices counted from the front, once they are known to be in range."""
-    if not indices.args and isinstance(size, int) and indices.prim is constant:
-        indexing.in_range.evaluate(indices.attrs["data"].array, low=-size, end=size, noun="index")
-    indices = indexing.in_range(integers(indices, "its indices"), low=-size, end=size, noun="index")
+    indices = integers(indices, "its indices")
+    numbers = (size, indices.attrs.get("value"), *indices.shape)
+    if indices.prim in (constant, full) and not any(isinstance(each, Size) for each in numbers):
+        known = indices.prim.evaluate(**indices.attrs)
+        indexing.in_range.evaluate(known, low=-size, end=size, noun="index")
+    indices = indexing.in_range(indices, low=-size, end=size, noun="index")
     return where(indices < 0, indices + size, indices)
 
 
-def _gather_axes(x: Node, arrays: dict[int, Node]) -> Node:
+def _gather_axes(x: Node, arrays: dict[int, Node], *, apart: bool = False) -> Node:
     """Indexes some axes with arrays that broadcast together."""
     axes = list(arrays)
     if views.common_shape(each.shape for each in arrays.values()) is None:
@@ -139,7 +150,7 @@ def _gather_axes(x: Node, arrays: dict[int, Node]) -> Node:
     rest = [axis for axis in range(x.ndim) if axis not in axes]
     table_shape = (product(x.shape[axis] for axis in axes), *(x.shape[axis] for axis in rest))
     rows = indexing.gather(views.reshape(views.permute(x, axes + rest), shape=table_shape), flat)
-    if axes != list(range(axes[0], axes[-1] + 1)):
+    if apart:
         return rows  # as in NumPy, separated indices put their axes first
     before = range(flat.ndim, flat.ndim + axes[0])
     return views.permute(rows, [*before, *range(flat.ndim), *range(before.stop, rows.ndim)])

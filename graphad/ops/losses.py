@@ -8,7 +8,7 @@ from graphad.ir import pointwise as p
 from graphad.ir.indexing import in_range
 from graphad.ir.node import Node
 from graphad.ir.reductions import average, total
-from graphad.ops.activations import log_softmax
+from graphad.ops.activations import log_sigmoid, log_softmax
 from graphad.ops.checks import integers, laid_out, same_shape
 from graphad.ops.indexing import is_class
 from graphad.ops.reductions import any_, argmax
@@ -72,7 +72,8 @@ def _weighted(probability: Node, logarithm: Node) -> Node:
 def bce_with_logits(logits: Node, target: Node) -> Node:
     """The binary cross-entropy of `sigmoid(logits)`, without overflow."""
     same_shape(logits, target, "bce_with_logits")
-    return average(target * p.softplus(-logits) + (1 - target) * p.softplus(logits))
+    yes, no = log_sigmoid(logits), log_sigmoid(-logits)
+    return -average(_weighted(target, yes) + _weighted(1 - target, no))
 
 
 @op

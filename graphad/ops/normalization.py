@@ -21,9 +21,15 @@ def _moments(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node, Node]:
     return centred, mean, average(square(centred), axes)
 
 
+def _inverse_root(variance: Node, eps: float) -> Node:
+    if not eps >= 0:
+        raise OpError(f"has eps={eps}, which must be at least 0")
+    return 1 / sqrt(variance + eps)
+
+
 def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
     def scale(x: Node) -> Node:
-        return restore(1 / sqrt(_moments(x, axes)[2] + eps), x.shape, axes)
+        return restore(_inverse_root(_moments(x, axes)[2], eps), x.shape, axes)
 
     # Both means come from the same tangent, so the reverse pass finds them in one sweep.
     def tangent(y: Node, x: Node, t: Node) -> Node:
@@ -62,7 +68,8 @@ def batchnorm(
     old_var = parameter("running_var", running_var, channels, 1.0, trainable=False)
     if not site().training:
         centred = x - restore(old_mean, x.shape, axes)
-        return _affine(centred * restore(1 / sqrt(old_var + eps), x.shape, axes), 1, scale, shift)
+        y = centred * restore(_inverse_root(old_var, eps), x.shape, axes)
+        return _affine(y, 1, scale, shift)
     count = product(x.shape[axis] for axis in axes)
     if is_below(count, 2):
         raise OpError(
@@ -88,7 +95,7 @@ def layernorm(
 def groupnorm(
     x: Node, groups: int, eps: float = 1e-5, weight: Node | None = None, bias: bool | Node = True
 ) -> Node:
-    """Normalises each group of the channels on axis 1, with `weight` and `bias` for each channel."""
+    """Normalises each group of the channels on axis 1, with `weight` and `bias` by channel."""
     laid_out(x, "batch, channels, ...", "groupnorm")
     at_least(1, groups=groups)
     if isinstance(x.shape[1], int) and x.shape[1] % groups:
@@ -105,5 +112,5 @@ def rmsnorm(x: Node, eps: float | None = None, weight: Node | None = None) -> No
     x, last = as_float(x), (x.ndim - 1,)
     if eps is None:
         eps = 2.0 ** (-52 if x.dtype == "float64" else -23)
-    y = x * restore(1 / sqrt(average(square(x), last) + eps), x.shape, last)
+    y = x * restore(_inverse_root(average(square(x), last), eps), x.shape, last)
     return _affine(y, x.ndim - 1, weight, bias=False)

@@ -68,7 +68,8 @@ def einsum(subscripts: str, *operands: Node) -> Node:
         for letter, size in zip(term, operand.shape, strict=True):
             if sizes.get(letter, 1) == 1:
                 sizes[letter] = size
-            elif size not in (1, sizes[letter]):
+            # A size of 1 broadcasts between operands, but not along a diagonal.
+            if size not in (1, sizes[letter]) or size != operand.shape[term.index(letter)]:
                 shapes = " and ".join(str(each.shape) for each in operands)
                 raise OpError(f"has '{subscripts}' on {shapes}, where one letter has two sizes")
     arrays = [

@@ -115,12 +115,17 @@ def std(x: Node, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> No
     return kept(length / p.sqrt(freedom), x.shape, axes, keepdims)
 
 
+def _scale(x: Node, kind: str, axes: tuple[int, ...]) -> Node:
+    """The extreme magnitude, as a unit in which the powers of `x` do not overflow."""
+    extreme = stop_gradient(reduce(p.absolute(x), kind=kind, axes=axes))
+    return p.where((extreme > 0) & (extreme < math.inf), extreme, 1)
+
+
 def euclidean(x: Node, axes: tuple[int, ...]) -> Node:
     """The root of the sum of squares, without overflow, and with a gradient of 0 at 0."""
     if 0 in x.shape:
         return total(x, axes)
-    largest = reduce(p.absolute(x), kind="max", axes=axes)
-    scale = p.where((largest > 0) & (largest < math.inf), largest, 1)
+    scale = _scale(x, "max", axes)
     length = scale * p.sqrt(total(p.square(x / restore(scale, x.shape, axes)), axes))
 
     def tangent(length: Node, x: Node, t: Node) -> Node:
@@ -139,15 +144,21 @@ def norm(x: Node, ord: float | None = None, axis: Axes = None, keepdims: bool = 
             f"asks for norm {ord} over {len(axes)} axes, but only vector norms have an ord",
             "Give one axis, or leave out ord for the root of the sum of all squares.",
         )
-    if ord is None or ord == 2:
+    if ord is not None and math.isnan(ord):
+        raise OpError("has ord=nan, which must be a number")
+    if ord is None or ord == 2 or (ord > 0 and 0 in x.shape):
         return kept(euclidean(x, axes), x.shape, axes, keepdims)
     if math.isinf(ord):
         return _reduced(p.absolute(x), "max" if ord > 0 else "min", axes, keepdims)
     if ord == 0:
         return p.cast(sum_(~p.equal(x, 0), axes, keepdims), dtype=x.dtype)
-    powers = sum_(p.power(p.absolute(x), ord), axes, keepdims)
+    if ord == 1:
+        return sum_(p.absolute(x), axes, keepdims)
+    scale = _scale(x, "max" if ord > 0 else "min", axes)
+    powers = total(p.power(p.absolute(x) / restore(scale, x.shape, axes), ord), axes)
     is_zero = p.equal(powers, 0)
-    return p.where(is_zero, 0, p.power(p.where(is_zero, 1, powers), 1 / ord))
+    root = p.where(is_zero, 0, p.power(p.where(is_zero, 1, powers), 1 / ord))
+    return kept(scale * root, x.shape, axes, keepdims)
 
 
 def shifted(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:

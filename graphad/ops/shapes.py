@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -12,7 +13,7 @@ from graphad.graph.site import site
 from graphad.ir import views
 from graphad.ir.leaves import full_like
 from graphad.ir.node import Node
-from graphad.ir.pointwise import cast, promote, where
+from graphad.ir.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, may_equal, product
 from graphad.ops.checks import Axes, as_shape, at_least, laid_out, one_axis, some_axes
 
@@ -139,8 +140,8 @@ def split(x: Node, indices_or_sections: int | Sequence[Dim], axis: int = 0) -> t
 
 def span(length: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[Dim, Dim]:
     """The first index and the count of a slice. An unknown length is taken to be long enough."""
-    if not any(isinstance(value, Size) for value in (length, start, stop)):
-        indices = range(length)[start:stop:step]  # type: ignore[arg-type, misc]
+    if not (isinstance(length, Size) or isinstance(start, Size) or isinstance(stop, Size)):
+        indices = range(length)[start:stop:step]
         return indices.start if indices else 0, len(indices)
 
     def place(index: Dim | None, default: Dim) -> Dim:
@@ -211,6 +212,8 @@ def pad(
         padded = views.pad(x, widths)
         if constant_values == 0:
             return padded
+        if not x.is_float and not math.isfinite(constant_values):
+            raise OpError(f"pads an array of {x.dtype} with {constant_values}", "Cast it to float.")
         inside = views.pad(cast(full_like(x, 1), dtype="bool"), widths)
         return where(inside, padded, full_like(padded, constant_values))
     for axis, (before, after) in enumerate(widths):
@@ -221,25 +224,28 @@ def pad(
 
 def _margin(x: Node, axis: int, width: Dim, mode: str) -> Node:
     """What goes before `x` along an axis."""
-    length = x.shape[axis]
-    room = {"edge": width if length != 0 else 0, "reflect": length - 1}.get(mode, length)
-    if is_below(room, width) and width != 0:
-        raise OpError(
-            f"pads axis {axis} of {x.shape} by {width} in mode {mode}, which allows {room}"
-        )
-    if mode == "edge":
+    if width == 0:
+        return views.narrow(x, axis, 0, 0)
+    if x.shape[axis] == 0:
+        raise OpError(f"pads the empty axis {axis} of {x.shape} in mode {mode}", "Use a constant.")
+    if mode == "edge" or x.shape[axis] == 1:
         return views.broadcast(views.narrow(x, axis, 0, 1), views.with_size(x.shape, axis, width))
+    skipped = int(mode == "reflect")
+    while is_below(room := x.shape[axis] - skipped, width):  # the pattern goes on repeating
+        sequel = x if mode == "wrap" else views.flip(views.narrow(x, axis, 0, room), axis)
+        x = views.concat(x, sequel, axis=axis)
     if mode == "wrap":
-        return views.narrow(x, axis, length - width, width)
-    return views.flip(views.narrow(x, axis, int(mode == "reflect"), width), axis)
+        return views.narrow(x, axis, room - width, width)
+    return views.flip(views.narrow(x, axis, skipped, width), axis)
 
 
 @op
 def diff(x: Node, n: int = 1, axis: int = -1) -> Node:
-    """The differences between neighbours, taken `n` times."""
+    """The differences between neighbours, taken `n` times. Of booleans, whether they differ."""
     at_least(0, n=n)
     axis = one_axis(axis, x.shape)
     for _ in range(n):
         later, earlier = span(x.shape[axis], 1, None, 1), span(x.shape[axis], None, -1, 1)
-        x = views.narrow(x, axis, *later) - views.narrow(x, axis, *earlier)
+        a, b = views.narrow(x, axis, *later), views.narrow(x, axis, *earlier)
+        x = ~equal(a, b) if x.dtype == "bool" else a - b
     return x
