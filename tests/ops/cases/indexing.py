@@ -1,0 +1,85 @@
+"""Indexing, gathering and scattering."""
+
+from tests.ops.case import BATCH, bools, case, given, ints
+
+CUBE = [BATCH, 5, 7]
+PICKS = ints([BATCH, 4], -5, 5)  # with repeats, and from either end
+
+CASES = [
+    case("x[0]", x=CUBE, edge_batches=(1,)),
+    case("x[-1, 2]", x=CUBE, edge_batches=(1,)),
+    case("x[1, 2]", x=[3, 5]),
+    case("x[batch - 1]", x=[BATCH, 5], edge_batches=(1,)),
+    case("x[1:]", x=[BATCH, 5], edge_batches=(1,)),
+    case("x[:-1]", x=[BATCH, 5], edge_batches=(1,)),
+    case("x[::2]", x=[BATCH, 5]),
+    case("x[: batch // 2]", x=[BATCH, 5]),
+    case("x[:, 1:4, 1::3]", x=CUBE),
+    case("x[:, -20:20]", x=[2, 5]),
+    case("x[:, 4:2]", x=[2, 5]),
+    case("x[::-1]", x=[BATCH, 5], pytorch="flip(x, 0)"),
+    case("x[:, 5:0:-2]", x=[BATCH, 7], pytorch="x[:, [5, 3, 1]]"),
+    case("x[..., 3]", x=CUBE),
+    case("x[:, None, ..., None, 1:]", x=CUBE),
+    case("x[None]", x=[]),
+    case("x[()]", x=[2]),
+    case("x[:, 1:][:, ::2][:, 1]", x=[BATCH, 7]),
+    case("x[1:] * x[:-1]", x=[19]),
+    case("x[:, 2]", x=bools([BATCH, 5])),
+    # With arrays
+    case("x[[0, 0, 2, -1]]", x=[3, 5]),
+    case("x[[]]", x=[3, 5]),
+    case("x[i]", x=[5, 19], i=PICKS),
+    case("x[i]", x=[5], i=ints([], 0, 5)),
+    case("x[i]", x=ints([5, 3]), i=PICKS),
+    case("x[i]", x=bools([5]), i=PICKS),
+    case("x[:, i]", x=[2, 5, 3], i=PICKS),
+    case("x[i, j]", x=[5, 7, 2], i=PICKS, j=ints([4], 0, 7)),
+    case("x[i, :, j]", x=[5, 2, 7], i=PICKS, j=ints([4], 0, 7)),
+    case("x[:, i, None, 1:]", x=[2, 5, 3], i=PICKS),
+    case("x[1, :, i]", x=[2, 3, 5], i=ints([4], 0, 5), pytorch="x[1][:, i].T"),
+    case("x[:, i, ..., i]", x=[2, 5, 5], i=ints([4], 0, 5), pytorch="x[:, i, i].T"),
+    case(
+        "x[arange(batch), i]",
+        x=[BATCH, 5],
+        i=ints([BATCH], 0, 5),
+        pytorch="x.gather(1, i[:, None])[:, 0]",
+    ),
+    case("x[[True, False, True]]", x=[3, 5]),
+    case(
+        "x[:, [[True, False], [True, True]]]", x=[BATCH, 2, 2], pytorch="x.flatten(1)[:, [0, 2, 3]]"
+    ),
+    case("take(x, i)", x=[2, 3], i=PICKS),
+    case("take(x, i, axis=1)", x=[2, 5, 3], i=PICKS),
+    case("take(x, [4, 4, 0], axis=-1)", x=[BATCH, 5]),
+    case("take(x, 2, axis=1)", x=CUBE),
+    case("take(x, [], axis=1)", x=[2, 3]),
+    case("take_along_axis(x, i, axis=1)", x=[BATCH, 5], i=PICKS),
+    case("take_along_axis(x, i, axis=0)", x=[5, 4], i=PICKS),
+    case("take_along_axis(x, i)", x=CUBE, i=ints([1, 5, 2], 0, 7)),
+    case("take_along_axis(x, i)", x=[1, 5], i=PICKS),
+    case(
+        "scatter_add(x, i, v)",
+        x=[5, 19],
+        i=ints([BATCH], 0, 2),
+        v=[BATCH, 19],
+        pytorch="x.index_add(0, i, v)",
+    ),
+    case(
+        "scatter_add(x, i, v, axis=-1)",
+        x=[2, 5],
+        i=PICKS,
+        v=[2, BATCH, 4],
+        pytorch="x.index_add(1, i.ravel() % 5, v.flatten(1))",
+    ),
+    case(
+        "scatter_add(x, i, v)",
+        x=[5],
+        i=given([1, 1, 4]),
+        v=[],
+        pytorch="x.index_add(0, i, v.expand(3))",
+    ),
+    case("scatter_add(x, i, 1)", x=ints([5]), i=PICKS),
+    case("one_hot(i, 7)", i=ints([BATCH, 2], 0, 7)),
+    case("one_hot(i, 1)", i=ints([], 0, 1)),
+]

@@ -1,0 +1,158 @@
+"""The ops under graphad's names and arguments, as NumPy, SciPy and PyTorch compute them.
+
+An op needs a line here only if the library spells it differently.
+"""
+
+import numpy as np
+import scipy.special
+import torch
+import torch.nn.functional as F
+
+_DTYPES = {"float": "float64", "int": "int64"}
+
+
+def _same_names(library, names):
+    return {name: getattr(library, name) for name in names.split()}
+
+
+def _scatter_add(x, indices, values, axis=0):
+    result = np.array(x)
+    np.add.at(result, (slice(None),) * (axis % x.ndim) + (indices,), values)
+    return result
+
+
+NUMPY = {
+    **{name: getattr(np, name) for name in np.__all__},
+    **_same_names(scipy.special, "erf logsumexp"),
+    "accuracy": lambda logits, labels: np.mean(logits.argmax(-1) == labels),
+    "cast": lambda x, dtype: np.asarray(x).astype(_DTYPES.get(dtype, dtype)),
+    "identity": lambda x: x,
+    "norm": np.linalg.norm,
+    "one_hot": lambda labels, classes: np.eye(classes)[labels],
+    "repeat_elements": np.repeat,
+    "scatter_add": _scatter_add,
+}
+
+
+def _on_tensors(function):
+    return lambda *args: function(
+        *(torch.as_tensor(np.array(a)) if _is_plain(a) else a for a in args)
+    )
+
+
+def _is_plain(value):
+    return isinstance(value, int | float | list)
+
+
+def _reduction(function):
+    def reduced(x, axis=None, keepdims=False, **options):
+        return function(
+            x, dim=tuple(range(x.ndim)) if axis is None else axis, keepdim=keepdims, **options
+        )
+
+    return reduced
+
+
+def _with_ddof(function):
+    return lambda x, ddof=0, **options: _reduction(function)(x, correction=ddof, **options)
+
+
+def _rearranging(function):
+    """For ops that only copy elements: NumPy says which, and indexing gives the gradient."""
+
+    def rearranged(x, *args, **options):
+        places = function(np.arange(x.numel()).reshape(x.shape), *args, **options)
+        return x.ravel()[torch.tensor(np.array(places))]
+
+    return rearranged
+
+
+def _attention(q, k, v, heads=1, causal=False, mask=None):
+    q, k, v = (x.unflatten(2, (heads, x.shape[2] // heads)).transpose(1, 2) for x in (q, k, v))
+    if mask is not None:
+        mask = mask[:, None] if mask.ndim == 3 else mask
+        if causal:
+            mask, causal = mask & torch.ones(q.shape[2], k.shape[2], dtype=bool).tril(), False
+    return (
+        F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal).transpose(1, 2).flatten(2)
+    )
+
+
+def _cross_entropy(logits, target):
+    classes = logits.shape[-1]
+    rows = target.reshape(-1, classes) if target.is_floating_point() else target.ravel()
+    return F.cross_entropy(logits.reshape(-1, classes), rows)
+
+
+def _upsample(x, scale=2, mode="nearest"):
+    mode = "linear" if mode == "bilinear" and x.ndim == 3 else mode
+    return F.interpolate(x, scale_factor=scale, mode=mode)
+
+
+PYTORCH = {
+    "torch": torch,
+    "F": F,
+    "inf": np.inf,
+    **_same_names(torch, "abs sign floor ceil square sqrt exp expm1 log log1p log2 log10 erf"),
+    **_same_names(torch, "sin cos tan arctan tanh negative reciprocal round clip sigmoid"),
+    **_same_names(torch, "reshape ravel swapaxes moveaxis squeeze broadcast_to concat stack diff"),
+    **_same_names(torch, "matmul einsum diagonal zeros_like ones_like"),
+    **_same_names(F, "relu softplus leaky_relu elu selu gelu silu mish"),
+    **_same_names(F, "max_pool1d max_pool2d avg_pool1d avg_pool2d"),
+    **{
+        name: _on_tensors(getattr(torch, name))
+        for name in (
+            "add",
+            "subtract",
+            "multiply",
+            "divide",
+            "remainder",
+            "maximum",
+            "minimum",
+            "where",
+        )
+    },
+    "attention": _attention,
+    "bce_with_logits": F.binary_cross_entropy_with_logits,
+    "cast": lambda x, dtype: x.to(getattr(torch, _DTYPES.get(dtype, dtype))),
+    "cross_entropy": _cross_entropy,
+    "diag": lambda x, k=0: torch.diag(x, k),
+    "dot": lambda a, b: torch.tensordot(a, b, ([-1], [max(b.ndim - 2, 0)])),
+    "expand_dims": _rearranging(np.expand_dims),
+    "flatten": lambda x: x.flatten(1),
+    "flip": _rearranging(np.flip),
+    "floor_divide": lambda x, y: torch.floor(x / y),
+    "huber": F.huber_loss,
+    "identity": lambda x: x,
+    "kl_div": lambda log_prediction, target: F.kl_div(
+        log_prediction, target, reduction="none"
+    ).mean(),
+    "log_sigmoid": F.logsigmoid,
+    "log_softmax": lambda x, axis=-1: F.log_softmax(x, axis),
+    "logsumexp": _reduction(torch.logsumexp),
+    "mae": F.l1_loss,
+    "max": _reduction(torch.amax),
+    "mean": _reduction(torch.mean),
+    "min": _reduction(torch.amin),
+    "mse": F.mse_loss,
+    "norm": _reduction(lambda x, ord=2, **options: torch.linalg.vector_norm(x, ord, **options)),
+    "outer": lambda a, b: torch.outer(a.ravel(), b.ravel()),
+    "pad": _rearranging(np.pad),
+    "power": _on_tensors(torch.pow),
+    "repeat_elements": lambda x, repeats, axis=None: torch.repeat_interleave(x, repeats, axis),
+    "roll": lambda x, shift, axis=(): torch.roll(x, shift, axis),
+    "softmax": lambda x, axis=-1: F.softmax(x, axis),
+    "split": lambda x, parts, axis=0: torch.tensor_split(x, parts, axis),
+    "std": _with_ddof(torch.std),
+    "stop_gradient": torch.detach,
+    "sum": _reduction(torch.sum),
+    "take": _rearranging(np.take),
+    "take_along_axis": _rearranging(lambda x, i, axis=-1: np.take_along_axis(x, i.numpy(), axis)),
+    "tile": _rearranging(np.tile),
+    "trace": lambda x, *axes: torch.diagonal(x, *axes).sum(-1),
+    "transpose": lambda x, axes=None: x.permute(axes or list(range(x.ndim))[::-1]),
+    "tril": lambda x, k=0: torch.tril(x, k),
+    "triu": lambda x, k=0: torch.triu(x, k),
+    "upsample": _upsample,
+    "var": _with_ddof(torch.var),
+}
