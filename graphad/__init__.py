@@ -4,6 +4,7 @@ Names load on first use, so that the command line starts at once.
 """
 
 import importlib
+import importlib.machinery
 from typing import Any
 
 __version__ = "0.1.0"
@@ -34,6 +35,11 @@ def _ops() -> dict[str, Any]:
     return {name: op for name, op in registry.items() if op.is_public}
 
 
+def _is_submodule(name: str) -> bool:
+    """`from graphad import collector` asks for it here first, when the ops may be half imported."""
+    return importlib.machinery.PathFinder.find_spec(name, __path__) is not None
+
+
 def __getattr__(name: str) -> Any:
     if name == "__all__":
         return [*_HOMES, *_MODULES, *_ops()]
@@ -41,7 +47,7 @@ def __getattr__(name: str) -> Any:
         value = getattr(importlib.import_module(_HOMES[name]), name)
     elif name in _MODULES:
         value = importlib.import_module(f"graphad.{name}")
-    elif not name.startswith("_") and name in _ops():
+    elif not name.startswith("_") and not _is_submodule(name) and name in _ops():
         value = _ops()[name].public
     else:
         raise AttributeError(f"module 'graphad' has no attribute '{name}'")

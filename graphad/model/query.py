@@ -86,7 +86,7 @@ class Query:
         self.graph, self._watch, self._ask, self._stored = graph, watch, ask, stored
         self._training, self._backend, self._steady = training, backend, steady
         self.vertices = needed(graph, targets)
-        self.inputs = _required_inputs(graph, self.vertices, watch)
+        self.inputs = required_inputs(graph, self.vertices, watch)
         self._expected = [(vertex.name, vertex.dtype) for vertex in self.inputs]
         self._plans: Recent[Plan] = Recent(16)
 
@@ -145,7 +145,7 @@ class Query:
         return Plan(program, runner, self._stored, answer.notes)
 
 
-def _required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> list[Vertex]:
+def required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> list[Vertex]:
     """The inputs that the vertices read, and one that gives each other size that they use."""
     inputs = [vertex for vertex in vertices if vertex.op == "input"]
     values = [value for vertex in vertices for value in vertex.arguments.values()]

@@ -1,0 +1,1 @@
+"""Data files, delimited text or archives of arrays: read into inputs, and written back."""

@@ -1,0 +1,105 @@
+"""Tables as people save them give the same arrays as a clean one, or an error that says where."""
+
+import numpy as np
+import pytest
+
+import graphad as ga
+from graphad.tables.reading import read_data
+from graphad.tables.writing import strict_json, write_arrays
+
+CLEAN = "width,höhe,label\n1.5,2,0\n-3,4.25,1\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, columns=("width", "höhe"), shape=("batch", 2), **section):
+        x, label = ga.input("x", shape), ga.input("label", ["batch"], dtype="int")
+        graph = ga.Graph([x, label], settings={"data": {"columns": {"x": columns}, **section}})
+        file = tmp_path / "table.csv"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_data(graph, list(graph.inputs.values()), file).arrays
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        *(CLEAN.encode(each) for each in ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]),
+        *(CLEAN.replace("\n", each) for each in ["\r\n", "\r", "\n\n", "\n,,\n", ",\n"]),
+        *(CLEAN.replace(",", each) for each in [";", "\t", "|", " , "]),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("-", "\N{MINUS SIGN}"),
+        CLEAN.upper(),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Measurements\n# in metres\n\n" + CLEAN,
+        '"width","höhe","label"\n"1,5",2,false\n-3,"4,25",TRUE',
+        'label,note,höhe,width\n0,"a, b\nc",2,1.5\n1.0,,4.25,-3e0\n',
+    ],
+)
+def test_spellings_of_one_table(read, content):
+    arrays = read(content)
+    assert arrays["x"].tolist() == [[1.5, 2], [-3, 4.25]]
+    assert arrays["label"].tolist() == [0, 1]
+    assert (arrays["x"].dtype, arrays["label"].dtype) == ("float32", "int64")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("4.25", "4 m"), "table.csv: row 3, column 'höhe': '4 m' is not a number"),
+        ("\n" + CLEAN.replace("4.25", "1_0"), "row 4, column 'höhe': '1_0' is not a number"),
+        (CLEAN.replace("4.25", "NA"), "row 3, column 'höhe': the value is missing"),
+        (CLEAN.replace("4.25", "1e39"), "'1e39' is not a finite float32 number"),
+        (CLEAN.replace(",1\n", ",0.5\n"), "column 'label': '0.5' is not a whole number"),
+        (CLEAN.replace(",1\n", ",9007199254740993\n"), "below 2"),
+        (CLEAN.replace("4.25", '"4,250"'), "decimal comma or a thousands separator"),
+        ("width;höhe;label\n1,5;1.200;0\n", "'1.200' has a point"),
+        (CLEAN.replace("4.25", "4,25"), "row 3 has 4 cells, but the header in row 1 has 3"),
+        (CLEAN[:-5], "row 3 has 2 cells"),
+        (CLEAN.replace("4.25", '"4.25'), "row 3 cannot be cut into cells"),
+        (CLEAN.replace("width", "widht"), "no column 'width' for the input 'x'\nDid you mean"),
+        ("width,width,höhe,label\n1,2,3,0\n", "columns 1 and 2 are all called 'width'"),
+        ("id,width,höhe,label\na,1,2,0\nTotal,1,2,0\n", "row 3, column 'id': 'Total' marks"),
+        (CLEAN.partition("\n")[2], "row 1 holds numbers"),
+        (CLEAN.partition("\n")[0], "has a header but no rows"),
+        ("", "is empty"),
+        (b"PK\x03\x04\x14\0\0\0", "is not a text file"),
+    ],
+)
+def test_refusals_name_the_place_and_the_cause(read, content, message):
+    with pytest.raises(ga.GraphadError, match=message):
+        read(content)
+
+
+def test_a_glob_takes_neither_the_index_nor_the_target(read):
+    assert read(",a,label,b\n0,5,1,6\n", "*")["x"].tolist() == [[5, 6]]
+
+
+def test_columns_fill_the_axes_around_the_batch(read):
+    table = "a,b,c,d,label\n1,2,3,4,0\n5,6,7,8,0\n"
+    assert read(table, "?", [2, "batch", "n"])["x"][1].tolist() == [[3, 4], [7, 8]]
+    with pytest.raises(ga.GraphadError, match=r"takes 3 of the columns .* given 4"):
+        read(table, "?", ["batch", 3])
+
+
+def test_missing_values_follow_the_policy(read):
+    table = CLEAN.replace("1.5", "")
+    np.testing.assert_equal(read(table, missing="keep")["x"][0], [np.nan, 2])
+    with pytest.warns(ga.GraphadWarning, match="missing values: 2"):
+        assert read(table, missing="drop")["label"].tolist() == [1]
+
+
+def test_written_tables_keep_their_digits_and_their_text(tmp_path):
+    arrays = {"y": np.float32([[0.1, -2], [3, 1e-9]]), "=cmd": np.array(7)}
+    write_arrays(tmp_path / "out.csv", arrays)
+    assert (tmp_path / "out.csv").read_text() == "y[0],y[1],'=cmd\n0.1,-2.0,7\n3.0,1e-09,7\n"
+    write_arrays(tmp_path / "out.npz", {"file": arrays["y"]})
+    with np.load(tmp_path / "out.npz") as archive:
+        np.testing.assert_equal(archive["file"], arrays["y"])
+
+
+def test_json_has_no_bare_nan():
+    value = {"a": np.array([1, np.nan]), "b": [np.float32("inf"), float("nan"), np.bool_(True)]}
+    assert strict_json(value) == '{"a": [1.0, null], "b": [null, null, true]}'
