@@ -1,0 +1,24 @@
+"""The `graphad` command. Its modules import only click up front, so that `--help` is instant."""
+
+import click
+
+from graphad import __version__
+from graphad.cli import check, draw, example, grad, gradcheck, run, train
+from graphad.cli.failures import CleanGroup
+
+
+@click.group(cls=CleanGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="graphad", message="%(prog)s %(version)s")
+def main() -> None:
+    """Automatic differentiation over a declarative computation graph.
+
+    MODEL is a YAML spec or a saved .safetensors model. To begin:
+
+    \b
+        graphad example digits
+        graphad train digits.yaml
+    """
+
+
+for module in (example, check, run, grad, gradcheck, train, draw):
+    main.add_command(module.command)

@@ -1,0 +1,97 @@
+"""`graphad grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from graphad.cli import options, printing
+
+if TYPE_CHECKING:
+    from graphad.ir.node import Array
+    from graphad.model.hooks import Hook
+    from graphad.model.model import Model
+
+_FIGURES = ("norm", "min", "max")
+
+
+@click.command("grad")
+@options.model
+@options.data
+@click.option(
+    "--wrt",
+    multiple=True,
+    metavar="GLOB",
+    help="Parameters, inputs or vertices. By default, the trainable parameters.",
+)
+@click.option("--trace", is_flag=True, help="Log each vertex in the forward and backward pass.")
+@options.out_file(".npz", help="Write the gradients to an .npz file.")
+@options.training
+@options.json
+def command(
+    model: Model,
+    data: str | None,
+    wrt: tuple[str, ...],
+    trace: bool,
+    out: Path | None,
+    training: bool,
+    as_json: bool,
+) -> None:
+    """Compute the loss and its gradients."""
+    from graphad.model.gradients import variables
+    from graphad.tables.writing import write_arrays
+
+    paths = [vertex.name for vertex in variables(model.graph, wrt or None)]
+    inputs = options.data_or_random(model, data, [p for p in paths if p in model.graph.inputs])
+    with _tracing_hook() as hook:
+        hooks = [hook] if trace else []
+        loss, gradients = model.value_and_grad(inputs, paths, hooks=hooks, training=training)
+    if out:
+        write_arrays(out, gradients)
+        printing.wrote(out)
+    figures = {path: _figures(gradient) for path, gradient in gradients.items()}
+    if as_json:
+        described = {path: {"shape": g.shape, **figures[path]} for path, g in gradients.items()}
+        printing.json({"loss": loss, "gradients": described})
+        return
+    click.echo(f"loss {model.graph.loss} = {loss!s}\n")
+    rows = [
+        [path, str(gradient.shape), *(f"{value:.6g}" for value in figures[path].values())]
+        for path, gradient in gradients.items()
+    ]
+    printing.table(["gradient", "shape", *_FIGURES], rows, text_columns=2)
+
+
+def _figures(gradient: Array) -> dict[str, float]:
+    import numpy as np
+
+    values = gradient.astype("float64").ravel() if gradient.size else np.zeros(1)
+    with np.errstate(all="ignore"):
+        figures = np.linalg.norm(values), values.min(), values.max()
+    return dict(zip(_FIGURES, map(float, figures), strict=True))
+
+
+@contextmanager
+def _tracing_hook() -> Iterator[Hook]:
+    import logging
+
+    from graphad.model.hooks import logging_hook
+
+    class Echo(logging.Handler):
+        # A StreamHandler would print a traceback for each line sent to a closed pipe.
+        def emit(self, record: logging.LogRecord) -> None:
+            click.echo(self.format(record), err=True)
+
+    logger, handler = logging.getLogger("graphad.trace"), Echo()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield logging_hook(logger=logger)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

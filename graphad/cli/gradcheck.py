@@ -1,0 +1,37 @@
+"""`graphad gradcheck`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from graphad.cli import options, printing
+from graphad.cli.failures import FAILED
+
+if TYPE_CHECKING:
+    from graphad.model.model import Model
+
+
+@click.command("gradcheck")
+@options.model
+@options.data
+@options.training
+@options.json
+def command(model: Model, data: str | None, training: bool, as_json: bool) -> None:
+    """Test the gradients against finite differences.
+
+    It works in float64, and names the first vertex that disagrees.
+    """
+    from graphad.checking import gradcheck
+
+    inputs = options.data_or_random(model, data)
+    result = gradcheck(model, inputs, training=training, seed=model.seed)
+    if as_json:
+        entries = [entry._asdict() for entry in result.entries]
+        printing.json({"ok": result.ok, "vertex": result.vertex, "entries": entries})
+    else:
+        click.echo(result)
+    if not result.ok:
+        sys.exit(FAILED)

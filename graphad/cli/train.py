@@ -1,0 +1,65 @@
+"""`graphad train`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from graphad.cli import options, printing
+from graphad.cli.failures import FAILED, fail
+
+if TYPE_CHECKING:
+    from graphad.model.model import Model
+    from graphad.training.run import Run
+
+
+@click.command("train")
+@options.model
+@options.data
+@click.option("--out", metavar="DIR", help="The run's folder. By default, a new one under runs/.")
+@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="In place of the spec's.")
+@click.option("--overwrite", is_flag=True, help="Replace a run that DIR already holds.")
+@options.json
+def command(
+    model: Model,
+    data: str | None,
+    out: str | None,
+    epochs: int | None,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Train a model on a table.
+
+    DIR gets the last model as model.safetensors, the one with the lowest validation loss as
+    best.safetensors, and a line for each epoch in metrics.jsonl.
+    """
+    from graphad.training.run import DivergedError, train
+
+    try:
+        run = train(model, data, out=out, epochs=epochs, overwrite=overwrite)
+    except DivergedError as error:
+        if as_json:
+            _as_json(error.run, error.message)
+        fail(error, FAILED)
+    if as_json:
+        _as_json(run, None)
+    else:
+        _as_text(run)
+
+
+def _as_json(run: Run, error: str | None) -> None:
+    last = run.history[-1] if run.history else {"epoch": 0, "loss": None, "validation": {}}
+    printing.json(last | {"best_epoch": run.best_epoch, "out": str(run.out), "error": error})
+
+
+def _as_text(run: Run) -> None:
+    from graphad.training.folder import BEST, LAST
+
+    last = run.history[-1]
+    click.echo(f"epoch {last['epoch']}: loss {run.loss:.4g}")
+    for rows in ("validation", "training"):
+        if scores := last.get(rows):
+            click.echo(f"{rows}: {', '.join(f'{k} {v:.4g}' for k, v in scores.items())}")
+    click.echo(f"last model: {run.out / LAST}")
+    click.echo(f"best model: {run.out / BEST} (epoch {run.best_epoch})")
