@@ -1,0 +1,35 @@
+# Every target makes .venv and installs what it needs there. `make PYTHON=python3.12 ...` picks the Python.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-wheel
+
+# Trains the digits through native code, and draws both passes.
+demo: .venv/installed
+	$(BIN)/graphad train specs/digits.yaml --backend native --out runs/demo --overwrite
+	$(BIN)/graphad draw specs/digits.yaml --pass both --out runs/demo/digits.svg
+
+test: .venv/installed-test
+	$(BIN)/pytest
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Installs a wheel with nothing beside it, and trains the digits from it in an empty folder.
+test-wheel: .venv/installed-lint
+	.ci/wheel $(BIN)/python
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("graphad needs Python 3.11+: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/installed-test .venv/installed-lint: .venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@ .venv/installed
