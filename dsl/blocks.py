@@ -5,13 +5,21 @@ from __future__ import annotations
 import ast
 import inspect
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from graphad.dsl import document, pitfalls
 from graphad.dsl.document import Node, Scalar
-from graphad.dsl.expressions import HERE, Expression, Formula, parse, parse_expression
+from graphad.dsl.expressions import (
+    HERE,
+    Expression,
+    Formula,
+    Items,
+    callee,
+    parse,
+    parse_expression,
+)
 from graphad.errors import GraphadError, abridge, did_you_mean
 
 
@@ -43,6 +51,7 @@ class Block:
     defaults: dict[str, ast.expr | None]  # for each of its arguments
     lines: dict[str, Line]
     result: Formula
+    calls: int | None = None  # see `fewest_calls`
 
     @property
     def signature(self) -> inspect.Signature:
@@ -71,6 +80,31 @@ class Block:
                     f"{subject} calls {self.name} without its argument '{key}'", hint
                 )
         return given
+
+
+def fewest_calls(block: Block, blocks: Mapping[str, Block]) -> int:
+    """How many calls the block makes at least. Each block in a row of them can double it."""
+    if block.calls is None:
+        block.calls = count = 0  # for a block that calls itself
+        formulas = [block.result, *(line.formula for line in block.lines.values())]
+        for name in (name for formula in formulas for name in _certain_calls(formula)):
+            is_block = name in blocks and name not in block.defaults
+            count += 1 + (fewest_calls(blocks[name], blocks) if is_block else 0)
+        block.calls = count
+    return block.calls
+
+
+def _certain_calls(formula: Formula) -> Iterator[str]:
+    if isinstance(formula, Items):
+        for item in formula.items:
+            yield from _certain_calls(item)
+        return
+    pending: list[ast.AST] = [formula.tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Call):
+            yield formula.name(callee(node))
+        pending += [node.test] if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node)
 
 
 def parse_blocks(section: Node | None) -> dict[str, Block]:

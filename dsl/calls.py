@@ -58,6 +58,12 @@ def parameter_for(op: Op, key: int | str) -> Parameter | None:
     return None
 
 
+def takes_function(op: Op, key: int | str | None = None) -> bool:
+    """Whether this argument, or without a key any argument, is a block or an op."""
+    parameters = op.parameters.values() if key is None else [parameter_for(op, key)]
+    return any(each and each.kind == "function" for each in parameters)
+
+
 @functools.cache
 def words_of(op: Op, parameter: Parameter) -> Collection[str] | None:
     """The option words that a parameter takes, or None if it takes any."""
@@ -106,7 +112,7 @@ def call_op(
         if not isinstance(value, Word | list | tuple):
             return value
         parameter = parameter_for(op, key)
-        if parameter is None or (parameter.is_variadic and op.has_body):
+        if parameter is None or (parameter.is_variadic and takes_function(op)):
             return value  # a form passes it on to its function
         if parameter.kind == "function" and isinstance(value, Word):
             return function_for(value)

@@ -64,6 +64,10 @@ class Expression:
         name = self.text[node.col_offset : node.col_offset + len(mask)]
         return unicodedata.normalize("NFKC", name).removeprefix(HERE)
 
+    def arguments(self, call: ast.Call) -> list[tuple[int | str, ast.expr]]:
+        """Each with its position or its keyword."""
+        return [*enumerate(call.args), *((self.name(each), each.value) for each in call.keywords)]
+
     def literal(self, node: ast.Constant) -> Any:
         typed = self.text[node.col_offset : node.end_col_offset]
         try:
@@ -84,6 +88,11 @@ class Items:
 
 
 Formula: TypeAlias = Expression | Items
+
+
+def callee(call: ast.Call) -> ast.Name:
+    assert isinstance(call.func, ast.Name)  # the allow-list has no other calls
+    return call.func
 
 
 def parse(node: Node, *, or_text: bool = False) -> Formula:

@@ -6,42 +6,23 @@ import ast
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from graphad.dsl import calls, limits, operators
-from graphad.dsl.blocks import Block, Line
-from graphad.dsl.expressions import Expression, Formula, Items
-from graphad.dsl.names import MISSING, Scope, Word, declared_prefix, in_order
+from graphad.dsl.blocks import Block, Line, fewest_calls
+from graphad.dsl.expressions import Expression, Formula, Items, callee
+from graphad.dsl.locating import located
+from graphad.dsl.names import MISSING, Scope, Word
 from graphad.dsl.operators import OPERATORS
-from graphad.errors import GraphadError, Location, OpError, abridge, did_you_mean
+from graphad.dsl.ordering import mentions, ordered
+from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.op import Op, constant_value
 from graphad.graph.vertex import Vertex
 from graphad.ir.leaves import Data
 from graphad.ops.blocks import call_block
-
-# What an op may raise on arguments that nobody foresaw.
-_UNFORESEEN = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
-
-
-@contextmanager
-def located(location: Location, path: str = "") -> Iterator[None]:
-    """What is made inside comes from this place, and so does any error without one of its own."""
-    try:
-        with scopes.at(location, path):
-            yield
-    except OpError as error:
-        raise error.about(f"'{path}'" if path else "this", location) from None
-    except GraphadError as error:
-        error.location = error.location or location
-        raise
-    except RecursionError:
-        hint = "Split the expression into several vertices, or use repeat."
-        raise GraphadError("calls are nested too deeply here", hint, location) from None
-    except _UNFORESEEN as error:
-        raise GraphadError(f"cannot evaluate this: {abridge(str(error))}", "", location) from error
 
 
 class Context(NamedTuple):
@@ -51,7 +32,7 @@ class Context(NamedTuple):
     scope: Scope
     path: str
 
-    def at(self, node: ast.expr) -> Any:
+    def at(self, node: ast.expr) -> AbstractContextManager[None]:
         return located(self.expression.locate(node), self.path)
 
 
@@ -64,43 +45,9 @@ class Interpreter:
 
     def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
         """Makes a named vertex of each line, and puts it in the scope."""
-        for name in self.ordered(lines, scope):
+        for name in ordered(lines, scope, self.blocks):
             path = prefix if scopes.is_temporary(name) else scopes.join(prefix, name)
             scope.values[name] = self._vertex(lines[name].formula, scope, path, name)
-
-    def ordered(self, lines: Mapping[str, Line], scope: Scope) -> Iterator[str]:
-        scope.lines = lines
-        declared = {*lines, *scope.values}
-
-        def needs(name: str) -> Iterator[str]:
-            formula = lines[name].formula
-            for path in self.mentions(formula):
-                head = declared_prefix(path, declared)
-                is_own_step = head == name and head != path and isinstance(formula, Items)
-                if head in lines and not is_own_step:
-                    yield head
-
-        return in_order(lines, needs, lambda name: lines[name].formula.location)
-
-    def mentions(self, formula: Formula) -> Iterator[str]:
-        """The names that may stand for lines: not those of functions, nor option words."""
-        if isinstance(formula, Items):
-            for item in formula.items:
-                yield from self.mentions(item)
-            return
-        pending: list[tuple[ast.AST, Op | None, int | str]] = [(formula.tree, None, 0)]
-        while pending:
-            node, op, key = pending.pop()
-            if isinstance(node, ast.Name):
-                if not calls.is_word(op, key, name := formula.name(node)):
-                    yield name
-            elif isinstance(node, ast.Call):
-                name = formula.name(_callee(node))
-                op = None if name in self.blocks else calls.op_named(name)
-                pending += [(value, op, key) for key, value in _arguments(formula, node)][::-1]
-            elif not isinstance(node, ast.Constant):
-                op = op if isinstance(node, ast.List | ast.Tuple) else None
-                pending += [(child, op, key) for child in ast.iter_child_nodes(node)][::-1]
 
     def _vertex(self, formula: Formula, scope: Scope, path: str, name: str) -> Vertex:
         with located(formula.location, path):
@@ -115,12 +62,12 @@ class Interpreter:
         return self.value(formula, scope, path)
 
     def _is_chain(self, formula: Items, scope: Scope, name: str) -> bool:
-        mentions = set(self.mentions(formula))
-        if "_" in mentions or any(path.startswith(f"{name}.") for path in mentions):
+        paths = set(mentions(formula, self.blocks))
+        if "_" in paths or any(path.startswith(f"{name}.") for path in paths):
             return True
-        if not any(isinstance(scope.find(path), Vertex) for path in mentions):
+        if not any(isinstance(scope.find(path), Vertex) for path in paths):
             return False
-        if len(formula.items) > 1:
+        if len(formula.items) > 1 and formula.items[-1].location.line == formula.location.line:
             raise GraphadError(
                 "this list is a chain, but no step uses _, the step before",
                 "To make one array of several, write stack([a, b]); for a tuple, (a, b).",
@@ -188,7 +135,7 @@ class Interpreter:
 
     def _name(self, node: ast.Name, context: Context, words: bool) -> Any:
         try:
-            value = context.scope.find(context.expression.name(node))
+            value = context.scope.find(context.expression.name(node), using=True)
         except GraphadError as error:
             error.location = context.expression.locate(node)
             raise
@@ -247,10 +194,10 @@ class Interpreter:
         return bool(known)
 
     def _call(self, node: ast.Call, context: Context) -> Any:
-        function = self._function(self._function_word(_callee(node), context))
+        function = self._function(self._function_word(callee(node), context))
         op = function if isinstance(function, Op) else None
         given: dict[int | str, Any] = {}
-        for key, value in _arguments(context.expression, node):
+        for key, value in context.expression.arguments(node):
             if key in given:
                 location = context.expression.locate(value)
                 raise GraphadError(f"the argument '{key}' is given twice", location=location)
@@ -265,7 +212,7 @@ class Interpreter:
         if op and isinstance(node, ast.Name):
             name = context.expression.name(node)
             if calls.is_word(op, key, name):
-                if op.builder:
+                if calls.takes_function(op, key):
                     return self._function_word(node, context)
                 if "." in name or isinstance(context.scope.find(name), Vertex):
                     return _word(node, context)
@@ -335,6 +282,7 @@ class Interpreter:
                 f"... {' -> '.join([*self._active[-3:], block.name])}",
                 "End a recursion with `a if condition else b`, or use repeat or scan.",
             )
+        self._budget.expect(fewest_calls(block, self.blocks))
         self._active.append(block.name)
         try:
             # A temporary has no path, so what such a block names stands under the call around it.
@@ -342,15 +290,6 @@ class Interpreter:
             return body() if is_bare else call_block(body, *args, *kwargs.values())
         finally:
             self._active.pop()
-
-
-def _callee(node: ast.Call) -> ast.Name:
-    assert isinstance(node.func, ast.Name)
-    return node.func
-
-
-def _arguments(expression: Expression, node: ast.Call) -> list[tuple[int | str, ast.expr]]:
-    return [*enumerate(node.args), *((expression.name(k), k.value) for k in node.keywords)]
 
 
 def _word(node: ast.Name, context: Context) -> Word:

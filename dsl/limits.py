@@ -27,7 +27,11 @@ class Budget:
     def count_vertex(self) -> None:
         self._made += 1
         self._foreseen += self._copies
-        if self._made > VERTICES or self._foreseen > VERTICES:
+        self.expect(0)
+
+    def expect(self, vertices: int) -> None:
+        """Refuses now if this many more will not fit."""
+        if max(self._made + vertices, self._foreseen + vertices * self._copies) > VERTICES:
             raise GraphadError(
                 f"the spec unfolds to more than {VERTICES:,} vertices",
                 "Repeat fewer times, or use scan, which is never unrolled.",

@@ -14,8 +14,10 @@ from graphad.dsl import calls, document, sections
 from graphad.dsl.blocks import Line, declared_name, parse_blocks, parse_lines
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse
-from graphad.dsl.interpreter import Interpreter, located
+from graphad.dsl.interpreter import Interpreter
+from graphad.dsl.locating import located
 from graphad.dsl.names import CONSTANTS, MISSING, Scope, Word
+from graphad.dsl.ordering import mentions, ordered
 from graphad.dsl.source import Source, read_text
 from graphad.errors import GraphadError, Location, abridge, did_you_mean
 from graphad.graph import scopes
@@ -134,8 +136,13 @@ class _Loader:
             declared_name(name, key): Line(key, parse(node, or_text=True))
             for name, (key, node) in entries.items()
         }
-        for name in self.interpreter.ordered(lines, self.variables):
-            value = self.interpreter.constant(lines[name].formula, self.variables, name)
+        for name in ordered(lines, self.variables, self.interpreter.blocks):
+            try:
+                value = self.interpreter.constant(lines[name].formula, self.variables, name)
+            except GraphadError as error:
+                if error.message.startswith("unknown name"):
+                    error.hint = f"{error.hint} If the var is text, put it in quotes.".strip()
+                raise
             self.variables.values[name] = _yaml_constant(value)
 
     def _constant(self, node: Node, name: str, scope: Scope | None = None) -> Any:
@@ -159,7 +166,7 @@ class _Loader:
             raise GraphadError(f"the input '{name}' has no shape", hint, key.location)
         formula = parse(given["shape"])
         # A name that is no var is a size, and so is a var that holds such a name.
-        for word in self.interpreter.mentions(formula):
+        for word in mentions(formula, self.interpreter.blocks):
             held = self.variables.find(word)
             if held is MISSING or isinstance(held, str):
                 size = word if held is MISSING else held
@@ -208,7 +215,7 @@ class _Loader:
     def _find(self, node: Node) -> Vertex:
         path = unicodedata.normalize("NFKC", document.scalar(node, "the name of one vertex").text)
         with located(node.location):
-            vertex = self.top.find(path)
+            vertex = None if path.endswith(".") else self.top.find(path)
             if not isinstance(vertex, Vertex) or scopes.is_temporary(path):
                 hint = did_you_mean(path, self.keys)
                 if not path.replace(".", "_").isidentifier():

@@ -1,9 +1,9 @@
-"""What the names in a spec stand for, and the order in which lines can be evaluated."""
+"""What the names in a spec stand for."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 from graphad.errors import GraphadError, Location, abridge, did_you_mean
@@ -24,27 +24,24 @@ class Scope:
         self.values, self.parent = values, parent
         self.lines: Collection[str] = ()  # all that it will hold, evaluated or not
         self.unseen: Collection[str] = parent.unseen if parent else ()  # what a block cannot see
-        self.used: set[str] = set()
+        self.used: set[str] = set()  # the names whose value an expression has taken
 
-    def outwards(self) -> Iterator[Scope]:
+    def find(self, path: str, *, using: bool = False) -> Any:
+        """The value of a name, or what stands at a path below one, or else `MISSING`."""
         scope: Scope | None = self
         while scope:
-            yield scope
-            scope = scope.parent
-
-    def find(self, path: str) -> Any:
-        """The value of a name, or what stands at a path below one, or else `MISSING`."""
-        for scope in self.outwards():
             if path in scope.values:
-                scope.used.add(path)
+                if using:
+                    scope.used.add(path)
                 return scope.values[path]
-            head = declared_prefix(path, scope.values)
+            head = "." in path and declared_prefix(path, scope.values)
             if head and isinstance(owner := scope.values[head], Vertex):
                 return owner.member(path[len(head) + 1 :])
+            scope = scope.parent
         return MISSING
 
     def names(self) -> list[str]:
-        found = (name for scope in self.outwards() for name in (*scope.values, *scope.lines))
+        found = [*self.values, *self.lines, *(self.parent.names() if self.parent else ())]
         return [name for name in dict.fromkeys(found) if not is_temporary(name)]
 
 
@@ -70,8 +67,10 @@ class Word(str):
             )
         else:
             hint = did_you_mean(self, [*also, *self.scope.names()])
-            if self in OPS and not hint.startswith("Did"):
-                hint = f"It is an op, so call it: {self}(...)."
+            if not hint.startswith("Did"):
+                own = [name for name in self.scope.names() if name not in CONSTANTS]
+                hint = did_you_mean(self, [*also] or own)
+                hint = f"It is an op, so call it: {self}(...)." if self in OPS else hint
         return GraphadError(f"unknown name '{abridge(self, 60)}'", hint, self.location)
 
 
@@ -80,35 +79,3 @@ def declared_prefix(path: str, declared: Container[str]) -> str:
     while path and path not in declared:
         path = path.rpartition(".")[0]
     return path
-
-
-def in_order(
-    lines: Mapping[str, Any],
-    needs: Callable[[str], Iterable[str]],
-    locate: Callable[[str], Location],
-) -> Iterator[str]:
-    """The lines as they are written, except that each comes after those that it needs."""
-    done: set[str] = set()
-    for first in lines:
-        trail = {} if first in done else {first: iter(needs(first))}
-        stack = list(trail)
-        while stack:
-            needed = next((name for name in trail[stack[-1]] if name not in done), None)
-            if needed is None:
-                done.add(stack[-1])
-                del trail[stack[-1]]
-                yield stack.pop()
-            elif needed in trail:
-                raise _cycle(stack[stack.index(needed) :], locate(needed))
-            else:
-                trail[needed] = iter(needs(needed))
-                stack.append(needed)
-
-
-def _cycle(loop: list[str], location: Location) -> GraphadError:
-    shown = loop if len(loop) <= 12 else [*loop[:6], f"({len(loop) - 9:,} more)", *loop[-3:]]
-    return GraphadError(
-        f"'{loop[0]}' depends on itself, in the cycle {' -> '.join([*shown, loop[0]])}",
-        "Write a recurrence with scan, and a value that is defined by itself with fixed_point.",
-        location,
-    )

@@ -35,6 +35,8 @@ def respelling(line: str) -> str:
     line = line[:1000]
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return "YAML does not allow a tab in the indent. Indent with spaces."
+    if line.startswith("```"):
+        return "Remove the lines of backticks, which belong to Markdown."
     entry = _ENTRY.fullmatch(line.rstrip())
     if entry is None:
         return ""

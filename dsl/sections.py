@@ -13,9 +13,10 @@ from graphad.dsl import document
 from graphad.dsl.calls import settled
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse, parse_expression
-from graphad.dsl.interpreter import Interpreter, located
+from graphad.dsl.interpreter import Interpreter
+from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
-from graphad.errors import GraphadError, abridge, did_you_mean
+from graphad.errors import GraphadError, abridge, did_you_mean, listing
 
 
 @dataclass
@@ -90,7 +91,7 @@ def _number(noun: str, kind: type, fits: Callable[[float], bool]) -> Read:
 def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
     from graphad import optim
 
-    expression = parse_expression(document.scalar(node, "an optimizer, such as adam(lr=1e-3)"))
+    expression = parse_expression(document.scalar(node, "a call such as adam(lr=1e-3)"))
     tree = expression.tree
     call = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
     typed = expression.name(call.func) if isinstance(call.func, ast.Name) else expression.text
@@ -109,9 +110,14 @@ def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
         if (keyword := expression.name(each)) not in signature.parameters:
             hint = did_you_mean(keyword, signature.parameters)
             raise GraphadError(f"{name} has no argument '{keyword}'", hint, expression.locate(each))
+    try:
+        arguments = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        hint = f"Its arguments are {listing(signature.parameters)}."
+        raise GraphadError(f"{name} is called wrongly: {error}", hint) from None
     with located(expression.location):
         getattr(optim, name)(*args, **kwargs)
-    return {"name": name, "arguments": dict(signature.bind(*args, **kwargs).arguments)}
+    return {"name": name, "arguments": dict(arguments)}
 
 
 def _anything(reader: Reader, node: Node, key: str) -> Any:

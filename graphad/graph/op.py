@@ -20,9 +20,10 @@ from graphad.ir.function import Function
 from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, tracing
 from graphad.ir.program import finish
-from graphad.ir.sizes import Size, is_below
+from graphad.ir.sizes import Size, is_below, product
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_LARGEST_CONSTANT = 10_000_000  # elements, of one that is worked out while the graph is built
 
 
 class Op:
@@ -296,6 +297,9 @@ def constant_value(vertex: Vertex) -> Any:
         each.definition.builder or each.definition.reads or each.op == "argument"
         for each in vertices
     ):
+        return None
+    shapes = (part.shape for each in vertices for part in (each.type, *each.type.parts))
+    if any(is_below(_LARGEST_CONSTANT, product(shape)) for shape in shapes):
         return None
     values: dict[Vertex, Any] = {}
     token = active.set(Site())

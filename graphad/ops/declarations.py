@@ -112,7 +112,8 @@ def _shape(shape: Any) -> Shape:
     sizes = freeze(shape if isinstance(shape, list | tuple) else [shape])
     for size in sizes:
         is_count = type(size) is int and size >= 0
-        if not (is_count or isinstance(size, Size) or str(size).isidentifier()) or size is None:
+        is_name = isinstance(size, str) and size.isidentifier()
+        if not (is_count or is_name or isinstance(size, Size)):
             raise OpError(f"has the size {size!r}", "A size is a whole number or a name.")
     return tuple(Size.named(scopes.checked_name(s)) if isinstance(s, str) else s for s in sizes)
 

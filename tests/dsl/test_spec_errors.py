@@ -29,6 +29,8 @@ def test_the_whole_message():
     [
         (H + "ouputs: [h]", "ouputs", "Did you mean 'outputs'?"),
         (H + "loss: hh", "hh", "Did you mean 'h'?"),
+        (H + "loss: h.", "h.", "Did you mean 'h'?"),
+        (H + "vars: {file: data/rows.csv}", "data", "quotes"),
         (H + "loss: sum(h)", "sum(h)", "a line under `vertices`"),
         (lines("h: x") + "loss: h", "x", "must be one number"),
         (H + "dtype: float46", "float46", "Did you mean 'float64'?"),
@@ -128,13 +130,17 @@ def doubling(template, first):
         (lines("h: f(x)", head=X + "blocks:\n  f(x): g(x)\n  g(x): f(x)\n"), "f -> g -> f"),
         (lines("h: repeat(relu, x, times=10 ** 9)"), "2,000,000"),
         (
+            lines("h: f40(x)") + doubling("  f{a}(x): f{b}(f{b}(x))", "blocks:\n  f0(x): -x"),
+            "2,000,000",
+        ),
+        (
             lines("h: repeat(f, x, 9999)", head=X + "blocks:\n  f(x): repeat(relu, x, 9999)\n"),
             "2,000,000",
         ),
         (lines("h: f(batch)", head=X + "blocks:\n  f(n): f(n * n + n)\n"), "too large"),
         (lines("h: x if sum(arange(10 ** 10)) else x"), "constant"),
     ],
-    ids=range(12),
+    ids=lambda each: each[-20:],
 )
 def test_limits(text, words):
     start = time.process_time()

@@ -72,6 +72,7 @@ def test_outputs_default_to_what_nothing_uses():
     graph = load(lines("c: b + 1", "a: x * 2", "b: a", "d: x"))
     assert graph.outputs == ("c", "d")
     assert list(graph.vertices) == ["x", "a", "b", "c", "d"]
+    assert load(lines("relu: x", "h: relu(x)")).outputs == ("relu", "h")
     assert "d" in load(lines("a: x", "d: x") + "outputs: a").vertices
 
 
