@@ -48,6 +48,7 @@ def _empty(shape: Sequence[int], dtype: str) -> Data:
     return Data(np.zeros(0, str(dtype)).reshape(shape))
 
 
+@functools.lru_cache(maxsize=4096)
 def parameter_for(op: Op, key: int | str) -> Parameter | None:
     """The parameter that takes the argument at this position or with this keyword."""
     if isinstance(key, str):

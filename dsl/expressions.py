@@ -62,7 +62,7 @@ class Expression:
     def name(self, node: ast.Name | ast.keyword) -> str:
         mask = node.id if isinstance(node, ast.Name) else node.arg or ""
         name = self.text[node.col_offset : node.col_offset + len(mask)]
-        return unicodedata.normalize("NFKC", name).removeprefix(HERE)
+        return (name if name.isascii() else unicodedata.normalize("NFKC", name)).removeprefix(HERE)
 
     def arguments(self, call: ast.Call) -> list[tuple[int | str, ast.expr]]:
         """Each with its position or its keyword."""

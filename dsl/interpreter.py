@@ -7,7 +7,6 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from graphad.dsl import calls, limits, operators
@@ -32,7 +31,7 @@ class Context(NamedTuple):
     scope: Scope
     path: str
 
-    def at(self, node: ast.expr) -> AbstractContextManager[None]:
+    def at(self, node: ast.expr) -> located:
         return located(self.expression.locate(node), self.path)
 
 
@@ -194,7 +193,7 @@ class Interpreter:
         return bool(known)
 
     def _call(self, node: ast.Call, context: Context) -> Any:
-        function = self._function(self._function_word(callee(node), context))
+        function = self._callee(callee(node), context)
         op = function if isinstance(function, Op) else None
         given: dict[int | str, Any] = {}
         for key, value in context.expression.arguments(node):
@@ -217,6 +216,12 @@ class Interpreter:
                 if "." in name or isinstance(context.scope.find(name), Vertex):
                     return _word(node, context)
         return self.evaluate(node, context, words=True)
+
+    def _callee(self, node: ast.Name, context: Context) -> Block | Op | Callable[..., Any]:
+        name = context.expression.name(node)
+        is_plain = "." not in name and not isinstance(context.scope.find(name), str)
+        known = is_plain and (self.blocks.get(name) or calls.op_named(name))
+        return known or self._function(self._function_word(node, context))
 
     def _function_word(self, node: ast.Name, context: Context) -> Word:
         """The name itself, unless it is an argument or a var that holds another."""
