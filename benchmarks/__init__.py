@@ -1,0 +1,1 @@
+"""graphad beside PyTorch, JAX and CasADi. Run `python -m benchmarks --help` in a checkout."""

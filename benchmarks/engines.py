@@ -1,0 +1,131 @@
+"""Each library made ready to compute a loss and its gradients, again and again.
+
+An engine takes a `Problem` and gives `step()`, which is timed, and `unpack(step())`, which gives
+the loss and the gradients by path. Only graphad converts from and to NumPy within its step. Each
+imports its library itself, so that a process pays for no other.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.workloads import spec_file
+
+
+class Problem(NamedTuple):
+    spec: str
+    trainable: dict[str, np.ndarray]
+    fixed: dict[str, np.ndarray]
+    data: dict[str, np.ndarray]
+
+
+def graphad(problem):
+    import graphad as ga
+
+    model = ga.load(spec_file(problem.spec), params=problem.trainable | problem.fixed)
+    return functools.partial(model.value_and_grad, problem.data, training=True), lambda found: found
+
+
+def pytorch(problem, *, channels_last=False, compiled=False):
+    import torch
+
+    from benchmarks.pytorch_models import with_weights
+
+    module = with_weights(problem.spec, problem.trainable | problem.fixed)
+    data = {name: torch.from_numpy(array) for name, array in problem.data.items()}
+    if channels_last:
+        layout = {"memory_format": torch.channels_last}
+        module.to(**layout)
+        data = {name: x.to(**layout) if x.ndim == 4 else x for name, x in data.items()}
+    if compiled:
+        module.compile()
+    params = dict(module.named_parameters())
+    tensors = list(params.values())
+
+    def step():
+        loss = module(**data)
+        return loss, torch.autograd.grad(loss, tensors)
+
+    def unpack(found):
+        return found[0].item(), {path: g.numpy() for path, g in zip(params, found[1], strict=True)}
+
+    return step, unpack
+
+
+def jax_jit(problem):
+    import jax
+
+    from benchmarks import jax_models
+
+    def on_device(arrays, is_kernel):
+        return {
+            name: jax.device_put(jax_models.to_jax_layout(array, is_kernel=is_kernel))
+            for name, array in arrays.items()
+        }
+
+    jax.config.update("jax_enable_x64", any(x.dtype == "float64" for x in problem.data.values()))
+    loss = getattr(jax_models, problem.spec)
+    params, fixed = on_device(problem.trainable, True), on_device(problem.fixed, True)
+    data = on_device(problem.data, False)
+    gradient = jax.jit(jax.value_and_grad(lambda params, data: loss(params | fixed, **data)))
+
+    def unpack(found):
+        return float(found[0]), {
+            path: jax_models.from_jax_layout(np.asarray(g)) for path, g in found[1].items()
+        }
+
+    return lambda: jax.block_until_ready(gradient(params, data)), unpack
+
+
+def casadi(problem, dt=0.01):
+    """`predator_prey` as one unrolled scalar graph, CasADi's fastest form without a C compiler."""
+    import casadi as ca
+
+    steps = len(problem.data["observed"])
+    u, rates, observed = ca.SX.sym("u", 2), ca.SX.sym("rates", 4), ca.SX.sym("observed", 2, steps)
+
+    def slope(u):
+        meetings = u[0] * u[1]
+        return ca.vertcat(
+            rates[0] * u[0] - rates[1] * meetings, rates[3] * meetings - rates[2] * u[1]
+        )
+
+    k1 = slope(u)
+    k2 = slope(u + dt / 2 * k1)
+    k3 = slope(u + dt / 2 * k2)
+    k4 = slope(u + dt * k3)
+    rk4 = ca.Function("rk4", [u, rates], [u + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)])
+    path = rk4.mapaccum(steps)(problem.fixed["start"], rates)
+    loss = ca.sumsqr(path - observed) / observed.numel()
+    gradient = ca.Function("gradient", [rates, observed], [loss, ca.gradient(loss, rates)])
+    arguments = ca.DM(problem.trainable["rates"]), ca.DM(problem.data["observed"].T)
+
+    def unpack(found):
+        return float(found[0]), {"rates": found[1].full().ravel()}
+
+    return lambda: gradient(*arguments), unpack
+
+
+class Engine(NamedTuple):
+    title: str
+    library: str
+    prepare: Callable
+    suits: Callable[[Problem], bool] = lambda problem: True
+
+
+OURS = "graphad"
+ENGINES = {
+    OURS: Engine("graphad", "graphad", graphad),
+    "eager": Engine("PyTorch eager", "torch", pytorch),
+    "channels-last": Engine(
+        "PyTorch channels-last",
+        "torch",
+        functools.partial(pytorch, channels_last=True),
+        suits=lambda problem: any(x.ndim == 4 for x in problem.data.values()),
+    ),
+    "compile": Engine("torch.compile", "torch", functools.partial(pytorch, compiled=True)),
+    "jax": Engine("jax.jit", "jax", jax_jit),
+    "casadi": Engine("CasADi", "casadi", casadi, lambda problem: problem.spec == "predator_prey"),
+}
