@@ -64,6 +64,10 @@ class OpError(GraphadError):
         return GraphadError(f"{subject} {self.message}", hint, location)
 
 
+class MissingRuleError(GraphadError):
+    """A derivative is needed for which a custom op has no rule."""
+
+
 class GraphadWarning(UserWarning):
     """The base of every warning."""
 

@@ -157,7 +157,7 @@ class Graph:
 
     @cached_property
     def homes(self) -> Mapping[Vertex, tuple[Vertex, int]]:
-        """For each vertex, the first named one on whose line it stands, and its place on that line."""
+        """For each vertex, the first named one on whose line it stands, and its place there."""
         homes: dict[Vertex, tuple[Vertex, int]] = {}
         for vertex in (vertex for vertex in self._expressions if vertex.name):
             stack, count = [vertex], 0

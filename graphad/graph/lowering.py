@@ -1,4 +1,4 @@
-"""From vertices to primitives, for given sizes, with marks only on the vertices that are watched."""
+"""From vertices to primitives, for given sizes, with marks only on the watched vertices."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class Watch:
     gradients: Collection[Vertex] = ()
     forward_hooks: Collection[Vertex] = ()
     backward_hooks: Collection[Vertex] = ()
+    is_checked: bool = False
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Lowering(Site):
     ) -> None:
         super().__init__()
         self.graph, self.sizes, self.watch, self.training = graph, sizes, watch, training
-        self.vertices = vertices
+        self.vertices, self.is_checked = vertices, watch.is_checked
         self.values: dict[Vertex, Any] = {}
         self.anchors: dict[Vertex, Any] = {}
         self.frames = [Frame(None)]
@@ -180,7 +181,7 @@ class Lowering(Site):
         return node, marked, anchor
 
     def _probe(self, like: Node, hook_key: object) -> tuple[Node, Node]:
-        """Zeros outside all bodies, and their share inside. Added to a value, they get its gradient."""
+        """Zeros outside all bodies, and their share inside, to add to a value for its gradient."""
         lengths = tuple(frame.length for frame in self.frames if frame.length is not None)
         zeros = full(value=0, shape=lengths + like.shape, dtype=like.dtype)
         anchor = probe = mark(zeros, key=like)
@@ -225,6 +226,9 @@ class Lowering(Site):
     def declared_shape(self, x: Node) -> Shape:
         first = next(iter(self._vertex.arguments.values()))
         return first.type.shape if isinstance(first, Vertex) else x.shape
+
+    def held(self, x: Node) -> Node:
+        return callback(x, key=("held", self._vertex)) if self.is_checked else x
 
     def blend(self, param: Node, statistic: Node, momentum: float) -> None:
         while param.prim is mark:

@@ -1,4 +1,4 @@
-"""Ops: one function over primitives is an op of the language, a builder function and a shape rule."""
+"""One function over primitives is an op of the language, a builder function and a shape rule."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Op:
     is_public = True
     is_flat = False  # its float result passes no gradient
     anchored: tuple[str, ...] = ()  # arguments with respect to which it differentiates
-    # For an op that does not read its arguments: the vertices that it reads, and what it makes of them.
+    # For an op that does not read its arguments: what it reads instead, and what it makes of that.
     reads: Callable[[Vertex], Sequence[Vertex]] | None = None
     combine: Callable[[Sequence[Node]], Node]
 

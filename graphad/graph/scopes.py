@@ -27,7 +27,7 @@ _TEMPORARY = re.compile(r"__[0-9]+")
 
 
 class Call:
-    """One call of a layer, a block or a form, with the parameters and named vertices that it made."""
+    """One call of a layer, a block or a form, with the parameters and vertices that it named."""
 
     __slots__ = ("arguments", "is_owner", "members", "parent", "region", "results", "start")
 
@@ -155,7 +155,7 @@ def owners(roots: Iterable[Vertex], start: int, seen: set[Vertex]) -> list[Call]
     Vertices from before `start` belong to the caller's line, and those in `seen` to another line.
     """
     found: dict[Call, None] = {}
-    stack: list[Vertex | Call] = list(roots)[::-1]
+    stack: list[Vertex | Call] = [*reversed(list(roots))]
     while stack:
         item = stack.pop()
         if isinstance(item, Call):

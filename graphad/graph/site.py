@@ -26,6 +26,7 @@ class Site:
     """These answers serve shape inference; lowering gives the real ones."""
 
     training = False
+    is_checked = False  # against finite differences, which need float64 throughout
 
     def __init__(self) -> None:
         self.wanted: list[Wanted] = []
@@ -38,6 +39,10 @@ class Site:
     def declared_shape(self, x: Node) -> Shape:
         """The shape of the op's first argument with its sizes still symbolic."""
         return x.shape
+
+    def held(self, x: Node) -> Node:
+        """`x`, which finite differences must not move."""
+        return x
 
     def blend(self, param: Node, statistic: Node, momentum: float) -> None:
         """Asks a trainer to move `param` the share `momentum` of the way to `statistic`."""
@@ -57,7 +62,7 @@ def parameter(
         return as_float(given)
     if any(isinstance(size, Size) for size in shape):
         raise OpError(
-            f"would have a {name} of shape {shape}, but a parameter's shape cannot depend on the data",
+            f"would have a {name} of shape {shape}, but that cannot depend on the data",
             "Give that axis a fixed size in the inputs, or reduce over it first.",
         )
     site().wanted.append(Wanted(name, shape, init, trainable))

@@ -38,7 +38,6 @@ def gather(table: Node, indices: Node) -> Node:
 
 
 gather.evaluates(lambda table, indices: np.take(table, indices, axis=0))
-gather.linear(lambda node, ct: scatter(ct, node.args[1], rows=node.args[0].shape[0]))
 
 
 @Primitive
@@ -55,4 +54,5 @@ def _(values: Any, indices: Any, *, rows: int) -> Array:
     return table
 
 
+gather.linear(lambda node, ct: scatter(ct, node.args[1], rows=node.args[0].shape[0]))
 scatter.linear(lambda node, ct: gather(ct, node.args[1]))

@@ -93,7 +93,7 @@ def _(
 def residuals(
     tangents: Sequence[Node], nudges: Iterable[Node], inputs: Iterable[Node]
 ) -> list[Node]:
-    """Of what the tangents compute from the inputs, the values better stored than computed again."""
+    """Of what the tangents compute from the inputs, the values better stored than recomputed."""
     nodes = ancestors(tangents)
     plain = dependents(nodes, inputs) - dependents(nodes, nudges)
     stored = {node for node in plain if node.prim.is_costly or node.prim in (pick, leaf)}

@@ -56,7 +56,6 @@ def tap(x: Node, *, key: Hashable) -> Node:
 
 
 tap.differentiates(lambda node, t: tap(t[0], **node.attrs) if current().tapping else t[0])
-tap.transposes(lambda node, ct, _: [callback(ct, **node.attrs)])
 tap.is_erased = True
 
 # Who answers callbacks during this run: (key, array) -> the array to go on with.
@@ -69,6 +68,7 @@ def callback(x: Node, *, key: Hashable) -> Node:
     return callback.node((x,), x.shape, x.dtype, key=key)
 
 
+tap.transposes(lambda node, ct, _: [callback(ct, **node.attrs)])
 callback.is_costly = True
 callback.evaluates(lambda x, key: listener.get()(key, x))
 callback.differentiates(_unchanged)

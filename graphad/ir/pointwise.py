@@ -189,6 +189,13 @@ def _negate(t: Node, *_: Node) -> Node:
     return -t
 
 
+negative: Pointwise  # rules use these before they are defined
+log: Pointwise
+where: Pointwise
+equal: Pointwise
+sign: Pointwise
+cos: Pointwise
+
 # fmt: off
 add = Pointwise("add", np.add, _keep, _keep, takes="int64", phrase="adds {} to {}",
                 shortcut=_without(0, commutes=True))

@@ -65,7 +65,7 @@ def view_strides(
 
 @view.evaluates
 def _view(x: Any, *, shape: tuple[int, ...], walks: Walks, starts: tuple[int, ...]) -> Array:
-    base = np.asarray(x)
+    base: Any = np.asarray(x)
     corner = base[(*(slice(start, None) for start in starts), ...)]
     strides = view_strides(base.strides, walks, starts)[1]
     return np.lib.stride_tricks.as_strided(corner, shape, strides)

@@ -112,7 +112,7 @@ def logging_hook(
     logger: logging.Logger | None = None,
     level: int = logging.INFO,
 ) -> Hook:
-    """A hook that logs `forward NAME ...` and `backward NAME ...`, by default to `graphad.trace`."""
+    """Logs `forward NAME ...` and `backward NAME ...`, by default to `graphad.trace`."""
     log = logger or logging.getLogger("graphad.trace")
 
     def reporter(which: str) -> HookFunction:

@@ -31,7 +31,7 @@ class Model:
         graph: The structure.
         params: Values by path, which are copied. Without them, they start from `seed`.
         seed: Decides the starting values and the dropout masks.
-        backend: `"numpy"`, `"native"`, or `"auto"`: NumPy first, and native code for repeated calls.
+        backend: `"numpy"`, `"native"`, or `"auto"`: NumPy first, then native code.
 
     Every method that evaluates takes `training` (batch statistics and dropout) and `step` (which
     dropout masks). None of them changes the model, and their results belong to the caller.
@@ -82,7 +82,7 @@ class Model:
         training: bool = False,
         step: int = 0,
     ) -> dict[str, Any]:
-        """The outputs by name. They may be any vertices; only the inputs that they need are read."""
+        """The outputs by name. They may be any vertices; only inputs that they need are read."""
         hooks = as_hooks(hooks) if hooks else ()
         key = (questions.values, as_paths(outputs), shapes_of(hooks), training)
         query = self._queries.get(key) or self._new_query(key)
@@ -101,7 +101,7 @@ class Model:
     ) -> tuple[Any, dict[str, Array]]:
         """The loss, or the scalar vertex `of`, and its gradients by path.
 
-        `wrt` lists parameters, inputs or vertices, globs allowed: by default, the trainable parameters.
+        `wrt` lists parameters, inputs or vertices, globs allowed: by default, what trains.
         """
         hooks = as_hooks(hooks) if hooks else ()
         details = as_paths(of), as_paths(wrt), hooks and shapes_of(hooks)
@@ -113,7 +113,7 @@ class Model:
         return arrays.pop().flat[0], dict(zip(paths, arrays, strict=True))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes `.safetensors` (the values, with the spec in its metadata) or `.yaml` (the spec)."""
+        """Writes `.safetensors` (the values, with the spec as metadata) or `.yaml` (the spec)."""
         from graphad.model.storage import save
 
         save(self, path)

@@ -116,15 +116,15 @@ class Query:
 
     def _arrays(self, data: Any) -> dict[Any, Array]:
         if type(data) is dict:  # most calls bring arrays that need no conversion
-            arrays = {}
+            arrays: dict[Any, Any] = {}
             for name, dtype in self._expected:
                 array = arrays[name] = data.get(name)
                 if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
                     break
             else:
-                return arrays  # type: ignore[return-value]
-        arrays = gathered(self.inputs, {} if data is None else data)
-        return {vertex.name: array for vertex, array in zip(self.inputs, arrays, strict=True)}
+                return arrays
+        converted = gathered(self.inputs, {} if data is None else data)
+        return {vertex.name: array for vertex, array in zip(self.inputs, converted, strict=True)}
 
     def sizes(self, data: Any) -> dict[str, int]:
         return sizes_from(self.inputs, [array.shape for array in self._arrays(data).values()])

@@ -7,6 +7,7 @@ from typing import Literal
 
 from graphad.errors import OpError
 from graphad.graph.op import Op, elementwise, op_with
+from graphad.graph.site import site
 from graphad.ir import pointwise as p
 from graphad.ir.leaves import full
 from graphad.ir.marks import mark
@@ -211,6 +212,8 @@ DType = Literal["float", "float32", "float64", "int", "int64", "bool"]
 
 
 def dtype_named(dtype: DType) -> str:
+    if dtype == "float32" and site().is_checked:
+        return "float64"
     return {"float": current().float, "int": "int64"}.get(dtype, dtype)
 
 

@@ -36,7 +36,7 @@ def call_block(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def block(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a function of vertices a block, which takes a `name` and puts its own names under it."""
+    """Makes a function of vertices a block: it takes a `name` and puts its own names under it."""
 
     @functools.wraps(function)
     def called(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
@@ -93,8 +93,8 @@ def scan(
 ) -> Vertex:
     """A loop with one set of parameters: every new carry, stacked along `axis` (by default 0).
 
-    `f(carry)` gives the next carry `times` times, or `f(carry, item)` once for each item along `axis`
-    of `over`. The carry and `over` may be tuples.
+    `f(carry)` gives the next carry `times` times, or `f(carry, item)` once for each item along
+    `axis` of `over`. The carry and `over` may be tuples.
     """
     keywords |= _claimed(f, times=times, axis=axis)
     if axis is None or "axis" in keywords:
@@ -156,7 +156,7 @@ def trace_body(
 def trace_recurrence(
     f: Callable[..., Any], carry: Any, items: Sequence[Source], keywords: dict[str, Any]
 ) -> tuple[scopes.Call, Body, Any]:
-    """Traces `f(carry, *items)`, whose result must be like the carry. A carry of 0 may turn float."""
+    """Traces `f(carry, *items)`, which must give the like of the carry. One of 0 may turn float."""
     while True:
         with scopes.Call(_vertices_of([carry, *(value for value, _ in items)], keywords)) as call:
             body, result = trace_body(call, f, [(carry, lambda v: v.type), *items])
@@ -164,7 +164,7 @@ def trace_recurrence(
         if before != after or isinstance(carry, tuple) != isinstance(result, tuple):
             raise OpError(
                 f"has a carry of shape {before}, but its function returns {after}",
-                "The next carry must have the shape of the first. Start from one of the full shape.",
+                "The next carry must be shaped like the first. Start from one of the full shape.",
             )
         pairs = list(zip(_parts(carry), _parts(result), strict=True))
         widened = tuple(

@@ -34,7 +34,7 @@ def _standardized(raw: Node, axes: Sequence[int] | None = None, **arguments: Any
 def input_(
     name: str, shape: Sequence[Dim | str], dtype: Any = "float", *, standardize: bool = False
 ) -> Vertex:
-    """Declares data. A name in `shape` is a size taken from the data; `dtype` is float, int or bool.
+    """Declares data. A name in `shape` is a size that data gives; `dtype` is float, int or bool.
 
     With `standardize`, the graph reads `(x - mean) / scale`, where `name.mean` and `name.scale` are
     parameters that do not train. Training sets them from its rows.
@@ -69,8 +69,9 @@ def param(
     """Declares a parameter by `shape` and `init`, or by its starting `value`.
 
     `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
-    `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may come
-    first, as in `ga.param("w", [3, 3])`. There, a number, an array or a list with floats is a value.
+    `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may
+    come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
+    with floats is a value.
     """
     positional = list(name_and_shape)
     if positional and isinstance(positional[0], str):
@@ -97,7 +98,7 @@ def param(
             f"has the shape {sizes}, but a parameter's shape cannot depend on the data",
             "Use numbers or vars.",
         )
-    arguments = {"shape": sizes, "init": start, "trainable": trainable}
+    arguments: dict[str, Any] = {"shape": sizes, "init": start, "trainable": trainable}
     if bounds is not None:
         arguments["bounds"] = _bounds(bounds)
     if name is not None:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from graphad.errors import OpError, did_you_mean
 from graphad.graph.op import op_with
+from graphad.graph.site import site
 from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
 from graphad.ir import derive, marks, pointwise
 from graphad.ir.leaves import as_node, full_like, zeros_like
@@ -59,7 +60,7 @@ def vjp(y: Node, x: Node, dy: Node) -> Node:
 @op_with(broadcasts=True, is_flat=True)
 def stop_gradient(x: Node) -> Node:
     """`x`, through which no gradient passes."""
-    return marks.stop_gradient(x)
+    return site().held(marks.stop_gradient(x))
 
 
 def penalised(vertex: Vertex) -> list[Vertex]:
@@ -91,7 +92,7 @@ def _penalty(size: Callable[[Node], Node]) -> Callable[[Callable[..., Node]], Ca
 
 @_penalty(pointwise.square)
 def l2_penalty(v: Node, match: str = "*.weight", of: str | Sequence[str] | None = None) -> Node:
-    """The sum of squares of the parameters behind `v` whose path matches and whose layer is in `of`."""
+    """The sum of squares of the parameters behind `v` that match and whose layer is in `of`."""
     return _known_layers(of)
 
 

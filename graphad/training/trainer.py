@@ -24,7 +24,7 @@ _COUNT = ("", "count")
 
 
 class Trainer:
-    """Trains a model in place. A step that raises leaves the model and the optimiser as they were."""
+    """Trains a model in place. A step that raises leaves model and optimiser as they were."""
 
     def __init__(self, model: Model, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -39,7 +39,7 @@ class Trainer:
         self._connect()
 
     def _connect(self) -> None:
-        self._stored: dict[Any, Array] = {**self._model.params, **self._state}  # type: ignore[dict-item]
+        self._stored: dict[Any, Array] = {**self._model.params, **self._state}
         self._queries: Recent[Query] = Recent(4)
         self._lock = threading.RLock()
 
@@ -57,7 +57,7 @@ class Trainer:
         return int(self._state[_COUNT])
 
     def step(self, batch: Mapping[str, Any] | None = None, *, hooks: Iterable[Hook] = ()) -> float:
-        """Updates the model on one batch, in training mode, and gives the loss before the update."""
+        """Updates the model on one batch, in training mode, and gives the loss before that."""
         hooks = as_hooks(hooks) if hooks else ()
         key = shapes_of(hooks)
         query = self._queries.get(key) or self._queries.add(key, lambda: self._query(key))

@@ -145,7 +145,7 @@ class Value:
 
 
 class Loop:
-    """`index` and `state` are this iteration's. Assign the next state; afterwards it is the last."""
+    """`index` and `state` are this iteration's. Assign the next state; later it is the last."""
 
     def __init__(self, index: Value, state: Sequence[Value]) -> None:
         self.index, self.state = index, list(state)
@@ -239,7 +239,7 @@ class Code:
     def loop(
         self, start: Operand, stop: Operand, step: Operand = 1, state: Sequence[Value] = ()
     ) -> Iterator[Loop]:
-        """From `start` while below `stop`. The test is at the bottom, as LLVM's own passes put it."""
+        """From `start` while below `stop`. The test is at the bottom, where LLVM likes it."""
         initial = [self.like(start, INT), *state]
         body, after = self._label(), self._label()
         self.line(f"br {initial[0] < stop}, label %{body}, label %{after}")
@@ -269,7 +269,7 @@ class Code:
 
 
 class Arguments:
-    """Reads a step's words in order. An array is two words: a slot, and an offset from its address."""
+    """Reads a step's words in order. An array is two: a slot, and an offset from its address."""
 
     def __init__(self, words: Value, slots: Value) -> None:
         self.words, self.slots, self._next = words, slots, count()

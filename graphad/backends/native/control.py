@@ -16,9 +16,9 @@ def leave(target: Target) -> str:
 def iterate(target: Target) -> str:
     """Stands before and after a loop's body: moves the cursors to the next item, or ends the loop.
 
-    Arguments: the counter's slot, 0 before the body or 1 after it, the length, the first step of the
-    body and the first after the loop, the number of cursors; and for each of those its slot, its
-    first item and its stride.
+    Arguments: the counter's slot, 0 before the body or 1 after it, the length, the first step of
+    the body and the first after the loop, the number of cursors; and for each of those its slot,
+    its first item and its stride.
     """
     code = Code()
     with step_function(code) as (args, _, _):

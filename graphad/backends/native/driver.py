@@ -1,6 +1,6 @@
 """The machine code that walks a table of steps, and shares their chunks with worker threads.
 
-Threads never meet at a barrier. The caller publishes a step's chunks and claims them from the front;
+Threads never meet at a barrier. The caller publishes a step's chunks and claims from the front;
 workers that happen to be awake claim from the back, which also keeps each near the memory that it
 touched in the step before. The caller waits only for chunks that somebody has begun.
 """

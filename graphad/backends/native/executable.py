@@ -91,7 +91,6 @@ class Executable:
             return np.empty(ref.shape, ref.buffer.dtype)
         slot, offset = self.assembly.place(ref)
         size = ref.buffer.itemsize
-        first = np.frombuffer(
-            (ctypes.c_char * size).from_address(frame.slots[slot] + offset), ref.buffer.dtype
-        )
+        memory = (ctypes.c_char * size).from_address(frame.slots[slot] + offset)
+        first = np.frombuffer(memoryview(memory), ref.buffer.dtype)
         return np.lib.stride_tricks.as_strided(first, ref.shape, [size * s for s in ref.strides])

@@ -14,8 +14,8 @@ _NOT_VOLATILE = 0, Type("i1")
 
 def check(step: Kernel) -> Launch:
     (indices,), attrs = step.inputs, step.node.attrs
-    words = [indices, math.prod(indices.shape), attrs["low"], attrs["end"]]
-    return Launch(step.node, jit.kernel(_check), words)
+    bounds = attrs["low"], attrs["end"]
+    return Launch(step.node, jit.kernel(_check), [indices, math.prod(indices.shape), *bounds])
 
 
 def _check(target: jit.Target) -> str:

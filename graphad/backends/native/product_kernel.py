@@ -106,8 +106,8 @@ def _entry(code: Code, vector: Type, widths: Sequence[int]) -> None:
 def _pack(code: Code, vector: Type) -> None:
     """Copies `source[depths[k] + columns[n]]` to panels `[n / lanes][k][n % lanes]`.
 
-    It works in squares, each in the fastest way that its offsets allow. Tables are padded with their
-    last entry, so a square at an edge reads only elements that exist.
+    It works in squares, each in the fastest way that its offsets allow. Tables are padded with
+    their last entry, so a square at an edge reads only elements that exist.
     """
     lanes, size = vector.lanes, BYTES[vector.scalar]
     row_bytes = lanes * size
@@ -117,7 +117,8 @@ def _pack(code: Code, vector: Type) -> None:
         return steps.equals(code.counting(lanes) * size).all()
 
     types = POINTER, INT, POINTER, POINTER, INT, POINTER, INT
-    with code.function("pack", *types) as (packed, pitch, source, depths, depth, columns, width):
+    with code.function("pack", *types) as params:
+        packed, pitch, source, depths, depth, columns, width = params
         with code.loop(0, depth, lanes) as k:
             down = depths.plus(k.index * 8)
             runs_down, offsets = is_run(down), [down[i] for i in range(lanes)]

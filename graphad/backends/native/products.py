@@ -67,7 +67,7 @@ def launch(step: Product, threads: int) -> Launch:
 
 
 def _packs_a(depths: Ref, columns: int, tile: int) -> bool:
-    """Read in place, each k of a strip whose rows are not contiguous takes a cache line of its own."""
+    """Read in place, each k of a strip whose rows are not contiguous takes a whole cache line."""
     _, (strides,) = merged_axes(depths.shape, [depths.strides])
     return (
         bool(strides) and abs(strides[-1]) * depths.buffer.itemsize >= 256 and columns >= 3 * tile

@@ -80,10 +80,11 @@ class _Nest:
         ]
 
     def loops(self, level: int, bounds: Sequence[tuple[Value, ...]], places: list[Value]) -> None:
+        start, stop, size = bounds[level]
         if level == self.variant.depth - 1:
-            self._innermost(*bounds[level], places)
+            self._innermost(start, stop, size, places)
             return
-        with self.code.loop(*bounds[level][:2]) as loop:
+        with self.code.loop(start, stop) as loop:
             steps = (loop.index * strides[level] for strides in self.strides)
             self.loops(level + 1, bounds, list(map(_moved, places, steps)))
 

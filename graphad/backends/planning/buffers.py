@@ -17,8 +17,8 @@ _serials = count()
 class Buffer:
     """Memory for `size` elements.
 
-    `kind` says whose: "arena", "input", "output", "constant", "cursor" (the current item of a loop's
-    sequence), or "index" (no memory at all: each element is its own offset).
+    `kind` says whose: "arena", "input", "output", "constant", "cursor" (the current item of a
+    loop's sequence), or "index" (no memory at all: each element is its own offset).
     """
 
     __slots__ = ("content", "dtype", "kind", "same_as", "serial", "size")
@@ -38,7 +38,7 @@ class Buffer:
 
 
 class Ref(NamedTuple):
-    """An array inside a buffer. The offset and strides count elements; axes of size 1 have stride 0."""
+    """An array inside a buffer. Offset and strides count elements; an axis of 1 has stride 0."""
 
     buffer: Buffer
     shape: tuple[int, ...]

@@ -21,7 +21,7 @@ def expand_convolution(node: Node) -> Node:
 
 
 def expand_thin_product(node: Node) -> Node:
-    """A product with nothing to reuse in registers is better fused as a multiplication and a sum."""
+    """A product with nothing to reuse in registers is better fused as a multiply and a sum."""
     if node.prim is not contract:
         return node
     (a, b), batch, inner = node.args, node.attrs["batch"], node.attrs["inner"]
