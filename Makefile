@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-wheel
+.PHONY: demo test lint reference test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -17,6 +17,11 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python -m tools.reference --check
+
+# Writes docs/ops.md and the typed public names again, after an op has changed.
+reference: .venv/installed-lint
+	$(BIN)/python -m tools.reference
 
 # Installs a wheel with nothing beside it, and trains the digits from it in an empty folder.
 test-wheel: .venv/installed-lint

@@ -5,7 +5,10 @@ Names load on first use, so that the command line starts at once.
 
 import importlib
 import importlib.machinery
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphad._public import *  # noqa: F403
 
 __version__ = "0.1.0"
 
@@ -37,7 +40,7 @@ def _ops() -> dict[str, Any]:
 
 def _is_submodule(name: str) -> bool:
     """`from graphad import collector` asks for it here first, when the ops may be half imported."""
-    return importlib.machinery.PathFinder.find_spec(name, __path__) is not None
+    return importlib.machinery.PathFinder.find_spec(name, globals()["__path__"]) is not None
 
 
 def __getattr__(name: str) -> Any:

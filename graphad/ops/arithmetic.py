@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Literal
 
 from graphad.errors import OpError
@@ -18,7 +19,7 @@ def unary(name: str, primitive: p.Pointwise, doc: str) -> None:
     def function(x: Node) -> Node:
         return primitive(x)
 
-    function.__doc__ = doc
+    function.__doc__, function.__module__ = doc, sys._getframe(1).f_globals["__name__"]
     Op(name, function, broadcasts=True, is_flat=primitive.jvp is None)
 
 

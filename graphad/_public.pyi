@@ -1,0 +1,838 @@
+"""The public names, for editors and type checkers. `make reference` writes this file."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from graphad import optim
+from graphad.checking import gradcheck
+from graphad.errors import GraphadError, GraphadWarning
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import Vertex
+from graphad.ir.sizes import Size
+from graphad.loading import load, loads
+from graphad.model.hooks import Hook, logging_hook
+from graphad.model.model import Model
+from graphad.ops.arithmetic import DType
+from graphad.ops.blocks import block
+from graphad.ops.checks import Axes
+from graphad.ops.convolution import Padding, PerAxis
+from graphad.training.run import train
+from graphad.training.trainer import Trainer
+from graphad.viz import draw
+
+Dim: TypeAlias = int | str | Size
+Value: TypeAlias = Vertex | ArrayLike | Size | Sequence[Any]
+
+__all__ = [
+    "Graph",
+    "GraphadError",
+    "GraphadWarning",
+    "Hook",
+    "Model",
+    "Trainer",
+    "Vertex",
+    "abs",
+    "accuracy",
+    "add",
+    "all",
+    "any",
+    "arange",
+    "arctan",
+    "argmax",
+    "argmin",
+    "attention",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batchnorm",
+    "bce_with_logits",
+    "block",
+    "broadcast_to",
+    "cast",
+    "ceil",
+    "clip",
+    "concat",
+    "conv1d",
+    "conv2d",
+    "conv_transpose2d",
+    "cos",
+    "cross_entropy",
+    "dense",
+    "diag",
+    "diagonal",
+    "diff",
+    "divide",
+    "dot",
+    "draw",
+    "dropout",
+    "einsum",
+    "elu",
+    "embedding",
+    "equal",
+    "erf",
+    "exp",
+    "expand_dims",
+    "expm1",
+    "eye",
+    "flatten",
+    "flip",
+    "floor",
+    "floor_divide",
+    "full",
+    "full_like",
+    "gelu",
+    "grad",
+    "gradcheck",
+    "greater",
+    "greater_equal",
+    "groupnorm",
+    "huber",
+    "identity",
+    "input",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "jvp",
+    "kl_div",
+    "l1_penalty",
+    "l2_penalty",
+    "layernorm",
+    "leaky_relu",
+    "less",
+    "less_equal",
+    "linspace",
+    "load",
+    "loads",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "log_sigmoid",
+    "log_softmax",
+    "logging_hook",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logsumexp",
+    "mae",
+    "matmul",
+    "max",
+    "max_pool1d",
+    "max_pool2d",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "mish",
+    "moveaxis",
+    "mse",
+    "multiply",
+    "negative",
+    "norm",
+    "not_equal",
+    "one_hot",
+    "ones",
+    "ones_like",
+    "optim",
+    "outer",
+    "pad",
+    "param",
+    "power",
+    "ravel",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "repeat",
+    "repeat_elements",
+    "reshape",
+    "rmsnorm",
+    "roll",
+    "round",
+    "scan",
+    "scatter_add",
+    "selu",
+    "sigmoid",
+    "sign",
+    "silu",
+    "sin",
+    "softmax",
+    "softplus",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "stop_gradient",
+    "subtract",
+    "sum",
+    "swapaxes",
+    "take",
+    "take_along_axis",
+    "tan",
+    "tanh",
+    "tile",
+    "trace",
+    "train",
+    "transpose",
+    "tril",
+    "triu",
+    "upsample",
+    "var",
+    "vjp",
+    "where",
+    "zeros",
+    "zeros_like",
+]
+
+def input(
+    name: str, shape: Sequence[Dim | str], dtype: Any = "float", *, standardize: bool = False
+) -> Vertex:
+    """Declares data. A name in `shape` is a size that data gives; `dtype` is float, int or bool.
+
+    With `standardize`, the graph reads `(x - mean) / scale`, where `name.mean` and `name.scale` are
+    parameters that do not train. Training sets them from its rows.
+    """
+
+def param(
+    *name_and_shape: Any,
+    shape: Any = None,
+    init: Any = None,
+    value: Any = None,
+    trainable: bool = True,
+    bounds: Any = None,
+    name: str | None = None,
+) -> Vertex:
+    """Declares a parameter by `shape` and `init`, or by its starting `value`.
+
+    `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
+    `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may
+    come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
+    with floats is a value.
+    """
+
+def repeat(
+    f: Callable[..., Any], x: Any, times: int, *, name: str | None = None, **keywords: Any
+) -> Vertex:
+    """`f` applied `times` times, with fresh parameters under `name.0`, `name.1` and so on."""
+
+def scan(
+    f: Callable[..., Any],
+    carry: Any,
+    times: Dim | None = None,
+    over: Any = None,
+    axis: int | None = None,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """A loop with one set of parameters: every new carry, stacked along `axis` (by default 0).
+
+    `f(carry)` gives the next carry `times` times, or `f(carry, item)` once for each item along
+    `axis` of `over`. The carry and `over` may be tuples.
+    """
+
+def grad(y: Value, x: Value, *, name: str | None = None) -> Vertex:
+    """The gradient of the scalar `y` with respect to `x`: an input, a parameter or a vertex."""
+
+def jvp(y: Value, x: Value, dx: Value, *, name: str | None = None) -> Vertex:
+    """How `y` changes when `x` moves in the direction `dx`."""
+
+def vjp(y: Value, x: Value, dy: Value, *, name: str | None = None) -> Vertex:
+    """The gradient of `sum(y * dy)` with respect to `x`, with `dy` held fixed."""
+
+def stop_gradient(x: Value, *, name: str | None = None) -> Vertex:
+    """`x`, through which no gradient passes."""
+
+def l2_penalty(
+    v: Value,
+    match: str = "*.weight",
+    of: str | Sequence[str] | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The sum of squares of the parameters behind `v` that match and whose layer is in `of`."""
+
+def l1_penalty(
+    v: Value,
+    match: str = "*.weight",
+    of: str | Sequence[str] | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The sum of magnitudes of the parameters that `l2_penalty` would cover."""
+
+def add(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x + y`."""
+
+def subtract(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x - y`."""
+
+def multiply(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x * y`."""
+
+def divide(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x / y`, always a float."""
+
+def floor_divide(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x // y`."""
+
+def remainder(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x % y`, with the sign of `y`."""
+
+def maximum(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """The larger of the two. A tie shares the gradient evenly."""
+
+def minimum(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """The smaller of the two. A tie shares the gradient evenly."""
+
+def equal(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """Whether the elements are equal."""
+
+def less(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x < y`."""
+
+def less_equal(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x <= y`."""
+
+def negative(x: Value, *, name: str | None = None) -> Vertex:
+    """`-x`."""
+
+def abs(x: Value, *, name: str | None = None) -> Vertex:
+    """The magnitude, with slope 0 at 0."""
+
+def sign(x: Value, *, name: str | None = None) -> Vertex:
+    """-1, 0 or 1, with slope 0."""
+
+def square(x: Value, *, name: str | None = None) -> Vertex:
+    """`x * x`."""
+
+def sqrt(x: Value, *, name: str | None = None) -> Vertex:
+    """The square root."""
+
+def exp(x: Value, *, name: str | None = None) -> Vertex:
+    """The exponential."""
+
+def expm1(x: Value, *, name: str | None = None) -> Vertex:
+    """`exp(x) - 1`, accurate near 0."""
+
+def log(x: Value, *, name: str | None = None) -> Vertex:
+    """The natural logarithm."""
+
+def log1p(x: Value, *, name: str | None = None) -> Vertex:
+    """`log(1 + x)`, accurate near 0."""
+
+def sin(x: Value, *, name: str | None = None) -> Vertex:
+    """The sine."""
+
+def cos(x: Value, *, name: str | None = None) -> Vertex:
+    """The cosine."""
+
+def tan(x: Value, *, name: str | None = None) -> Vertex:
+    """The tangent."""
+
+def arctan(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse tangent."""
+
+def tanh(x: Value, *, name: str | None = None) -> Vertex:
+    """The hyperbolic tangent."""
+
+def erf(x: Value, *, name: str | None = None) -> Vertex:
+    """The error function."""
+
+def identity(x: Value, *, name: str | None = None) -> Vertex:
+    """`x` itself."""
+
+def power(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x ** y`. It is an integer only for an integer raised to a constant that is not negative."""
+
+def reciprocal(x: Value, *, name: str | None = None) -> Vertex:
+    """`1 / x`."""
+
+def log2(x: Value, *, name: str | None = None) -> Vertex:
+    """The logarithm to base 2."""
+
+def log10(x: Value, *, name: str | None = None) -> Vertex:
+    """The logarithm to base 10."""
+
+def floor(x: Value, *, name: str | None = None) -> Vertex:
+    """The nearest whole number below, with slope 0."""
+
+def ceil(x: Value, *, name: str | None = None) -> Vertex:
+    """The nearest whole number above, with slope 0."""
+
+def round(x: Value, decimals: int = 0, *, name: str | None = None) -> Vertex:
+    """The nearest multiple of `10 ** -decimals`, halves going to the even one, with slope 0."""
+
+def clip(
+    x: Value, min: Value | None = None, max: Value | None = None, *, name: str | None = None
+) -> Vertex:
+    """`x` held between `min` and `max`. Its slope is 0 at the corners."""
+
+def where(condition: Value, x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x` where the condition holds, and `y` elsewhere."""
+
+def not_equal(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """Whether the elements differ."""
+
+def greater(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x > y`."""
+
+def greater_equal(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x >= y`."""
+
+def logical_and(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x & y`, on booleans."""
+
+def logical_or(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x | y`, on booleans."""
+
+def logical_xor(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """Whether exactly one of two booleans holds."""
+
+def logical_not(x: Value, *, name: str | None = None) -> Vertex:
+    """`~x`, on booleans."""
+
+def isnan(x: Value, *, name: str | None = None) -> Vertex:
+    """Whether an element is NaN."""
+
+def isinf(x: Value, *, name: str | None = None) -> Vertex:
+    """Whether an element is infinite."""
+
+def isfinite(x: Value, *, name: str | None = None) -> Vertex:
+    """Whether an element is neither infinite nor NaN."""
+
+def cast(x: Value, dtype: DType, *, name: str | None = None) -> Vertex:
+    """`x` in another dtype; `float` is the graph's. Between floats it is differentiable."""
+
+def sum(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """The sum."""
+
+def mean(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """The mean."""
+
+def max(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """The largest element. Ties share the gradient evenly."""
+
+def min(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """The smallest element. Ties share the gradient evenly."""
+
+def any(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """Whether any element is true, or not zero."""
+
+def all(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """Whether every element is true, or not zero."""
+
+def argmax(
+    x: Value, axis: int | None = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The index of the first largest element."""
+
+def argmin(
+    x: Value, axis: int | None = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The index of the first smallest element."""
+
+def var(
+    x: Value, axis: Axes = None, ddof: int = 0, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The variance."""
+
+def std(
+    x: Value, axis: Axes = None, ddof: int = 0, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The standard deviation. Its gradient is 0 where all the elements are equal."""
+
+def norm(
+    x: Value,
+    ord: float | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The Euclidean norm, or the `ord`-norm of vectors. Its gradient is 0 at 0."""
+
+def logsumexp(
+    x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """`log(sum(exp(x)))`, without overflow. Elements that are all -inf get a gradient of 0."""
+
+def reshape(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
+    """The same elements in another shape, in which one size may be -1."""
+
+def flatten(x: Value, *, name: str | None = None) -> Vertex:
+    """Keeps axis 0 and joins all the others."""
+
+def ravel(x: Value, *, name: str | None = None) -> Vertex:
+    """All the elements along one axis."""
+
+def transpose(x: Value, axes: Sequence[int] | None = None, *, name: str | None = None) -> Vertex:
+    """The axes in the given order, or else reversed."""
+
+def swapaxes(x: Value, axis1: int, axis2: int, *, name: str | None = None) -> Vertex:
+    """Two axes exchanged."""
+
+def moveaxis(x: Value, source: int, destination: int, *, name: str | None = None) -> Vertex:
+    """One axis moved to another place."""
+
+def expand_dims(x: Value, axis: int | Sequence[int], *, name: str | None = None) -> Vertex:
+    """New axes of size 1, as indexing with `none` gives."""
+
+def squeeze(x: Value, axis: Axes = None, *, name: str | None = None) -> Vertex:
+    """Without the given axes, or all that are declared with size 1."""
+
+def broadcast_to(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
+    """`x` repeated to fill a shape."""
+
+def concat(arrays: Sequence[Value], axis: int = 0, *, name: str | None = None) -> Vertex:
+    """The arrays joined along an axis that they have."""
+
+def stack(arrays: Sequence[Value], axis: int = 0, *, name: str | None = None) -> Vertex:
+    """The arrays joined along a new axis."""
+
+def split(
+    x: Value, indices_or_sections: int | Sequence[Dim], axis: int = 0, *, name: str | None = None
+) -> Vertex:
+    """A tuple of that many equal parts, or of the parts between the indices."""
+
+def flip(x: Value, axis: Axes = None, *, name: str | None = None) -> Vertex:
+    """The elements in reverse order along the axes."""
+
+def roll(x: Value, shift: int, axis: int | None = None, *, name: str | None = None) -> Vertex:
+    """The elements moved along an axis; those that leave at one end come back at the other."""
+
+def tile(x: Value, reps: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
+    """The whole array repeated along each axis."""
+
+def repeat_elements(
+    x: Value, repeats: Dim, axis: int | None = None, *, name: str | None = None
+) -> Vertex:
+    """Each element repeated in place: NumPy's `repeat`."""
+
+def pad(
+    x: Value,
+    pad_width: Dim | Sequence[Dim] | Sequence[Sequence[Dim]],
+    mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
+    constant_values: float = 0,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """More elements round the edges: one width, `[before, after]`, or such a pair for each axis."""
+
+def diff(x: Value, n: int = 1, axis: int = -1, *, name: str | None = None) -> Vertex:
+    """The differences between neighbours, taken `n` times. Of booleans, whether they differ."""
+
+def take(x: Value, indices: Value, axis: int | None = None, *, name: str | None = None) -> Vertex:
+    """The slices at the indices along an axis. Repeated indices add up in the reverse pass."""
+
+def take_along_axis(x: Value, indices: Value, axis: int = -1, *, name: str | None = None) -> Vertex:
+    """For each place in `indices`, the element that it picks along the axis."""
+
+def scatter_add(
+    x: Value, indices: Value, values: Value, axis: int = 0, *, name: str | None = None
+) -> Vertex:
+    """`x` with `values` added at the indices along an axis: the transpose of `take`."""
+
+def one_hot(labels: Value, classes: Dim, *, name: str | None = None) -> Vertex:
+    """A new last axis with 1 at each label and 0 elsewhere."""
+
+def zeros(shape: Dim | Sequence[Dim], dtype: DType = "float", *, name: str | None = None) -> Vertex:
+    """An array of zeros."""
+
+def ones(shape: Dim | Sequence[Dim], dtype: DType = "float", *, name: str | None = None) -> Vertex:
+    """An array of ones."""
+
+def full(shape: Dim | Sequence[Dim], fill_value: Value, *, name: str | None = None) -> Vertex:
+    """An array with one value everywhere."""
+
+def zeros_like(x: Value, *, name: str | None = None) -> Vertex:
+    """Zeros with the shape and dtype of `x`."""
+
+def ones_like(x: Value, *, name: str | None = None) -> Vertex:
+    """Ones with the shape and dtype of `x`."""
+
+def full_like(x: Value, fill_value: Value, *, name: str | None = None) -> Vertex:
+    """One value everywhere, with the shape and dtype of `x`."""
+
+def arange(
+    start: float | Size,
+    stop: float | Size | None = None,
+    step: float = 1,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Evenly spaced numbers from `start` up to but without `stop`, or from 0 up to `start`."""
+
+def linspace(
+    start: Value, stop: Value, num: Dim = 50, endpoint: bool = True, *, name: str | None = None
+) -> Vertex:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+
+def eye(n: Dim, m: Dim | None = None, k: int = 0, *, name: str | None = None) -> Vertex:
+    """A matrix with ones on diagonal `k`."""
+
+def tril(x: Value, k: int = 0, *, name: str | None = None) -> Vertex:
+    """With zeros above diagonal `k` of the last two axes."""
+
+def triu(x: Value, k: int = 0, *, name: str | None = None) -> Vertex:
+    """With zeros below diagonal `k` of the last two axes."""
+
+def diagonal(
+    x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, *, name: str | None = None
+) -> Vertex:
+    """The diagonal of two axes, as a new last axis."""
+
+def diag(x: Value, k: int = 0, *, name: str | None = None) -> Vertex:
+    """A matrix with the vector `x` on diagonal `k`, or that diagonal of the matrix `x`."""
+
+def trace(
+    x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, *, name: str | None = None
+) -> Vertex:
+    """The sum of a diagonal."""
+
+def matmul(a: Value, b: Value, *, name: str | None = None) -> Vertex:
+    """The matrix product `a @ b`. Leading axes broadcast."""
+
+def dot(a: Value, b: Value, *, name: str | None = None) -> Vertex:
+    """The sum over the last axis of `a` and the last but one of `b`, or its only one."""
+
+def outer(a: Value, b: Value, *, name: str | None = None) -> Vertex:
+    """Every element of `a` times every element of `b`, as a matrix."""
+
+def einsum(subscripts: str, *operands: Value, name: str | None = None) -> Vertex:
+    """Sums of products in Einstein's notation, taken from left to right."""
+
+def relu(x: Value, *, name: str | None = None) -> Vertex:
+    """`maximum(x, 0)`, with slope 0 at 0."""
+
+def sigmoid(x: Value, *, name: str | None = None) -> Vertex:
+    """`1 / (1 + exp(-x))`, without overflow."""
+
+def softplus(x: Value, *, name: str | None = None) -> Vertex:
+    """`log(1 + exp(x))`, without overflow."""
+
+def leaky_relu(x: Value, negative_slope: float = 0.01, *, name: str | None = None) -> Vertex:
+    """`x` above 0, and `negative_slope * x` elsewhere."""
+
+def elu(x: Value, alpha: float = 1.0, *, name: str | None = None) -> Vertex:
+    """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere."""
+
+def selu(x: Value, *, name: str | None = None) -> Vertex:
+    """The self-normalising `elu` of Klambauer and others (2017)."""
+
+def gelu(
+    x: Value, approximate: Literal["none", "tanh"] | None = None, *, name: str | None = None
+) -> Vertex:
+    """`x` times the normal distribution function of `x`; exact unless `approximate=tanh`."""
+
+def silu(x: Value, *, name: str | None = None) -> Vertex:
+    """`x * sigmoid(x)`."""
+
+def mish(x: Value, *, name: str | None = None) -> Vertex:
+    """`x * tanh(softplus(x))`."""
+
+def log_sigmoid(x: Value, *, name: str | None = None) -> Vertex:
+    """`log(sigmoid(x))`, without overflow."""
+
+def softmax(x: Value, axis: int | Sequence[int] = -1, *, name: str | None = None) -> Vertex:
+    """Shares that sum to 1 along an axis. A row that is all -inf gives zeros."""
+
+def log_softmax(x: Value, axis: int | Sequence[int] = -1, *, name: str | None = None) -> Vertex:
+    """`log(softmax(x))`, without overflow."""
+
+def dense(
+    x: Value,
+    units: int,
+    bias: bool | Value = True,
+    weight: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """A linear layer on the last axis, with `weight [units, in]` and `bias`."""
+
+def embedding(
+    ids: Value, count: int, dim: int, weight: Value | None = None, *, name: str | None = None
+) -> Vertex:
+    """The rows of `weight [count, dim]` at the ids, which go from 0 to `count - 1`."""
+
+def attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    heads: int = 1,
+    causal: bool = False,
+    mask: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Scaled dot-product attention on `[batch, time, width]`.
+
+    True in `mask` means attend; it broadcasts to `[batch, query, key]`, or with four axes to
+    `[batch, heads, query, key]`. A query that may attend to nothing gives zeros.
+    """
+
+def dropout(x: Value, rate: float = 0.5, *, name: str | None = None) -> Vertex:
+    """In training, zeros a share `rate` of the elements and scales up the rest."""
+
+def conv1d(
+    x: Value,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Value = True,
+    weight: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Convolves `[batch, in, length]`, with `weight [filters, in / groups, k]` and `bias`."""
+
+def conv2d(
+    x: Value,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Value = True,
+    weight: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Convolves `[batch, in, h, w]`, with `weight [filters, in / groups, kh, kw]` and `bias`."""
+
+def conv_transpose2d(
+    x: Value,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Value = True,
+    output_padding: PerAxis = 0,
+    weight: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The transpose of `conv2d`, with `weight [in, filters / groups, kh, kw]` and `bias`."""
+
+def max_pool1d(
+    x: Value,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """As `max_pool2d`, on `[batch, channels, length]`."""
+
+def max_pool2d(
+    x: Value,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The largest in each window. `stride` is `kernel` if unset.
+
+    The first of equal elements gets the gradient.
+    """
+
+def avg_pool1d(
+    x: Value,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """As `avg_pool2d`, on `[batch, channels, length]`."""
+
+def avg_pool2d(
+    x: Value,
+    kernel: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The mean of each window, in which padding counts as zeros. `stride` is `kernel` if unset."""
+
+def upsample(
+    x: Value,
+    scale: PerAxis = 2,
+    mode: Literal["nearest", "bilinear"] = "nearest",
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Every spatial axis made `scale` times as long. `bilinear` does not align the corners."""
+
+def batchnorm(
+    x: Value,
+    momentum: float = 0.1,
+    eps: float = 1e-05,
+    weight: Value | None = None,
+    bias: bool | Value = True,
+    running_mean: Value | None = None,
+    running_var: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Normalises each channel on axis 1: by the batch in training, else by running statistics."""
+
+def layernorm(
+    x: Value,
+    eps: float = 1e-05,
+    weight: Value | None = None,
+    bias: bool | Value = True,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Normalises over the last axis, with `weight` and `bias`."""
+
+def groupnorm(
+    x: Value,
+    groups: int,
+    eps: float = 1e-05,
+    weight: Value | None = None,
+    bias: bool | Value = True,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Normalises each group of the channels on axis 1, with `weight` and `bias` by channel."""
+
+def rmsnorm(
+    x: Value, eps: float | None = None, weight: Value | None = None, *, name: str | None = None
+) -> Vertex:
+    """Divides by the root mean square of the last axis. `eps` is the dtype's precision if unset."""
+
+def mse(prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
+    """The mean squared difference."""
+
+def mae(prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
+    """The mean magnitude of the difference."""
+
+def huber(
+    prediction: Value, target: Value, delta: float = 1.0, *, name: str | None = None
+) -> Vertex:
+    """Half the squared difference up to `delta`, and linear beyond."""
+
+def cross_entropy(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
+    """Of logits with classes on the last axis, against integer labels or probabilities."""
+
+def bce_with_logits(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
+    """The binary cross-entropy of `sigmoid(logits)`, without overflow."""
+
+def kl_div(log_prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
+    """The mean over all elements of `target * (log(target) - log_prediction)`, as in PyTorch."""
+
+def accuracy(logits: Value, labels: Value, *, name: str | None = None) -> Vertex:
+    """The share of rows whose first largest logit is the label's. A row with a NaN is wrong."""
