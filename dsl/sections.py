@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import math
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -58,6 +59,30 @@ def _columns(reader: Reader, node: Node, key: str) -> dict[str, str | list[str]]
 
     entries = document.entries(node, key).items()
     return {choice(at, name, "input", reader.inputs): names(value) for name, (at, value) in entries}
+
+
+def _names(reader: Reader, node: Node, key: str) -> list[str]:
+    items = document.scalars(node, "a name")
+    names = [item.text for item in items]
+    if len(set(names)) < len(names):
+        again = next(item for index, item in enumerate(items) if item.text in names[:index])
+        raise GraphadError(f"'{abridge(again.text, 60)}' is listed twice", "", again.location)
+    return names
+
+
+def _classes(reader: Reader, node: Node, key: str) -> dict[str, list[str]]:
+    entries = document.entries(node, key).values()
+    return {column.text: _names(reader, value, key) for column, value in entries}
+
+
+def _fill(reader: Reader, node: Node, key: str) -> dict[str, list[float]]:
+    number = _number("a finite number", float, math.isfinite)
+    return {
+        choice(at, name, "input", reader.inputs): [
+            number(reader, item, key) for item in document.scalars(value, "a number")
+        ]
+        for name, (at, value) in document.entries(node, key).items()
+    }
 
 
 def _inputs(reader: Reader, node: Node, key: str) -> list[str]:
@@ -149,6 +174,11 @@ SECTIONS: dict[str, dict[str, Read] | None] = {
         "columns": _columns,
         "standardize": _inputs,
         "missing": _one_of("error", "drop", "mean", "keep"),
+        "classes": _classes,
+        "fill": _fill,
+        "decimal": _one_of("point", "comma"),
+        "header": _names,
+        "sheet": lambda reader, node, key: reader.text(node, "the name of a sheet"),
     },
     "train": {
         "optimizer": _optimizer,

@@ -27,6 +27,8 @@ _HOMES = {
     "gradcheck": "graphad.checking",
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",
+    "load_data": "graphad.tables.predicting",
+    "predict": "graphad.tables.predicting",
     "draw": "graphad.viz",
 }
 _MODULES = ("optim",)

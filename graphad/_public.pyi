@@ -18,6 +18,7 @@ from graphad.ops.arithmetic import DType
 from graphad.ops.blocks import block
 from graphad.ops.checks import Axes
 from graphad.ops.convolution import Padding, PerAxis
+from graphad.tables.predicting import load_data, predict
 from graphad.training.run import train
 from graphad.training.trainer import Trainer
 from graphad.viz import draw
@@ -103,6 +104,7 @@ __all__ = [
     "less_equal",
     "linspace",
     "load",
+    "load_data",
     "loads",
     "log",
     "log1p",
@@ -140,6 +142,7 @@ __all__ = [
     "pad",
     "param",
     "power",
+    "predict",
     "ravel",
     "reciprocal",
     "relu",

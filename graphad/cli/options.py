@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 data = click.option(
-    "--data", metavar="FILE", help="A .csv or .npz file, in place of the one that the spec names."
+    "--data", metavar="FILE", help="A table or a file of arrays, in place of the spec's."
 )
 training = click.option("--training", is_flag=True, help="Use batch statistics and dropout.")
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -25,15 +25,14 @@ _MOST_ROWS, _MOST_COLUMNS = 20, 12
 def command(
     model: Model, data: str | None, out: Path | None, training: bool, as_json: bool
 ) -> None:
-    """Compute the outputs of a model."""
-    from graphad.tables.reading import inputs_for, read_data
+    """Compute the outputs of a model.
+
+    A model that was trained on a column of text also gives the name of each row's class.
+    """
+    from graphad.tables.predicting import predict
     from graphad.tables.writing import write_arrays
 
-    inputs = read_data(model.graph, inputs_for(model.graph, model.graph.outputs), data).arrays
-    outputs: dict[str, Array] = {}
-    for name, value in model.run(inputs, training=training).items():
-        is_tuple = isinstance(value, tuple)
-        outputs |= {f"{name}[{i}]": v for i, v in enumerate(value)} if is_tuple else {name: value}
+    outputs = predict(model, data, training=training)
     if out:
         write_arrays(out, outputs)
         printing.wrote(out)
@@ -51,8 +50,9 @@ def _preview(name: str, array: Array) -> None:
     columns = as_columns(name, array)
     titles = list(columns)[:_MOST_COLUMNS]
     spelling = "{:.6g}" if array.dtype.kind == "f" else "{}"
-    cells = [map(spelling.format, columns[title][:_MOST_ROWS]) for title in titles]
+    shown = [columns[title][:_MOST_ROWS].tolist() for title in titles]
+    cells = [["" if cell is None else spelling.format(cell) for cell in each] for each in shown]
     rows = list(zip(*cells, strict=True))
-    printing.table(titles, rows, text_columns=0)
+    printing.table(titles, rows, text_columns=int(array.dtype.kind == "U"))
     if len(titles) * len(rows) < array.size:
         click.echo(f"... of {array.shape}; --out or --json gives all")

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.model.gradients import is_glob
-from graphad.tables.text import Table
+from graphad.tables.table import Table, folded
 
-_INDEX = re.compile(r"(unnamed: [0-9]+)?")  # what pandas calls a column without a name
+_INDEX = re.compile(r"(unnamed: [0-9]+|index level [0-9]+)?")  # as pandas calls one without a name
 
 
 class Columns:
@@ -20,26 +19,31 @@ class Columns:
     def __init__(self, table: Table, names: Mapping[str, Sequence[str]]) -> None:
         self._table, self._names = table, names
         self._by_folded_name: dict[str, list[int]] = {}
+        self._by_stem: dict[str, list[int]] = {}  # `x` stands for `x[0]`, `x[1]` and so on
         for index, name in enumerate(table.header):
-            self._by_folded_name.setdefault(_folded(name), []).append(index)
+            self._by_folded_name.setdefault(_key(name), []).append(index)
+            if stem := re.fullmatch(r"(.+?)(\[[0-9, ]+\])+", name):
+                self._by_stem.setdefault(_key(stem[1]), []).append(index)
 
     def of(self, input: str) -> list[int]:
         return [index for name in self._names[input] for index in self._find(name, input)]
 
+    def named(self, name: str) -> list[int]:
+        alike = self._by_folded_name.get(_key(name), [])
+        return [index for index in alike if self._table.header[index] == name] or alike
+
     def _find(self, name: str, input: str) -> list[int]:
         header = self._table.header
-        found = self._named(name)
+        found = self.named(name)[:1] or self._by_stem.get(_key(name), [])
         if not found and is_glob(name):
-            found = self._matching(name, input)
-            repeated = [i for i in found if len(self._named(header[i])) > 1]
-        else:
-            repeated = found[1:]
-        if repeated:
-            places = " and ".join(str(i + 1) for i in self._named(header[repeated[0]]))
-            raise GraphadError(
-                f"{self._table.file}: columns {places} are all called '{header[repeated[0]]}'",
-                "Rename or remove all but one.",
-            )
+            found = self._matching(name)
+        for index in found:
+            if len(alike := self.named(header[index] if len(found) > 1 else name)) > 1:
+                places = " and ".join(str(each + 1) for each in alike)
+                raise GraphadError(
+                    f"{self._table.file}: columns {places} are all called '{header[index]}'",
+                    "Rename or remove all but one.",
+                )
         if not found:
             hint = did_you_mean(name, filter(None, header))
             raise GraphadError(
@@ -48,23 +52,18 @@ class Columns:
             )
         return found
 
-    def _named(self, name: str) -> list[int]:
-        alike = self._by_folded_name.get(_folded(name), [])
-        return [index for index in alike if self._table.header[index] == name] or alike
-
-    def _matching(self, glob: str, input: str) -> list[int]:
-        """A glob passes over an index and what other inputs name, so `*` never takes the target."""
-        others = (name for each, names in self._names.items() if each != input for name in names)
-        taken = {index for name in others for index in self._named(name)}
-        names = map(_folded, self._table.header)
+    def _matching(self, glob: str) -> list[int]:
+        """A glob passes over an index and what is named, so `*` never takes the target."""
+        listed = (name for names in self._names.values() for name in names)
+        taken = {
+            i for name in listed for i in self.named(name) or self._by_stem.get(_key(name), [])
+        }
         return [
             index
-            for index, name in enumerate(names)
-            if fnmatchcase(name, _folded(glob))
-            and index not in taken
-            and not _INDEX.fullmatch(name)
+            for index, name in enumerate(map(folded, self._table.header))
+            if fnmatchcase(name, folded(glob)) and index not in taken and not _INDEX.fullmatch(name)
         ]
 
 
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).replace("_", " ")
+def _key(name: str) -> str:
+    return folded(name).replace(" ", "")

@@ -2,74 +2,119 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import re
-from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from graphad.errors import abridge
 from graphad.ir.node import Array
-from graphad.tables.text import Table
+from graphad.tables.table import Cells, Table, flags, matches
 
-_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none", "?"], math.nan)
-_WORDS |= {"true": 1.0, "false": 0.0}
-_WITH_COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+MARKS = {"point": ".", "comma": ","}
+_OTHER = {".": ",", ",": "."}
+_GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_SIGN = "[-+\N{MINUS SIGN}]?"
+_NO_VALUE = "(?i:none|na|n/a|n.a.|null|nan|-+|\\.)"  # but these may be the names of classes
+_TRUE, _FALSE, _INFINITY = "(?i:true)", "(?i:false)", f"{_SIGN}(?i:inf|infinity)"
 _EXACT = 2**53  # whole numbers below this survive float64
+_GLANCE = 1000  # rows, which mostly settle a question
 
 
-def read_numbers(table: Table, columns: Sequence[int]) -> dict[int, Array]:
-    """Each column in float64, with NaN for its missing cells."""
-    cells = {column: [row[column] for row in table.rows] for column in columns}
-    has_decimal_commas = any(_proves_decimal_comma(each) for each in cells.values())
-    return {c: _column(table, c, each, has_decimal_commas) for c, each in cells.items()}
+def _grammar(mark: str) -> str:
+    """Numbers with this decimal mark, and perhaps the other one or gaps between groups."""
+    point, between = re.escape(mark), f"[{_OTHER[mark]}{_GAPS}]"
+    grouped = f"[1-9][0-9]{{0,2}}({between}[0-9]{{3}})+|[1-9][0-9]?(,[0-9]{{2}})+,[0-9]{{3}}"
+    whole = f"([0-9]+|{grouped if mark == '.' else grouped.partition('|')[0]})"
+    return f"{_SIGN}({whole}({point}[0-9]*)?|{point}[0-9]+)([eEdD][-+]?[0-9]+)?"
 
 
-def _proves_decimal_comma(cells: list[str]) -> bool:
-    return "," in "".join(cells) and any(
-        _WITH_COMMA.fullmatch(cell) and not _MAYBE_THOUSANDS.fullmatch(cell)
-        for cell in map(str.strip, cells)
-    )
+NUMBER = "|".join([_grammar("."), _grammar(","), _TRUE, _FALSE, _INFINITY])
+_EITHER = f"{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}"
 
 
-def _column(table: Table, column: int, cells: list[str], has_decimal_commas: bool) -> Array:
-    if not re.search("[_.]" if has_decimal_commas else "_", "".join(cells)):
-        try:
-            return np.fromiter(map(float, cells), "float64", len(cells))
-        except ValueError:
-            pass  # the slow way finds the cell, and knows more spellings
-    values = np.empty(len(cells))
-    for row, cell in enumerate(cells):
-        try:
-            values[row] = _number(cell.strip(), has_decimal_commas)
-        except ValueError as error:
-            cause, hint = error.args
-            raise table.error(row, column, f"{abridge(repr(cell), 40)} {cause}", hint) from None
-    return values
+def is_typed(cells: Cells) -> bool:
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
+    return any(kind(cells.type) for kind in kinds)
 
 
-def _number(cell: str, has_decimal_commas: bool) -> float:
-    if cell.casefold() in _WORDS:
-        return _WORDS[cell.casefold()]
-    cell = cell.replace("\N{MINUS SIGN}", "-")
-    if not has_decimal_commas and _MAYBE_THOUSANDS.fullmatch(cell):
-        raise ValueError(
-            "may have a decimal comma or a thousands separator",
-            "Save the numbers with a decimal point and no separators.",
+class Numbers:
+    """Reads a table's columns. `decimal` is the spec's word for the decimal mark, if it has one."""
+
+    def __init__(self, table: Table, decimal: str | None) -> None:
+        self._table, self._stated = table, MARKS.get(decimal or "")
+
+    def read(self, column: int) -> Array:
+        """In float64, with NaN for the missing cells."""
+        if is_typed(self._table.columns[column]):
+            return np.asarray(self._table.columns[column].cast(pa.float64(), safe=False))
+        cells = self._table.text(column)
+        mark = self._stated or _proven_mark(cells) or self._mark_from_elsewhere(column, cells)
+        if mark == ".":
+            try:
+                return np.asarray(cells.cast(pa.float64()))
+            except pa.ArrowInvalid:
+                pass  # the slower way finds the cell, and knows more spellings
+        cells = pc.if_else(matches(cells, _NO_VALUE), None, cells)
+        valid = matches(cells, "|".join([_grammar(mark), _TRUE, _FALSE, _INFINITY]))
+        for row in np.flatnonzero(~valid & flags(cells.is_valid()))[:1]:
+            if matches(cells[row : row + 1], NUMBER)[0]:
+                word = "point" if mark == "." else "comma"
+                predicate = f"does not fit the decimal {word} of the other cells"
+                raise self._table.refusal(row, column, predicate, "Use one mark throughout.")
+            hint = "Write plain numbers, with no units. If the column holds classes, list them "
+            hint += (
+                f"in the spec with `data: {{classes: {{{self._table.header[column]}: [...]}}}}`."
+            )
+            raise self._table.refusal(row, column, "is not a number", hint)
+        spellings = {
+            f"[{_OTHER[mark]}{_GAPS}]": "",
+            ",": ".",
+            "\N{MINUS SIGN}": "-",
+            "[dD]": "e",
+            _TRUE: "1",
+            _FALSE: "0",
+        }
+        for pattern, plain in spellings.items():
+            cells = pc.replace_substring_regex(cells, pattern, plain)
+        return np.asarray(cells.cast(pa.float64()))
+
+    def _mark_from_elsewhere(self, column: int, cells: Cells) -> str:
+        """For a column of whole numbers, or of such as 1,234 that have two readings."""
+        unsure = np.flatnonzero(matches(cells, _EITHER))
+        if not len(unsure):
+            return "."
+        if len(self._marks) == 1:
+            return next(iter(self._marks))
+        # Semicolons are the delimiter of those who write decimal commas and group with points.
+        with_comma = unsure[flags(pc.match_substring(cells.take(unsure), ","))]
+        if not len(with_comma) and self._table.delimiter != ";":
+            return "."
+        raise self._table.refusal(
+            [*with_comma[:1], unsure[0]][0],
+            column,
+            "may have a decimal mark or a thousands separator, and no other cell tells which",
+            "Say which is the decimal mark in the spec: `data: {decimal: point}`, or `comma`.",
         )
-    try:
-        # Python would read 1_000, which no table means.
-        value = float(cell.replace("_", "?").replace(",", "." if has_decimal_commas else "?"))
-    except ValueError:
-        hint = "Write plain numbers, with no units or thousands separators, and classes as 0, 1, 2."
-        raise ValueError("is not a number", hint) from None
-    if has_decimal_commas and "." in cell:
-        raise ValueError(
-            "has a point, but other cells have decimal commas",
-            "Use one decimal mark throughout, and no thousands separators.",
-        )
-    return value
+
+    @functools.cached_property
+    def _marks(self) -> set[str]:
+        """Those that the table's columns of numbers prove."""
+        table = self._table
+        texts = (table.text(i) for i, cells in enumerate(table.columns) if cells.type == "string")
+        numeric = (cells for cells in texts if matches(cells[:_GLANCE].drop_null(), NUMBER).all())
+        return {mark for cells in numeric if (mark := _proven_mark(cells))}
+
+
+def _proven_mark(cells: Cells) -> str | None:
+    """The mark under which more of the cells are numbers."""
+    for part in (cells[:_GLANCE], cells):
+        marked = part.filter(pc.or_(pc.match_substring(part, "."), pc.match_substring(part, ",")))
+        point, comma = (matches(marked, _grammar(mark)) for mark in ".,")
+        if (point != comma).any():
+            return "." if point.sum() >= comma.sum() else ","
+    return None
 
 
 def check_fit(table: Table, column: int, values: Array, dtype: np.dtype[np.generic]) -> None:
@@ -82,5 +127,4 @@ def check_fit(table: Table, column: int, values: Array, dtype: np.dtype[np.gener
         fits, wanted = (values == values.round()) & (abs(values) < _EXACT), "a whole number"
         wanted += " below 2**53" if (abs(values) >= _EXACT).any() else ""
     for row in np.flatnonzero(~fits & ~np.isnan(values))[:1]:
-        cell = abridge(repr(table.rows[row][column]), 40)
-        raise table.error(row, column, f"{cell} is not {wanted}")
+        raise table.refusal(row, column, f"is not {wanted}")

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-import math
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
 
-from graphad.errors import GraphadError, GraphadWarning, did_you_mean, listing
+from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.model import storage
-from graphad.model.data import gathered, sizes_from
+from graphad.model.data import converted, gathered, sizes_from
 from graphad.model.query import required_inputs
-from graphad.tables.columns import Columns
-from graphad.tables.numbers import check_fit, read_numbers
-from graphad.tables.text import Table, read_table
-
-Source = Mapping[str, Any] | str | os.PathLike[str]
-_MISSING = ("error", "drop", "keep")
+from graphad.tables import files
+from graphad.tables.dataset import Dataset, Feed, batch_axis
 
 
-class Dataset(NamedTuple):
-    arrays: dict[str, Array]
-    columns: dict[str, list[str]]  # of a table: the names that each input's globs came to
+class Frame(Protocol):
+    """A data frame of pandas or Polars, or an Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Source = Mapping[str, Any] | Frame | str | os.PathLike[str]
+_IN_MEMORY = "the data"
 
 
 def spec_file(graph: Graph) -> Path | None:
@@ -42,11 +40,7 @@ def spec_file(graph: Graph) -> Path | None:
 def data_file(graph: Graph) -> Path | None:
     """The file that the spec names, which is relative to the spec."""
     file, spec = graph.settings.get("data", {}).get("file"), spec_file(graph)
-    return None if file is None else (spec.parent if spec else Path()) / file
-
-
-def batch_axis(vertex: Vertex) -> int | None:
-    return vertex.shape.index("batch") if "batch" in vertex.shape else None
+    return None if file is None else (spec.parent if spec else Path()) / Path(file).expanduser()
 
 
 def inputs_for(graph: Graph, paths: Iterable[str]) -> list[Vertex]:
@@ -54,89 +48,145 @@ def inputs_for(graph: Graph, paths: Iterable[str]) -> list[Vertex]:
     return required_inputs(graph, needed(graph, [graph[path] for path in paths]), Watch())
 
 
+def targets_of(graph: Graph) -> list[Vertex]:
+    """The inputs that are to be predicted: those that the outputs do without."""
+    features = set(inputs_for(graph, graph.outputs))
+    if len(features) == len(graph.inputs):  # an output is the loss, which takes its target last
+        losses = ("mse", "mae", "huber", "cross_entropy", "bce_with_logits", "kl_div")
+        features -= {v.arguments["target"] for v in graph.expressions if v.op in losses}
+    return [vertex for vertex in graph.inputs.values() if vertex not in features]
+
+
 def read_data(graph: Graph, inputs: Sequence[Vertex], source: Source | None = None) -> Dataset:
-    """Checked arrays for the inputs, from a mapping or a file: by default, the spec's."""
+    """Checked arrays for the inputs, from memory or from a file: by default, the spec's."""
+    return read_unfilled(graph, inputs, source).filled(graph)
+
+
+def read_unfilled(graph: Graph, inputs: Sequence[Vertex], source: Source | None) -> Dataset:
+    """As `read_data`, but the gaps that means will fill are still NaN."""
     if not inputs:
-        return Dataset({}, {})
+        return Dataset({})
     source = data_file(graph) if source is None else source
     if source is None:
         raise GraphadError(
             f"there is no data for the input {listing(vertex.name for vertex in inputs)}",
-            "Give a .csv or .npz file (--data on the command line), "
+            "Give a file (--data on the command line), "
             "or name one in the spec with `data: {file: ...}`.",
         )
-    columns: dict[str, list[str]] = {}
-    if isinstance(source, str | os.PathLike):
-        if Path(source).suffix.lower() in (".npz", ".safetensors"):
-            source = storage.read(source).params
-        else:
-            source, columns = _from_table(read_table(os.fspath(source)), graph, inputs)
-    arrays = gathered(inputs, source)
-    sizes_from(inputs, [array.shape for array in arrays])
-    return Dataset({v.name: array for v, array in zip(inputs, arrays, strict=True)}, columns)
+    dataset = _Reader(graph, inputs).read(source)
+    sizes_from(inputs, [dataset.arrays[vertex.name].shape for vertex in inputs])
+    return dataset
 
 
-def _from_table(table: Table, graph: Graph, inputs: Sequence[Vertex]) -> Dataset:
-    section = graph.settings.get("data", {})
-    names = {path: section.get("columns", {}).get(path, path) for path in graph.inputs}
-    finder = Columns(table, {k: [v] if isinstance(v, str) else v for k, v in names.items()})
-    chosen = {vertex: finder.of(vertex.name) for vertex in inputs}
-    numbers = read_numbers(table, sorted({index for each in chosen.values() for index in each}))
-    for vertex, indices in chosen.items():
-        for index in indices:
-            check_fit(table, index, numbers[index], vertex.dtype)
-    kept = _rows_kept(table, numbers, chosen, section.get("missing", "error"))
-    arrays, columns = {}, {}
-    for vertex, indices in chosen.items():
-        columns[vertex.name] = [table.header[index] for index in indices]
-        block = np.stack([numbers[index][kept] for index in indices], axis=1)
-        arrays[vertex.name] = _shaped(block, vertex, table.file, columns[vertex.name])
-    return Dataset(arrays, columns)
+class _Reader:
+    def __init__(self, graph: Graph, inputs: Sequence[Vertex]) -> None:
+        self.inputs = inputs
+        self.section = graph.settings.get("data", {})
+        if self.section.get("missing") == "mean":
+            self.section["targets"] = [vertex.name for vertex in targets_of(graph)]
+        names = {path: self.section.get("columns", {}).get(path, path) for path in graph.inputs}
+        self.names = {k: [v] if isinstance(v, str) else list(v) for k, v in names.items()}
 
+    def read(self, source: Any) -> Dataset:
+        if hasattr(source, "__arrow_c_stream__"):
+            from graphad.tables.typed import from_frame
 
-def _rows_kept(
-    table: Table, numbers: Mapping[int, Array], chosen: Mapping[Vertex, list[int]], policy: str
-) -> Array:
-    if policy not in _MISSING:
+            return self._from_table(from_frame(source, _IN_MEMORY))
+        if not isinstance(source, str | os.PathLike):
+            return self._from_arrays(source, _IN_MEMORY)
+        file = os.fspath(source)
+        if files.holds_arrays(file):
+            found = files.read_arrays(file)
+            arrays = self._named(found, file) if isinstance(found, np.ndarray) else found
+            try:
+                return self._from_arrays(arrays, file)
+            except GraphadError as error:
+                error.message = (
+                    error.message if file in error.message else f"{file}: {error.message}"
+                )
+                raise
+        from graphad.tables.layout import Expected
+
+        names = [name for each in self.names.values() for name in each]
+        expected = Expected(names, self.section.get("header"), self.section.get("sheet"))
+        return self._from_table(files.read_table(file, expected))
+
+    def _from_table(self, table: Any) -> Dataset:
+        from graphad.tables.features import from_table
+
+        return from_table(table, self.inputs, self.names, self.section)
+
+    def _named(self, array: Array, file: str) -> dict[str, Array]:
+        """The array of an `.npy` file: records, the columns of a table, or the only input."""
+        if array.dtype.names:
+            return {name: array[name] for name in array.dtype.names}
+        header = self.section.get("header")
+        if header and array.shape[1:] == (len(header),):
+            return dict(zip(header, array.T, strict=True))
+        if len(self.inputs) == 1:
+            return {self.inputs[0].name: array}
         raise GraphadError(
-            f"tables cannot be read with `missing: {policy}`", did_you_mean("", _MISSING)
+            f"'{file}' holds one array, of shape {array.shape}, "
+            f"for the inputs {listing(vertex.name for vertex in self.inputs)}",
+            "Give a folder with an .npy file for each input, "
+            "or name the array's columns in the spec with `data: {header: [x, y]}`.",
         )
-    kept = np.ones(len(table.rows), bool)
-    for vertex, indices in chosen.items():
-        if policy == "keep" and vertex.dtype.kind == "f":
-            continue
-        for index in indices:
-            gaps = np.isnan(numbers[index])
-            if gaps.any() and policy != "drop":
-                hint = "Fill it in, or skip such rows with `data: {missing: drop}` in the spec."
-                raise table.error(int(gaps.argmax()), index, "the value is missing", hint)
-            kept &= ~gaps
-    if not kept.any():
-        raise GraphadError(f"{table.file}: every row has a missing value")
-    if not kept.all():
-        rows = listing(table.row_numbers[row] for row in np.flatnonzero(~kept)).replace("'", "")
-        message = f"{table.file}: skipped the rows with missing values: {rows}"
-        warnings.warn(message, GraphadWarning, stacklevel=2)
-    return kept
+
+    def _from_arrays(self, source: Any, file: str) -> Dataset:
+        """Arrays under the names of inputs or of their one column, or else columns of a table."""
+        if not hasattr(source, "keys"):
+            gathered(self.inputs, source)
+        keys = {
+            vertex: next((key for key in (vertex.name, *only) if key in source), None)
+            for vertex in self.inputs
+            for only in [self.names[vertex.name] if len(self.names[vertex.name]) == 1 else []]
+        }
+        absent = [vertex for vertex, key in keys.items() if key is None]
+        if any(self.names[v.name] != [v.name] for v in absent) or any(
+            _is_text(source[key]) for key in keys.values() if key
+        ):
+            from graphad.tables.typed import from_arrays
+
+            self.names |= {vertex.name: [key] for vertex, key in keys.items() if key}
+            return self._from_table(from_arrays(_as_columns(source), file))
+        if absent:
+            gathered(absent, source)
+        feeds = {vertex: self._feed(vertex, source[key]) for vertex, key in keys.items()}
+        sizes = sizes_from(self.inputs, [feed.array.shape for feed in feeds.values()])
+        return Dataset.of(file, feeds, self.section, np.arange(sizes.get("batch", 0)) + 1, {})
+
+    def _feed(self, vertex: Vertex, given: Any) -> Feed:
+        """NaN in an array is a number like any other, unless the spec states a policy."""
+        is_mapped = isinstance(given, np.memmap) and given.dtype.kind in "biuf"
+        what = f"the input '{vertex.name}'"
+        axis = batch_axis(vertex)
+        # A mapped array is converted a batch at a time.
+        array = np.asarray(given) if is_mapped else given
+        if "missing" not in self.section or axis is None:
+            return Feed(array if is_mapped else converted(array, vertex.dtype, what))
+        array = array if is_mapped else converted(array, np.dtype("float64"), what)
+        if array.ndim != len(vertex.shape):
+            return Feed(array)
+        gaps = np.isnan(array).any(tuple(a for a in range(array.ndim) if a != axis))[:, None]
+        if not is_mapped:
+            whole = array if vertex.dtype.kind == "f" else np.nan_to_num(array)
+            array = converted(whole, vertex.dtype, what)
+        return Feed(array, gaps, [vertex.name])
 
 
-def _shaped(block: Array, vertex: Vertex, file: str, columns: Sequence[str]) -> Array:
-    """Rows go along the batch axis, or else the first. The columns fill the others, in C order."""
-    axis = batch_axis(vertex) or 0
-    rest = [size if isinstance(size, int) else -1 for size in vertex.shape]
-    del rest[axis : axis + 1]
-    try:
-        array = block.reshape(len(block), *rest)
-    except ValueError:
-        count = math.prod(size for size in rest if size != -1)
-        raise GraphadError(
-            f"the input '{vertex.name}' of shape {vertex.shape} takes "
-            f"{'a multiple of ' * (-1 in rest)}{count} of the columns of '{file}', "
-            f"but was given {len(columns)}: {listing(columns)}",
-            "Change its shape, or its `columns` in the spec's `data` section."
-            if rest.count(-1) < 2
-            else "A table cannot tell two sizes apart. Fix one, or use .npz.",
-            vertex.location,
-        ) from None
-    is_scalar = not vertex.shape and (array == array[0]).all()
-    return np.asarray(array[0]) if is_scalar else np.moveaxis(array, 0, axis)
+def _is_text(given: Any) -> bool:
+    while isinstance(given, list | tuple) and given:
+        given = given[0]
+    if getattr(getattr(given, "dtype", None), "kind", "") == "O":
+        return any(isinstance(each, str) for each in np.asarray(given).flat)
+    return isinstance(given, str) or getattr(getattr(given, "dtype", None), "kind", "") in (
+        "U",
+        "S",
+    )
+
+
+def _as_columns(source: Mapping[str, Any]) -> dict[str, Array]:
+    from graphad.tables.writing import as_columns
+
+    named = ((str(key), np.asarray(source[key])) for key in source)
+    return {k: v for name, array in named if array.ndim for k, v in as_columns(name, array).items()}

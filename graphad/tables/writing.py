@@ -7,6 +7,7 @@ import io
 import json
 import math
 import os
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,8 @@ import numpy as np
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
 from graphad.model.storage import write_atomically
+
+_MISREAD = re.compile(r"\s*[-=+@]|[\t\r]|0[0-9]+$|[0-9]{16,}$|[0-9]+([-/:eE][0-9]+)+$")
 
 
 def as_columns(name: str, array: Array) -> dict[str, Array]:
@@ -39,7 +42,7 @@ def _npz(arrays: Mapping[str, Array]) -> bytes:
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                np.save(member, np.ma.filled(array), allow_pickle=False)
     return content.getvalue()
 
 
@@ -50,7 +53,7 @@ def _csv(arrays: Mapping[str, Array]) -> bytes:
         raise GraphadError(f"a CSV file needs equal numbers of rows, but {found}", "Use .npz.")
     length = max(lengths.values(), default=1)
     columns = {
-        _as_text(title): np.broadcast_to(column, length).astype(str)
+        _as_text(title): _cells(column, length)
         for name, array in arrays.items()
         for title, column in as_columns(name, array).items()
     }
@@ -60,9 +63,14 @@ def _csv(arrays: Mapping[str, Array]) -> bytes:
     return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig")
 
 
+def _cells(column: Array, length: int) -> list[str]:
+    cells: list[str] = np.broadcast_to(np.ma.filled(column.astype(str), ""), length).tolist()
+    return list(map(_as_text, cells)) if column.dtype.kind == "U" else cells
+
+
 def _as_text(cell: str) -> str:
-    """Keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    """Keeps a spreadsheet from running the cell as a formula, or making a number or date of it."""
+    return f"'{cell}" if _MISREAD.match(cell) else cell
 
 
 def strict_json(value: Any) -> str:
@@ -72,9 +80,10 @@ def strict_json(value: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
-        return np.where(
-            np.isfinite(value), np.asarray(value).astype(object), np.array(None)
-        ).tolist()
+        known = ~np.ma.getmaskarray(value) & (
+            value.dtype.kind == "U" or np.isfinite(np.ma.getdata(value))
+        )
+        return np.where(known, np.asarray(value).astype(object), np.array(None)).tolist()
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

@@ -11,7 +11,7 @@ from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.tables.reading import batch_axis
+from graphad.tables.dataset import batch_axis
 
 
 @dataclass(frozen=True)

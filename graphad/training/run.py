@@ -102,7 +102,7 @@ def train(
     path = (
         fresh(spec.stem if spec else "model") if out is None else claimed(out, overwrite=overwrite)
     )
-    folder = Folder(path, _for_new_data(graph, dataset.columns), model.seed)
+    folder = Folder(path, _for_new_data(graph, dataset.learnt.get("columns", {})), model.seed)
     standardize(model, rows)
     steps = settings.epochs * len(rows.starts(settings.batch))
     with tqdm(total=steps, unit="step", disable=not progress, dynamic_ncols=True) as bar:

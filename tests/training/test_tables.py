@@ -1,5 +1,7 @@
 """Tables as people save them give the same arrays as a clean one, or an error that says where."""
 
+import gzip
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,11 @@ def read(tmp_path):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("-", "\N{MINUS SIGN}"),
         CLEAN.upper(),
+        gzip.compress(CLEAN.encode()),
+        CLEAN.replace(",", "   "),
+        "Made by hand, for a test\n# " + CLEAN.replace(",", " ").replace("\n-", "\n# a note\n\t-"),
+        "Exported by,Ann,\nwidth,cm,\n,,\n" + CLEAN + "# the end, at last\n",
+        ",width,höhe,label\n0,1.5,2,0\n1,-3,4.25,1\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Measurements\n# in metres\n\n" + CLEAN,
         '"width","höhe","label"\n"1,5",2,false\n-3,"4,25",TRUE',
@@ -54,8 +61,9 @@ def test_spellings_of_one_table(read, content):
         (CLEAN.replace("4.25", "1e39"), "'1e39' is not a finite float32 number"),
         (CLEAN.replace(",1\n", ",0.5\n"), "column 'label': '0.5' is not a whole number"),
         (CLEAN.replace(",1\n", ",9007199254740993\n"), "below 2"),
-        (CLEAN.replace("4.25", '"4,250"'), "decimal comma or a thousands separator"),
-        ("width;höhe;label\n1,5;1.200;0\n", "'1.200' has a point"),
+        ('width,höhe,label\n1,"4,250",0\n', "decimal mark or a thousands separator"),
+        ("width;höhe;label\n1;4.250;0\n", "row 2, column 'höhe': '4.250' may have a decimal"),
+        ("width;höhe;label\n1,5;1;0\n2,5;1;0\n3.5;1;0\n", "row 4, .* not fit the decimal comma"),
         (CLEAN.replace("4.25", "4,25"), "row 3 has 4 cells, but the header in row 1 has 3"),
         (CLEAN[:-5], "row 3 has 2 cells"),
         (CLEAN.replace("4.25", '"4.25'), "row 3 cannot be cut into cells"),
@@ -65,12 +73,40 @@ def test_spellings_of_one_table(read, content):
         (CLEAN.partition("\n")[2], "row 1 holds numbers"),
         (CLEAN.partition("\n")[0], "has a header but no rows"),
         ("", "is empty"),
-        (b"PK\x03\x04\x14\0\0\0", "is not a text file"),
+        (b"PK\x03\x04\x14\0\0\0", "is no spreadsheet"),
+        (b"\x89PNG\r\n\0\0", "is not a text file"),
+        (gzip.compress(CLEAN.encode())[:-9], "is damaged or cut short"),
+        (b"PAR1 and so on PAR1", "is no Parquet file"),
+        ("width,höhe,label\n1,2 kg,0\n1,3 kg,0\n", "row 2, column 'höhe': '2 kg' is not a number"),
+        ("width,höhe,label\n1,2,$5\n1,3,$6\n", "row 2, column 'label': .* is not a number"),
+        ("width,höhe,label\n1,a,0\n1,b,0\n1,c,0", "given 4: .*\n.*\n.*'höhe' is text"),
     ],
 )
 def test_refusals_name_the_place_and_the_cause(read, content, message):
     with pytest.raises(ga.GraphadError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("rows", "section"),
+    [
+        ('"1,234.5","2,000",0', {}),
+        ('"1.234,5",2.000,0', {}),
+        ('"1 234,5",2\N{NO-BREAK SPACE}000,0', {}),
+        ("1'234.5,2D+3,0", {}),
+        ('1234.5,"2,000",0', {"decimal": "point"}),
+    ],
+)
+def test_thousands_separators(read, rows, section):
+    assert read(f"width,höhe,label\n{rows}\n", **section)["x"].tolist() == [[1234.5, 2000]]
+
+
+def test_the_spec_settles_what_the_file_does_not(read):
+    table = "width;höhe;label\n1.250;2;0\n"
+    assert [read(table, decimal=each)["x"][0, 0] for each in ("point", "comma")] == [1.25, 1250]
+    for title in ("", "A title\n", "width höhe label\n"):
+        arrays = read(f"{title}1.5 2 0\n3 4 1\n", header=["width", "höhe", "label"])
+        assert arrays["x"].tolist() == [[1.5, 2], [3, 4]]
 
 
 def test_a_glob_takes_neither_the_index_nor_the_target(read):
@@ -103,3 +139,10 @@ def test_written_tables_keep_their_digits_and_their_text(tmp_path):
 def test_json_has_no_bare_nan():
     value = {"a": np.array([1, np.nan]), "b": [np.float32("inf"), float("nan"), np.bool_(True)]}
     assert strict_json(value) == '{"a": [1.0, null], "b": [null, null, true]}'
+
+
+def test_written_text_stays_text(tmp_path):
+    names = np.array(["=1+1", " @x", "007", "1-2", "a, b", "é"])
+    write_arrays(tmp_path / "out.csv", {"class": names, "y": -np.ones(6, int)})
+    lines = (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()[1:]
+    assert lines == ["'=1+1,-1", "' @x,-1", "'007,-1", "'1-2,-1", '"a, b",-1', "é,-1"]

@@ -1,0 +1,136 @@
+"""The arrays that were read, what was learnt from the file, and what became of missing cells."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphad.errors import GraphadError, GraphadWarning, abridge, did_you_mean, listing
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+
+POLICIES = ("error", "drop", "mean", "keep")
+_CHUNK_NUMBERS = 1 << 21
+
+
+def batch_axis(vertex: Vertex) -> int | None:
+    return vertex.shape.index("batch") if "batch" in vertex.shape else None
+
+
+def row_axis(vertex: Vertex) -> int:
+    return batch_axis(vertex) or 0
+
+
+def in_chunks(array: Array, axis: int, rows: Array) -> Iterator[Array]:
+    """These rows in float64, a few at a time, since the whole may be larger than the memory."""
+    step = max(_CHUNK_NUMBERS * array.shape[axis] // max(array.size, 1), 1)
+    for start in range(0, len(rows), step):
+        yield array[(slice(None),) * axis + (rows[start : start + step],)].astype("float64")
+
+
+class Feed(NamedTuple):
+    """One input's array, before the policy for missing cells."""
+
+    array: Array
+    gaps: Array | None = None  # by row and column; None where no policy applies
+    columns: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    arrays: dict[str, Array]
+    file: str = ""
+    learnt: dict[str, Any] = field(default_factory=dict)  # entries for the spec's `data` section
+    kept: Array | None = None  # which of the file's rows are here, unless all are
+    labels: Sequence[Array] = ()  # for each column of text, the class of each row
+
+    @classmethod
+    def of(
+        cls,
+        file: str,
+        feeds: Mapping[Vertex, Feed],
+        section: Mapping[str, Any],
+        row_numbers: Array,
+        learnt: Mapping[str, Any],
+        labels: Sequence[Array] = (),
+    ) -> Dataset:
+        """Refuses or drops the rows whose gaps the policy neither keeps nor fills."""
+        policy = section.get("missing", "error")
+        if policy not in POLICIES:
+            raise GraphadError(f"`missing: {policy}` is no policy", did_you_mean(policy, POLICIES))
+        kept = np.ones(len(row_numbers), bool)
+        for vertex, (_, gaps, columns) in feeds.items():
+            is_filled = policy == "mean" and vertex.name not in section.get("targets", ())
+            if gaps is None or (vertex.dtype.kind == "f" and (policy == "keep" or is_filled)):
+                continue
+            if gaps.any() and policy in ("error", "keep"):
+                row, column = np.argwhere(gaps)[0]
+                place = f"row {row_numbers[row]}, column '{abridge(columns[column], 40)}'"
+                raise GraphadError(
+                    f"{file}: {place}: the value is missing",
+                    "Fill it in, or say `data: {missing: drop}` or `mean` in the spec.",
+                )
+            kept &= ~gaps.any(axis=1)
+        arrays = {vertex.name: feed.array for vertex, feed in feeds.items()}
+        learnt = {key: value for key, value in learnt.items() if value}
+        if kept.all():
+            return cls(arrays, file, learnt, None, labels)
+        if not kept.any():
+            raise GraphadError(f"{file}: every row has a missing value")
+        rows = listing(row_numbers[~kept].tolist()).replace("'", "")
+        message = f"{file}: skipped the rows with missing values: {rows}"
+        warnings.warn(message, GraphadWarning, stacklevel=2)
+        for vertex, feed in feeds.items():
+            if feed.gaps is not None and vertex.shape:
+                arrays[vertex.name] = feed.array.compress(kept, row_axis(vertex))
+        return cls(arrays, file, learnt, kept, [each[kept] for each in labels])
+
+    def filled(self, graph: Graph, rows: Array | None = None) -> Dataset:
+        """Under `missing: mean`, fills gaps with the saved means, or else those of `rows`."""
+        section = graph.settings.get("data", {})
+        if section.get("missing") != "mean":
+            return self
+        arrays, fill = dict(self.arrays), dict(section.get("fill", {}))
+        for name, array in self.arrays.items():
+            if graph[name].dtype.kind != "f" or not array.ndim:
+                continue
+            axis = row_axis(graph[name])
+            if name not in fill:
+                chosen = None if batch_axis(graph[name]) is None else rows
+                fill[name] = self._means(name, axis, chosen).ravel().tolist()
+            shape = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
+            if len(fill[name]) != np.prod(shape):
+                raise GraphadError(
+                    f"`fill` has {len(fill[name])} values for the input '{name}', "
+                    f"which has {np.prod(shape)} columns"
+                )
+            if (gaps := np.isnan(array)).any():
+                means = np.reshape(fill[name], shape).astype(array.dtype)
+                arrays[name] = np.where(gaps, means, array)
+        return replace(self, arrays=arrays, learnt=self.learnt | ({"fill": fill} if fill else {}))
+
+    def _means(self, name: str, axis: int, rows: Array | None) -> Array:
+        array = self.arrays[name]
+        total, count = np.zeros(()), np.zeros(())
+        for chunk in in_chunks(array, axis, np.arange(array.shape[axis]) if rows is None else rows):
+            total, count = total + np.nansum(chunk, axis), count + (~np.isnan(chunk)).sum(axis)
+        if not count.all():
+            raise GraphadError(
+                f"{self.file}: column {np.argmin(count) + 1} of the input '{name}' has no value "
+                "in any training row, so it has no mean",
+                "Leave it out of `columns` in the spec's `data` section.",
+            )
+        return np.asarray(total / count)
+
+    def described(self, graph: Graph) -> Graph:
+        """The graph with what reads new data as this was read: columns, classes and means."""
+        settings = graph.settings
+        for key, entries in self.learnt.items():
+            section = settings.setdefault("data", {})
+            section[key] = section.get(key, {}) | entries
+        return graph.replace(settings=settings) if self.learnt else graph

@@ -1,0 +1,117 @@
+"""A model on new data: its inputs from a file, and its outputs with the names of classes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphad.errors import GraphadWarning, listing
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+from graphad.model.gradients import Paths, as_paths
+from graphad.model.model import Model
+from graphad.tables.dataset import Dataset, batch_axis
+from graphad.tables.reading import Source, inputs_for, read_data, targets_of
+
+_CLASSIFYING = ("cross_entropy", "bce_with_logits", "accuracy")
+_BLANKS: dict[str, Any] = {"f": np.nan, "U": "", "b": False}  # for files without empty cells
+
+
+def load_data(
+    model: Model, data: Source | None = None, *, outputs: Paths = None
+) -> dict[str, Array]:
+    """The arrays of a model's inputs, read from a file or a data frame as its spec says.
+
+    Args:
+        model: A trained one reads text and missing cells as it did in training.
+        data: By default, the file that the spec names.
+        outputs: Reads only the inputs that these vertices need.
+    """
+    graph, paths = model.graph, as_paths(outputs)
+    inputs = list(graph.inputs.values()) if paths is None else inputs_for(graph, paths)
+    return read_data(graph, inputs, data).arrays
+
+
+def predict(
+    model: Model, data: Source | None = None, *, training: bool = False
+) -> dict[str, Array]:
+    """The outputs for a file or a data frame, which needs no targets.
+
+    A target that was text comes first, under its column's name, as the likeliest class of each row.
+    There is a row for each of the data's: one that `missing: drop` skips is masked.
+    """
+    graph = model.graph
+    dataset = read_data(graph, inputs_for(graph, graph.outputs), data)
+    section = graph.settings.get("data", {})
+    if guessed := dataset.learnt.get("classes", {}).keys() - section.get("classes", {}).keys():
+        warnings.warn(
+            f"the model has no classes for the column {listing(sorted(guessed))}, so it numbers "
+            "those of this data. A model that `train` saved knows its own.",
+            GraphadWarning,
+            stacklevel=2,
+        )
+    classifiers = list(_classifiers(graph, section, dataset))
+    paths = [*graph.outputs, *(vertex.name for _, _, vertex in classifiers)]
+    values = model.run(dataset.arrays, paths, training=training)
+    results: dict[str, Array] = {}
+    for column, classes, vertex in classifiers:
+        scores = values[vertex.name]
+        title = f"{column}.class" if column in graph.outputs else column
+        results[title] = _aligned(_named(scores, classes), 0, dataset)
+    for path in graph.outputs:
+        if isinstance(values[path], tuple):
+            parts = zip(values[path], graph[path].shape, strict=True)
+            for index, (part, shape) in enumerate(parts):
+                axis = shape.index("batch") if "batch" in shape else None
+                results[f"{path}[{index}]"] = _aligned(part, axis, dataset)
+        else:
+            results[path] = _aligned(values[path], batch_axis(graph[path]), dataset)
+    return results
+
+
+def _classifiers(
+    graph: Graph, section: Mapping[str, Any], dataset: Dataset
+) -> Iterator[tuple[str, list[str], Vertex]]:
+    """For each target with classes: its column, the classes, and the vertex that scores them."""
+    for target in targets_of(graph):
+        names = section.get("columns", {}).get(target.name, target.name)
+        column, *others = [names] if isinstance(names, str) else names
+        if others or not (classes := section.get("classes", {}).get(column)):
+            continue
+        losses = (v for v in graph.expressions if v.op in _CLASSIFYING and target in v.operands)
+        logits = [vertex.arguments["logits"] for vertex in losses]
+        # Without such a loss, it is an output with a score for each class.
+        outputs = [
+            graph[path] for path in graph.outputs if graph[path].shape[1:] == (len(classes),)
+        ]
+        for vertex in (*logits, *outputs):
+            is_known = isinstance(vertex, Vertex) and vertex.name and vertex.region is None
+            if not (is_known and vertex.shape[:1] == ("batch",) and len(vertex.shape) <= 2):
+                continue
+            if all(each.name in dataset.arrays for each in inputs_for(graph, [vertex.name])):
+                yield column, classes, vertex
+                break
+
+
+def _named(scores: Array, classes: list[str]) -> Array:
+    """One score a row is the logit of the second class. A row without a score has no class."""
+    scores = scores.reshape(len(scores), -1)
+    best = scores[:, 0] > 0 if scores.shape[1] == 1 else scores[:, : len(classes)].argmax(1)
+    best = np.where(np.isnan(scores).any(1), len(classes), best)
+    names: Array = np.array([*classes, ""])[best]
+    return names
+
+
+def _aligned(array: Array, axis: int | None, dataset: Dataset) -> Array:
+    if dataset.kept is None or axis is None:
+        return array
+    rows = np.moveaxis(array, axis, 0)
+    whole = np.ma.array(np.zeros((len(dataset.kept), *rows.shape[1:]), array.dtype), mask=True)
+    whole[dataset.kept] = rows
+    whole.fill_value = _BLANKS.get(array.dtype.kind, -1)
+    aligned: Array = np.moveaxis(whole, 0, axis)
+    return aligned

@@ -1,0 +1,66 @@
+"""A table as named columns of cells, whatever file it came from."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphad.errors import GraphadError, abridge
+from graphad.ir.node import Array
+
+Cells: TypeAlias = Any  # an Arrow array, of text unless the file has types
+
+_MISSING = ["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan"]
+_MISSING += ["null", "NULL", "Null", "\\N"]
+
+
+@dataclass(frozen=True)
+class Table:
+    file: str
+    header: list[str]
+    columns: list[Cells]
+    row_numbers: Array  # as a spreadsheet shows them
+    delimiter: str = ""
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    def text(self, column: int) -> Cells:
+        """Without spaces around the cells, and with nulls for the missing ones."""
+        try:
+            cells = pc.utf8_trim_whitespace(self.columns[column].cast(pa.string()))
+        except pa.ArrowException:
+            kind = self.columns[column].type
+            raise self.error(0, column, f"{kind} is neither a number nor text") from None
+        return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
+
+    def error(self, row: int, column: int, cause: str, hint: str = "") -> GraphadError:
+        place = f"row {self.row_numbers[row]}, column '{abridge(self.header[column], 40)}'"
+        return GraphadError(f"{self.file}: {place}: {cause}", hint)
+
+    def refusal(self, row: int, column: int, predicate: str, hint: str = "") -> GraphadError:
+        """An error that starts with the cell."""
+        cell = self.columns[column][int(row)].as_py()
+        return self.error(row, column, f"{abridge(repr(cell), 40)} {predicate}", hint)
+
+
+def flags(booleans: Cells) -> Array:
+    """As a NumPy array, in which a null is false."""
+    return np.asarray(pc.fill_null(booleans, False))
+
+
+def matches(cells: Cells, pattern: str) -> Array:
+    return flags(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def folded(name: str) -> str:
+    """What is left of a name without its letter case and its way of parting words."""
+    return re.sub(
+        r"[\s_\ufeff\u200b]+", " ", unicodedata.normalize("NFKC", name).casefold()
+    ).strip()

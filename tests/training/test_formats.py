@@ -1,0 +1,155 @@
+"""Every file format gives the same arrays, and text and gaps are encoded as the spec says."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import safetensors.numpy
+
+import graphad as ga
+
+SPEC = """
+dtype: float64
+inputs: {x: [batch, WIDTH], y: {shape: [batch], dtype: int}}
+vertices:
+  logits: dense(x, 2)
+  error: cross_entropy(logits, y)
+outputs: [logits]
+loss: error
+"""
+X, Y = np.array([[1.234, 0.1 + 0.2], [-3, 1e-300]]), np.array([1, 0])
+COLUMNS = {"a": X[:, 0], "b": X[:, 1], "y": Y}
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def model(section="columns: {x: [a, b]}", width=2):
+    return ga.loads(SPEC.replace("WIDTH", str(width)) + f"data: {{{section}}}", backend="numpy")
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save("data.xlsx")
+    return "data.xlsx"
+
+
+def folder(name):
+    Path(name).mkdir()
+    np.save(f"{name}/x.npy", X)
+    np.save(f"{name}/y.npy", Y.astype("uint8"))
+
+
+WRITERS = {
+    "data.parquet": lambda name: pyarrow.parquet.write_table(pa.table(COLUMNS), name),
+    "data.txt": lambda name: np.savetxt(name, np.c_[X, Y], header="a b y"),
+    "data.tsv": lambda name: np.savetxt(name, np.c_[X, Y], header="a\tb\ty", delimiter="\t"),
+    "data.npz": lambda name: np.savez(name, x=X, y=Y),
+    "columns.npz": lambda name: np.savez(name, **COLUMNS),
+    "data.npy": lambda name: np.save(name, np.rec.fromarrays(COLUMNS.values(), names="a,b,y")),
+    "data.safetensors": lambda name: safetensors.numpy.save_file({"x": X, "y": Y}, name),
+}
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("name", WRITERS)
+def test_formats_keep_every_digit(name, packed):
+    WRITERS[name](name)
+    if packed:
+        Path(f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes()))
+    np.testing.assert_equal(ga.load_data(model(), name + ".gz" * packed), {"x": X, "y": Y})
+
+
+def test_data_frames_and_columns_of_lists():
+    np.testing.assert_equal(ga.load_data(model(), pa.table(COLUMNS)), {"x": X, "y": Y})
+    np.testing.assert_equal(ga.load_data(model(""), pa.table({"x": X.tolist(), "y": Y}))["x"], X)
+
+
+def test_npy_files_stay_on_the_disk():
+    folder("data")
+    arrays = ga.load_data(model(), "data")
+    assert all(isinstance(array.base, np.memmap) for array in arrays.values())
+    np.testing.assert_equal(arrays, {"x": X, "y": Y})
+    np.testing.assert_equal(ga.load_data(model(), "data/x.npy", outputs="logits"), {"x": X})
+    with pytest.raises(ga.GraphadError, match=r"holds one array, of shape \(2, 2\)"):
+        ga.load_data(model(), "data/x.npy")
+    np.save("all.npy", np.c_[X, Y])
+    named = model("columns: {x: [a, b]}, header: [a, b, y]")
+    np.testing.assert_equal(ga.load_data(named, "all.npy"), {"x": X, "y": Y})
+
+
+def test_pickles_are_never_loaded():
+    np.savez("data.npz", x=np.array([{}, {}]), y=Y)
+    with pytest.raises(ga.GraphadError, match="holds Python objects"):
+        ga.load_data(model(), "data.npz")
+
+
+def test_spreadsheets():
+    rows = [["Results"], [], [None, "A ", "b", "y"], [None, 1.234, "0,5", 1], [], [None, 2, 3, 0]]
+    arrays = ga.load_data(model(), workbook(notes=[["read", "me"], ["1", "2"]], first=rows))
+    np.testing.assert_equal(arrays, {"x": [[1.234, 0.5], [2, 3]], "y": Y})
+    file = workbook(first=rows, second=[*rows, [None, 1, "x", 1]])
+    with pytest.raises(ga.GraphadError, match="tables on the sheets 'first', 'second'"):
+        ga.load_data(model(), file)
+    with pytest.raises(ga.GraphadError, match="row 7, column 'b': 'x' is not a number"):
+        ga.load_data(model("columns: {x: [a, b]}, sheet: second"), file)
+
+
+def table(text):
+    Path("data.csv").write_text(text)
+    return "data.csv"
+
+
+def test_text_is_one_hot_in_a_float_input_and_labels_in_an_int_one():
+    file = table("a,b,y\nred,1,dog\n blue ,2,cat\ngreen,3,dog\n")
+    expected = {"x": [[0, 0, 1, 1], [1, 0, 0, 2], [0, 1, 0, 3]], "y": [1, 0, 1]}
+    np.testing.assert_equal(ga.load_data(model(width=4), file), expected)
+    two = ga.load_data(model(), table("a,b,y\nyes,5,0\nno,6,1\n"))
+    assert two["x"].tolist() == [[1, 5], [0, 6]]
+    arrays = ga.load_data(model(), {"x": X, "y": ["dog", "cat"]})
+    np.testing.assert_equal(arrays, {"x": X, "y": Y})
+
+
+def test_listed_classes_keep_their_order_and_refuse_others():
+    listed = model("columns: {x: [a]}, classes: {a: [8, 3, NA], y: [dog, cat]}", width=3)
+    arrays = ga.load_data(listed, table("a,y\n3.0,Cat\nNA,dog\n"))
+    np.testing.assert_equal(arrays, {"x": [[0, 1, 0], [0, 0, 1]], "y": Y})
+    with pytest.raises(ga.GraphadError, match=r"row 3, column 'y': 'dgo' is none of .*\n.*'dog'"):
+        ga.load_data(listed, table("a,y\n3,cat\n8,dgo\n"))
+
+
+def test_classes_that_differ_only_in_case_stay_apart_with_a_warning():
+    with pytest.warns(ga.GraphadWarning, match="'Aa', 'aa'"):
+        assert ga.load_data(model(), table("a,b,y\n1,1,aa\n1,1,Aa\n"))["y"].tolist() == [1, 0]
+
+
+def test_means_fill_features_but_never_targets():
+    filling = model("columns: {x: [a, b]}, missing: mean", width=3)
+    with pytest.warns(ga.GraphadWarning, match="missing values: 5"):
+        arrays = ga.load_data(filling, table("a,b,y\n1,u,0\n?,v,1\n5,NA,1\n100,u,\n"))
+    assert arrays["x"].tolist() == [[1, 1, 0], [3, 0, 1], [5, 0.5, 0.5]]
+
+
+def test_a_stated_policy_holds_for_arrays_too():
+    data = {"x": [[1, np.nan], [2, 3], [4, 5]], "y": [0, 1, np.nan]}
+    with pytest.warns(ga.GraphadWarning, match="missing values: 1, 3"):
+        np.testing.assert_equal(ga.load_data(model("missing: drop"), data), {"x": [[2, 3]], "y": 1})
+
+
+def test_predictions_line_up_with_the_rows_of_the_file():
+    known = model("columns: {x: [a, b], y: pet}, classes: {pet: [cat, dog]}, missing: drop")
+    known.params.update({"logits.weight": np.eye(2), "logits.bias": [0, 0]})
+    with pytest.warns(ga.GraphadWarning, match="missing values: 3"):
+        found = ga.predict(known, table("b,a\n1,2\n,5\n4,3\n"))
+    assert found["pet"].tolist() == ["cat", None, "dog"]
+    assert found["logits"].tolist() == [[2, 1], [None, None], [3, 4]]
