@@ -13,7 +13,8 @@ from graphad.graph.lowering import Watch, needed
 from graphad.graph.site import Site, active
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Type, Vertex, reachable
-from graphad.ir import derive
+from graphad.ir import modes
+from graphad.ir.derive import tangent_sources
 from graphad.ir.leaves import full_like, placeholder
 from graphad.ir.node import Node, ancestors, tracing
 from graphad.model import questions
@@ -137,7 +138,7 @@ def _differentiable_operands(vertex: Vertex) -> set[Vertex]:
             )
     finally:
         active.reset(token)
-    reached = set(ancestors(atoms(result), derive.tangent_sources))
+    reached = set(ancestors(atoms(result), tangent_sources))
     return {v for v, node in nodes.items() if _is_float(v) and not reached.isdisjoint(atoms(node))}
 
 
@@ -154,5 +155,5 @@ def _with_gradient(graph: Graph, loss: Vertex) -> set[Vertex]:
             if node.is_float
         }
         value = lowering.values[loss]
-        found = derive.vjp([value], [full_like(value, 1)], list(owners))
+        found = modes.vjp([value], [full_like(value, 1)], list(owners))
     return {vertex for vertex, gradient in zip(owners.values(), found, strict=True) if gradient}

@@ -129,7 +129,9 @@ def _first_wrong(
     here: Point, variable: Vertex, direction: Array, error: float, random: np.random.Generator
 ) -> Vertex:
     """Bisects the vertices for the first whose own change along the direction is mispredicted."""
-    vertices = here.subject.vertices
+    vertices, faults = here.subject.vertices, here.subject.faults
+    if np.isnan(error) and faults:
+        return here.subject.graph[faults[0].vertex]
     behind, middle, ahead = (
         here.values({variable: step * direction}) for step in (-_BLAME_STEP, 0, _BLAME_STEP)
     )
@@ -146,7 +148,7 @@ def _first_wrong(
         chosen = [w if i < count else np.zeros_like(w) for i, w in enumerate(weights)]
         expected = sum(np.vdot(w, change) for w, change in zip(chosen, changes, strict=True))
         slopes, _ = here.slopes(variable, direction, chosen)
-        bound = max(_BLAME_SHARE * error, 1e-6) if np.isfinite(error) else np.inf
+        bound = max(_BLAME_SHARE * error, 1e-6)
         return not all(abs(slope - expected) < bound for slope in slopes)
 
     if not np.isfinite(here.total({})):

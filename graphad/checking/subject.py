@@ -13,11 +13,12 @@ from graphad.errors import GraphadError, MissingRuleError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, needed, refuse_integer
 from graphad.graph.vertex import Vertex
-from graphad.ir import derive
+from graphad.ir import modes
 from graphad.ir.leaves import leaf, zeros_like
 from graphad.ir.marks import listener
 from graphad.ir.node import Array, Node
 from graphad.model import gradients
+from graphad.model.faults import NonFinite
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query
 
@@ -62,6 +63,7 @@ class Subject:
         self._values = {**found, **self.model.params}
         shapes = [found[vertex.name].shape for vertex in self.results]
         self.weights = [random.normal(size=shape) if shape else np.ones(()) for shape in shapes]
+        self.faults: list[NonFinite] = []
         self.query = functools.cache(self._query)
 
     def value_of(self, variable: Vertex) -> Array:
@@ -83,6 +85,7 @@ class Subject:
         # Differences need only values, so NumPy is an independent witness of any back end.
         backend = "numpy" if ask is _values else self.model.backend
         options: dict[str, Any] = {"training": self._training, "backend": backend}
+        options["report"] = self.faults.append
         return Query(self.graph, [*outputs, *self.variables], watch, answer, {}, **options)
 
 
@@ -158,8 +161,8 @@ class Point:
             if records:
                 self._held[key].append(np.array(array))
             visits[key] += 1
-            is_replayed = ask is _values and visits[key] <= len(self._held[key])
-            return self._held[key][visits[key] - 1] if is_replayed else array
+            recorded = self._held[key][: visits[key]]
+            return recorded[-1] if ask is _values and recorded else array
 
         extras: dict[Any, Array] = {("seed", i): np.asarray(x) for i, x in enumerate(seeds)}
         extras |= {p: moved(subject.graph[p], x) for p, x in subject.model.params.items()}
@@ -190,10 +193,10 @@ def _values(values: list[Node], anchors: list[Node]) -> list[Node]:
 
 
 def _forward(values: list[Node], anchors: list[Node]) -> list[Node]:
-    found = derive.jvp(values, dict(zip(anchors, _seeds(anchors), strict=True)))
+    found = modes.jvp(values, dict(zip(anchors, _seeds(anchors), strict=True)))
     return [tangent or zeros_like(value) for tangent, value in zip(found, values, strict=True)]
 
 
 def _reverse(values: list[Node], anchors: list[Node]) -> list[Node]:
-    found = derive.vjp(values, _seeds(values), anchors)
+    found = modes.vjp(values, _seeds(values), anchors)
     return [gradient or zeros_like(x) for gradient, x in zip(found, anchors, strict=True)]

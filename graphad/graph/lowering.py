@@ -114,7 +114,7 @@ class Lowering(Site):
                 continue
             self._vertex = vertex
             path = vertex.name or self.graph.homes[vertex][0].name
-            origin = trace.origin = Origin(path, vertex.location)
+            origin = trace.origin = Origin(path, vertex.location, vertex.op)
             try:
                 value = self._lower(vertex)
             except OpError as error:

@@ -12,6 +12,8 @@ from graphad.ir.pointwise import is_pointwise
 from graphad.ir.products import contract, convolve
 from graphad.ir.reductions import reduce
 
+_USUAL_ITERATIONS = 30  # of a loop that may end early
+
 
 class Work(NamedTuple):
     steps: int = 0  # evaluations of nodes
@@ -56,4 +58,6 @@ def work(function: Function) -> Work:
 def _inner_work(node: Node) -> Work:
     bodies = [work(value) for value in node.attrs.values() if isinstance(value, Function)]
     times: int = node.attrs.get("length", 1)
+    if node.attrs.get("gate") is not None:
+        times = min(times, _USUAL_ITERATIONS)
     return Work(*(times * each for each in max(bodies, default=Work(1))))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from graphad.ir.leaves import placeholder_like
 from graphad.ir.node import Node, add_terms, ancestors, dependents, stamped
 
 
@@ -43,7 +42,8 @@ def pull_back(
         if node not in cotangents:
             cotangents[node] = cotangent
         elif node.dtype == "tuple":
-            cotangents[node] = cotangents[node] | cotangent  # each result is picked by one node
+            parts = cotangents[node]  # by the index of the result
+            parts |= {i: add_terms([parts.get(i), part]) for i, part in cotangent.items()}
         else:
             cotangents[node] = cotangents[node] + cotangent
 
@@ -63,18 +63,3 @@ def pull_back(
                     if share is not None and arg in linear:
                         receive(arg, share)
     return [cotangents.get(leaf) for leaf in leaves]
-
-
-def jvp(outputs: Sequence[Node], tangents: Mapping[Node, Node]) -> list[Node | None]:
-    with stamped(phase="tangent", tapping=False):
-        return push_forward(outputs, tangents)
-
-
-def vjp(
-    outputs: Sequence[Node], cotangents: Sequence[Node], wrt: Sequence[Node], tapping: bool = False
-) -> list[Node | None]:
-    """The cotangent of each node in `wrt`, or None where the outputs do not depend on it."""
-    with stamped(phase="partial", tapping=tapping):
-        nudges = {node: placeholder_like(node) for node in wrt}
-        tangents = push_forward(outputs, nudges)
-    return pull_back(zip(tangents, cotangents, strict=True), [nudges[node] for node in wrt])

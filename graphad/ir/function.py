@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 from graphad.errors import GraphadError, OpError
-from graphad.ir.node import Node, ancestors, substitute
+from graphad.ir.leaves import full, placeholder_like
+from graphad.ir.node import Node, ancestors, dependents, substitute
 
 # A function, the slots of its arguments, the slots that are dead after it, and its node.
 _Step = tuple[Callable[..., Any], list[int], list[int], Node]
@@ -26,12 +27,12 @@ class Function:
         given = set(self.params)
         return [node for node in ancestors(self.results) if node not in given]
 
-    def inline(self, args: Sequence[Node]) -> list[Node]:
-        return substitute(self.results, dict(zip(self.params, args, strict=True)))
+    def inline(self, args: Sequence[Node], phase: str = "") -> list[Node]:
+        return substitute(self.results, dict(zip(self.params, args, strict=True)), phase)
 
     def __call__(self, *arrays: Any) -> list[Any]:
         """Evaluates each node once, and drops each value after its last use."""
-        steps, result_slots = self._schedule
+        steps, result_slots = self.schedule
         values = list(arrays)
         try:
             for function, arguments, dead, node in steps:  # noqa: B007 (the handler reads it)
@@ -43,7 +44,7 @@ class Function:
         return [values[slot] for slot in result_slots]
 
     @cached_property
-    def _schedule(self) -> tuple[list[_Step], list[int]]:
+    def schedule(self) -> tuple[list[_Step], list[int]]:
         slots = {node: slot for slot, node in enumerate((*self.params, *self.nodes))}
         needed_later = set(self.results)
         steps = []
@@ -52,6 +53,34 @@ class Function:
             needed_later.update(node.args)
             steps.append((evaluator(node), [slots[arg] for arg in node.args], dead, node))
         return steps[::-1], [slots[result] for result in self.results]
+
+
+def closed(params: Sequence[Node], results: Sequence[Node]) -> tuple[Function, list[Node]]:
+    """What depends on the placeholders as a function, and the other nodes that it takes."""
+    first = min((param.serial for param in params), default=0)
+    nodes = ancestors(results, lambda node: node.args if node.serial > first else ())
+    return _enclosed(params, results, nodes, dependents(nodes, params))
+
+
+def closed_since(
+    serial: int, results: Sequence[Node], outer: Collection[Node] = ()
+) -> tuple[Function, list[Node]]:
+    """What was made after `serial`, but for `outer`, as a function, and the nodes that it takes."""
+
+    def is_inside(node: Node) -> bool:
+        return node.serial > serial and node not in outer
+
+    nodes = ancestors(results, lambda node: node.args if is_inside(node) else ())
+    return _enclosed((), results, nodes, set(filter(is_inside, nodes)))
+
+
+def _enclosed(
+    params: Sequence[Node], results: Sequence[Node], nodes: Sequence[Node], inside: set[Node]
+) -> tuple[Function, list[Node]]:
+    used = [*(arg for node in nodes if node in inside for arg in node.args), *results]
+    outer = [node for node in dict.fromkeys(used) if node not in inside and node.prim is not full]
+    stand_ins = {node: placeholder_like(node) for node in outer}
+    return Function([*params, *stand_ins.values()], substitute(results, stand_ins)), outer
 
 
 def evaluator(node: Node) -> Callable[..., Any]:

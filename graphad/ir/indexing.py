@@ -56,3 +56,4 @@ def _(values: Any, indices: Any, *, rows: int) -> Array:
 
 gather.linear(lambda node, ct: scatter(ct, node.args[1], rows=node.args[0].shape[0]))
 scatter.linear(lambda node, ct: gather(ct, node.args[1]))
+gather.is_move = scatter.is_move = True

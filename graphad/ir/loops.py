@@ -2,31 +2,41 @@
 
 Its arguments are the first carries, the sequences and the invariants; its body maps carries, items
 and invariants to the next carries and the items of the results. It gives the last carries and the
-stacked results.
+stacked results. An iteration whose gate, one of the carries or items, is false passes the carries
+on and stacks zeros; so a branch is a scan of one iteration, and a loop can end early.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from graphad.ir.derive import pull_back, push_forward
-from graphad.ir.function import Function
-from graphad.ir.leaves import full, leaf, placeholder_like, zeros_like
-from graphad.ir.marks import pick, results_of
+from graphad.ir.function import Function, closed
+from graphad.ir.leaves import leaf, placeholder, placeholder_like, zeros_like
+from graphad.ir.marks import afresh, pick, results_of
 from graphad.ir.node import Node, Primitive, ancestors, dependents, substitute
 from graphad.ir.sizes import Dim, Shape
+from graphad.ir.views import reshape
 
 _T = TypeVar("_T")
 
 
 @Primitive
-def scan(*args: Node, body: Function, carries: int, items: int, length: Dim, reverse: bool) -> Node:
-    return scan.node(
-        args, (), "tuple", body=body, carries=carries, items=items, length=length, reverse=reverse
-    )
+def scan(
+    *args: Node,
+    body: Function,
+    carries: int,
+    items: int,
+    length: Dim,
+    reverse: bool,
+    gate: int | None,
+) -> Node:
+    counts = {"carries": carries, "items": items, "length": length}
+    return scan.node(args, (), "tuple", body=body, **counts, reverse=reverse, gate=gate)
 
 
 scan.is_costly = True
@@ -53,6 +63,7 @@ def loop(
     results: Sequence[Node],
     length: Dim,
     reverse: bool = False,
+    gate: Node | None = None,
 ) -> list[Node]:
     """Scans an open body: `results` (next carries first) in terms of placeholders and outer nodes.
 
@@ -60,30 +71,78 @@ def loop(
     not depend on a placeholder is computed once, outside.
     """
     params = [*carries, *items]
-    first = min((param.serial for param in params), default=0)
-    nodes = ancestors(results, lambda node: node.args if node.serial > first else ())
-    varying = dependents(nodes, params)
-    used = [*(arg for node in nodes if node in varying for arg in node.args), *results]
-    outer = [node for node in dict.fromkeys(used) if node not in varying and node.prim is not full]
-    invariants = {node: placeholder_like(node) for node in outer}
-    body = Function([*params, *invariants.values()], substitute(results, invariants))
-    args = (*carries.values(), *items.values(), *invariants)
-    return results_of(
-        scan(
-            *args, body=body, carries=len(carries), items=len(items), length=length, reverse=reverse
-        )
+    body, outer = closed(params, results)
+    node = scan(
+        *(*carries.values(), *items.values(), *outer),
+        body=body,
+        carries=len(carries),
+        items=len(items),
+        length=length,
+        reverse=reverse,
+        gate=params.index(gate) if gate else None,
     )
+    return results_of(node)
+
+
+def only_if(condition: Node, function: Function, args: Sequence[Node]) -> list[Node]:
+    """The function's results if the condition holds. Otherwise it does not run, and gives zeros."""
+    gate = placeholder((), "bool")
+    given = zip([gate, *function.params], [condition, *args], strict=True)
+    items = {param: reshape(arg, shape=(1, *param.shape)) for param, arg in given}
+    stacks = loop({}, items, function.results, 1, gate=gate)
+    return [reshape(each, shape=each.shape[1:]) for each in stacks]
+
+
+def gate_of(node: Node, params: Sequence[_T]) -> _T | None:
+    index: int | None = node.attrs["gate"]
+    return None if index is None else params[index]
+
+
+class Opened(NamedTuple):
+    """A body on fresh placeholders and the outer nodes, for a transform to close again."""
+
+    carries: dict[Node, Node]
+    items: dict[Node, Node]
+    invariants: Sequence[Node]
+    results: list[Node]
+    close: Callable[[Mapping[Node, Node], Mapping[Node, Node], Sequence[Node]], list[Node]]
+
+
+def opened(node: Node) -> Opened:
+    body: Function = node.attrs["body"]
+    count, end = node.attrs["carries"], node.attrs["carries"] + node.attrs.get("items", 0)
+    params = [placeholder_like(param) for param in body.params[:end]]
+    pairs, invariants = list(zip(params, node.args, strict=False)), node.args[end:]
+    close = functools.partial(node.prim.close, node, params)
+    results = body.inline([*params, *invariants])
+    return Opened(dict(pairs[:count]), dict(pairs[count:]), invariants, results, close)
+
+
+scan.close = lambda node, params, carries, items, results: loop(
+    carries, items, results, node.attrs["length"], node.attrs["reverse"], gate_of(node, params)
+)
 
 
 @scan.evaluates
 def _(
-    *args: Any, body: Function, carries: int, items: int, length: int, reverse: bool
+    *args: Any,
+    body: Function,
+    carries: int,
+    items: int,
+    length: int,
+    reverse: bool,
+    gate: int | None,
 ) -> list[Any]:
     state, sequences = args[:carries], args[carries : carries + items]
-    shapes: list[Any] = [(length, *result.shape) for result in body.results]
-    stacks = [np.empty(s, r.dtype) for s, r in zip(shapes, body.results, strict=True)][carries:]
+    types: list[Any] = [((length, *each.shape), each.dtype) for each in body.results[carries:]]
+    stacks = [np.zeros(*type) for type in types]
     for step in range(length)[:: -1 if reverse else 1]:
-        values = body(*state, *(each[step] for each in sequences), *args[carries + items :])
+        given = (*state, *(each[step] for each in sequences), *args[carries + items :])
+        if gate is not None and not given[gate]:
+            if gate < carries:
+                break
+            continue
+        values = body(*given)
         state = tuple(values[:carries])
         for stack, value in zip(stacks, values[carries:], strict=True):
             stack[step] = value
@@ -96,6 +155,7 @@ def residuals(
     """Of what the tangents compute from the inputs, the values better stored than recomputed."""
     nodes = ancestors(tangents)
     plain = dependents(nodes, inputs) - dependents(nodes, nudges)
+    plain -= dependents(nodes, [node for node in nodes if node.prim is afresh])
     stored = {node for node in plain if node.prim.is_costly or node.prim in (pick, leaf)}
     used = ancestors(tangents, lambda node: () if node in stored else node.args)
     return [node for node in used if node in stored]
@@ -121,6 +181,8 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     results = [pushed[i] or zeros_like(body.results[i]) for i in live]
 
     stored = residuals(results, nudges.values(), [*carries, *items])
+    gate = gate_of(node, body.params)
+    stored += [gate] if gate and gate not in stored else []
     new = [each for each in stored if each not in items]
     # This differs from `node` only in its results, so the two become one loop in a program.
     storing = scan(
@@ -138,6 +200,7 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
         substitute(results, recalled | fixed),
         node.attrs["length"],
         node.attrs["reverse"],
+        gate and recalled[gate],
     )
     by_index = dict(zip(live, outputs, strict=True))
     return [by_index.get(index) for index in range(len(pushed))]
@@ -175,6 +238,7 @@ def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> lis
         ),
         node.attrs["length"],
         not node.attrs["reverse"],
+        gate_of(node, body.params),
     )
     by_param = dict(zip([*carries, *sums, *stacked], outputs, strict=True))
     return [by_param.get(param) for param in body.params]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from graphad.ir.alarms import tested
 from graphad.ir.node import Node, Primitive, current
 from graphad.ir.sizes import Shape
 
@@ -18,9 +19,9 @@ def _unchanged(node: Node, tangents: Sequence[Node]) -> Node:
 
 
 @Primitive
-def mark(x: Node, *, key: Hashable) -> Node:
+def mark(x: Node, *, key: Hashable, for_hook: bool = False) -> Node:
     """Sets a vertex apart from equal values elsewhere, so that it has a gradient of its own."""
-    return mark.node((x,), x.shape, x.dtype, key=key)
+    return mark.node((x,), x.shape, x.dtype, key=key, for_hook=for_hook)
 
 
 mark.differentiates(_unchanged)
@@ -36,17 +37,42 @@ stop_gradient.is_erased = True
 
 
 @Primitive
-def with_tangent(value: Node, *args: Node, rule: Callable[..., Node | None]) -> Node:
+def with_tangent(
+    value: Node, *args: Node, rule: Callable[..., Node | None], is_shortcut: bool = False
+) -> Node:
     """`value`, with the tangent `rule(result, *args, *tangents)` in place of its own.
 
-    The rule must use no other nodes than those it is given, and be linear in the tangents.
+    The rule must use no other nodes than those it is given, and be linear in the tangents. A
+    shortcut only saves work: the value's own tangent would do.
     """
-    return with_tangent.node((value, *args), value.shape, value.dtype, rule=rule)
+    nodes = (value, *args)
+    return with_tangent.node(nodes, value.shape, value.dtype, rule=rule, is_shortcut=is_shortcut)
 
 
 with_tangent.carries = slice(1, None)
 with_tangent.differentiates(lambda node, t: node.attrs["rule"](node, *node.args[1:], *t[1:]))
 with_tangent.is_erased = True
+
+
+@Primitive
+def cleaned(value: Node, plain: Node) -> Node:
+    """`value`, which is `plain` but at singular points, with the tangent of `plain`."""
+    return cleaned.node((value, plain), value.shape, value.dtype)
+
+
+cleaned.carries = slice(1, 2)
+cleaned.differentiates(lambda node, tangents: tangents[1])
+cleaned.is_erased = True
+
+
+@Primitive
+def afresh(x: Node, *, key: Hashable) -> Node:
+    """`x`, such that what is computed from it is computed again, and neither shared nor stored."""
+    return afresh.node((x,), x.shape, x.dtype, key=key)
+
+
+afresh.evaluates(lambda x, key: x)
+afresh.differentiates(_unchanged)
 
 
 @Primitive
@@ -68,10 +94,15 @@ def callback(x: Node, *, key: Hashable) -> Node:
     return callback.node((x,), x.shape, x.dtype, key=key)
 
 
-tap.transposes(lambda node, ct, _: [callback(ct, **node.attrs)])
 callback.is_costly = True
 callback.evaluates(lambda x, key: listener.get()(key, x))
 callback.differentiates(_unchanged)
+
+
+@tap.transposes
+def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node]:
+    # A hook is called once, so it must not be shown a NaN that a more careful run would discard.
+    return [callback(ct if current().care else tested(ct), **node.attrs)]
 
 
 @Primitive

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from enum import IntEnum
 from itertools import count
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
@@ -28,6 +29,15 @@ class Origin(NamedTuple):
 
     path: str
     location: Location | None
+    op: str
+
+
+class Care(IntEnum):
+    """How derivatives treat zero times infinity. Each level runs only if the one before fails."""
+
+    PLAIN = 0  # as IEEE arithmetic does
+    GUARDED = 1  # with masks of what is discarded
+    SEPARATE = 2  # and with a pass for each variable, for which the others are constants
 
 
 class Trace:
@@ -39,6 +49,9 @@ class Trace:
         self.origin: Origin | None = None
         self.phase = "forward"  # or tangent, partial, backward, update
         self.tapping = False  # whether the derivative being taken is the one that hooks watch
+        self.is_reversing = False  # whether the tangents being made are only there to be transposed
+        self.open_tangents: tuple[Node, ...] = ()  # on which a user's rule is being traced
+        self.care = Care.PLAIN
 
 
 _trace: ContextVar[Trace] = ContextVar("trace")
@@ -59,12 +72,22 @@ def tracing(float_dtype: str) -> Iterator[Trace]:
 def stamped(**fields: object) -> Iterator[Trace]:
     """Sets fields of the trace, and afterwards restores all that it stamps."""
     trace = current()
-    saved = trace.origin, trace.phase, trace.tapping
+    saved = vars(trace).copy()
     vars(trace).update(fields)
     try:
         yield trace
     finally:
-        trace.origin, trace.phase, trace.tapping = saved
+        vars(trace).update(saved)
+
+
+@contextmanager
+def apart() -> Iterator[int]:
+    """Keeps nodes made inside from being shared with later ones. Gives the serial before them."""
+    table = current().table
+    count = len(table)
+    yield next_serial()
+    while len(table) > count:
+        table.popitem()
 
 
 def _operator(name: str, *, swapped: bool = False) -> Callable[[Node, Operand], Node]:
@@ -95,10 +118,10 @@ class Node:
     def is_float(self) -> bool:
         return self.dtype[0] == "f"
 
-    def rebuilt(self, args: Sequence[Node]) -> Node:
+    def rebuilt(self, args: Sequence[Node], phase: str = "") -> Node:
         """The same primitive on other arguments, with this node's provenance."""
         trace = current()
-        trace.origin, trace.phase = self.origin, self.phase
+        trace.origin, trace.phase = self.origin, phase or self.phase
         return self.prim(*args, **self.attrs)
 
     def __repr__(self) -> str:
@@ -138,6 +161,11 @@ class Primitive(Generic[_P]):
     types: Callable[[Node], list[tuple[Shape, str]]]  # of the results, if it has several
     carries: slice = slice(None)  # the arguments whose tangents reach the result
     is_costly = False  # better stored than computed again
+    is_bilinear = False
+    is_move = False  # copies, picks or adds up the elements of its float arguments
+    # (node, its arguments) -> the results, from primitives that programs can hold
+    expand: Callable[[Node, Sequence[Node]], list[Node]] | None = None
+    close: Callable[..., list[Node]]  # for one with a body: see `loops.Opened`
 
     def __init__(self, build: Callable[_P, Node], name: str = "") -> None:
         self.build = build
@@ -173,6 +201,10 @@ class Primitive(Generic[_P]):
         self.transpose = rule
         return rule
 
+    def expands(self, rule: _Rule) -> _Rule:
+        self.expand = rule
+        return rule
+
     def linear(self, rule: Callable[[Node, Node], Node]) -> None:
         """Declares it linear in its first argument, with the transpose `rule(node, cotangent)`."""
         self.carries = slice(1)
@@ -187,7 +219,7 @@ class Primitive(Generic[_P]):
             left = ta and node.prim(ta, b, **node.attrs)
             return add_terms([left, tb and node.prim(a, tb, **node.attrs)])
 
-        self.is_costly = True
+        self.is_costly = self.is_bilinear = True
         self.jvp = jvp
         self.transpose = lambda node, ct, linear: [
             rule(node, ct, index) if linear[index] else None for index in (0, 1)
@@ -225,11 +257,14 @@ def dependents(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     return found
 
 
-def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+def substitute(
+    roots: Sequence[Node], replacements: Mapping[Node, Node], phase: str = ""
+) -> list[Node]:
     """The roots, computed from the replacements in place of the nodes that they replace."""
     new = dict(replacements)
+    first = min((node.serial for node in new), default=0)
     with stamped():
-        for node in ancestors(roots, lambda node: () if node in replacements else node.args):
+        for node in ancestors(roots, lambda n: n.args if n.serial > first and n not in new else ()):
             if node not in new and not new.keys().isdisjoint(node.args):
-                new[node] = node.rebuilt([new.get(arg, arg) for arg in node.args])
+                new[node] = node.rebuilt([new.get(arg, arg) for arg in node.args], phase)
     return [new.get(root, root) for root in roots]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.leaves import Data, as_node, constant, full, is_number, zeros_like
+from graphad.ir.leaves import Data, as_node, constant, full, full_like, is_number, zeros_like
 from graphad.ir.node import DTYPES, Node, Operand, Primitive, add_terms, current
 from graphad.ir.views import broadcast, common_shape, spread, view
 
@@ -153,6 +153,28 @@ def _without(unit: float, *, commutes: bool) -> Callable[[Node, Node], Node | No
     return shortcut
 
 
+def _logic(unit: bool) -> Callable[[Node, Node], Node | None]:
+    def shortcut(a: Node, b: Node) -> Node | None:
+        known, other = (a, b) if a.prim is full else (b, a)
+        if known.prim is not full:
+            return a if a is b else None
+        return other if is_number(known, unit) else known
+
+    return shortcut
+
+
+def _not_shortcut(x: Node) -> Node | None:
+    if x.prim is full:
+        return full_like(x, not x.attrs["value"])
+    return x.args[0] if x.prim is logical_not else None
+
+
+def _where_shortcut(condition: Node, a: Node, b: Node) -> Node | None:
+    if condition.prim is full:
+        return a if condition.attrs["value"] else b
+    return a if a is b else None
+
+
 def _sigmoid(x: Any) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
@@ -225,7 +247,7 @@ rint = Pointwise("rint", np.rint)
 maximum = Pointwise("maximum", np.maximum, *_tie_sharing(Node.__lt__), takes="int64")
 minimum = Pointwise("minimum", np.minimum, *_tie_sharing(Node.__gt__), takes="int64")
 relu = Pointwise("relu", lambda x: np.maximum(x, 0), lambda t, y, x: where(y <= 0, 0, t))
-where = _Where("where", np.where, None, _keep, _keep)
+where = _Where("where", np.where, None, _keep, _keep, shortcut=_where_shortcut)
 
 exp = Pointwise("exp", np.exp, lambda t, y, x: t * y)
 expm1 = Pointwise("expm1", np.expm1, lambda t, y, x: t * exp(x))
@@ -245,9 +267,9 @@ equal = Pointwise("equal", np.equal, takes="int64", gives="bool", phrase="compar
 less = Pointwise("less", np.less, takes="int64", gives="bool", phrase="compares {} with {}")
 less_equal = Pointwise("less_equal", np.less_equal, takes="int64", gives="bool",
                        phrase="compares {} with {}")
-logical_and = Pointwise("logical_and", np.logical_and, takes="bool")
-logical_or = Pointwise("logical_or", np.logical_or, takes="bool")
-logical_not = Pointwise("logical_not", np.logical_not, takes="bool")
+logical_and = Pointwise("logical_and", np.logical_and, takes="bool", shortcut=_logic(True))
+logical_or = Pointwise("logical_or", np.logical_or, takes="bool", shortcut=_logic(False))
+logical_not = Pointwise("logical_not", np.logical_not, takes="bool", shortcut=_not_shortcut)
 # fmt: on
 
 add.transposes(lambda node, ct, _: [ct, ct])
@@ -268,3 +290,7 @@ where.transposes(
 
 def is_nan(x: Node) -> Node:
     return ~equal(x, x)
+
+
+def is_finite(x: Node) -> Node:
+    return absolute(x) < math.inf

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from graphad.ir.function import Function
 from graphad.ir.leaves import full, leaf, placeholder_like
-from graphad.ir.loops import groups, loop, scan
+from graphad.ir.loops import gate_of, groups, loop, scan
 from graphad.ir.marks import pick
 from graphad.ir.node import Node, ancestors, current, stamped, tracing
 
@@ -60,6 +60,12 @@ def simplify(
                 new |= _merged_loop(node, args, families[_family(node)], rewrite)
             elif node.prim.is_erased:
                 new[node] = args[0]
+            elif node.prim.expand:
+                stand_ins = [placeholder_like(arg) for arg in node.args]
+                parts = node.prim.expand(node, stand_ins)
+                new[node] = simplify(parts, dict(zip(stand_ins, args, strict=True)), rewrite)
+            elif node.prim is pick and node.args[0].prim.expand:
+                new[node] = new[node.args[0]][node.attrs["index"]]
             else:
                 new[node] = rewrite(node.rebuilt(args)) if rewrite else node.rebuilt(args)
     return [new[root] for root in roots]
@@ -83,8 +89,8 @@ def _running_order(roots: Sequence[Node]) -> list[Node]:
 
 def _family(node: Node) -> tuple[object, ...]:
     """Scans with the same key differ only in what they stack."""
-    attrs = node.attrs
-    return node.args, attrs["body"].params, _recurrence(node), attrs["length"], attrs["reverse"]
+    course = (node.attrs[key] for key in ("length", "reverse", "gate"))
+    return node.args, node.attrs["body"].params, _recurrence(node), *course
 
 
 def _loop_families(nodes: Sequence[Node]) -> dict[object, list[Node]]:
@@ -115,13 +121,13 @@ def _merged_loop(
         return body.params[index] if index < len(carries) else body.results[index]
 
     stacked = list({source(each): 0 for each in picks if each.attrs["index"] >= len(carries)})
-    used = set(
-        ancestors(map(source, picks), lambda n: [following[n]] if n in following else _needs(n))
-    )
+    gate = gate_of(node, params)
+    roots = [*map(source, picks), *([gate] if gate else [])]
+    used = set(ancestors(roots, lambda n: [following[n]] if n in following else _needs(n)))
     kept = [carry for carry in carries if carry in used]
     bound = {param: outside[param] for param in invariants}
     for item in items:
-        if outside[item].prim is full:
+        if outside[item].prim is full and not gate:  # what a gate keeps from running stays inside
             bound[item] = full(**{**outside[item].attrs, "shape": item.shape})
     moving = [item for item in items if item in used and item not in bound]
     bound |= {param: placeholder_like(param) for param in (*kept, *moving)}
@@ -131,6 +137,7 @@ def _merged_loop(
         simplify([*(following[carry] for carry in kept), *stacked], bound, rewrite),
         node.attrs["length"],
         node.attrs["reverse"],
+        gate and bound[gate],
     )
     finals = dict(zip(kept, outputs, strict=False))
     stacks = dict(zip(stacked, outputs[len(kept) :], strict=True))

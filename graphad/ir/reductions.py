@@ -47,6 +47,7 @@ def _(node: Node, tangents: Sequence[Node]) -> Node:
     return total(where(winners, tangents[0], 0), axes) / total(cast(winners, dtype=x.dtype), axes)
 
 
+reduce.is_move = True
 reduce.transposes(lambda node, ct, _: [restore(ct, node.args[0].shape, node.attrs["axes"])])
 
 

@@ -191,6 +191,9 @@ def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node]:
     return [narrow(ct, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
+view.is_move = unview.is_move = reshape.is_move = concat.is_move = True
+
+
 def with_size(shape: Shape, axis: int, size: Dim) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 

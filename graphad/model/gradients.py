@@ -11,7 +11,8 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, refuse_integer
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
-from graphad.ir import derive
+from graphad.ir import modes
+from graphad.ir.alarms import tested
 from graphad.ir.node import Node
 
 Paths = str | Vertex | Iterable[str | Vertex] | None
@@ -63,8 +64,10 @@ def reverse_pass(
     hooked = [lowering.anchors.get(vertex, ()) for vertex in lowering.watch.backward_hooks]
     tapped = sorted((n for n in atoms(tuple(hooked)) if n.is_float), key=lambda node: node.serial)
     nodes = list(dict.fromkeys([*filter(None, anchors), *tapped]))
-    found = dict(zip(nodes, derive.vjp([result], [cotangent], nodes, tapping=True), strict=True))
-    effects = [gradient for node in tapped if (gradient := found[node])]
+    gradients = modes.vjp([result], [cotangent], nodes, tapping=bool(tapped))
+    found = dict(zip(nodes, gradients, strict=True))
+    # What only a hook sees is the hook's to judge.
+    effects = [g.args[0] if g.prim is tested else g for node in tapped if (g := found[node])]
     return [anchor and found[anchor] for anchor in anchors], effects
 
 

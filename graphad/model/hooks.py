@@ -73,10 +73,17 @@ def hooked(graph: Graph, shapes: Sequence[HookShape]) -> tuple[set[Vertex], set[
 
 
 def listener_for(hooks: Sequence[Hook]) -> Callable[[Any, Any], Any]:
-    """Answers a program's callbacks by calling the hooks, in order."""
+    """Answers callbacks by calling the hooks in order. A second run gets the same answers."""
     caller_settings = np.geterr()
+    replacements: dict[Any, Array | None] = {}
 
     def listen(key: Any, array: Any) -> Any:
+        if key not in replacements:
+            answer = ask_hooks(key, array)
+            replacements[key] = None if answer is array else answer
+        return array if replacements[key] is None else replacements[key]
+
+    def ask_hooks(key: Any, array: Any) -> Any:
         which, vertex, is_stacked = key[:3]
         for hook in hooks:
             function = getattr(hook, which)

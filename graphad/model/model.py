@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphad import backends
-from graphad.errors import GraphadError, GraphadWarning
+from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.model import questions
+from graphad.model import derivatives, faults, questions
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
+from graphad.model.objective import Objective
 from graphad.model.params import Params
 from graphad.model.query import Query, Recent
 
@@ -55,6 +55,7 @@ class Model:
         self._graph, self._seed, self._backend = graph, int(seed), backends.checked(backend)
         self._params = Params(graph, params, self._seed)
         self._queries: Recent[Query] = Recent(32)
+        self._is_steady = False  # whether `auto` keeps to one back end from the first call
 
     @property
     def graph(self) -> Graph:
@@ -85,8 +86,7 @@ class Model:
         """The outputs by name. They may be any vertices; only inputs that they need are read."""
         hooks = as_hooks(hooks) if hooks else ()
         key = (questions.values, as_paths(outputs), shapes_of(hooks), training)
-        query = self._queries.get(key) or self._new_query(key)
-        arrays, layout = query(data, self._seed, step, hooks)
+        arrays, layout = self._ask(key, data, step, None, hooks)
         return {name: mapped(place, arrays.__getitem__) for name, place in layout.items()}
 
     def value_and_grad(
@@ -107,10 +107,102 @@ class Model:
         details = as_paths(of), as_paths(wrt), hooks and shapes_of(hooks)
         key = (questions.value_and_gradients, *details, training)
         query = self._queries.get(key) or self._new_query(key)
-        arrays, (paths, warning) = query(data, self._seed, step, hooks)
-        if warning:
-            warnings.warn(warning, GraphadWarning, stacklevel=2)
-        return arrays.pop().flat[0], dict(zip(paths, arrays, strict=True))
+        arrays, notes = query(data, self._seed, step, hooks)
+        return arrays.pop().flat[0], _by_path(arrays, notes)
+
+    def jvp(
+        self,
+        data: Data,
+        tangents: Mapping[str, Any],
+        *,
+        of: str | Vertex | None = None,
+        training: bool = False,
+        step: int = 0,
+    ) -> tuple[Array, Array]:
+        """The value of `of` and its change when each path in `tangents` moves in that direction.
+
+        Here and in `vjp` and `jacobian`, `of` is by default the loss, or else the one output.
+        """
+        moved, extras = _directions(tangents)
+        key = (derivatives.jvp, as_paths(of), moved, training)
+        (value, tangent), warning = self._ask(key, data, step, extras)
+        _warn_if(warning)
+        return value, tangent
+
+    def vjp(
+        self,
+        data: Data,
+        cotangent: Any,
+        wrt: Paths = None,
+        *,
+        of: str | Vertex | None = None,
+        hooks: Iterable[Hook] = (),
+        training: bool = False,
+        step: int = 0,
+    ) -> tuple[Array, dict[str, Array]]:
+        """The value of `of`, and the gradients of `sum(of * cotangent)` by path."""
+        hooks = as_hooks(hooks)
+        key = (derivatives.vjp, as_paths(of), as_paths(wrt), shapes_of(hooks), training)
+        arrays, notes = self._ask(key, data, step, {derivatives.COTANGENT: cotangent}, hooks)
+        return arrays.pop(), _by_path(arrays, notes)
+
+    def jacobian(
+        self,
+        data: Data = None,
+        wrt: Paths = None,
+        *,
+        of: str | Vertex | None = None,
+        training: bool = False,
+        step: int = 0,
+    ) -> dict[str, Array]:
+        """By path, the derivatives with the axes of `of` first and then the variable's."""
+        key = (derivatives.jacobian, as_paths(of), as_paths(wrt), training)
+        return _by_path(*self._ask(key, data, step))
+
+    def hvp(
+        self,
+        data: Data,
+        vector: Mapping[str, Any],
+        wrt: Paths = None,
+        *,
+        of: str | Vertex | None = None,
+        training: bool = False,
+        step: int = 0,
+    ) -> dict[str, Array]:
+        """The Hessian times a vector, both by path. Paths that the vector lacks count as zeros."""
+        moved, extras = _directions(vector)
+        key = (derivatives.hvp, as_paths(of), as_paths(wrt), moved, training)
+        return _by_path(*self._ask(key, data, step, extras))
+
+    def hessian(
+        self,
+        data: Data = None,
+        wrt: Paths = None,
+        *,
+        of: str | Vertex | None = None,
+        training: bool = False,
+        step: int = 0,
+    ) -> dict[str, dict[str, Array]]:
+        """`hessian[a][b]` has the axes of `a` and then those of `b`."""
+        key = (derivatives.hessian, as_paths(of), as_paths(wrt), training)
+        arrays, (paths, warning) = self._ask(key, data, step)
+        _warn_if(warning)
+        blocks = iter(arrays)
+        return {a: {b: next(blocks) for b in paths} for a in paths}
+
+    def objective(
+        self,
+        data: Data = None,
+        *,
+        of: str | Vertex | None = None,
+        training: bool = False,
+        step: int = 0,
+    ) -> Objective:
+        """The loss as a function of the trainable parameters in one float64 vector, for SciPy."""
+        name = questions.scalar(self._graph, as_paths(of)).name
+        graph = self._graph.replace(dtype="float64")
+        copy = _restored(graph, self._params, self._seed, self._backend, is_steady=True)
+        return Objective(copy, data, {"of": name, "training": training, "step": step})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `.safetensors` (the values, with the spec as metadata) or `.yaml` (the spec)."""
@@ -118,13 +210,26 @@ class Model:
 
         save(self, path)
 
+    def _ask(
+        self,
+        key: tuple[Any, ...],
+        data: Data,
+        step: int,
+        extras: Mapping[Any, Any] | None = None,
+        hooks: Sequence[Hook] = (),
+    ) -> tuple[list[Array], Any]:
+        query = self._queries.get(key) or self._new_query(key)
+        return query(data, self._seed, step, hooks, extras)
+
     def _new_query(self, key: tuple[Any, ...]) -> Query:
         question, *details, training = key
 
         def make() -> Query:
             targets, watch, ask = question(self._graph, *details)
             options: dict[str, Any] = {"training": bool(training), "backend": self._backend}
-            return Query(self._graph, targets, watch, ask, self._params, **options)
+            return Query(
+                self._graph, targets, watch, ask, self._params, steady=self._is_steady, **options
+            )
 
         return self._queries.add(key, make)
 
@@ -136,8 +241,35 @@ class Model:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self._graph, dict(self._params), self._seed, self._backend)
+        settings = self._seed, self._backend, self._is_steady
+        return _restored, (self._graph, dict(self._params), *settings)
 
 
-def _restored(graph: Graph, params: Mapping[str, Array], seed: int, backend: str) -> Model:
-    return Model(graph, params, seed=seed, backend=backend)
+def _restored(
+    graph: Graph, params: Mapping[str, Array], seed: int, backend: str, is_steady: bool
+) -> Model:
+    model = Model(graph, params, seed=seed, backend=backend)
+    model._is_steady = is_steady
+    return model
+
+
+def _warn_if(message: str) -> None:
+    if message:
+        faults.warn(message)
+
+
+def _by_path(arrays: Sequence[Array], notes: tuple[Sequence[str], str]) -> dict[str, Array]:
+    _warn_if(notes[1])
+    return dict(zip(notes[0], arrays, strict=True))
+
+
+def _directions(given: Mapping[str, Any]) -> tuple[Sequence[str], dict[Any, Any]]:
+    if not isinstance(given, Mapping):
+        raise GraphadError(
+            f"a direction maps paths to arrays, and cannot be a {type(given).__name__}",
+            "Pass {'path': array}. For one flat vector, use model.objective.",
+        )
+    paths = as_paths(given.keys()) or ()
+    return paths, {
+        derivatives.tangent_key(path): x for path, x in zip(paths, given.values(), strict=True)
+    }

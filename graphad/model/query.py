@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,19 +11,24 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from graphad import backends, collector
+from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import RANDOM_KEY, Lowering, Watch, needed
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
+from graphad.ir.alarms import NotFinite
+from graphad.ir.faults import earliest, traced
 from graphad.ir.marks import after, listener
-from graphad.ir.node import Array, Node, tracing
+from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import Program, finish
 from graphad.ir.random import mix
 from graphad.ir.sizes import Size
-from graphad.model.data import gathered, sizes_from
+from graphad.model.data import converted, gathered, sizes_from
+from graphad.model.faults import NonFinite, explained, warn_of_derivative
 from graphad.model.hooks import Hook, listener_for
 
 _T = TypeVar("_T")
+_CARES = tuple(Care)
 
 
 class Recent(Generic[_T]):
@@ -69,6 +75,7 @@ class Query:
     """`ask` builds the answer from a lowering of what `targets` need.
 
     `stored` has the arrays, such as parameters, that keep their addresses from call to call.
+    `report` is told where it began if a tested node is not finite however careful the program is.
     """
 
     def __init__(
@@ -82,9 +89,11 @@ class Query:
         training: bool,
         backend: str,
         steady: bool = False,
+        report: Callable[[NonFinite], None] = warn_of_derivative,
     ) -> None:
         self.graph, self._watch, self._ask, self._stored = graph, watch, ask, stored
         self._training, self._backend, self._steady = training, backend, steady
+        self._report = report
         self.vertices = needed(graph, targets)
         self.inputs = required_inputs(graph, self.vertices, watch)
         self._expected = [(vertex.name, vertex.dtype) for vertex in self.inputs]
@@ -96,23 +105,29 @@ class Query:
         seed: int,
         step: int,
         hooks: Sequence[Hook] = (),
-        extras: Mapping[Any, Array] | None = None,
+        extras: Mapping[Any, Any] | None = None,
     ) -> tuple[list[Array], Any]:
-        """The outputs, and the answer's notes."""
+        """The outputs, and the answer's notes. `extras` has the values of other leaves."""
+        if hooks:
+            token = listener.set(listener_for(hooks))
+            try:
+                return self(data, seed, step, (), extras)
+            finally:
+                listener.reset(token)
         given = self._arrays(data)
-        plan = self.plan(tuple([array.shape for array in given.values()]))
-        if extras:
-            given.update(extras)
-        arguments = plan.arguments.copy()
-        for index, key in plan.open:
-            arguments[index] = _random_key(seed, step) if key == RANDOM_KEY else given[key]
-        if not hooks:
-            return plan.runner(arguments), plan.notes
-        token = listener.set(listener_for(hooks))
-        try:
-            return plan.runner(arguments), plan.notes
-        finally:
-            listener.reset(token)
+        shapes = tuple([array.shape for array in given.values()])
+        for care in _CARES:
+            plan = self.plan(shapes, care)
+            if extras:
+                given |= _fitted(extras, plan.program)
+            arguments = plan.arguments.copy()
+            for index, key in plan.open:
+                arguments[index] = _random_key(seed, step) if key == RANDOM_KEY else given[key]
+            try:
+                return plan.runner(arguments), plan.notes
+            except NotFinite:
+                continue
+        raise AssertionError("the last runner stops at nothing")
 
     def _arrays(self, data: Any) -> dict[Any, Array]:
         if type(data) is dict:  # most calls bring arrays that need no conversion
@@ -129,20 +144,38 @@ class Query:
     def sizes(self, data: Any) -> dict[str, int]:
         return sizes_from(self.inputs, [array.shape for array in self._arrays(data).values()])
 
-    def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
-        return self._plans.get(shapes) or self._plans.add(shapes, lambda: self._compile(shapes))
+    def plan(self, shapes: tuple[tuple[int, ...], ...], care: Care = Care.PLAIN) -> Plan:
+        key = shapes, care
+        return self._plans.get(key) or self._plans.add(key, lambda: self._compile(shapes, care))
 
-    def _compile(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
+    def _compile(self, shapes: Sequence[tuple[int, ...]], care: Care) -> Plan:
         sizes = sizes_from(self.inputs, shapes)
         with collector.paused():
-            with tracing(self.graph.dtype.name):
+            with tracing(self.graph.dtype.name) as trace:
+                trace.care = care
                 lowering = Lowering(self.graph, self.vertices, sizes, self._watch, self._training)
                 answer = self._ask(lowering)
                 outputs = list(answer.outputs)
                 outputs[:1] = [after(o, *lowering.effects, *answer.effects) for o in outputs[:1]]
                 program = finish(outputs, answer.updates)
-            runner = backends.runner(program, self._backend, steady=self._steady)
+            runner: backends.Runner = functools.partial(self._run_and_explain, program)
+            if care is not _CARES[-1]:
+                runner = backends.runner(program, self._backend, steady=self._steady)
         return Plan(program, runner, self._stored, answer.notes)
+
+    def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:
+        """Runs to the end on NumPy. Updates are made only if every result is finite."""
+        values, faults, failed_tests = traced(program.function, arguments)
+        count = len(values) - len(program.updated)
+        results = [np.array(value, order="C") for value in values]
+        if program.updated:
+            failed_tests = list(filter(None, faults))
+        if failed_tests:
+            self._report(explained(earliest(failed_tests), self.graph))
+        else:
+            for leaf, value in zip(program.updated, results[count:], strict=True):
+                arguments[program.function.params.index(leaf)][...] = value
+        return results[:count]
 
 
 def required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> list[Vertex]:
@@ -157,6 +190,18 @@ def required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> l
         if not any(name in vertex.shape for vertex in inputs):
             inputs.append(next(vertex for vertex in graph.inputs.values() if name in vertex.shape))
     return inputs
+
+
+def _fitted(extras: Mapping[Any, Any], program: Program) -> dict[Any, Array]:
+    """Native code trusts its arguments, so those from a caller must fit their leaves."""
+    arrays = {}
+    for key, leaf in zip(program.keys, program.function.params, strict=True):
+        if key in extras:
+            what = str(key)
+            array = arrays[key] = converted(extras[key], np.dtype(leaf.dtype), what)
+            if array.shape != leaf.shape:
+                raise GraphadError(f"{what} needs the shape {leaf.shape}, not {array.shape}")
+    return arrays
 
 
 def _random_key(seed: int, step: int) -> Array:

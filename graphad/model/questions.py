@@ -65,14 +65,20 @@ def value_and_gradients(
     target, variables = scalar(graph, of), gradients.variables(graph, wrt)
 
     def ask(lowering: Lowering) -> Answer:
-        value = lowering.values[target]
-        found, effects = gradients.reverse_pass(lowering, value, full_like(value, 1), variables)
-        zeros = [vertex for vertex, node in zip(variables, found, strict=True) if node is None]
-        warning = zeros and gradients.why_zero(graph, lowering.vertices, target, zeros)
-        nodes = [node or zeros_for(lowering, v) for v, node in zip(variables, found, strict=True)]
-        return Answer([*nodes, value], effects, notes=([v.name for v in variables], warning))
+        return gradients_answer(lowering, target, full_like(lowering.values[target], 1), variables)
 
     return [target], Watch({target}, set(variables), *hooked(graph, hooks)), ask
+
+
+def gradients_answer(
+    lowering: Lowering, target: Vertex, cotangent: Node, variables: Sequence[Vertex]
+) -> Answer:
+    value = lowering.values[target]
+    found, effects = gradients.reverse_pass(lowering, value, cotangent, variables)
+    zeros = [vertex for vertex, node in zip(variables, found, strict=True) if node is None]
+    warning = zeros and gradients.why_zero(lowering.graph, lowering.vertices, target, zeros)
+    nodes = [node or zeros_for(lowering, v) for v, node in zip(variables, found, strict=True)]
+    return Answer([*nodes, value], effects, notes=([v.name for v in variables], warning))
 
 
 def zeros_for(lowering: Lowering, vertex: Vertex) -> Node:

@@ -206,7 +206,7 @@ def isinf(x: Node) -> Node:
 @elementwise
 def isfinite(x: Node) -> Node:
     """Whether an element is neither infinite nor NaN."""
-    return p.absolute(x) < math.inf
+    return p.is_finite(x)
 
 
 DType = Literal["float", "float32", "float64", "int", "int64", "bool"]

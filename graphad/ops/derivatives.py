@@ -9,7 +9,7 @@ from graphad.errors import OpError, did_you_mean
 from graphad.graph.op import op_with
 from graphad.graph.site import site
 from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
-from graphad.ir import derive, marks, pointwise
+from graphad.ir import marks, modes, pointwise
 from graphad.ir.leaves import as_node, full_like, zeros_like
 from graphad.ir.node import Node, add_terms
 from graphad.ir.reductions import total
@@ -47,14 +47,14 @@ def grad(y: Node, x: Node) -> Node:
 def jvp(y: Node, x: Node, dx: Node) -> Node:
     """How `y` changes when `x` moves in the direction `dx`."""
     _floats(y=y, x=x)
-    return derive.jvp([y], {x: _direction("dx", dx, x)})[0] or zeros_like(y)
+    return modes.jvp([y], {x: _direction("dx", dx, x)})[0] or zeros_like(y)
 
 
 @derivative
 def vjp(y: Node, x: Node, dy: Node) -> Node:
     """The gradient of `sum(y * dy)` with respect to `x`, with `dy` held fixed."""
     _floats(y=y, x=x)
-    return derive.vjp([y], [_direction("dy", dy, y)], [x])[0] or zeros_like(x)
+    return modes.vjp([y], [_direction("dy", dy, y)], [x])[0] or zeros_like(x)
 
 
 @op_with(broadcasts=True, is_flat=True)

@@ -12,15 +12,20 @@ import numpy as np
 
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.graph.lowering import Lowering, Watch
+from graphad.ir.alarms import tested
 from graphad.ir.leaves import full_like, leaf
 from graphad.ir.node import Array, Node, stamped
-from graphad.model import gradients, questions
+from graphad.model import faults, gradients, questions
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query, Recent
 from graphad.training.rules import Optimizer, Step
 
 _COUNT = ("", "count")
+
+
+def _skipped(found: faults.NonFinite) -> None:
+    faults.warn(found.described("the loss or a gradient is not finite, so this step is skipped"))
 
 
 class Trainer:
@@ -71,6 +76,7 @@ class Trainer:
 
         def ask(lowering: Lowering) -> Answer:
             loss = lowering.values[self._loss]
+            checked = tested(loss)
             found, effects = gradients.reverse_pass(lowering, loss, full_like(loss, 1), params)
             if zeros := [param for param, node in zip(params, found, strict=True) if node is None]:
                 reason = gradients.why_zero(graph, lowering.vertices, self._loss, zeros)
@@ -79,11 +85,11 @@ class Trainer:
                 )
             named = {param.name: node for param, node in zip(params, found, strict=True) if node}
             with stamped(phase="update", origin=None):
-                return Answer([loss], effects, lowering.blended() | self._updates(named))
+                return Answer([checked], effects, lowering.blended() | self._updates(named))
 
         watch = Watch({self._loss}, set(params), *hooked(graph, hooks))
         options: dict[str, Any] = {"training": True, "backend": self._model.backend, "steady": True}
-        return Query(graph, [self._loss], watch, ask, self._stored, **options)
+        return Query(graph, [self._loss], watch, ask, self._stored, report=_skipped, **options)
 
     def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
         taken = leaf(key=_COUNT, shape=(), dtype="float64")

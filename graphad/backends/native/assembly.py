@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphad.backends.native import control, elementary, indexing, jit, products, sweeps, tiny_loops
+from graphad.backends.native.code import ABSOLUTE, ARENA, FIRST_INPUT
 from graphad.backends.native.launch import Launch
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import assign_offsets, padded_bytes
@@ -17,8 +18,6 @@ from graphad.backends.planning.steps import CallOut, Check, Kernel, Product, Rep
 from graphad.ir.node import Array, Node
 from graphad.ir.program import Program
 
-# A frame's slots hold addresses and loop counters. Inputs follow these, and then what a plan adds.
-ABSOLUTE, ARENA, FIRST_INPUT = 0, 1, 2
 _OWN_BLOCK_BYTES = 1 << 15  # smaller outputs share a block, which saves allocations
 _KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny_loops.launch}
 
@@ -111,7 +110,12 @@ class Assembly:
             cursors += [self._places[item][0], first, -stride if step.reverse else stride]
         counter, head, iterate = self._new_slot(), len(self.rows), jit.kernel(control.iterate)
         self.rows.append(Launch(step.node, iterate, []))
+        if step.gate:
+            self.rows.append(Launch(step.node, jit.kernel(control.skip), []))
         self._lay_out(step.body, times * step.length)
+        if step.gate:  # a carry that is false stays so, and ends the loop
+            is_item = step.gate.buffer.kind == "cursor"
+            self.rows[head + 1].words = [step.gate, len(self.rows) + (not is_item)]
         rest = [step.length, head + 1, len(self.rows) + 1, len(step.cursors), *cursors]
         self.rows[head].words = [counter, 0, *rest]
         self.rows.append(Launch(step.node, iterate, [counter, 1, *rest]))

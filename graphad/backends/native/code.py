@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -106,6 +107,8 @@ class Value:
         return self.code.emit(Type(self.type.scalar), f"extractelement {self}, i32 {index}")
 
     def all(self) -> Value:
+        if self.type.lanes == 1:
+            return self
         return self.code.call(Type("i1"), f"llvm.vector.reduce.and.{self.type.suffix}", self)
 
     def shuffled(self, indices: Sequence[int], other: Value | None = None) -> Value:
@@ -307,6 +310,13 @@ def step_function(code: Code) -> Iterator[Entry]:
 
 
 CALL_OUT = -1
+# A frame's slots hold addresses and loop counters. Inputs follow these, and then what a plan adds.
+ABSOLUTE, ARENA, ALARM, FIRST_INPUT = range(4)
+
+
+def alarm_unless_finite(slots: Value, value: Value) -> None:
+    with value.code.when(~(value.intrinsic("fabs") < math.inf).all()):
+        slots[ALARM] = 1
 
 
 def as_word(value: Any, dtype: str) -> int:

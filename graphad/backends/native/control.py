@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphad.backends.native.code import CALL_OUT, Code, step_function
+from graphad.backends.native.code import CALL_OUT, Code, Type, step_function
 from graphad.backends.native.jit import Target
 
 
@@ -31,4 +31,12 @@ def iterate(target: Target) -> str:
             slot, base, offset, stride = (args.words[each.index + i] for i in range(4))
             args.slots[slot] = args.slots[base] + offset + time * stride
         code.leave(body)
+    return code.text()
+
+
+def skip(target: Target) -> str:
+    """Arguments: a boolean, and the step to go to if it is false."""
+    code = Code()
+    with step_function(code) as (args, _, _):
+        code.leave(args.array().load(Type("i1")).select(0, args.word()))
     return code.text()

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from graphad.backends.native import driver, jit, pool
-from graphad.backends.native.assembly import ARENA, FIRST_INPUT, Assembly
+from graphad.backends.native.assembly import Assembly
+from graphad.backends.native.code import ALARM, ARENA, FIRST_INPUT
 from graphad.backends.native.memory import address, aligned
 from graphad.backends.planning.arena import ALIGNMENT
 from graphad.backends.planning.buffers import Ref
 from graphad.backends.planning.steps import Kernel
 from graphad.errors import OpError
+from graphad.ir.alarms import NotFinite
 from graphad.ir.function import blame, evaluator
 from graphad.ir.node import Array
 from graphad.ir.program import Program
@@ -67,9 +69,12 @@ class Executable:
                 slots[slot], blocks[slot] = start + skip, (block, skip)
             stop = self._run(frame.address, 0)
             while stop != self._end:
+                if slots[ALARM]:
+                    raise NotFinite
                 self._call_out(self.assembly.call_outs[stop], frame)
                 stop = self._run(frame.address, stop + 1)
         finally:
+            frame.slots[ALARM] = 0
             self._frames.append(frame)
         return [
             np.ndarray(shape, dtype, blocks[slot][0], blocks[slot][1] + offset)

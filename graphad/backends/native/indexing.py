@@ -13,8 +13,8 @@ _NOT_VOLATILE = 0, Type("i1")
 
 
 def check(step: Kernel) -> Launch:
-    (indices,), attrs = step.inputs, step.node.attrs
-    bounds = attrs["low"], attrs["end"]
+    indices, attrs = step.inputs[0], step.node.attrs
+    bounds = attrs.get("low", 0), attrs.get("end", 1)
     return Launch(step.node, jit.kernel(_check), [indices, math.prod(indices.shape), *bounds])
 
 

@@ -7,6 +7,7 @@ convolution need no code of their own. A block of B is packed into panels one ve
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from graphad.backends.native.code import (
@@ -18,6 +19,7 @@ from graphad.backends.native.code import (
     Code,
     Type,
     Value,
+    alarm_unless_finite,
     step_function,
 )
 from graphad.backends.native.jit import Target
@@ -51,7 +53,8 @@ def _entry(code: Code, vector: Type, widths: Sequence[int]) -> None:
         tasks, a_batch, a_rows, a_depth, b_batch, b_depth, b_columns, c_batch, c_rows = (
             args.table() for _ in range(9)
         )
-        block_depth, block_width, pitch, packs_a = args.several(4)
+        block_depth, block_width, pitch, packs_a, is_tested = args.several(5)
+        slots = is_tested.differs(0).select(args.slots, Value(code, POINTER, "null"))
         packed_rows, packed_depth = args.table(), args.table()
         b0, b1, m0, m1, n0, n1, k0, k1, part = (tasks[chunk * 9 + i] for i in range(9))
         packed_a, is_packed = packed_b.plus(block_width // lanes * pitch), packs_a.differs(0)
@@ -90,7 +93,7 @@ def _entry(code: Code, vector: Type, widths: Sequence[int]) -> None:
                             target = corner.plus(tile.index * size)
                             code.call(
                                 *(INT, f"tile{panels}", source, *tables, last, depth_table, depth),
-                                *(right, pitch, target, width - tile.index, adds),
+                                *(right, pitch, target, width - tile.index, adds, slots),
                             )
                         done = tile.index
 
@@ -159,9 +162,9 @@ def _tile(code: Code, vector: Type, panels: int) -> None:
     """Rows after `last` repeat it, so the bottom edge needs no code of its own."""
     lanes, size = vector.lanes, BYTES[vector.scalar]
     row_bytes = lanes * size
-    types = POINTER, POINTER, POINTER, INT, POINTER, INT, POINTER, INT, POINTER, INT, INT
+    types = POINTER, POINTER, POINTER, INT, POINTER, INT, POINTER, INT, POINTER, INT, INT, POINTER
     with code.function(f"tile{panels}", *types) as params:
-        a, a_rows, c_rows, last, depths, depth, b, pitch, c, width, adds = params
+        a, a_rows, c_rows, last, depths, depth, b, pitch, c, width, adds, slots = params
         rows = [a.plus(a_rows[last.at_most(i)]) for i in range(ROWS)]
         columns = [b.plus(pitch * j) for j in range(panels)]
 
@@ -187,7 +190,7 @@ def _tile(code: Code, vector: Type, panels: int) -> None:
         starts = [c.plus(c_rows[last.at_most(i)]) for i in range(ROWS)]
         places = [start.plus(j * row_bytes) for start in starts for j in range(panels)]
         with code.when(width >= panels * lanes):
-            _finish(code, rest.state, places, adds, None)
+            _finish(code, rest.state, places, adds, slots, None)
         remaining = (width - (panels - 1) * lanes).converted("trunc", "i32").splat(lanes)
         masks = [
             code.counting(lanes, "i32") < remaining + (panels - 1 - j) * lanes
@@ -195,7 +198,7 @@ def _tile(code: Code, vector: Type, panels: int) -> None:
         ]
         is_whole = [j < panels // 2 for j in range(panels)]
         edge = [None if whole else mask for whole, mask in zip(is_whole, masks, strict=True)]
-        _finish(code, rest.state, places, adds, edge * ROWS)
+        _finish(code, rest.state, places, adds, slots, edge * ROWS)
 
 
 def _finish(
@@ -203,6 +206,7 @@ def _finish(
     sums: Sequence[Value],
     places: Sequence[Value],
     adds: Value,
+    slots: Value,  # or null, if the result is not tested
     masks: Sequence[Value | None] | None,
 ) -> None:
     """Stores the tile and returns. All loads come first, because repeated rows share a place."""
@@ -222,6 +226,9 @@ def _finish(
                 place.store(value)
             else:
                 code.call(VOID, f"llvm.masked.store.{vector.suffix}.p0", value, place, align, mask)
+        with code.when(slots.converted("ptrtoint", "i64").differs(0)):
+            zero = code.like(0, vector)
+            alarm_unless_finite(slots, functools.reduce(lambda z, v: v.fma(0, z), values, zero))
         code.leave(0)
 
     with code.when(adds.equals(0)):

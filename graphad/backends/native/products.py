@@ -60,6 +60,7 @@ def launch(step: Product, threads: int) -> Launch:
     packed_rows = [m // lanes * pitch + m % lanes * size for m in range(GROUP)]
     words: list[Any] = [a, b, c, np.array(tasks, "int64"), *map(_table, groups)]
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2], columns, tile))]
+    words.append(int(step.is_tested))
     words += [np.array(packed_rows, "int64"), _offsets((block_depth,), (lanes * size,))]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
     scratch = (block_width + GROUP) // lanes * pitch

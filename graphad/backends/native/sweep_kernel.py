@@ -10,7 +10,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphad.backends.native import elementary
-from graphad.backends.native.code import BYTES, INT, SCALARS, Code, Type, Value, step_function
+from graphad.backends.native.code import (
+    BYTES,
+    INT,
+    SCALARS,
+    Code,
+    Type,
+    Value,
+    alarm_unless_finite,
+    step_function,
+)
 from graphad.backends.native.jit import Target
 
 
@@ -27,6 +36,7 @@ class Variant(NamedTuple):
     # (op, dtype, args); a "load" names an operand, and a "literal" holds its number.
     instructions: tuple[tuple[str, str, tuple[int, ...]], ...]
     operands: tuple[Operand, ...]
+    tests: tuple[int, ...]
     depth: int
     lanes: int
     has_vectors: bool
@@ -56,7 +66,7 @@ def generate(target: Target, variant: Variant) -> str:
             for index, (op, dtype, _) in enumerate(variant.instructions)
             if op == "number"
         }
-        nest = _Nest(code, variant, strides, numbers)
+        nest = _Nest(args.slots, variant, strides, numbers)
         nest.loops(0, bounds, places)
     return code.text()
 
@@ -67,9 +77,9 @@ def _moved(place: Value, offset: Value) -> Value:
 
 class _Nest:
     def __init__(
-        self, code: Code, variant: Variant, strides: list[list[Value]], numbers: dict[int, Value]
+        self, slots: Value, variant: Variant, strides: list[list[Value]], numbers: dict[int, Value]
     ) -> None:
-        self.code, self.variant, self.strides = code, variant, strides
+        self.code, self.slots, self.variant, self.strides = slots.code, slots, variant, strides
         widths = {variant.lanes * variant.has_vectors, variant.remainder} - {0}
         self.numbers = {
             n: {i: value.splat(n) for i, value in numbers.items()} for n in sorted(widths)
@@ -154,6 +164,8 @@ class _Nest:
         for i, operand in enumerate(operands):
             if operand.value >= 0 and i not in self.reduced:
                 self._write(i, place(i), values[operand.value])
+        for number in self.variant.tests:
+            alarm_unless_finite(self.slots, values[number])
         following = []
         for i, total in zip(self.reduced, totals, strict=True):
             term = values[operands[i].value].converted("fpext", total.type.scalar)

@@ -63,7 +63,8 @@ def launches(sweep: Sweep, *, may_split: bool = True) -> list[Step]:
 
     instructions, numbers = _spelt(sweep)
     shape = len(sizes), lanes, sizes[-1] >= lanes, sizes[-1] % lanes
-    address = jit.kernel(sweep_kernel.generate, Variant(instructions, tuple(operands), *shape))
+    variant = Variant(instructions, tuple(operands), tuple(sweep.tests), *shape)
+    address = jit.kernel(sweep_kernel.generate, variant)
     return [*before, Launch(sweep.node, address, words + numbers, chunks, cycles), *after]
 
 

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from graphad.backends.native import elementary, jit
-from graphad.backends.native.code import BYTES, SCALARS, Code, Type, Value, step_function
+from graphad.backends.native.code import (
+    BYTES,
+    SCALARS,
+    Code,
+    Type,
+    Value,
+    alarm_unless_finite,
+    step_function,
+)
 from graphad.backends.native.launch import Launch
 from graphad.backends.planning.fusion import cost_of
 from graphad.backends.planning.steps import Kernel
@@ -22,17 +30,19 @@ from graphad.ir.function import Function, evaluator
 from graphad.ir.node import Array, Node
 from graphad.ir.views import view
 
-_MOVES = ("view", "reshape", "concat", "after")
+_MOVES = ("view", "reshape", "concat", "after", "afresh")
 _CONSTANTS = ("full", "constant", "iota")
 _MOST_COST, _MOST_SIZE = 1500, 64
 
 
 def is_tiny(node: Node) -> bool:
     body: Function = node.attrs["body"]
+    if node.attrs["gate"] is not None:
+        return False
     cost = sum(map(size_of, body.params))
     for each in body.nodes:
         name = each.prim.name
-        if name in ("reduce", "unview"):
+        if name in ("reduce", "unview", "tested"):
             cost += size_of(each.args[0])
         elif elementary.knows(name):
             cost += cost_of(name) * size_of(each)
@@ -58,7 +68,7 @@ def _generate(node: Node) -> str:
             time = length - 1 - loop.index if node.attrs["reverse"] else loop.index
             items = [_load(place.plus(time * _bytes(param)), param) for place, param in sequences]
             carries = _shaped(loop.state, body.params[:count])
-            results = _evaluate(code, body, [*carries, *items, *fixed])
+            results = _evaluate(args.slots, body, [*carries, *items, *fixed])
             for i in range(count, len(results)):
                 _store(targets[i].plus(time * _bytes(body.results[i])), results[i])
             loop.state = _flat(results[:count])
@@ -67,7 +77,8 @@ def _generate(node: Node) -> str:
     return code.text()
 
 
-def _evaluate(code: Code, body: Function, args: Sequence[Array]) -> list[Array]:
+def _evaluate(slots: Value, body: Function, args: Sequence[Array]) -> list[Array]:
+    code = slots.code
     values = dict(zip(body.params, args, strict=True))
     for node in body.nodes:
         name, operands = node.prim.name, [values[arg] for arg in node.args]
@@ -79,6 +90,10 @@ def _evaluate(code: Code, body: Function, args: Sequence[Array]) -> list[Array]:
             pool, places = _flat(operands), iter(range(sum(each.size for each in operands)))
             indices = [np.fromiter(places, int, each.size).reshape(each.shape) for each in operands]
             items = [pool[index] for index in np.ravel(evaluator(node)(*indices))]
+        elif name == "tested":
+            items = _flat(operands)
+            for item in items:
+                alarm_unless_finite(slots, item)
         elif name == "unview":
             items = _unview(code.like(node.attrs["fill"], type), node, operands[0])
         elif name == "reduce":

@@ -88,7 +88,7 @@ def _without_dead_stores(steps: Sequence[Step], results: set[Buffer]) -> list[St
             stores = [store for store in step.stores if store.ref.buffer in live]
             if len(stores) < len(step.stores):
                 step = fusion.without_stores(step, stores)
-            kept += [step] if stores else []
+            kept += [step] if stores or step.tests else []
             kept += [fill for fill in step.before if not live.isdisjoint(fill.writes())]
         else:
             kept.append(step)

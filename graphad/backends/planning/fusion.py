@@ -108,13 +108,13 @@ def reordered(sweep: Sweep, order: Sequence[int]) -> Sweep:
 def without_stores(sweep: Sweep, kept: Sequence[Store]) -> Sweep:
     """The sweep with only these stores, and only what they need."""
     result = Sweep(sweep.node, sweep.shape, before=sweep.before, serial_axes=sweep.serial_axes)
-    _replay(Sweep(None, sweep.shape, sweep.instructions, list(kept)), result)
+    _replay(Sweep(None, sweep.shape, sweep.instructions, list(kept), tests=sweep.tests), result)
     return result
 
 
 def _replay(sweep: Sweep, into: Sweep, move: Callable[[Ref], Ref] = lambda ref: ref) -> None:
     """Adds a sweep's work to another, which passes on in registers what it has stored."""
-    needed = {store.value for store in sweep.stores}
+    needed = {*(store.value for store in sweep.stores), *sweep.tests}
     for instruction, index in reversed(sweep.instructions.items()):
         needed.update(instruction.args if index in needed else ())
     written = {store.ref: store.value for store in into.stores}
@@ -129,18 +129,23 @@ def _replay(sweep: Sweep, into: Sweep, move: Callable[[Ref], Ref] = lambda ref: 
             args = tuple(moved[arg] for arg in instruction.args)
             moved[index] = into.add(instruction._replace(args=args))
     into.stores += [Store(move(ref), moved[value], combine) for ref, value, combine in sweep.stores]
+    into.tests += [moved[value] for value in sweep.tests]
 
 
 def join_earlier(sweep: Sweep, steps: Sequence[Step]) -> bool:
     """Merges a sweep into a recent one that passes over the same memory, if there is one."""
     reads = set(sweep.reads())
     loads = {ref for ref in sweep.sources() if all(ref.strides)}
+    # An update can overwrite its parameter in place only after the last chance of stopping.
+    is_update = sweep.node is None or sweep.node.phase == "update"
     for step in reversed(steps[-_LOOK_BACK:]):
+        if is_update and step.may_stop:
+            break
         if isinstance(step, Sweep) and _can_join(sweep, step, loads):
             _replay(sweep, step)
             step.before += sweep.before
             return True
-        if step.may_stop or not reads.isdisjoint(step.writes()):
+        if not reads.isdisjoint(step.writes()):
             break
     return False
 

@@ -16,6 +16,7 @@ from graphad.backends.planning.steps import (
     Check,
     Cursor,
     Kernel,
+    Product,
     Repeat,
     Step,
     Store,
@@ -71,6 +72,7 @@ class _Planner:
         self.function, self.abilities = function, abilities
         self.refs: dict[Node, Any] = dict(zip(function.params, args, strict=True))
         self.steps: list[Step] = []
+        self.products: dict[Buffer, Product] = {}  # by what they write
         self.wishes = _wished_orders(function)
 
     def steps_into(self, targets: Sequence[Ref]) -> list[Step]:
@@ -144,6 +146,19 @@ class _Planner:
     def _after(self, node: Node) -> Ref:
         return self._ref(node.args[0])
 
+    _afresh = _after
+
+    def _tested(self, node: Node) -> Ref:
+        """Tests the elements while they are still in registers, if it can."""
+        ref = self._ref(node.args[0])
+        if ref.buffer in self.products and ref.footprint == ref.buffer.size:
+            self.products[ref.buffer].is_tested = True
+        else:
+            sweep = Sweep(node, ref.shape)
+            sweep.tests.append(sweep.load(ref))
+            self._sweep(sweep, memory_order([ref], node.ndim))
+        return ref
+
     def _pick(self, node: Node) -> Any:
         return self.refs[node.args[0]][node.attrs["index"]]
 
@@ -166,9 +181,7 @@ class _Planner:
         sweep.node, sweep.serial_axes = node, set(overlapping_axes(sweep.shape, walks))
         sweep.stores.append(Store(inside, value, "sum" if sweep.serial_axes else ""))
         for part in _uncovered(result, node):
-            fill = Sweep(node, part.shape)
-            fill.stores.append(Store(part, fill.number(node.attrs["fill"], node.dtype)))
-            sweep.before.append(fusion.reordered(fill, layout))
+            sweep.before.append(fusion.reordered(_filled(node, part, node.attrs["fill"]), layout))
         self._sweep(sweep, order)
         return result
 
@@ -189,6 +202,7 @@ class _Planner:
         step, parts = products.plan_product(node, a, b, self.wishes.get(node))
         self.steps.append(step)
         if parts.shape[0] == 1:
+            self.products[parts.buffer] = step
             return parts.along(range(1, len(parts.shape)))
         sweep, order = Sweep(node, parts.shape), memory_order([parts], len(parts.shape))
         result = reduction_of(sweep, sweep.load(parts), order, [0], "sum", node.dtype)
@@ -196,9 +210,11 @@ class _Planner:
         return result
 
     def _in_range(self, node: Node) -> Ref:
-        indices = self._contiguous(self._ref(node.args[0]))
-        self.steps.append(Check(node, [indices], []))
-        return indices
+        inputs = [self._contiguous(self._ref(arg)) for arg in node.args]
+        self.steps.append(Check(node, inputs, []))
+        return inputs[0]
+
+    _require = _in_range
 
     def _kernel(self, node: Node) -> Any:
         return self._opaque(Kernel, node, [self._contiguous(self._ref(arg)) for arg in node.args])
@@ -227,12 +243,22 @@ class _Planner:
         args = [*carries, *(item_of(each, is_written=False) for each in sequences), *invariants]
         targets = [*carries, *(item_of(each, is_written=True) for each in results[len(starts) :])]
         body = _Planner(node.attrs["body"], args, self.abilities).steps_into(targets)
-        self.steps.append(Repeat(node, node.attrs["length"], node.attrs["reverse"], cursors, body))
+        gate = loops.gate_of(node, args)
+        if gate:
+            self.steps += [_filled(node, stack, 0) for stack in results[len(starts) :]]
+        course = node.attrs["length"], node.attrs["reverse"]
+        self.steps.append(Repeat(node, *course, cursors, body, gate))
         return results
 
 
 def result_types(node: Node) -> list[tuple[Any, str]]:
     return node.prim.types(node) if node.dtype == "tuple" else [(node.shape, node.dtype)]
+
+
+def _filled(node: Node, target: Ref, value: float) -> Sweep:
+    sweep = Sweep(node, target.shape)
+    sweep.stores.append(Store(target, sweep.number(value, target.buffer.dtype)))
+    return sweep
 
 
 def _uncovered(whole: Ref, node: Node) -> list[Ref]:
@@ -254,7 +280,7 @@ def _wished_orders(function: Function) -> Mapping[Node, list[int]]:
     joined = [node.args[0] for node in function.nodes if node.prim is reshape and _joins(node)]
     wishes = {node: list(range(node.ndim)) for node in (*function.results, *joined)}
     for node in reversed(function.nodes):
-        if node.prim.name == "after" and node in wishes:
+        if node.prim.name in ("after", "tested") and node in wishes:
             wishes[node.args[0]] = wishes[node]
         elif node.prim is view and node in wishes:
             base, walks = node.args[0], node.attrs["walks"]

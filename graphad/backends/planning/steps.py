@@ -34,7 +34,7 @@ class Step:
 
     @property
     def may_stop(self) -> bool:
-        """Whether the plan may end here with an error."""
+        """Whether the plan may end here, with an error or an alarm."""
         return any(step.may_stop for body in self.bodies for step in body)
 
 
@@ -62,6 +62,11 @@ class Sweep(Step):
     stores: list[Store] = field(default_factory=list)
     before: list[Sweep] = field(default_factory=list)  # fills that must precede it
     serial_axes: set[int] = field(default_factory=set)  # along which its stores overlap
+    tests: list[int] = field(default_factory=list)  # values that raise the alarm unless finite
+
+    @property
+    def may_stop(self) -> bool:
+        return bool(self.tests)
 
     def add(self, instruction: Instruction) -> int:
         return self.instructions.setdefault(instruction, len(self.instructions))
@@ -103,10 +108,15 @@ class Product(Kernel):
 
     batch: int
     inner: int
+    is_tested: bool = False
+
+    @property
+    def may_stop(self) -> bool:
+        return self.is_tested
 
 
 class Check(Kernel):
-    """Tests its input, and calls out only to raise the error."""
+    """Tests that its first input is in a range, and calls out only to raise the error."""
 
     may_stop = True
 
@@ -129,13 +139,15 @@ class Repeat(Step):
     reverse: bool
     cursors: Sequence[Cursor]
     body: list[Step]
+    gate: Ref | None  # a boolean, without which an iteration is skipped
 
     @property
     def bodies(self) -> Sequence[list[Step]]:
         return [self.body]
 
     def sources(self) -> list[Ref]:
-        return [cursor.sequence for cursor in self.cursors if not cursor.is_written]
+        read = [cursor.sequence for cursor in self.cursors if not cursor.is_written]
+        return [*read, self.gate] if self.gate else read
 
     def targets(self) -> list[Ref]:
         return [cursor.sequence for cursor in self.cursors if cursor.is_written]

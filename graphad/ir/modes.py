@@ -1,0 +1,94 @@
+"""Forward and reverse mode as their callers get them: tested, and as careful as the trace asks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from graphad.ir.alarms import tested
+from graphad.ir.cost import size_of
+from graphad.ir.derive import pull_back, push_forward
+from graphad.ir.guard import guarded, linear_nodes, seeded
+from graphad.ir.leaves import placeholder_like
+from graphad.ir.node import Care, Node, add_terms, ancestors, current, stamped
+from graphad.ir.reach import Dependence
+
+_MOST_SEPARATE_WORK = 10**8  # elements, over all the passes, with a node as at least a thousand
+
+
+def jvp(outputs: Sequence[Node], tangents: Mapping[Node, Node]) -> list[Node | None]:
+    """The tangent of each output, or None where it does not depend on the nudged nodes."""
+    care = _care(tangents.values())
+    if care is Care.SEPARATE and _are_separable(outputs, len(tangents)):
+        parts = [jvp(outputs, {node: tangent}) for node, tangent in tangents.items()]
+        return _tested(map(add_terms, zip(*parts, strict=True)), care)
+    nudges = {n: placeholder_like(n) for n in tangents} if care else tangents
+    with stamped(phase="tangent", tapping=False, is_reversing=False):
+        found = push_forward(outputs, nudges)
+    if care:
+        seeds = {nudges[node]: tangent for node, tangent in tangents.items()}
+        found = _guarded(found, seeds, list(tangents), is_reversed=False)
+    return _tested(found, care)
+
+
+def vjp(
+    outputs: Sequence[Node], cotangents: Sequence[Node], wrt: Sequence[Node], tapping: bool = False
+) -> list[Node | None]:
+    """The cotangent of each node in `wrt`, or None where the outputs do not depend on it."""
+    care = _care(cotangents)
+    if care is Care.SEPARATE and not tapping and _are_separable(outputs, len(wrt)):
+        return [vjp(outputs, cotangents, [node])[0] for node in wrt]
+    with stamped(phase="partial", tapping=tapping, is_reversing=True):
+        nudges = {node: placeholder_like(node) for node in wrt}
+        tangents = push_forward(outputs, nudges)
+    seeds = [placeholder_like(each) for each in cotangents] if care else cotangents
+    found = pull_back(zip(tangents, seeds, strict=True), [nudges[node] for node in wrt])
+    if care:
+        found = _guarded(found, dict(zip(seeds, cotangents, strict=True)), wrt, is_reversed=True)
+    return _tested(found, care)
+
+
+def _care(seeds: Iterable[Node]) -> Care | None:
+    """None for a part of an outer derivative, made by a user's rule: the whole is guarded."""
+    trace = current()
+    if trace.open_tangents and linear_nodes(list(seeds), dict.fromkeys(trace.open_tangents)):
+        return None
+    return trace.care
+
+
+def _are_separable(outputs: Sequence[Node], count: int) -> bool:
+    work = sum(max(size_of(node), 1000) for node in ancestors(outputs))
+    return count > 1 and count * work <= _MOST_SEPARATE_WORK
+
+
+def _tested(found: Iterable[Node | None], care: Care | None) -> list[Node | None]:
+    # What a rule takes for its own use may be discarded later, and matters only if it is not.
+    is_wanted = care is Care.PLAIN or (care is not None and not current().open_tangents)
+    results = []
+    with stamped() as trace:
+        for node in found:
+            trace.phase = node.phase if node else trace.phase
+            results.append(tested(node) if node and is_wanted else node)
+    return results
+
+
+def _guarded(
+    found: Sequence[Node | None],
+    seeds: Mapping[Node, Node],
+    variables: Sequence[Node],
+    *,
+    is_reversed: bool,
+) -> list[Node | None]:
+    outputs = list(filter(None, found))
+    concerns: defaultdict[Node, int] = defaultdict(int)
+    for i, node in enumerate(found if is_reversed else seeds):
+        if node:
+            concerns[node] |= 1 << i
+    for node in linear_nodes(outputs, seeds)[:: -1 if is_reversed else 1]:
+        for arg in node.args:
+            later, earlier = (arg, node) if is_reversed else (node, arg)
+            concerns[later] |= concerns[earlier]
+    given = {stand_in: seeded(seed) for stand_in, seed in seeds.items()}
+    results = guarded(outputs, given, Dependence(variables), concerns)
+    values = {output: result.value for output, result in zip(outputs, results, strict=True)}
+    return [node and values[node] for node in found]

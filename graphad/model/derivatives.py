@@ -1,0 +1,177 @@
+"""Questions about derivatives other than the gradient of a scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphad.errors import GraphadError, MissingRuleError, listing
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import Lowering, Watch, refuse_integer
+from graphad.graph.vertex import Vertex
+from graphad.ir import modes, views
+from graphad.ir.batching import for_each_unit
+from graphad.ir.cost import size_of
+from graphad.ir.derive import tangent_sources
+from graphad.ir.leaves import full, full_like, leaf, placeholder_like, zeros_like
+from graphad.ir.node import Node, ancestors
+from graphad.ir.program import finish
+from graphad.model import gradients
+from graphad.model.hooks import HookShape, hooked
+from graphad.model.query import Answer
+from graphad.model.questions import Question, gradients_answer, scalar, zeros_for
+
+Names = Sequence[str] | None
+COTANGENT = (
+    "the cotangent"  # leaves from the caller have keys that no path has, and errors can quote
+)
+
+
+def _target(graph: Graph, of: Names) -> Vertex:
+    """The vertex `of`, or else the loss, or else the one output."""
+    paths = ([graph.loss] if graph.loss else graph.outputs) if of is None else of
+    if len(paths) != 1:
+        raise GraphadError(
+            f"a derivative is of one vertex, not of {listing(paths) or 'none'}",
+            "Name it with of='vertex'.",
+        )
+    vertex = graph[paths[0]]
+    refuse_integer(vertex)
+    return vertex
+
+
+def tangent_key(path: str) -> str:
+    return f"the direction of '{path}'"
+
+
+def _direction(vertex: Vertex, like: Node) -> Node:
+    return leaf(key=tangent_key(vertex.name), shape=like.shape, dtype=like.dtype)
+
+
+def _anchors(lowering: Lowering, variables: Sequence[Vertex]) -> list[Node]:
+    """One that the result does not need stands for itself, and so has a derivative of zero."""
+    return [lowering.anchors.get(v) or placeholder_like(zeros_for(lowering, v)) for v in variables]
+
+
+def _warning(
+    lowering: Lowering, target: Vertex, variables: Sequence[Vertex], found: Sequence[object]
+) -> str:
+    zeros = [vertex for vertex, each in zip(variables, found, strict=True) if not each]
+    return gradients.why_zero(lowering.graph, lowering.vertices, target, zeros) if zeros else ""
+
+
+def _exactly(graph: Graph, paths: Sequence[str]) -> list[Vertex]:
+    for path in paths:
+        refuse_integer(graph[path])
+    return [graph[path] for path in paths]
+
+
+def jvp(graph: Graph, of: Names, moved: Sequence[str]) -> Question:
+    """The value and its tangent. Notes: a warning."""
+    target, variables = _target(graph, of), _exactly(graph, moved)
+
+    def ask(lowering: Lowering) -> Answer:
+        value, anchors = lowering.values[target], _anchors(lowering, variables)
+        seeds = {x: _direction(v, x) for v, x in zip(variables, anchors, strict=True)}
+        (tangent,) = modes.jvp([value], seeds)
+        warning = _warning(lowering, target, variables, [tangent] * len(variables))
+        return Answer([value, tangent or zeros_like(value)], notes=warning)
+
+    return [target], Watch({target}, set(variables)), ask
+
+
+def vjp(graph: Graph, of: Names, wrt: Names, hooks: Sequence[HookShape]) -> Question:
+    """As `value_and_gradients`, for any cotangent."""
+    target, variables = _target(graph, of), gradients.variables(graph, wrt)
+
+    def ask(lowering: Lowering) -> Answer:
+        value = lowering.values[target]
+        cotangent = leaf(key=COTANGENT, shape=value.shape, dtype=value.dtype)
+        return gradients_answer(lowering, target, cotangent, variables)
+
+    return [target], Watch({target}, set(variables), *hooked(graph, hooks)), ask
+
+
+def jacobian(graph: Graph, of: Names, wrt: Names) -> Question:
+    """A block for each variable. Notes: their paths, and a warning."""
+    target, variables = _target(graph, of), gradients.variables(graph, wrt)
+
+    def ask(lowering: Lowering) -> Answer:
+        value, anchors = lowering.values[target], _anchors(lowering, variables)
+        (row,) = _blocks([value], anchors)
+        sources = set(ancestors([value], tangent_sources))
+        warning = _warning(lowering, target, variables, [x in sources for x in anchors])
+        return Answer(row, notes=([vertex.name for vertex in variables], warning))
+
+    return [target], Watch({target}, set(variables)), ask
+
+
+def hvp(graph: Graph, of: Names, wrt: Names, moved: Sequence[str]) -> Question:
+    """The change of each gradient. Notes: their paths, and a warning."""
+    target, directions = scalar(graph, of), _exactly(graph, moved)
+    variables = gradients.variables(graph, wrt)
+    if wrt is None:
+        variables = list(dict.fromkeys([*variables, *directions]))
+
+    def ask(lowering: Lowering) -> Answer:
+        slopes, notes = _slopes(lowering, target, variables)
+        anchors = zip(directions, _anchors(lowering, directions), strict=True)
+        found = modes.jvp(slopes, {x: _direction(vertex, x) for vertex, x in anchors})
+        return Answer([t or zeros_like(x) for t, x in zip(found, slopes, strict=True)], notes=notes)
+
+    return [target], Watch({target}, {*variables, *directions}), ask
+
+
+def hessian(graph: Graph, of: Names, wrt: Names) -> Question:
+    """The blocks, row by row. Notes: the variables' paths, and a warning."""
+    target, variables = scalar(graph, of), gradients.variables(graph, wrt)
+
+    def ask(lowering: Lowering) -> Answer:
+        slopes, notes = _slopes(lowering, target, variables)
+        rows = _blocks(slopes, _anchors(lowering, variables))
+        return Answer([block for row in rows for block in row], notes=notes)
+
+    return [target], Watch({target}, set(variables)), ask
+
+
+def _slopes(
+    lowering: Lowering, target: Vertex, variables: Sequence[Vertex]
+) -> tuple[list[Node], tuple[list[str], str]]:
+    value, anchors = lowering.values[target], _anchors(lowering, variables)
+    found = modes.vjp([value], [full_like(value, 1)], anchors)
+    slopes = [slope or zeros_like(anchor) for slope, anchor in zip(found, anchors, strict=True)]
+    return slopes, ([v.name for v in variables], _warning(lowering, target, variables, found))
+
+
+def _blocks(outputs: Sequence[Node], anchors: Sequence[Node]) -> list[list[Node]]:
+    """The Jacobian, in the mode with fewer directions unless a custom op lacks the rule for it."""
+    is_forward = sum(map(size_of, anchors)) <= sum(map(size_of, outputs))
+    rows = _in_mode(outputs, anchors, is_forward=is_forward)
+    try:
+        finish([block for row in rows for block in row])
+    except MissingRuleError:
+        return _in_mode(outputs, anchors, is_forward=not is_forward)
+    return rows
+
+
+def _in_mode(
+    outputs: Sequence[Node], anchors: Sequence[Node], *, is_forward: bool
+) -> list[list[Node]]:
+    sources, ends = (anchors, outputs) if is_forward else (outputs, anchors)
+    seeds = [placeholder_like(source) for source in sources]
+    if is_forward:
+        found = modes.jvp(outputs, dict(zip(anchors, seeds, strict=True)))
+    else:
+        found = modes.vjp(outputs, seeds, anchors)
+    nodes = [node or zeros_like(end) for node, end in zip(found, ends, strict=True)]
+    stacks = for_each_unit(nodes, seeds)
+
+    def block(output: int, anchor: int) -> Node:
+        source, end = (anchor, output) if is_forward else (output, anchor)
+        shape = outputs[output].shape + anchors[anchor].shape
+        if 0 in shape:
+            return full(value=0, shape=shape, dtype=ends[end].dtype)
+        start = sum(map(size_of, seeds[:source]))
+        part = views.narrow(stacks[end], 0, start, size_of(seeds[source]))
+        return views.reshape(views.move_axis(part, 0, -1) if is_forward else part, shape=shape)
+
+    return [[block(i, j) for j in range(len(anchors))] for i in range(len(outputs))]

@@ -1,0 +1,84 @@
+"""A value or a derivative that is not finite, in the user's terms: vertex, line and cause."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import warnings
+from types import FrameType
+from typing import NamedTuple
+
+from graphad.errors import GraphadWarning, Location, describe
+from graphad.graph.graph import Graph
+from graphad.ir.faults import Fault
+from graphad.ir.node import Origin
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_GUARD = "Keep its argument away from there, as with a small constant, or discard it with where."
+_SCALE = "Scale the inputs, lower the learning rate, or use dtype: float64."
+
+
+class NonFinite(NamedTuple):
+    """Where an infinity or a NaN began."""
+
+    vertex: str
+    op: str
+    location: Location | None
+    is_derivative: bool  # and not a value of the forward pass
+    element: tuple[int, ...]  # the first such one, in the op's own arrays
+    cause: str
+    remedy: str
+
+    def described(self, consequence: str) -> str:
+        message = f"{consequence}; it starts at '{self.vertex}', {self.cause}"
+        return describe(message, self.remedy, self.location)
+
+
+def explained(fault: Fault, graph: Graph) -> NonFinite:
+    node, key = fault.node, fault.node.attrs.get("key")
+    origin = node.origin or Origin("the update", None, "the optimiser")
+    if not node.args and key in graph:
+        origin = Origin(str(key), graph[str(key)].location, graph[str(key)].op)
+    is_derivative = node.phase not in ("forward", "update")
+    cause, remedy = _cause(fault, origin.op, is_derivative=is_derivative)
+    place = f" at element {list(fault.element)}" if fault.element else ""
+    details = origin.op, origin.location, is_derivative, fault.element
+    return NonFinite(origin.path, *details, cause + place, remedy)
+
+
+def _cause(fault: Fault, op: str, *, is_derivative: bool) -> tuple[str, str]:
+    name, value, operands = fault.node.prim.name, fault.value, fault.operands
+    if name == "leaf" and op in ("input", "param"):
+        noun = "input" if op == "input" else "parameter"
+        return f"where the {noun} holds {value}", "Replace it, or discard it with where."
+    if name == "leaf":
+        return f"where a given direction or a stored state holds {value}", "Replace it."
+    if name == "callback":
+        return f"where a hook returns {value}", "Return finite numbers, or None to observe."
+    if fault.is_literal:
+        return f"where {op} uses a constant {value}", "Discard it with where, not by multiplying."
+    is_singular = math.isnan(value) or any(abs(each) in (0, 1) for each in operands)
+    is_singular = is_singular or not (operands or fault.node.prim.is_bilinear or name == "reduce")
+    if not is_singular:
+        what = f"the derivative of {op}" if is_derivative else op
+        return f"where {what} overflows {fault.node.dtype}", _SCALE
+    if is_derivative:
+        kind = "no slope" if math.isnan(value) else "an infinite slope"
+        hint = " For the root of a sum of squares, use norm." if op == "sqrt" else ""
+        return f"where {op} has {kind}", _GUARD + hint
+    given = " and ".join(f"{each:.6g}" for each in operands)
+    return f"where {op} gives {value}" + (f" for {given}" if given else ""), _GUARD
+
+
+def warn(message: str) -> None:
+    """Warns on behalf of the first caller outside graphad."""
+    frame: FrameType = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, GraphadWarning, stacklevel=level)
+
+
+def warn_of_derivative(found: NonFinite) -> None:
+    warn(found.described("a gradient is not finite"))

@@ -1,0 +1,89 @@
+"""A loss as a function of one flat vector, as SciPy's optimisers want it."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphad.errors import GraphadError, listing
+from graphad.ir.node import Array
+from graphad.model.data import converted
+
+if TYPE_CHECKING:
+    from graphad.model.model import Model
+
+_FLOAT64 = np.dtype("float64")
+
+
+class Objective:
+    """Made by `Model.objective`. It computes in float64, on its own copy of the model.
+
+    The vector holds each trainable parameter once, in the order of `graph.trainable`.
+    """
+
+    def __init__(self, model: Model, data: Any, options: Mapping[str, Any]) -> None:
+        if not model.graph.trainable:
+            raise GraphadError("the model has no trainable parameters")
+        self._model, self._data, self._options = model, data, options
+        self._shapes = {path: model.params[path].shape for path in model.graph.trainable}
+        self._edges = list(itertools.accumulate(model.params[path].size for path in self._shapes))
+        self._start = self.flatten(model.params)
+        self._lock = threading.Lock()
+
+    @property
+    def x0(self) -> Array:
+        """The model's values when the objective was made."""
+        return self._start.copy()
+
+    def flatten(self, arrays: Mapping[str, Any]) -> Array:
+        """The vector for parameters, or for gradients, by path."""
+        shapes = self._shapes.items()
+        if wrong := [p for p, shape in shapes if p not in arrays or np.shape(arrays[p]) != shape]:
+            raise GraphadError(f"missing or of the wrong shape: {listing(wrong)}")
+        parts = (converted(arrays[path], _FLOAT64, f"'{path}'").ravel() for path in self._shapes)
+        return np.concatenate(list(parts))
+
+    def unflatten(self, x: Any) -> dict[str, Array]:
+        """Arrays by path, as `model.params.update` takes them."""
+        vector = converted(x, _FLOAT64, "the vector").copy()
+        if vector.shape != self._start.shape:
+            raise GraphadError(
+                f"the vector needs the shape {self._start.shape}, not {vector.shape}"
+            )
+        parts = zip(self._shapes.items(), np.split(vector, self._edges[:-1]), strict=True)
+        return {path: part.reshape(shape) for (path, shape), part in parts}
+
+    def value_and_grad(self, x: Any) -> tuple[float, Array]:
+        with self._at(x) as model:
+            value, gradients = model.value_and_grad(self._data, **self._options)
+        return float(value), self.flatten(gradients)
+
+    def hvp(self, x: Any, v: Any) -> Array:
+        """The Hessian at `x` times the vector `v`."""
+        with self._at(x) as model:
+            return self.flatten(model.hvp(self._data, self.unflatten(v), **self._options))
+
+    def hessian(self, x: Any) -> Array:
+        with self._at(x) as model:
+            blocks = model.hessian(self._data, **self._options)
+        sizes = {path: model.params[path].size for path in self._shapes}
+        return np.block(
+            [[blocks[a][b].reshape(sizes[a], sizes[b]) for b in sizes] for a in self._shapes]
+        )
+
+    @contextmanager
+    def _at(self, x: Any) -> Iterator[Model]:
+        with self._lock:
+            self._model.params.update(self.unflatten(x))
+            yield self._model
+
+    def __repr__(self) -> str:
+        return f"<Objective of {len(self._start):,} numbers in {listing(self._shapes)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objective, (self._model, self._data, self._options), {"_start": self._start}
