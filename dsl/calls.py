@@ -15,18 +15,18 @@ from graphad.errors import GraphadError, OpError
 from graphad.graph import initial, scopes
 from graphad.graph.op import Op
 from graphad.graph.parameters import Parameter
-from graphad.graph.vertex import OPS
+from graphad.graph.vertex import CUSTOM_OPS, OPS
 from graphad.ir.leaves import Data
 
 EMPTY = "__empty"  # spells the constants that no list can, such as one of shape (0, 3)
 
 
 def callable_ops() -> dict[str, Op]:
-    return {name: op for name in OPS if (op := op_named(name))}
+    return {name: op for name in OPS | CUSTOM_OPS if (op := op_named(name))}
 
 
 def op_named(name: str) -> Op | None:
-    op = OPS.get(name)
+    op = CUSTOM_OPS.get(name) or OPS.get(name)
     return op if op and op.is_public and name != "input" else None
 
 

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from graphad.dsl import calls, limits, operators
+from graphad.dsl import calls, limits, operators, plugins
 from graphad.dsl.blocks import Block, Line, fewest_calls
 from graphad.dsl.expressions import Expression, Formula, Items, callee
 from graphad.dsl.locating import located
@@ -234,8 +234,12 @@ class Interpreter:
     def _function(self, word: Word) -> Block | Op | Callable[..., Any]:
         function = self.blocks.get(word) or calls.op_named(word) or calls.constant_function(word)
         if function is None:
+            plugins.load_installed()
+            function = calls.op_named(word)
+        if function is None:
             tail = word.rpartition(".")[2]  # as in np.sum
             hint = did_you_mean(tail, [*self.blocks, *calls.callable_ops()])
+            hint += " For an op of your own, give the file that defines it with --plugin."
             if word == "input":
                 hint = "Declare data under `inputs`."
             raise GraphadError(f"unknown op or block '{abridge(word, 60)}'", hint, word.location)

@@ -17,7 +17,7 @@ from graphad.dsl.sections import SECTIONS
 from graphad.graph.graph import Graph
 from graphad.graph.initial import Init
 from graphad.graph.values import Body, Region
-from graphad.graph.vertex import OPS, Vertex, vertices_in
+from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, vertices_in
 from graphad.ir.leaves import Data
 from graphad.ir.sizes import Size
 
@@ -38,7 +38,7 @@ class _Spec:
         self.graph = graph
         self.layout = Layout(graph)
         self.blocks: dict[str, Any] = {}
-        self.block_names = set(OPS)
+        self.block_names = {*OPS, *CUSTOM_OPS}
         self.temporaries = (f"__{number}" for number in itertools.count(1))
         self.declared = [v for v in graph.params.values() if v not in self.layout.owned]
         self.segments = {part for v in graph.expressions for part in v.name.split(".")}

@@ -19,6 +19,8 @@ _HOMES = {
     "Graph": "graphad.graph.graph",
     "Vertex": "graphad.graph.vertex",
     "block": "graphad.ops.blocks",
+    "op": "graphad.custom",
+    "external": "graphad.custom",
     "Model": "graphad.model.model",
     "Hook": "graphad.model.hooks",
     "logging_hook": "graphad.model.hooks",

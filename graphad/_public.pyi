@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from graphad import optim
 from graphad.checking import gradcheck
+from graphad.custom import external, op
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
@@ -35,62 +36,98 @@ __all__ = [
     "Trainer",
     "Vertex",
     "abs",
+    "absolute",
     "accuracy",
     "add",
     "all",
     "any",
     "arange",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
     "arctan",
+    "arctan2",
+    "arctanh",
     "argmax",
     "argmin",
+    "argsort",
     "attention",
     "avg_pool1d",
     "avg_pool2d",
     "batchnorm",
     "bce_with_logits",
+    "betaln",
     "block",
     "broadcast_to",
     "cast",
+    "cbrt",
     "ceil",
+    "checkpoint",
+    "cholesky",
     "clip",
     "concat",
+    "concatenate",
+    "cond",
     "conv1d",
     "conv2d",
     "conv_transpose2d",
     "cos",
+    "cosh",
+    "count_nonzero",
+    "cross",
     "cross_entropy",
+    "cumprod",
+    "cumsum",
+    "deg2rad",
     "dense",
+    "det",
     "diag",
     "diagonal",
     "diff",
+    "digamma",
     "divide",
     "dot",
     "draw",
     "dropout",
+    "eigh",
+    "eigvalsh",
     "einsum",
     "elu",
     "embedding",
     "equal",
     "erf",
+    "erfc",
+    "erfinv",
     "exp",
+    "exp2",
     "expand_dims",
+    "expit",
     "expm1",
+    "external",
     "eye",
+    "fixed_point",
     "flatten",
     "flip",
     "floor",
     "floor_divide",
     "full",
     "full_like",
+    "gammaln",
     "gelu",
     "grad",
     "gradcheck",
     "greater",
     "greater_equal",
     "groupnorm",
+    "gru",
+    "hardsigmoid",
+    "hardswish",
     "huber",
+    "hypot",
     "identity",
     "input",
+    "inv",
     "isfinite",
     "isinf",
     "isnan",
@@ -112,12 +149,15 @@ __all__ = [
     "log10",
     "log_sigmoid",
     "log_softmax",
+    "logaddexp",
     "logging_hook",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logit",
     "logsumexp",
+    "lstm",
     "mae",
     "matmul",
     "max",
@@ -125,27 +165,39 @@ __all__ = [
     "max_pool2d",
     "maximum",
     "mean",
+    "median",
     "min",
     "minimum",
     "mish",
+    "mod",
     "moveaxis",
     "mse",
     "multiply",
+    "nan_to_num",
+    "nanmean",
+    "nansum",
+    "ndtr",
     "negative",
     "norm",
     "not_equal",
     "one_hot",
     "ones",
     "ones_like",
+    "op",
     "optim",
     "outer",
     "pad",
     "param",
+    "polygamma",
     "power",
     "predict",
+    "prod",
+    "ptp",
+    "rad2deg",
     "ravel",
     "reciprocal",
     "relu",
+    "relu6",
     "remainder",
     "repeat",
     "repeat_elements",
@@ -160,8 +212,14 @@ __all__ = [
     "sign",
     "silu",
     "sin",
+    "sinh",
+    "slogdet",
     "softmax",
     "softplus",
+    "softsign",
+    "solve",
+    "solve_triangular",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -176,16 +234,20 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "trace",
     "train",
     "transpose",
     "tril",
     "triu",
+    "trunc",
     "upsample",
     "var",
     "vjp",
     "where",
+    "xlog1py",
+    "xlogy",
     "zeros",
     "zeros_like",
 ]
@@ -237,6 +299,36 @@ def scan(
     `axis` of `over`. The carry and `over` may be tuples.
     """
 
+def cond(
+    c: Any,
+    f: Callable[..., Any],
+    g: Callable[..., Any],
+    *args: Any,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """`f(*args)` if the scalar `c` is true, and else `g(*args)`. Only that one runs."""
+
+def checkpoint(
+    f: Callable[..., Any], *args: Any, name: str | None = None, **keywords: Any
+) -> Vertex:
+    """`f(*args)`, which the reverse pass computes again instead of storing what is inside it."""
+
+def fixed_point(
+    f: Callable[..., Any],
+    start: Any,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """The `z` with `z = f(z)`, iterated from `start` and differentiated implicitly.
+
+    It ends when no element moves by more than `tol * (1 + abs(z))`, with a `tol` of 1e-6 in float32
+    and 1e-12 in float64 if unset. Not getting there in `max_steps`, 1000 if unset, is an error.
+    """
+
 def grad(y: Value, x: Value, *, name: str | None = None) -> Vertex:
     """The gradient of the scalar `y` with respect to `x`: an input, a parameter or a vertex."""
 
@@ -285,6 +377,9 @@ def floor_divide(x: Value, y: Value, *, name: str | None = None) -> Vertex:
 def remainder(x: Value, y: Value, *, name: str | None = None) -> Vertex:
     """`x % y`, with the sign of `y`."""
 
+def mod(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """The same as `remainder`."""
+
 def maximum(x: Value, y: Value, *, name: str | None = None) -> Vertex:
     """The larger of the two. A tie shares the gradient evenly."""
 
@@ -305,6 +400,9 @@ def negative(x: Value, *, name: str | None = None) -> Vertex:
 
 def abs(x: Value, *, name: str | None = None) -> Vertex:
     """The magnitude, with slope 0 at 0."""
+
+def absolute(x: Value, *, name: str | None = None) -> Vertex:
+    """The same as `abs`."""
 
 def sign(x: Value, *, name: str | None = None) -> Vertex:
     """-1, 0 or 1, with slope 0."""
@@ -327,24 +425,6 @@ def log(x: Value, *, name: str | None = None) -> Vertex:
 def log1p(x: Value, *, name: str | None = None) -> Vertex:
     """`log(1 + x)`, accurate near 0."""
 
-def sin(x: Value, *, name: str | None = None) -> Vertex:
-    """The sine."""
-
-def cos(x: Value, *, name: str | None = None) -> Vertex:
-    """The cosine."""
-
-def tan(x: Value, *, name: str | None = None) -> Vertex:
-    """The tangent."""
-
-def arctan(x: Value, *, name: str | None = None) -> Vertex:
-    """The inverse tangent."""
-
-def tanh(x: Value, *, name: str | None = None) -> Vertex:
-    """The hyperbolic tangent."""
-
-def erf(x: Value, *, name: str | None = None) -> Vertex:
-    """The error function."""
-
 def identity(x: Value, *, name: str | None = None) -> Vertex:
     """`x` itself."""
 
@@ -353,6 +433,9 @@ def power(x: Value, y: Value, *, name: str | None = None) -> Vertex:
 
 def reciprocal(x: Value, *, name: str | None = None) -> Vertex:
     """`1 / x`."""
+
+def exp2(x: Value, *, name: str | None = None) -> Vertex:
+    """`2 ** x`."""
 
 def log2(x: Value, *, name: str | None = None) -> Vertex:
     """The logarithm to base 2."""
@@ -365,6 +448,9 @@ def floor(x: Value, *, name: str | None = None) -> Vertex:
 
 def ceil(x: Value, *, name: str | None = None) -> Vertex:
     """The nearest whole number above, with slope 0."""
+
+def trunc(x: Value, *, name: str | None = None) -> Vertex:
+    """The nearest whole number towards 0, with slope 0."""
 
 def round(x: Value, decimals: int = 0, *, name: str | None = None) -> Vertex:
     """The nearest multiple of `10 ** -decimals`, halves going to the even one, with slope 0."""
@@ -407,8 +493,101 @@ def isinf(x: Value, *, name: str | None = None) -> Vertex:
 def isfinite(x: Value, *, name: str | None = None) -> Vertex:
     """Whether an element is neither infinite nor NaN."""
 
+def nan_to_num(x: Value, nan: float = 0.0, *, name: str | None = None) -> Vertex:
+    """`x`, with `nan` in place of NaN, and the largest numbers in place of the infinities."""
+
 def cast(x: Value, dtype: DType, *, name: str | None = None) -> Vertex:
     """`x` in another dtype; `float` is the graph's. Between floats it is differentiable."""
+
+def sin(x: Value, *, name: str | None = None) -> Vertex:
+    """The sine."""
+
+def cos(x: Value, *, name: str | None = None) -> Vertex:
+    """The cosine."""
+
+def tan(x: Value, *, name: str | None = None) -> Vertex:
+    """The tangent."""
+
+def arcsin(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse sine."""
+
+def arccos(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse cosine."""
+
+def arctan(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse tangent."""
+
+def arctan2(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """The angle whose tangent is `x / y`, in the right quadrant."""
+
+def hypot(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`sqrt(x ** 2 + y ** 2)`, without overflow, and with slope 0 at 0."""
+
+def sinh(x: Value, *, name: str | None = None) -> Vertex:
+    """The hyperbolic sine."""
+
+def cosh(x: Value, *, name: str | None = None) -> Vertex:
+    """The hyperbolic cosine."""
+
+def tanh(x: Value, *, name: str | None = None) -> Vertex:
+    """The hyperbolic tangent."""
+
+def arcsinh(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse hyperbolic sine."""
+
+def arccosh(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse hyperbolic cosine."""
+
+def arctanh(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse hyperbolic tangent."""
+
+def cbrt(x: Value, *, name: str | None = None) -> Vertex:
+    """The cube root."""
+
+def erf(x: Value, *, name: str | None = None) -> Vertex:
+    """The error function."""
+
+def erfc(x: Value, *, name: str | None = None) -> Vertex:
+    """`1 - erf(x)`, accurate in the tail."""
+
+def erfinv(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse of `erf`."""
+
+def expit(x: Value, *, name: str | None = None) -> Vertex:
+    """SciPy's name for `sigmoid`."""
+
+def gammaln(x: Value, *, name: str | None = None) -> Vertex:
+    """The logarithm of the magnitude of the gamma function."""
+
+def deg2rad(x: Value, *, name: str | None = None) -> Vertex:
+    """Degrees as radians."""
+
+def rad2deg(x: Value, *, name: str | None = None) -> Vertex:
+    """Radians as degrees."""
+
+def ndtr(x: Value, *, name: str | None = None) -> Vertex:
+    """The distribution function of the standard normal."""
+
+def logit(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse of `sigmoid`."""
+
+def digamma(x: Value, *, name: str | None = None) -> Vertex:
+    """The derivative of `gammaln`."""
+
+def polygamma(n: int, x: Value, *, name: str | None = None) -> Vertex:
+    """The `n`th derivative of `digamma`."""
+
+def betaln(a: Value, b: Value, *, name: str | None = None) -> Vertex:
+    """The logarithm of the magnitude of the beta function."""
+
+def logaddexp(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`log(exp(x) + exp(y))`, without overflow. Where both are -inf, the gradient is 0."""
+
+def xlogy(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x * log(y)`, which is 0 where `x` is."""
+
+def xlog1py(x: Value, y: Value, *, name: str | None = None) -> Vertex:
+    """`x * log1p(y)`, which is 0 where `x` is."""
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
     """The sum."""
@@ -427,6 +606,24 @@ def any(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None
 
 def all(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
     """Whether every element is true, or not zero."""
+
+def count_nonzero(
+    x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """How many elements are true, or not zero."""
+
+def ptp(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """The largest element less the smallest."""
+
+def nansum(
+    x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The sum of the elements that are not NaN."""
+
+def nanmean(
+    x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The mean of the elements that are not NaN."""
 
 def argmax(
     x: Value, axis: int | None = None, keepdims: bool = False, *, name: str | None = None
@@ -463,6 +660,26 @@ def logsumexp(
 ) -> Vertex:
     """`log(sum(exp(x)))`, without overflow. Elements that are all -inf get a gradient of 0."""
 
+def cumsum(x: Value, axis: int | None = None, *, name: str | None = None) -> Vertex:
+    """The running sum along an axis, or else of all the elements."""
+
+def cumprod(x: Value, axis: int | None = None, *, name: str | None = None) -> Vertex:
+    """The running product along an axis, or else of all the elements."""
+
+def prod(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
+    """The product. Its derivatives are right at zeros too."""
+
+def argsort(x: Value, axis: int | None = -1, *, name: str | None = None) -> Vertex:
+    """The indices that sort along an axis. Equal elements keep their order, and NaN goes last."""
+
+def sort(x: Value, axis: int | None = -1, *, name: str | None = None) -> Vertex:
+    """The elements in rising order along an axis."""
+
+def median(
+    x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The middle element, or the mean of the middle two."""
+
 def reshape(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
     """The same elements in another shape, in which one size may be -1."""
 
@@ -492,6 +709,9 @@ def broadcast_to(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = Non
 
 def concat(arrays: Sequence[Value], axis: int = 0, *, name: str | None = None) -> Vertex:
     """The arrays joined along an axis that they have."""
+
+def concatenate(arrays: Sequence[Value], axis: int = 0, *, name: str | None = None) -> Vertex:
+    """The same as `concat`."""
 
 def stack(arrays: Sequence[Value], axis: int = 0, *, name: str | None = None) -> Vertex:
     """The arrays joined along a new axis."""
@@ -605,8 +825,43 @@ def dot(a: Value, b: Value, *, name: str | None = None) -> Vertex:
 def outer(a: Value, b: Value, *, name: str | None = None) -> Vertex:
     """Every element of `a` times every element of `b`, as a matrix."""
 
+def tensordot(a: Value, b: Value, axes: int = 2, *, name: str | None = None) -> Vertex:
+    """The sum over the last `axes` axes of `a` and the first of `b`."""
+
+def cross(a: Value, b: Value, *, name: str | None = None) -> Vertex:
+    """The cross product of vectors of length 3, on the last axis."""
+
 def einsum(subscripts: str, *operands: Value, name: str | None = None) -> Vertex:
     """Sums of products in Einstein's notation, taken from left to right."""
+
+def solve(a: Value, b: Value, *, name: str | None = None) -> Vertex:
+    """The `x` with `a @ x = b`. A singular matrix is an error."""
+
+def solve_triangular(
+    a: Value, b: Value, lower: bool = False, unit_diagonal: bool = False, *, name: str | None = None
+) -> Vertex:
+    """As `solve`, reading only the upper triangle of `a`, or the lower."""
+
+def inv(a: Value, *, name: str | None = None) -> Vertex:
+    """The inverse. A singular matrix is an error."""
+
+def cholesky(a: Value, *, name: str | None = None) -> Vertex:
+    """The lower triangular `l` whose `l @ transpose(l)` is the symmetric part of `a`."""
+
+def det(a: Value, *, name: str | None = None) -> Vertex:
+    """The determinant. Its derivatives are right for singular matrices too."""
+
+def slogdet(a: Value, *, name: str | None = None) -> Vertex:
+    """A tuple of the determinant's sign and the logarithm of its magnitude."""
+
+def eigh(a: Value, *, name: str | None = None) -> Vertex:
+    """A tuple of the rising eigenvalues and the eigenvectors, in columns, of the symmetric part.
+
+    The vectors of equal eigenvalues have no derivative, which is reported.
+    """
+
+def eigvalsh(a: Value, *, name: str | None = None) -> Vertex:
+    """The eigenvalues that `eigh` gives."""
 
 def relu(x: Value, *, name: str | None = None) -> Vertex:
     """`maximum(x, 0)`, with slope 0 at 0."""
@@ -636,6 +891,18 @@ def silu(x: Value, *, name: str | None = None) -> Vertex:
 
 def mish(x: Value, *, name: str | None = None) -> Vertex:
     """`x * tanh(softplus(x))`."""
+
+def softsign(x: Value, *, name: str | None = None) -> Vertex:
+    """`x / (1 + abs(x))`."""
+
+def relu6(x: Value, *, name: str | None = None) -> Vertex:
+    """`clip(x, 0, 6)`."""
+
+def hardsigmoid(x: Value, *, name: str | None = None) -> Vertex:
+    """`relu6(x + 3) / 6`."""
+
+def hardswish(x: Value, *, name: str | None = None) -> Vertex:
+    """`x * hardsigmoid(x)`."""
 
 def log_sigmoid(x: Value, *, name: str | None = None) -> Vertex:
     """`log(sigmoid(x))`, without overflow."""
@@ -679,6 +946,32 @@ def attention(
 
 def dropout(x: Value, rate: float = 0.5, *, name: str | None = None) -> Vertex:
     """In training, zeros a share `rate` of the elements and scales up the rest."""
+
+def lstm(
+    x: Value,
+    units: int,
+    reverse: bool = False,
+    weight_ih: Value | None = None,
+    weight_hh: Value | None = None,
+    bias_ih: Value | None = None,
+    bias_hh: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The states of a long short-term memory, from zeros. `reverse` starts at the last step."""
+
+def gru(
+    x: Value,
+    units: int,
+    reverse: bool = False,
+    weight_ih: Value | None = None,
+    weight_hh: Value | None = None,
+    bias_ih: Value | None = None,
+    bias_hh: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The states of a gated recurrent unit, from zeros. `reverse` starts at the last step."""
 
 def conv1d(
     x: Value,

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from graphad.errors import GraphadError, OpError
+from graphad.graph.bodies import BodyCall, Frame
 from graphad.graph.graph import Graph
 from graphad.graph.initial import path_key
 from graphad.graph.site import Site, active
 from graphad.graph.values import Body, Region, atoms
 from graphad.graph.vertex import Vertex, reachable, vertices_in
 from graphad.ir import sizes as symbolic
-from graphad.ir.leaves import as_node, full, iota, leaf, placeholder
+from graphad.ir.leaves import as_node, full, leaf, placeholder
 from graphad.ir.loops import loop
 from graphad.ir.marks import after, callback, mark, tap
 from graphad.ir.node import Node, Origin, current
 from graphad.ir.pointwise import cast
 from graphad.ir.random import mix
-from graphad.ir.sizes import Dim, Shape, Size, product
+from graphad.ir.sizes import Shape, Size, product
 from graphad.ir.views import reshape
 
 # The leaf that holds the seed mixed with the step. No path is spelt like it.
@@ -37,18 +39,6 @@ class Watch:
     is_checked: bool = False
 
 
-@dataclass
-class Frame:
-    """A body that is being lowered, and what must cross its border besides its arguments."""
-
-    length: Dim | None  # of a loop; None for a body that runs at most once
-    items: dict[Node, Node] = field(default_factory=dict)  # placeholder -> sequence
-    outer: set[Node] = field(default_factory=set)  # made meanwhile, but not part of the body
-    exports: dict[Any, Node] = field(default_factory=dict)
-    effects: list[Node] = field(default_factory=list)
-    iteration: Node | None = None
-
-
 def needed(graph: Graph, targets: Iterable[Vertex]) -> list[Vertex]:
     """The vertices that must run for the targets to have values, in order."""
 
@@ -64,7 +54,8 @@ class Lowering(Site):
     """Traces the needed vertices of a graph, in the current trace.
 
     Afterwards `values` has the nodes of the watched values (stacked, for those inside a loop), and
-    `anchors` the nodes whose cotangents are the watched gradients.
+    `anchors` the nodes whose cotangents are the watched gradients. A graph that is the inside of
+    an op is `given` the nodes of its inputs, and that op's random `key`.
     """
 
     def __init__(
@@ -74,22 +65,27 @@ class Lowering(Site):
         sizes: Mapping[str, int],
         watch: Watch,
         training: bool,
+        *,
+        given: Mapping[str, Node] | None = None,
+        key: Node | None = None,
     ) -> None:
         super().__init__()
         self.graph, self.sizes, self.watch, self.training = graph, sizes, watch, training
         self.vertices, self.is_checked = vertices, watch.is_checked
         self.values: dict[Vertex, Any] = {}
         self.anchors: dict[Vertex, Any] = {}
-        self.frames = [Frame(None)]
+        self.frames = [Frame()]
         self._nodes: dict[Vertex, Any] = {}
         self._marks: dict[Vertex, Any] = {}
-        self._key = leaf(key=RANDOM_KEY, shape=(), dtype="int64")
+        self._given = given
+        self._key = key or leaf(key=RANDOM_KEY, shape=(), dtype="int64")
         self._by_region: dict[Region | None, list[Vertex]] = {}
-        self._marked = {*watch.gradients, *watch.backward_hooks}
+        self._variables = set(watch.gradients)
         for vertex in vertices:
             self._by_region.setdefault(vertex.region, []).append(vertex)
-            for key in vertex.definition.anchored:
-                self._marked.update(vertices_in(vertex.arguments[key]))
+            for name in vertex.definition.anchored:
+                self._variables.update(vertices_in(vertex.arguments[name]))
+        self._marked = {*self._variables, *watch.backward_hooks}
         token = active.set(self)
         try:
             self._run(None)
@@ -114,7 +110,9 @@ class Lowering(Site):
                 continue
             self._vertex = vertex
             path = vertex.name or self.graph.homes[vertex][0].name
-            origin = trace.origin = Origin(path, vertex.location, vertex.op)
+            if self._given is None:
+                trace.origin = Origin(path, vertex.location, vertex.op)
+            origin = trace.origin
             try:
                 value = self._lower(vertex)
             except OpError as error:
@@ -130,6 +128,8 @@ class Lowering(Site):
 
     def _lower(self, vertex: Vertex) -> Any:
         definition = vertex.definition
+        if vertex.op == "input" and self._given:
+            return self._given[vertex.name]
         if definition.name in ("input", "param"):
             return leaf(key=vertex.name, shape=self.shape_of(vertex), dtype=vertex.dtype.name)
         if definition.reads is not None:
@@ -163,13 +163,15 @@ class Lowering(Site):
     def _watched_part(self, vertex: Vertex, part: int, node: Node) -> tuple[Node, Node, Node]:
         """The node that others read, the one that `grad` vertices use, and the caller's anchor."""
         watch, frame = self.watch, self.frames[-1]
-        in_loop = any(each.length is not None for each in self.frames)
+        in_loop = any(each.is_repeated for each in self.frames)
         if vertex in watch.forward_hooks and not in_loop:
             node = callback(node, key=("forward", vertex, False, part))
             frame.effects.append(node)
         marked = anchor = node
         if vertex in self._marked and node.is_float:
-            node = marked = anchor = mark(node, key=(vertex, part))
+            node = marked = anchor = mark(
+                node, key=(vertex, part), for_hook=vertex not in self._variables
+            )
             key = ("backward", vertex, in_loop, part) if vertex in watch.backward_hooks else None
             if len(self.frames) > 1 and (key or vertex in watch.gradients):
                 anchor, probe = self._probe(node, key)
@@ -186,34 +188,47 @@ class Lowering(Site):
         zeros = full(value=0, shape=lengths + like.shape, dtype=like.dtype)
         anchor = probe = mark(zeros, key=like)
         for frame in self.frames[1:]:
+            if hook_key and frame.is_repeated and probe is anchor:
+                probe = tap(probe, key=hook_key)
             if frame.length is None:
                 frame.outer.add(probe)
                 continue
-            sequence = tap(probe, key=hook_key) if hook_key and probe is anchor else probe
-            probe = placeholder(probe.shape[1:], probe.dtype)
+            sequence, probe = probe, placeholder(probe.shape[1:], probe.dtype)
             frame.items[probe] = sequence
         return anchor, probe
 
-    def enter(self, body: Body, args: Sequence[Node], frame: Frame) -> list[Node]:
-        """The results of a body on these arguments."""
-        vertex, origin = self._vertex, current().origin
-        self.frames.append(frame)
+    def enter(self, body: Body, args: Sequence[Node], frame: Frame | None) -> list[Node]:
+        """The results of a body on these arguments. Without a frame, it is lowered in line."""
+        vertex, origin, depth = self._vertex, current().origin, len(self.frames)
+        self.frames += [frame] if frame else []
         for parameter, arg in zip(body.parameters, args, strict=True):
             self._nodes[parameter] = self._watched(parameter, arg)
         self._run(body.region)
-        self.frames.pop()
+        del self.frames[depth:]
         self._vertex, current().origin = vertex, origin
         results = [self._nodes[result] for result in body.results]
-        return [after(results[0], *frame.effects), *results[1:]]
+        return [after(results[0], *(frame.effects if frame else ())), *results[1:]]
 
-    def receive(self, exports: Mapping[Any, Node], *, from_loop: bool) -> None:
+    def receive(self, inner: Frame, exported: Sequence[Node]) -> None:
         """Takes over what a finished body exported. Hooks see a loop's vertices now, stacked."""
-        frame = self.frames[-1]
+        frame, exports = self.frames[-1], dict(zip(inner.exports, exported, strict=True))
         frame.exports |= exports
-        if from_loop and all(each.length is None for each in self.frames):
+        if inner.is_repeated and not any(each.is_repeated for each in self.frames):
             for key, node in exports.items():
                 if key[0] in self.watch.forward_hooks:
                     frame.effects.append(callback(node, key=("forward", key[0], True, key[1])))
+
+    def is_watched(self, region: Region) -> bool:
+        """Whether a hook or a gradient needs the very nodes that were lowered inside it."""
+        return self.is_checked or region in self._watched_regions
+
+    @functools.cached_property
+    def _watched_regions(self) -> set[Region]:
+        watched = (*self.watch.gradients, *self.watch.forward_hooks, *self.watch.backward_hooks)
+        return {each for v in watched if v.region for each in v.region.enclosing()}
+
+    def gives_tuple(self) -> bool:
+        return bool(self._vertex.type.parts)
 
     def random_key(self) -> Node:
         line, place = self.graph.homes[self._vertex]
@@ -262,30 +277,6 @@ def _blend(state: Node, statistic: Node, momentum: Node) -> Node:
         share: reshape(momentum, shape=(count,)),
     }
     return loop({old: state}, items, [_blend(old, item, share)], count)[0]
-
-
-class BodyCall:
-    """How the lowering of a form runs the body that it was given."""
-
-    def __init__(self, lowering: Lowering, body: Body) -> None:
-        self.lowering, self.body = lowering, body
-
-    def looped(self, carries: Sequence[Node], sequences: Sequence[Node], length: Dim) -> list[Node]:
-        """Every new carry, stacked."""
-        states = {placeholder(carry.shape, carry.dtype): carry for carry in carries}
-        items = {placeholder(each.shape[1:], each.dtype): each for each in sequences}
-        args = [*states, *items]
-        iteration = placeholder((), "int64")
-        frame = Frame(length, items | {iteration: iota(length=length)}, iteration=iteration)
-        results = self.lowering.enter(self.body, args, frame)
-        for result, state in zip(results, states, strict=True):
-            if result.shape != state.shape:
-                raise OpError(f"has a carry of shape {state.shape} that becomes {result.shape}")
-        results = [cast(r, dtype=state.dtype) for r, state in zip(results, states, strict=True)]
-        outputs = loop(states, frame.items, [*results, *results, *frame.exports.values()], length)
-        exported = outputs[2 * len(results) :]
-        self.lowering.receive(dict(zip(frame.exports, exported, strict=True)), from_loop=True)
-        return outputs[len(results) : 2 * len(results)]
 
 
 def refuse_integer(vertex: Vertex) -> None:

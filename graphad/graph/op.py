@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphad.errors import OpError, did_you_mean
+from graphad.errors import GraphadError, OpError, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.parameters import REQUIRED, Parameter, parameters_of
 from graphad.graph.site import Site, Wanted, active
 from graphad.graph.values import exact, freeze, mapped
-from graphad.graph.vertex import OPS, Type, Vertex, reachable, vertices_in
+from graphad.graph.vertex import CUSTOM_OPS, OPS, Type, Vertex, reachable, vertices_in
+from graphad.ir.alarms import NotFinite
 from graphad.ir.function import Function
 from graphad.ir.leaves import placeholder
-from graphad.ir.node import Node, tracing
+from graphad.ir.node import Care, Node, tracing
 from graphad.ir.program import finish
 from graphad.ir.sizes import Size, is_below, product
 
@@ -51,7 +52,7 @@ class Op:
         return f"<op {self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _registered, (self.function.__module__, self.name)
+        return _registered, (self.function.__module__, self.name, OPS.get(self.name) is not self)
 
     @functools.cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -96,7 +97,7 @@ class Op:
             with scopes.Call(vertices_in(tuple(arguments.values()))) as call:
                 arguments |= {each.name: new_param(each) for each in wanted}
             arguments = {key: arguments[key] for key in self.parameters if key in arguments}
-        return scopes.make(self.name, arguments, type, name, call)
+        return scopes.make(self, arguments, type, name, call)
 
     def _check_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         signature = inspect.signature(self.builder or self.function)
@@ -200,9 +201,13 @@ def form(lowering: Callable[..., Any] | None = None, /, **traits: Any) -> Callab
     return register
 
 
-def _registered(module: str, key: str) -> Op:
-    importlib.import_module(module)
-    return OPS[key]
+def _registered(module: str, key: str, is_custom: bool) -> Op:
+    registry = CUSTOM_OPS if is_custom else OPS
+    if key not in registry:
+        importlib.import_module(module)
+    if key not in registry:
+        raise GraphadError(f"this graph uses the op {key}", "Define it before loading the graph.")
+    return registry[key]
 
 
 def new_param(wanted: Wanted) -> Vertex:
@@ -310,13 +315,14 @@ def constant_value(vertex: Vertex) -> Any:
         return values[atom] if isinstance(atom, Vertex) else atom
 
     try:
-        with tracing("float64"), np.errstate(all="ignore"):
+        with tracing("float64") as trace, np.errstate(all="ignore"):
+            trace.care = Care.GUARDED
             for each in vertices:
                 values[each] = each.definition.apply(each.arguments, convert)
             result = values[vertex]
             function: Function = finish(result if vertex.type.parts else [result]).function
             arrays = tuple(freeze(np.asarray(array)) for array in function())
-    except LookupError:
+    except (LookupError, NotFinite):
         return None
     finally:
         active.reset(token)

@@ -15,12 +15,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphad.errors import GraphadError, Location
 from graphad.graph.values import Region
 from graphad.graph.vertex import OPS, Type, Vertex
 from graphad.ir.node import next_serial
+
+if TYPE_CHECKING:
+    from graphad.graph.op import Op
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TEMPORARY = re.compile(r"__[0-9]+")
@@ -79,6 +82,14 @@ def here() -> Location:
     return Location(file, line, text=linecache.getline(file, line).rstrip())
 
 
+def defined(function: Any) -> Location | None:
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return None
+    file, line = code.co_filename, code.co_firstlineno
+    return Location(file, line, text=linecache.getline(file, line).rstrip())
+
+
 def subject(op: str, name: str | None = None) -> str:
     """What to call, in an error, the vertex that is being made."""
     position = _position.get()
@@ -87,16 +98,16 @@ def subject(op: str, name: str | None = None) -> str:
 
 
 def make(
-    op: str,
+    op: str | Op,
     arguments: Mapping[str, Any],
     type: Type,
     name: str | None = None,
     owns: Call | None = None,
 ) -> Vertex:
     """A new vertex in the current call."""
-    call = _call.get()
+    call, definition = _call.get(), OPS[op] if isinstance(op, str) else op
     region = call.region if call and op not in ("input", "param") else None
-    vertex = Vertex(OPS[op], arguments, type, checked_name(name), here(), region)
+    vertex = Vertex(definition, arguments, type, checked_name(name), here(), region)
     if owns and owns.is_owner:
         vertex.owns = owns
     if call and vertex.name and op != "input":

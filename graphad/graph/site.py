@@ -40,6 +40,10 @@ class Site:
         """The shape of the op's first argument with its sizes still symbolic."""
         return x.shape
 
+    def gives_tuple(self) -> bool:
+        """Whether the vertex was declared as a tuple, which a form cannot tell from one result."""
+        return False
+
     def held(self, x: Node) -> Node:
         """`x`, which finite differences must not move."""
         return x

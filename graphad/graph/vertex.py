@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Every op and form, by name. Operators find theirs here.
 OPS: dict[str, Op] = {}
+# Users' ops are kept apart, so that they go on working when graphad gains one of the same name.
+CUSTOM_OPS: dict[str, Op] = {}
 
 
 class Type(NamedTuple):

@@ -14,8 +14,8 @@ from graphad.ir import pointwise as p
 from graphad.ir.alarms import tested
 from graphad.ir.leaves import placeholder, placeholder_like
 from graphad.ir.loops import opened
-from graphad.ir.marks import after, callback, cleaned, pick, results_of
-from graphad.ir.node import Node, ancestors, dependents, stamped
+from graphad.ir.marks import afresh, after, callback, cleaned, pick, results_of
+from graphad.ir.node import Node, ancestors, current, dependents, stamped
 from graphad.ir.reach import Dependence, everywhere, paired, reached
 
 
@@ -54,6 +54,12 @@ def linear_nodes(outputs: Sequence[Node], seeds: Mapping[Node, Any]) -> list[Nod
     return [node for node in nodes if node in linear]
 
 
+def is_open_tangent(nodes: Sequence[Node]) -> bool:
+    """Whether one is a part of an outer derivative, made by a user's rule, and must stay linear."""
+    seeds = current().open_tangents
+    return bool(seeds and linear_nodes(nodes, dict.fromkeys(seeds)))
+
+
 def _guarded(node: Node, new: Mapping[Node, Any], dependence: Dependence, concerns: int) -> Any:
     if node.prim is pick:
         return new[node.args[0]][node.attrs["index"]]
@@ -63,27 +69,31 @@ def _guarded(node: Node, new: Mapping[Node, Any], dependence: Dependence, concer
     values = {arg: new[arg].value if arg in new else arg for arg in node.args}
     masks = [new[arg].live if arg in new else None for arg in node.args]
     plain = node.rebuilt([values[arg] for arg in node.args])
-    if node.dtype == "tuple":
-        return [Guarded(each, everywhere(each)) for each in results_of(plain)]
-    if not node.is_float or node.prim is callback:  # a hook may revive any element
-        return Guarded(plain, (masks[0] or everywhere(node, False)) | seeded(plain).live)
-    if node.prim.is_erased or node.prim in (tested, after):
-        return Guarded(plain, masks[0] or everywhere(node))
 
     def is_firm_zero(arg: Node) -> Node:
         return everywhere(arg, False) if arg in new else dependence.is_firm_zero(arg, concerns)
 
-    live = reached(node, masks, is_firm_zero)
+    if node.dtype == "tuple":
+        return [_cleaned(y, reached(node, masks, is_firm_zero, y)) for y in results_of(plain)]
+    if not node.is_float or node.prim is callback:  # a hook may revive any element
+        return Guarded(plain, (masks[0] or everywhere(node, False)) | seeded(plain).live)
+    if node.prim.is_erased or node.prim in (tested, after, afresh):
+        return Guarded(plain, masks[0] or everywhere(node))
+    live = reached(node, masks, is_firm_zero, node)
     if node.prim.is_move or node.prim in (p.add, p.subtract, p.negative, p.where, p.cast):
         return Guarded(plain, live)
     if not node.prim.is_bilinear:
-        return Guarded(cleaned(p.where(live | p.is_finite(plain), plain, 0), plain), live)
+        return _cleaned(plain, live)
     a, b = (values[arg] for arg in node.args)
     a_counts, b_counts = (m or ~is_firm_zero(x) for m, x in zip(masks, node.args, strict=True))
     a_faulty, b_faulty = ~p.is_finite(a), ~p.is_finite(b)
     is_spoilt = paired(node, a_faulty, b_counts) | paired(node, a_counts, b_faulty)
     sound = node.rebuilt([p.where(a_faulty, 0, a), p.where(b_faulty, 0, b)])
     return Guarded(cleaned(p.where(is_spoilt, plain, sound), plain), live)
+
+
+def _cleaned(plain: Node, live: Node) -> Guarded:
+    return Guarded(cleaned(p.where(live | p.is_finite(plain), plain, 0), plain), live)
 
 
 def _through_body(node: Node, new: Mapping[Node, Any], dependence: Dependence) -> list[Guarded]:

@@ -66,6 +66,17 @@ cleaned.is_erased = True
 
 
 @Primitive
+def respelt(value: Node, original: Node) -> Node:
+    """`value`, in which later rewrites can still see how it was first spelt."""
+    return respelt.node((value, original), value.shape, value.dtype)
+
+
+respelt.carries = slice(1)
+respelt.differentiates(_unchanged)
+respelt.is_erased = True
+
+
+@Primitive
 def afresh(x: Node, *, key: Hashable) -> Node:
     """`x`, such that what is computed from it is computed again, and neither shared nor stored."""
     return afresh.node((x,), x.shape, x.dtype, key=key)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from graphad.ir.alarms import tested
 from graphad.ir.cost import size_of
 from graphad.ir.derive import pull_back, push_forward
-from graphad.ir.guard import guarded, linear_nodes, seeded
+from graphad.ir.guard import guarded, is_open_tangent, linear_nodes, seeded
 from graphad.ir.leaves import placeholder_like
 from graphad.ir.node import Care, Node, add_terms, ancestors, current, stamped
 from graphad.ir.reach import Dependence
@@ -50,10 +50,7 @@ def vjp(
 
 def _care(seeds: Iterable[Node]) -> Care | None:
     """None for a part of an outer derivative, made by a user's rule: the whole is guarded."""
-    trace = current()
-    if trace.open_tangents and linear_nodes(list(seeds), dict.fromkeys(trace.open_tangents)):
-        return None
-    return trace.care
+    return None if is_open_tangent(list(seeds)) else current().care
 
 
 def _are_separable(outputs: Sequence[Node], count: int) -> bool:

@@ -162,6 +162,7 @@ class Primitive(Generic[_P]):
     carries: slice = slice(None)  # the arguments whose tangents reach the result
     is_costly = False  # better stored than computed again
     is_bilinear = False
+    takes_matrices = False  # works on the last two axes, for each index of the others
     is_move = False  # copies, picks or adds up the elements of its float arguments
     # (node, its arguments) -> the results, from primitives that programs can hold
     expand: Callable[[Node, Sequence[Node]], list[Node]] | None = None

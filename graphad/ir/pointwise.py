@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -51,6 +52,13 @@ def promote(operands: Sequence[Operand | Data], least: str = "bool") -> list[Nod
     else:
         dtype = max(least, *(node.dtype for node in nodes), key=DTYPES.index)
     return [cast(node, dtype=dtype) for node in nodes]
+
+
+def together(operands: Sequence[Operand]) -> list[Node]:
+    """The operands as floats of one shape and dtype."""
+    nodes = promote(operands, "float")
+    shape = functools.reduce(maximum, nodes).shape
+    return [broadcast(node, shape) for node in nodes]
 
 
 def as_float(x: Operand) -> Node:

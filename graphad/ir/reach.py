@@ -26,8 +26,10 @@ def counted(mask: Node) -> Node:
     return p.cast(mask, dtype="float32")
 
 
-def reached(node: Node, masks: Sequence[Node | None], is_firm_zero: Callable[[Node], Node]) -> Node:
-    """The elements of the node that the marked elements of its arguments can affect."""
+def reached(
+    node: Node, masks: Sequence[Node | None], is_firm_zero: Callable[[Node], Node], result: Node
+) -> Node:
+    """The elements of a result of the node that the marked elements of its arguments can affect."""
     prim, args = node.prim, node.args
     filled = [mask or everywhere(arg, False) for mask, arg in zip(masks, args, strict=True)]
     if prim is p.where:
@@ -37,14 +39,14 @@ def reached(node: Node, masks: Sequence[Node | None], is_firm_zero: Callable[[No
         pairs = [a and (a, ~is_firm_zero(args[1])), b and (~is_firm_zero(args[0]), b)]
         return _any(node, (paired(node, *pair) for pair in pairs if pair))
     if p.is_pointwise(node) or node.attrs.get("elementwise"):
-        return _any(node, masks)
+        return _any(result, masks)
     if prim.is_move:
         attrs = {key: _ADDING.get(key, value) for key, value in node.attrs.items()}
         moved = (counted(m) if arg.is_float else arg for m, arg in zip(filled, args, strict=True))
         return prim(*moved, **attrs) > 0
-    kept = range(node.attrs.get("batch", 0))  # all else mixes the elements of each matrix or array
+    kept = range(args[0].ndim - 2 if prim.takes_matrices else 0)  # and all other axes mix
     touched = (total(counted(m), range(len(kept), m.ndim)) > 0 for m in masks if m)
-    return _any(node, (spread(each, node.shape, kept) for each in touched))
+    return _any(result, (spread(each, result.shape, kept) for each in touched))
 
 
 def paired(product: Node, a: Node, b: Node) -> Node:
@@ -110,7 +112,7 @@ class Dependence:
         if node.prim.is_erased:
             return self._masks[followed[0]]
         masks = [None if is_number(m := self._masks[arg], 0) else m for arg in node.args]
-        return reached(node, masks, self.is_firm_zero) & ~self._pinned(node)
+        return reached(node, masks, self.is_firm_zero, node) & ~self._pinned(node)
 
     def _pinned(self, node: Node) -> Node:
         """Where one argument settles the result, whatever the others do."""

@@ -64,7 +64,7 @@ def _cause(fault: Fault, op: str, *, is_derivative: bool) -> tuple[str, str]:
         what = f"the derivative of {op}" if is_derivative else op
         return f"where {what} overflows {fault.node.dtype}", _SCALE
     if is_derivative:
-        kind = "no slope" if math.isnan(value) else "an infinite slope"
+        kind = "no finite slope" if math.isnan(value) and name != "divide" else "an infinite slope"
         hint = " For the root of a sum of squares, use norm." if op == "sqrt" else ""
         return f"where {op} has {kind}", _GUARD + hint
     given = " and ".join(f"{each:.6g}" for each in operands)

@@ -61,6 +61,30 @@ def mish(x: Node) -> Node:
 
 
 @elementwise
+def softsign(x: Node) -> Node:
+    """`x / (1 + abs(x))`."""
+    return x / (1 + p.where(x < 0, -x, x))
+
+
+@elementwise
+def relu6(x: Node) -> Node:
+    """`clip(x, 0, 6)`."""
+    return clip(p.as_float(x), as_node(0), as_node(6))
+
+
+@elementwise
+def hardsigmoid(x: Node) -> Node:
+    """`relu6(x + 3) / 6`."""
+    return relu6(x + 3) / 6
+
+
+@elementwise
+def hardswish(x: Node) -> Node:
+    """`x * hardsigmoid(x)`."""
+    return x * hardsigmoid(x)
+
+
+@elementwise
 def log_sigmoid(x: Node) -> Node:
     """`log(sigmoid(x))`, without overflow."""
     return -p.softplus(-x)

@@ -4,39 +4,47 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Literal
+
+import numpy as np
 
 from graphad.errors import OpError
 from graphad.graph.op import Op, elementwise, op_with
 from graphad.graph.site import site
 from graphad.ir import pointwise as p
+from graphad.ir import stable
 from graphad.ir.leaves import full
 from graphad.ir.marks import mark
-from graphad.ir.node import Node, current
+from graphad.ir.node import Node, Primitive, current
 
 
-def unary(name: str, primitive: p.Pointwise, doc: str) -> None:
+def unary(name: str, apply: Callable[[Node], Node], doc: str) -> None:
     def function(x: Node) -> Node:
-        return primitive(x)
+        return apply(x)
 
-    function.__doc__, function.__module__ = doc, sys._getframe(1).f_globals["__name__"]
-    Op(name, function, broadcasts=True, is_flat=primitive.jvp is None)
+    _register(name, function, apply, doc)
 
 
-def binary(name: str, primitive: p.Pointwise, doc: str) -> None:
+def binary(name: str, apply: Callable[[Node, Node], Node], doc: str) -> None:
     def function(x: Node, y: Node) -> Node:
-        return primitive(x, y)
+        return apply(x, y)
 
-    function.__doc__ = doc
-    Op(name, function, broadcasts=True, is_flat=primitive.jvp is None)
+    _register(name, function, apply, doc)
+
+
+def _register(name: str, function: Callable[..., Node], apply: object, doc: str) -> None:
+    function.__doc__, function.__module__ = doc, sys._getframe(2).f_globals["__name__"]
+    Op(name, function, broadcasts=True, is_flat=isinstance(apply, Primitive) and not apply.jvp)
 
 
 binary("add", p.add, "`x + y`.")
-binary("subtract", p.subtract, "`x - y`.")
+binary("subtract", stable.subtract, "`x - y`.")
 binary("multiply", p.multiply, "`x * y`.")
-binary("divide", p.divide, "`x / y`, always a float.")
+binary("divide", stable.divide, "`x / y`, always a float.")
 binary("floor_divide", p.floor_divide, "`x // y`.")
 binary("remainder", p.remainder, "`x % y`, with the sign of `y`.")
+binary("mod", p.remainder, "The same as `remainder`.")
 binary("maximum", p.maximum, "The larger of the two. A tie shares the gradient evenly.")
 binary("minimum", p.minimum, "The smaller of the two. A tie shares the gradient evenly.")
 binary("equal", p.equal, "Whether the elements are equal.")
@@ -44,19 +52,14 @@ binary("less", p.less, "`x < y`.")
 binary("less_equal", p.less_equal, "`x <= y`.")
 unary("negative", p.negative, "`-x`.")
 unary("abs", p.absolute, "The magnitude, with slope 0 at 0.")
+unary("absolute", p.absolute, "The same as `abs`.")
 unary("sign", p.sign, "-1, 0 or 1, with slope 0.")
 unary("square", p.square, "`x * x`.")
 unary("sqrt", p.sqrt, "The square root.")
 unary("exp", p.exp, "The exponential.")
 unary("expm1", p.expm1, "`exp(x) - 1`, accurate near 0.")
-unary("log", p.log, "The natural logarithm.")
-unary("log1p", p.log1p, "`log(1 + x)`, accurate near 0.")
-unary("sin", p.sin, "The sine.")
-unary("cos", p.cos, "The cosine.")
-unary("tan", p.tan, "The tangent.")
-unary("arctan", p.arctan, "The inverse tangent.")
-unary("tanh", p.tanh, "The hyperbolic tangent.")
-unary("erf", p.erf, "The error function.")
+unary("log", stable.log, "The natural logarithm.")
+unary("log1p", stable.log1p, "`log(1 + x)`, accurate near 0.")
 
 
 @elementwise
@@ -70,7 +73,7 @@ def power(x: Node, y: Node) -> Node:
     """`x ** y`. It is an integer only for an integer raised to a constant that is not negative."""
     exponent = y.attrs["value"] if y.prim is full and not y.shape else None
     if x.is_float or type(exponent) is not int or exponent < 0:
-        return p.power(x, y)
+        return stable.power(x, y)
     result = full(value=1, shape=x.shape, dtype="int64")
     for bit in bin(exponent)[2:]:
         result = result * result * x if bit == "1" else result * result
@@ -80,19 +83,25 @@ def power(x: Node, y: Node) -> Node:
 @elementwise
 def reciprocal(x: Node) -> Node:
     """`1 / x`."""
-    return 1 / x
+    return stable.divide(p.as_float(1), x)
+
+
+@elementwise
+def exp2(x: Node) -> Node:
+    """`2 ** x`."""
+    return p.power(2, x)
 
 
 @elementwise
 def log2(x: Node) -> Node:
     """The logarithm to base 2."""
-    return p.log(x) / math.log(2)
+    return stable.log(x) / math.log(2)
 
 
 @elementwise
 def log10(x: Node) -> Node:
     """The logarithm to base 10."""
-    return p.log(x) / math.log(10)
+    return stable.log(x) / math.log(10)
 
 
 flat = op_with(broadcasts=True, is_flat=True)
@@ -108,6 +117,12 @@ def floor(x: Node) -> Node:
 def ceil(x: Node) -> Node:
     """The nearest whole number above, with slope 0."""
     return p.ceil(x) if x.is_float else x
+
+
+@flat
+def trunc(x: Node) -> Node:
+    """The nearest whole number towards 0, with slope 0."""
+    return p.where(x < 0, ceil(x), floor(x))
 
 
 @flat
@@ -207,6 +222,15 @@ def isinf(x: Node) -> Node:
 def isfinite(x: Node) -> Node:
     """Whether an element is neither infinite nor NaN."""
     return p.is_finite(x)
+
+
+@elementwise
+def nan_to_num(x: Node, nan: float = 0.0) -> Node:
+    """`x`, with `nan` in place of NaN, and the largest numbers in place of the infinities."""
+    if not x.is_float:
+        return x
+    largest = float(np.finfo("float64" if x.dtype == "float64" else "float32").max)
+    return p.where(p.is_finite(x), x, p.where(p.is_nan(x), nan, p.sign(x) * largest))
 
 
 DType = Literal["float", "float32", "float64", "int", "int64", "bool"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphad.errors import OpError
 from graphad.graph import scopes
-from graphad.graph.lowering import BodyCall
+from graphad.graph.bodies import BodyCall
 from graphad.graph.op import constant_value, form
 from graphad.graph.values import Body, Region, freeze, mapped
 from graphad.graph.vertex import OPS, Type, Vertex, vertices_in
@@ -21,7 +21,7 @@ from graphad.ops.checks import one_axis
 
 def call_block(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function so that the names given inside it stand under the path of this call."""
-    with scopes.Call(_vertices_of(args, kwargs)) as call:
+    with scopes.Call(vertices_of(args, kwargs)) as call:
         result = function(*args, **kwargs)
     if not call.is_owner:
         return result
@@ -54,7 +54,7 @@ def repeat(
     count = _count(times)
     if not isinstance(count, int):
         raise OpError(f"repeats {count} times, which depends on the data", "Use scan.")
-    keywords |= _claimed(f, times=count)
+    keywords |= claimed(f, times=count)
 
     def steps(x: Any, **keywords: Any) -> Any:
         for step in range(count):
@@ -96,7 +96,7 @@ def scan(
     `f(carry)` gives the next carry `times` times, or `f(carry, item)` once for each item along
     `axis` of `over`. The carry and `over` may be tuples.
     """
-    keywords |= _claimed(f, times=times, axis=axis)
+    keywords |= claimed(f, times=times, axis=axis)
     if axis is None or "axis" in keywords:
         axis = 0
     if type(axis) is not int:
@@ -158,7 +158,7 @@ def trace_recurrence(
 ) -> tuple[scopes.Call, Body, Any]:
     """Traces `f(carry, *items)`, which must give the like of the carry. One of 0 may turn float."""
     while True:
-        with scopes.Call(_vertices_of([carry, *(value for value, _ in items)], keywords)) as call:
+        with scopes.Call(vertices_of([carry, *(value for value, _ in items)], keywords)) as call:
             body, result = trace_body(call, f, [(carry, lambda v: v.type), *items])
         before, after = (mapped(each, lambda v: v.type.shape) for each in (carry, result))
         if before != after or isinstance(carry, tuple) != isinstance(result, tuple):
@@ -193,7 +193,7 @@ def _parts(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _vertices_of(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Vertex, ...]:
+def vertices_of(args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Vertex, ...]:
     return vertices_in(_nested([*args, *keywords.values()]))
 
 
@@ -210,9 +210,9 @@ def _count(times: Any) -> Dim:
     raise OpError(f"needs a whole number, 0 or more, for 'times', not {times!r}")
 
 
-def _claimed(f: Any, **keywords: Any) -> dict[str, Any]:
+def claimed(f: Any, **keywords: Any) -> dict[str, Any]:
     """Those of a form's own keywords that were given and that `f` takes too."""
     if not callable(f):
-        raise OpError(f"needs a block or an op as its first argument, not {f!r}")
+        raise OpError(f"needs a block or an op to call, not {f!r}")
     taken = inspect.signature(f).parameters
     return {key: value for key, value in keywords.items() if key in taken and value is not None}

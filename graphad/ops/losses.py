@@ -12,6 +12,7 @@ from graphad.ops.activations import log_sigmoid, log_softmax
 from graphad.ops.checks import integers, laid_out, same_shape
 from graphad.ops.indexing import is_class
 from graphad.ops.reductions import any_, argmax
+from graphad.ops.special import xlogy
 
 
 def _residual(prediction: Node, target: Node, name: str) -> Node:
@@ -80,11 +81,7 @@ def bce_with_logits(logits: Node, target: Node) -> Node:
 def kl_div(log_prediction: Node, target: Node) -> Node:
     """The mean over all elements of `target * (log(target) - log_prediction)`, as in PyTorch."""
     same_shape(log_prediction, target, "kl_div")
-    target = p.as_float(target)
-    return average(
-        _weighted(target, p.log(p.where(p.equal(target, 0), 1, target)))
-        - _weighted(target, log_prediction)
-    )
+    return average(xlogy(target, target) - _weighted(target, log_prediction))
 
 
 @op

@@ -14,7 +14,7 @@ from graphad.ir.products import contract
 from graphad.ir.reductions import total
 from graphad.ir.sizes import Dim
 from graphad.ops.creation import diagonal
-from graphad.ops.shapes import ravel
+from graphad.ops.shapes import ravel, roll
 
 
 def _require_match(a: Node, b: Node, inner: Dim) -> None:
@@ -57,6 +57,24 @@ def outer(a: Node, b: Node) -> Node:
     """Every element of `a` times every element of `b`, as a matrix."""
     a, b = ravel(a), ravel(b)
     return views.spread(a, a.shape + b.shape, [0]) * b
+
+
+@op
+def tensordot(a: Node, b: Node, axes: int = 2) -> Node:
+    """The sum over the last `axes` axes of `a` and the first of `b`."""
+    if not 0 <= axes <= min(a.ndim, b.ndim) or a.shape[a.ndim - axes :] != b.shape[:axes]:
+        raise OpError(
+            f"cannot sum {a.shape} and {b.shape} over {axes} axes", "For other axes, use einsum."
+        )
+    return contract(*promote([a, b], "int64"), batch=0, inner=axes)
+
+
+@op
+def cross(a: Node, b: Node) -> Node:
+    """The cross product of vectors of length 3, on the last axis."""
+    if a.shape[-1:] != (3,) or b.shape[-1:] != (3,):
+        raise OpError(f"takes the cross product of {a.shape} and {b.shape}", "It needs [..., 3].")
+    return roll(a, -1, -1) * roll(b, 1, -1) - roll(a, 1, -1) * roll(b, -1, -1)
 
 
 @op

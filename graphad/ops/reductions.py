@@ -13,6 +13,7 @@ from graphad.ir.marks import stop_gradient, with_tangent
 from graphad.ir.node import Node
 from graphad.ir.reductions import average, reduce, restore, total
 from graphad.ir.sizes import Shape, product
+from graphad.ir.special import direction
 from graphad.ir.views import reshape, spread
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 
@@ -63,6 +64,30 @@ def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """Whether every element is true, or not zero."""
     return ~any_(~p.cast(x, dtype="bool"), axis, keepdims)
+
+
+@op
+def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """How many elements are true, or not zero."""
+    return sum_(p.cast(x, dtype="bool"), axis, keepdims)
+
+
+@op
+def ptp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The largest element less the smallest."""
+    return max_(x, axis, keepdims) - min_(x, axis, keepdims)
+
+
+@op
+def nansum(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The sum of the elements that are not NaN."""
+    return sum_(p.where(p.is_nan(x), 0, x), axis, keepdims)
+
+
+@op
+def nanmean(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The mean of the elements that are not NaN."""
+    return nansum(x, axis, keepdims) / sum_(~p.is_nan(x), axis, keepdims)
 
 
 def _first_index(x: Node, kind: str, axis: int | None, keepdims: bool) -> Node:
@@ -129,8 +154,7 @@ def euclidean(x: Node, axes: tuple[int, ...]) -> Node:
     length = scale * p.sqrt(total(p.square(x / restore(scale, x.shape, axes)), axes))
 
     def tangent(length: Node, x: Node, t: Node) -> Node:
-        divisor = restore(p.where(p.equal(length, 0), math.inf, length), x.shape, axes)
-        return total(t * (x / divisor), axes)
+        return total(t * direction(x, restore(length, x.shape, axes)), axes)
 
     return with_tangent(length, x, rule=tangent)
 
@@ -180,7 +204,7 @@ def normalized_exp(x: Node, axes: tuple[int, ...]) -> Node:
         weighted = t * y
         return weighted - restore(total(weighted, axes), x.shape, axes) * y
 
-    return with_tangent(shares, x, rule=tangent)
+    return with_tangent(shares, x, rule=tangent, is_shortcut=True)
 
 
 @op

@@ -117,6 +117,12 @@ def concat(arrays: Sequence[Node], axis: int = 0) -> Node:
 
 
 @op
+def concatenate(arrays: Sequence[Node], axis: int = 0) -> Node:
+    """The same as `concat`."""
+    return concat(arrays, axis)
+
+
+@op
 def stack(arrays: Sequence[Node], axis: int = 0) -> Node:
     """The arrays joined along a new axis."""
     return views.stack(promote(arrays), one_axis(axis, arrays[0].shape, extra=1))

@@ -4,6 +4,7 @@ An op needs a line here only if the library spells it differently.
 """
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 import torch
 import torch.nn.functional as F
@@ -23,7 +24,14 @@ def _scatter_add(x, indices, values, axis=0):
 
 NUMPY = {
     **{name: getattr(np, name) for name in np.__all__},
-    **_same_names(scipy.special, "erf logsumexp"),
+    **_same_names(scipy.special, "erf erfc erfinv expit logit ndtr logsumexp xlogy xlog1py"),
+    **_same_names(scipy.special, "gammaln digamma polygamma betaln"),
+    **_same_names(np.linalg, "inv det slogdet cholesky eigh eigvalsh solve"),
+    "solve_triangular": np.vectorize(
+        scipy.linalg.solve_triangular,
+        excluded={"lower", "unit_diagonal"},
+        signature="(n,n),(n,k)->(n,k)",
+    ),
     "accuracy": lambda logits, labels: np.mean(logits.argmax(-1) == labels),
     "cast": lambda x, dtype: np.asarray(x).astype(_DTYPES.get(dtype, dtype)),
     "identity": lambda x: x,
@@ -51,6 +59,31 @@ def _reduction(function):
         )
 
     return reduced
+
+
+def _on_joined_axes(function):
+    def reduced(x, dim, keepdim):
+        axes = sorted(axis % x.ndim for axis in np.atleast_1d(dim).tolist())
+        joined = x.movedim(axes, list(range(x.ndim - len(axes), x.ndim))).flatten(-len(axes))
+        kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return function(joined).reshape(kept) if keepdim else function(joined)
+
+    return _reduction(reduced)
+
+
+def Recurrent(cell, reverse=False):
+    """A cell of PyTorch's, which has graphad's parameter names, run along the time axis."""
+    step = cell.forward
+
+    def forward(x):
+        state, states = None, []
+        for item in (x.flip(1) if reverse else x).unbind(1):
+            state = step(item, state)
+            states.append(state[0] if isinstance(state, tuple) else state)
+        return torch.stack(states[::-1] if reverse else states, 1)
+
+    cell.forward = forward
+    return cell
 
 
 def _with_ddof(function):
@@ -97,6 +130,14 @@ PYTORCH = {
     **_same_names(torch, "sin cos tan arctan tanh negative reciprocal round clip sigmoid"),
     **_same_names(torch, "reshape ravel swapaxes moveaxis squeeze broadcast_to concat stack diff"),
     **_same_names(torch, "matmul einsum diagonal zeros_like ones_like"),
+    **_same_names(torch, "absolute trunc exp2 sinh cosh arcsin arccos arcsinh arccosh arctanh"),
+    **_same_names(
+        torch, "arctan2 hypot logaddexp deg2rad rad2deg nan_to_num tensordot concatenate"
+    ),
+    **_same_names(torch.special, "erfc erfinv expit logit ndtr xlogy xlog1py"),
+    **_same_names(torch.special, "gammaln digamma polygamma"),
+    **_same_names(torch.linalg, "inv det slogdet cholesky eigh eigvalsh solve cross"),
+    **_same_names(F, "softsign relu6 hardswish"),
     **_same_names(F, "relu softplus leaky_relu elu selu gelu silu mish"),
     **_same_names(F, "max_pool1d max_pool2d avg_pool1d avg_pool2d"),
     **{
@@ -113,6 +154,19 @@ PYTORCH = {
         )
     },
     "attention": _attention,
+    "betaln": lambda a, b: a.lgamma() + b.lgamma() - (a + b).lgamma(),
+    "cumprod": lambda x, axis: torch.cumprod(x, axis),
+    "cumsum": lambda x, axis: torch.cumsum(x, axis),
+    "median": _on_joined_axes(lambda x: x.quantile(0.5, dim=-1) if x.numel() else x.sum(-1)),
+    "mod": torch.remainder,
+    "nanmean": _reduction(torch.nanmean),
+    "nansum": _reduction(torch.nansum),
+    "prod": _on_joined_axes(lambda x: x.prod(-1)),
+    "ptp": _on_joined_axes(lambda x: x.amax(-1) - x.amin(-1)),
+    "solve_triangular": lambda a, b, lower=False, unit_diagonal=False: (
+        torch.linalg.solve_triangular(a, b, upper=not lower, unitriangular=unit_diagonal)
+    ),
+    "sort": lambda x, axis: torch.sort(x, axis).values,
     "bce_with_logits": F.binary_cross_entropy_with_logits,
     "cast": lambda x, dtype: x.to(getattr(torch, _DTYPES.get(dtype, dtype))),
     "cross_entropy": _cross_entropy,

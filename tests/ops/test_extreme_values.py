@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 
 import graphad as ga
+from tests.ops.oracles import NUMPY
 from tests.ops.trial import GRAPHAD
 
 pytestmark = pytest.mark.parametrize("backend", ["numpy", "native"])
@@ -16,6 +17,8 @@ UNARY = {
     **{name: getattr(np, name) for name in ("abs", "sign", "floor", "ceil", "round", "sqrt")},
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "arctan", "tanh")},
+    **{name: getattr(np, name) for name in ("sinh", "cosh", "arcsinh", "arccosh", "arctanh")},
+    **{name: getattr(np, name) for name in ("arcsin", "arccos", "cbrt", "trunc", "exp2")},
     "erf": scipy.special.erf,
     "log_sigmoid": scipy.special.log_expit,
     "relu": lambda x: np.maximum(x, 0),
@@ -23,6 +26,7 @@ UNARY = {
     "softplus": lambda x: np.logaddexp(x, 0),
 }
 BINARY = ("divide", "floor_divide", "remainder", "power", "maximum", "minimum")
+BINARY += ("logaddexp", "xlogy", "xlog1py", "hypot")
 
 
 def assert_within_a_few_ulps(actual, exact, what):
@@ -51,7 +55,8 @@ def test_binary_ops_treat_zeros_infinities_and_nan_as_ieee_does(dtype, backend):
     found = ga.Model(ga.Graph(outputs, dtype=dtype), backend=backend).run({"x": values})
     with np.errstate(all="ignore"):
         for name in BINARY:
-            assert_within_a_few_ulps(found[name], getattr(np, name)(values[:, None], values), name)
+            exact = NUMPY[name](values[:, None], values)
+            assert_within_a_few_ulps(found[name], exact, name)
 
 
 def test_integer_division_by_zero_and_its_overflow_do_not_crash(backend):
@@ -101,6 +106,16 @@ def test_reductions_and_pooling_pass_on_nan(dtype, backend):
         ("elu(x)", [1000, -1000], 999, [1, 0]),
         ("mish(x) + silu(x) + gelu(x)", [1000, -1000], 3000, [3, 0]),
         ("gelu(x, approximate='tanh')", [1e200, -1e200], 1e200, [1, 0]),
+        ("xlogy([0, 1], x)", [0, 1], 0, [0, 1]),
+        ("logaddexp(x, -inf)", [-inf], -inf, [0]),
+        ("logaddexp(x[0], x[1])", [1000, -1000], 1000, [1, 0]),
+        ("hypot(x[0], x[1])", [0, 0], 0, [0, 0]),
+        ("arcsinh(x)", 1e200, np.log(2e200), 1e-200),
+        ("prod(x)", [2, 0, 3], 0, [0, 6, 0]),
+        ("cumprod(x)", [2, 0, 3], 2, [1, 8, 0]),
+        ("det(x)", [[1, 2], [2, 4]], 0, [[4, -2], [-2, 1]]),
+        ("eigvalsh(x) ** 2", [[3, 0], [0, 3]], 18, [[6, 0], [0, 6]]),
+        ("maximum(x[0], x[1]) + max(x)", [2, 2], 4, [1, 1]),
         ("x ** [0, 1, 2]", 0, 1, 1),
         ("0 ** x", 2, 0, 0),
         ("clip(x, 0, 1)", [0, 0.5, 1], 1.5, [0, 1, 0]),

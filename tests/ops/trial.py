@@ -13,7 +13,7 @@ import graphad.ops  # fills OPS
 from graphad.graph.vertex import OPS
 from graphad.ir.sizes import Size, evaluate
 from tests.ops.case import BATCH, SAME
-from tests.ops.oracles import NUMPY, PYTORCH
+from tests.ops.oracles import NUMPY, PYTORCH, Recurrent
 
 PUBLIC_OPS = {name for name, op in OPS.items() if op.is_public}
 GRAPHAD = {"inf": np.inf} | {name: getattr(ga, name) for name in PUBLIC_OPS}
@@ -120,7 +120,7 @@ class Trial:
 
 
 def pytorch_layer(case):
-    return eval(case.module, dict(vars(torch.nn))).double()
+    return eval(case.module, {**vars(torch.nn), "Recurrent": Recurrent}).double()
 
 
 def _derivatives(result, variables, order):

@@ -204,11 +204,14 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "erf": erf,
     "mix": _mix,
     "power": _from_c("pow"),
-    "arctan": _from_c("atan"),
+    "gammaln": _from_c("lgamma"),
+    **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
+    **{f"arc{name}": _from_c(f"a{name}") for name in ("sinh", "cosh", "tanh")},
     **{
         name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil", "rint")
     },
-    **{name: _from_c(name) for name in ("sin", "cos", "tan")},
+    **{name: _from_c(name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+    **{name: _from_c(name) for name in ("hypot", "cbrt", "erfc")},
 }
 COMBINE = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
 

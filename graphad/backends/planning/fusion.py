@@ -8,6 +8,7 @@ from typing import Any
 
 from graphad.backends.planning.buffers import Ref
 from graphad.backends.planning.steps import Instruction, Step, Store, Sweep
+from graphad.ir.alarms import tested
 from graphad.ir.cost import size_of
 from graphad.ir.function import Function
 from graphad.ir.leaves import full
@@ -21,7 +22,7 @@ _CHEAP = {"divide": 3, "sqrt": 4} | dict.fromkeys(
         *("add", "subtract", "negative", "multiply", "square", "absolute", "sign", "cast"),
         *("floor", "ceil", "rint", "maximum", "minimum", "relu", "where"),
         *("equal", "less", "less_equal", "logical_and", "logical_or", "logical_not"),
-        *("load", "number"),
+        *("load", "number", "tested"),
     ],
     1,
 )
@@ -88,6 +89,9 @@ def express(root: Node, refs: Mapping[Node, Ref]) -> tuple[Sweep, int]:
                 known[key] = sweep.load(refs[node].viewed(shape, walks, starts))
             elif node.prim is view:
                 known[key] = value(node.args[0], *through(node, walks, starts))
+            elif node.prim is tested:
+                known[key] = value(node.args[0], walks, starts)
+                sweep.tests.append(known[key])
             else:
                 args = tuple(value(arg, walks, starts) for arg in node.args)
                 known[key] = sweep.add(Instruction(node.prim.name, node.dtype, args))

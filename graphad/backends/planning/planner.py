@@ -23,6 +23,7 @@ from graphad.backends.planning.steps import (
     Sweep,
 )
 from graphad.ir import loops
+from graphad.ir.alarms import tested
 from graphad.ir.cost import shape_of, size_of
 from graphad.ir.function import Function, evaluator
 from graphad.ir.leaves import full
@@ -76,17 +77,21 @@ class _Planner:
         self.wishes = _wished_orders(function)
 
     def steps_into(self, targets: Sequence[Ref]) -> list[Step]:
-        fused = fusion.fused_nodes(self.function, self.abilities.fuses)
+        fused = fusion.fused_nodes(self.function, self._fuses)
         for node in self.function.nodes:
             if node.prim is not full and node not in fused:
                 self.refs[node] = self._rule(node)(node)
         results = [self._ref(result) for result in self.function.results]
         return deliver(self.steps, list(zip(results, targets, strict=True)))
 
+    def _fuses(self, node: Node) -> bool:
+        is_midway = node.prim is tested and node.phase == "forward"  # a gradient has memory anyway
+        return self.abilities.fuses(node.args[0] if is_midway else node)
+
     def _rule(self, node: Node) -> Callable[[Node], Any]:
         if node.dtype != "tuple" and not size_of(node) and not node.prim.is_costly:
             return _fresh
-        if self.abilities.fuses(node):
+        if self._fuses(node):
             return self._pointwise
         if self.abilities.has_kernel(node):
             return self._kernel
@@ -217,12 +222,12 @@ class _Planner:
     _require = _in_range
 
     def _kernel(self, node: Node) -> Any:
-        return self._opaque(Kernel, node, [self._contiguous(self._ref(arg)) for arg in node.args])
+        return self._step_for(Kernel, node, [self._contiguous(self._ref(arg)) for arg in node.args])
 
     def _call_out(self, node: Node) -> Any:
-        return self._opaque(CallOut, node, [self._ref(arg) for arg in node.args])
+        return self._step_for(CallOut, node, [self._ref(arg) for arg in node.args])
 
-    def _opaque(self, kind: type[Kernel], node: Node, inputs: Sequence[Ref]) -> Any:
+    def _step_for(self, kind: type[Kernel], node: Node, inputs: Sequence[Ref]) -> Any:
         outputs = [allocate(shape, dtype) for shape, dtype in result_types(node)]
         self.steps.append(kind(node, inputs, outputs))
         return outputs if node.dtype == "tuple" else outputs[0]

@@ -108,6 +108,20 @@ CASES = [
     case("upsample(x, mode='bilinear')", x=[BATCH, 2, 3, 5]),
     case("upsample(x, (3, 1), mode='bilinear')", x=[1, 2, 3, 2]),
     case("upsample(x, 4, mode='bilinear')", x=[2, 1, 1]),
+    # Recurrent layers
+    *(
+        each
+        for kind in ("lstm", "gru")
+        for each in [
+            case(f"{kind}(x, 5)", module=f"Recurrent({kind.upper()}Cell(3, 5))", x=[BATCH, 4, 3]),
+            case(f"{kind}(x, 1)", module=f"Recurrent({kind.upper()}Cell(1, 1))", x=[1, 1, 1]),
+            case(
+                f"{kind}(x, 3, reverse=True)",
+                module=f"Recurrent({kind.upper()}Cell(2, 3), reverse=True)",
+                x=[2, 5, 2],
+            ),
+        ]
+    ),
     # Normalisation
     *layer("batchnorm(x)", "BatchNorm1d(19)", x=[7, 19]),
     *layer(

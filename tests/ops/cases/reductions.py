@@ -6,6 +6,7 @@ from tests.ops.case import BATCH, bools, case, given, ints, normal, positive, un
 
 CUBE = [BATCH, 5, 11]
 TIES = given([[1.0, 3.0, 3.0, 1.0], [2.0, 2.0, 2.0, 2.0]])
+GAPS = given([[1.0, nan, 3.0], [nan, nan, -2.0]])
 LABELS = ints([BATCH], 0, 7)
 
 
@@ -22,6 +23,27 @@ def over_axes(name, *, x=CUBE):
 CASES = [
     *(each for name in ("sum", "mean", "max", "min") for each in over_axes(name)),
     *(each for name in ("var", "std", "norm", "logsumexp") for each in over_axes(name)),
+    *(each for name in ("prod", "median", "ptp") for each in over_axes(name, x=[BATCH, 3, 4])),
+    case("prod(x, axis=1)", x=given([[2.0, 0.0, 3.0], [0.0, 0.0, 5.0]])),
+    case("prod(x, axis=0)", x=[BATCH, 5]),
+    case("prod(x)", x=ints([5], 1, 5)),
+    case(
+        "median(x, axis=1)", x=given([[1.0, nan, 3.0], [4, 2, 3]]), pytorch=None, differences=False
+    ),
+    case("nansum(x, axis=1)", x=GAPS),
+    case("nanmean(x, axis=1, keepdims=True)", x=GAPS),
+    case("count_nonzero(x, axis=0)", x=ints([BATCH, 19], -1, 2)),
+    *(
+        each
+        for name in ("cumsum", "cumprod", "sort", "argsort")
+        for each in [
+            case(f"{name}(x, axis=-1)", x=[BATCH, 7]),
+            case(f"{name}(x, axis=0)", x=[BATCH, 1, 3]),
+            case(f"{name}(x, axis=None)", x=[2, 3], pytorch=f"{name}(x.ravel(), axis=0)"),
+            case(f"{name}(x, axis=0)", x=given([3, -1, 2, 5])),
+        ]
+    ),
+    case("cumprod(x, axis=0)", x=given([2.0, 0.0, 3.0, 0.0, 1.0])),
     case("sum(x, axis=0)", x=[BATCH, 19]),
     case("sum(x, keepdims=True)", x=[3, 1, 5]),
     case("sum(x, axis=())", x=[3, 2], pytorch="x"),

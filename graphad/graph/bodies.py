@@ -1,0 +1,96 @@
+"""The ways in which a form can run the body that it was given."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from graphad.errors import OpError
+from graphad.graph.values import Body
+from graphad.ir.derive import push_forward
+from graphad.ir.fixed_points import Stopping, solved
+from graphad.ir.function import Function, closed_since
+from graphad.ir.leaves import iota, placeholder, placeholder_like
+from graphad.ir.loops import loop, only_if
+from graphad.ir.marks import afresh, with_tangent
+from graphad.ir.node import Node, apart, current, next_serial, substitute
+from graphad.ir.pointwise import cast
+from graphad.ir.sizes import Dim
+
+if TYPE_CHECKING:
+    from graphad.graph.lowering import Lowering
+
+
+@dataclass
+class Frame:
+    """A body that is being lowered, and what must cross its border besides its arguments."""
+
+    is_repeated: bool = False  # so that hooks can only observe it, once it has finished
+    length: Dim | None = None  # of a scan
+    iteration: Node | None = None
+    items: dict[Node, Node] = field(default_factory=dict)  # placeholder -> sequence
+    outer: set[Node] = field(default_factory=set)  # made meanwhile, but not part of the body
+    exports: dict[Any, Node] = field(default_factory=dict)
+    effects: list[Node] = field(default_factory=list)
+
+
+class BodyCall:
+    def __init__(self, lowering: Lowering, body: Body) -> None:
+        self.lowering, self.body = lowering, body
+
+    def looped(self, carries: Sequence[Node], sequences: Sequence[Node], length: Dim) -> list[Node]:
+        """Every new carry, stacked."""
+        states = {placeholder_like(carry): carry for carry in carries}
+        items = {placeholder(each.shape[1:], each.dtype): each for each in sequences}
+        iteration = placeholder((), "int64")
+        frame = Frame(True, length, iteration, items | {iteration: iota(length=length)})
+        results = self._following(list(states), list(items), frame)
+        outputs = loop(states, frame.items, [*results, *results, *frame.exports.values()], length)
+        self.lowering.receive(frame, outputs[2 * len(results) :])
+        return outputs[len(results) : 2 * len(results)]
+
+    def solved(self, starts: Sequence[Node], stopping: Stopping) -> list[Node]:
+        """The arguments that it gives back unchanged. What is watched is watched there."""
+        guesses = {placeholder_like(start): start for start in starts}
+        frame = Frame(is_repeated=True)
+        found = solved(guesses, self._following(list(guesses), [], frame), stopping)
+        solution = dict(zip(guesses, found, strict=True))
+        self.lowering.receive(frame, substitute(list(frame.exports.values()), solution))
+        return found
+
+    def _following(self, states: list[Node], items: list[Node], frame: Frame) -> list[Node]:
+        results = self.lowering.enter(self.body, [*states, *items], frame)
+        for result, state in zip(results, states, strict=True):
+            if result.shape != state.shape:
+                raise OpError(f"has a carry of shape {state.shape} that becomes {result.shape}")
+        return [cast(r, dtype=state.dtype) for r, state in zip(results, states, strict=True)]
+
+    def only_if(self, condition: Node, args: Sequence[Node]) -> list[Node]:
+        """Its results, or else zeros for which nothing has run."""
+        frame = Frame()
+        with apart() as start:
+            results = self.lowering.enter(self.body, args, frame)
+            function, outer = closed_since(start, [*results, *frame.exports.values()], frame.outer)
+        outputs = only_if(condition, function, outer)
+        self.lowering.receive(frame, outputs[len(results) :])
+        self.lowering.frames[-1].effects += outputs[:1] if frame.effects else []
+        return outputs[: len(results)]
+
+    def recomputed(self, args: Sequence[Node]) -> list[Node]:
+        """Its results, whose reverse pass runs it again. What is watched inside is stored."""
+        start = next_serial()
+        results = self.lowering.enter(self.body, args, None)
+        if self.lowering.is_watched(self.body.region):
+            return results
+        function, outer = closed_since(start, results)
+        rules = (functools.partial(_recomputing, function, i) for i in range(len(results)))
+        return [with_tangent(y, *outer, rule=rule) for y, rule in zip(results, rules, strict=True)]
+
+
+def _recomputing(function: Function, index: int, result: Node, *rest: Any) -> Node | None:
+    count = len(function.params)
+    args = [afresh(arg, key=(function, i)) for i, arg in enumerate(rest[:count])]
+    seeds = {arg: tangent for arg, tangent in zip(args, rest[count:], strict=True) if tangent}
+    return push_forward([function.inline(args, current().phase)[index]], seeds)[0]

@@ -1,0 +1,145 @@
+"""Branches, recomputation and implicit layers."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphad.errors import OpError
+from graphad.graph import scopes
+from graphad.graph.bodies import BodyCall
+from graphad.graph.op import constant_value, form
+from graphad.graph.site import site
+from graphad.graph.values import atoms, freeze, mapped
+from graphad.graph.vertex import OPS, Type, Vertex
+from graphad.ir.fixed_points import Stopping
+from graphad.ir.node import DTYPES, Node
+from graphad.ir.pointwise import cast, where
+from graphad.ir.views import reshape
+from graphad.ops.blocks import claimed, trace_body, trace_recurrence, unpacked, vertices_of
+
+_TOLERANCES = {"float32": 1e-6, "float64": 1e-12}
+_USUAL_STEPS = 1000
+
+
+def _packed(results: Sequence[Node]) -> Node | tuple[Node, ...]:
+    return tuple(results) if site().gives_tuple() else results[0]
+
+
+def _type_of(result: Any) -> Type:
+    types = mapped(result, lambda vertex: Type(vertex.type.shape, vertex.type.dtype))
+    return Type((), "tuple", types) if isinstance(result, tuple) else types
+
+
+def _given(f: Any, keywords: dict[str, Any], *others: Any) -> Callable[..., Any]:
+    """`f` with its keywords: all but those that only one of the other functions takes."""
+    takers = [each for each in (f, *others) if claimed(each) == {}]
+    own, *theirs = (inspect.signature(each).parameters for each in takers)
+    chosen = {k: v for k, v in keywords.items() if k in own or not any(k in t for t in theirs)}
+    return lambda *args: f(*args, **chosen)
+
+
+def _lower_cond(c: Node, f: BodyCall, g: BodyCall, args: Any) -> Node | tuple[Node, ...]:
+    holds, given = cast(reshape(c, shape=()), dtype="bool"), list(atoms(args))
+    pairs = list(zip(f.only_if(holds, given), g.only_if(~holds, given), strict=True))
+    if any(yes.shape != no.shape for yes, no in pairs):
+        raise OpError("has branches that give different shapes")
+    return _packed([where(holds, yes, no) for yes, no in pairs])
+
+
+@form(_lower_cond, has_body=True)
+def cond(
+    c: Any,
+    f: Callable[..., Any],
+    g: Callable[..., Any],
+    *args: Any,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """`f(*args)` if the scalar `c` is true, and else `g(*args)`. Only that one runs."""
+    c, given = scopes.as_vertex(c), tuple(map(unpacked, args))
+    if c.type.parts or any(size != 1 for size in c.type.shape):
+        raise OpError(
+            f"branches on an array of shape {c.shape}",
+            "cond needs one boolean: use any or all. To choose for each element, use where.",
+        )
+    sources = [(each, lambda vertex: vertex.type) for each in given]
+    with scopes.Call(vertices_of([c, *given], keywords)) as call:
+        first, yes = trace_body(call, _given(f, keywords, g), sources)
+        second, no = trace_body(call, _given(g, keywords, f), sources)
+    a, b = _type_of(yes), _type_of(no)
+    shapes = [[part.shape for part in each.parts] or each.shape for each in (a, b)]
+    if shapes[0] != shapes[1]:
+        raise OpError(
+            "has branches that give the shapes {} and {}".format(*shapes),
+            "Both must give the same shape.",
+        )
+
+    def wider(a: Type, b: Type) -> Type:
+        return max(a, b, key=lambda type: DTYPES.index(type.dtype))
+
+    type = a._replace(parts=tuple(map(wider, a.parts, b.parts))) if a.parts else wider(a, b)
+    return scopes.make("cond", {"c": c, "f": first, "g": second, "args": given}, type, name, call)
+
+
+def _lower_checkpoint(f: BodyCall, args: Any) -> Node | tuple[Node, ...]:
+    return _packed(f.recomputed(list(atoms(args))))
+
+
+@form(_lower_checkpoint, has_body=True)
+def checkpoint(
+    f: Callable[..., Any], *args: Any, name: str | None = None, **keywords: Any
+) -> Vertex:
+    """`f(*args)`, which the reverse pass computes again instead of storing what is inside it."""
+    given = tuple(map(unpacked, args))
+    sources = [(each, lambda vertex: vertex.type) for each in given]
+    with scopes.Call(vertices_of(given, keywords)) as call:
+        body, result = trace_body(call, _given(f, keywords), sources)
+    return scopes.make("checkpoint", {"f": body, "args": given}, _type_of(result), name, call)
+
+
+def _lower_fixed_point(
+    f: BodyCall, start: Any, tol: float | None = None, max_steps: int = _USUAL_STEPS
+) -> Node | tuple[Node, ...]:
+    starts = list(atoms(start))
+    usual = max(_TOLERANCES[each.dtype] for each in starts)
+    stopping = Stopping(usual if tol is None else tol, max_steps)
+    if site().is_checked:  # differences would magnify what a loose tolerance leaves
+        stopping = Stopping(min(stopping.tol, 1e-14), max(10 * max_steps, _USUAL_STEPS))
+    return _packed(f.solved(starts, stopping))
+
+
+@form(_lower_fixed_point, has_body=True)
+def fixed_point(
+    f: Callable[..., Any],
+    start: Any,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """The `z` with `z = f(z)`, iterated from `start` and differentiated implicitly.
+
+    It ends when no element moves by more than `tol * (1 + abs(z))`, with a `tol` of 1e-6 in float32
+    and 1e-12 in float64 if unset. Not getting there in `max_steps`, 1000 if unset, is an error.
+    """
+    limits = {
+        key: freeze(constant_value(value) if isinstance(value, Vertex) else value)
+        for key, value in (("tol", tol), ("max_steps", max_steps))
+        if value is not None
+    }
+    if type(limits.get("tol", 0)) not in (int, float) or not limits.get("tol", 0) >= 0:
+        raise OpError(f"needs a constant number, 0 or more, for 'tol', not {tol!r}")
+    if type(limits.get("max_steps", 1)) is not int or not 0 < limits.get("max_steps", 1) < 2**50:
+        raise OpError(f"needs a whole number, 1 or more, for 'max_steps', not {max_steps!r}")
+    keywords |= claimed(f, **limits)
+
+    def as_float(vertex: Vertex) -> Vertex:
+        return vertex if vertex.type.dtype.startswith("float") else OPS["cast"](vertex, "float")
+
+    guess = mapped(unpacked(start), as_float)
+    call, body, guess = trace_recurrence(_given(f, keywords), guess, [], keywords)
+    arguments = {"f": body, "start": guess, **limits}
+    return scopes.make("fixed_point", arguments, _type_of(guess), name, call)

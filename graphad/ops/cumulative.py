@@ -1,0 +1,91 @@
+"""Running sums and products, and sorting."""
+
+from __future__ import annotations
+
+from graphad.errors import OpError
+from graphad.graph.op import op
+from graphad.ir import ordered, views
+from graphad.ir import pointwise as p
+from graphad.ir.node import Node
+from graphad.ir.sizes import is_below, product
+from graphad.ops.checks import Axes, one_axis, sorted_axes
+from graphad.ops.indexing import take_along_axis
+from graphad.ops.reductions import kept
+from graphad.ops.shapes import ravel
+
+
+def _along(x: Node, axis: int | None) -> tuple[Node, int]:
+    return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.shape))
+
+
+def _widths(x: Node, axis: int, before: int, after: int) -> list[tuple[int, int]]:
+    return [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
+
+
+def _joined_last(x: Node, axes: tuple[int, ...]) -> Node:
+    rest = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = (*(x.shape[axis] for axis in rest), product(x.shape[axis] for axis in axes))
+    return views.reshape(views.permute(x, [*rest, *axes]), shape=shape)
+
+
+@op
+def cumsum(x: Node, axis: int | None = None) -> Node:
+    """The running sum along an axis, or else of all the elements."""
+    x, axis = _along(p.promote([x], "int64")[0], axis)
+    return ordered.cumsum(x, axis=axis)
+
+
+# Both products only multiply, never divide, so their derivatives of every order are right at zeros.
+
+
+@op
+def cumprod(x: Node, axis: int | None = None) -> Node:
+    """The running product along an axis, or else of all the elements."""
+    x, axis = _along(p.promote([x], "int64")[0], axis)
+    shift = 1
+    while is_below(shift, x.shape[axis]):
+        x = x * views.pad(x, _widths(x, axis, shift, -shift), 1)
+        shift *= 2
+    return x
+
+
+@op
+def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The product. Its derivatives are right at zeros too."""
+    axes = sorted_axes(axis, x.shape)
+    rows = _joined_last(p.promote([x], "int64")[0], axes)
+    last = rows.ndim - 1
+    while isinstance(length := rows.shape[last], int) and length != 1:
+        half = max((length + 1) // 2, 1)
+        rows = views.pad(rows, _widths(rows, last, 0, 2 * half - length), 1)
+        rows = views.narrow(rows, last, 0, half, 2) * views.narrow(rows, last, 1, half, 2)
+    return kept(views.select(rows, last, 0), x.shape, axes, keepdims)
+
+
+@op
+def argsort(x: Node, axis: int | None = -1) -> Node:
+    """The indices that sort along an axis. Equal elements keep their order, and NaN goes last."""
+    x, axis = _along(x, axis)
+    return ordered.argsort(x, axis=axis)
+
+
+@op
+def sort(x: Node, axis: int | None = -1) -> Node:
+    """The elements in rising order along an axis."""
+    x, axis = _along(x, axis)
+    return take_along_axis(x, argsort(x, axis), axis)
+
+
+@op
+def median(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
+    """The middle element, or the mean of the middle two."""
+    axes = sorted_axes(axis, x.shape)
+    rows = _joined_last(p.as_float(x), axes)
+    last, count = rows.ndim - 1, rows.shape[-1]
+    if count == 0:
+        raise OpError(f"takes the median of no elements, in an array of shape {x.shape}")
+    rows = sort(rows)
+    low, high, end = (
+        views.select(rows, last, i) for i in ((count - 1) // 2, count // 2, count - 1)
+    )
+    return kept(p.where(p.is_nan(end), end, 0.5 * low + 0.5 * high), x.shape, axes, keepdims)

@@ -1,0 +1,115 @@
+"""Trigonometric, hyperbolic and special functions."""
+
+from __future__ import annotations
+
+import math
+
+from graphad.graph.op import elementwise
+from graphad.ir import pointwise as p
+from graphad.ir import special
+from graphad.ir.marks import cleaned, with_tangent
+from graphad.ir.node import Node, add_terms
+from graphad.ops.arithmetic import binary, unary
+from graphad.ops.checks import at_least
+
+unary("sin", p.sin, "The sine.")
+unary("cos", p.cos, "The cosine.")
+unary("tan", p.tan, "The tangent.")
+unary("arcsin", special.arcsin, "The inverse sine.")
+unary("arccos", special.arccos, "The inverse cosine.")
+unary("arctan", p.arctan, "The inverse tangent.")
+binary("arctan2", special.arctan2, "The angle whose tangent is `x / y`, in the right quadrant.")
+binary("hypot", special.hypot, "`sqrt(x ** 2 + y ** 2)`, without overflow, and with slope 0 at 0.")
+unary("sinh", special.sinh, "The hyperbolic sine.")
+unary("cosh", special.cosh, "The hyperbolic cosine.")
+unary("tanh", p.tanh, "The hyperbolic tangent.")
+unary("arcsinh", special.arcsinh, "The inverse hyperbolic sine.")
+unary("arccosh", special.arccosh, "The inverse hyperbolic cosine.")
+unary("arctanh", special.arctanh, "The inverse hyperbolic tangent.")
+unary("cbrt", special.cbrt, "The cube root.")
+unary("erf", p.erf, "The error function.")
+unary("erfc", special.erfc, "`1 - erf(x)`, accurate in the tail.")
+unary("erfinv", special.erfinv, "The inverse of `erf`.")
+unary("expit", p.sigmoid, "SciPy's name for `sigmoid`.")
+unary("gammaln", special.gammaln, "The logarithm of the magnitude of the gamma function.")
+
+
+@elementwise
+def deg2rad(x: Node) -> Node:
+    """Degrees as radians."""
+    return x * (math.pi / 180)
+
+
+@elementwise
+def rad2deg(x: Node) -> Node:
+    """Radians as degrees."""
+    return x * (180 / math.pi)
+
+
+@elementwise
+def ndtr(x: Node) -> Node:
+    """The distribution function of the standard normal."""
+    return 0.5 * special.erfc(x * -math.sqrt(0.5))
+
+
+@elementwise
+def logit(x: Node) -> Node:
+    """The inverse of `sigmoid`."""
+    return p.log(x) - p.log1p(-p.as_float(x))
+
+
+@elementwise
+def digamma(x: Node) -> Node:
+    """The derivative of `gammaln`."""
+    return special.polygamma(0, x)
+
+
+@elementwise
+def polygamma(n: int, x: Node) -> Node:
+    """The `n`th derivative of `digamma`."""
+    at_least(0, n=n)
+    return special.polygamma(n, x)
+
+
+@elementwise
+def betaln(a: Node, b: Node) -> Node:
+    """The logarithm of the magnitude of the beta function."""
+    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+
+
+@elementwise
+def logaddexp(x: Node, y: Node) -> Node:
+    """`log(exp(x) + exp(y))`, without overflow. Where both are -inf, the gradient is 0."""
+
+    def lead(a: Node, b: Node) -> Node:
+        return p.where(p.equal(a, b) & ~p.is_finite(a), p.where(a > 0, 0, a), a - b)
+
+    def tangent(_: Node, x: Node, y: Node, tx: Node | None, ty: Node | None) -> Node | None:
+        return add_terms([tx and tx * p.sigmoid(lead(x, y)), ty and ty * p.sigmoid(lead(y, x))])
+
+    x, y = p.together([x, y])
+    value = p.maximum(x, y) + p.softplus(-p.absolute(lead(x, y)))
+    return with_tangent(value, x, y, rule=tangent)
+
+
+def _times_log(x: Node, y: Node, logarithm: p.Pointwise) -> Node:
+    def tangent(_: Node, x: Node, y: Node, tx: Node | None, ty: Node | None) -> Node | None:
+        inside = y if logarithm is p.log else 1 + y
+        slope = cleaned(x / p.where(p.equal(x, 0) & p.equal(inside, 0), 1, inside), x / inside)
+        return add_terms([tx and tx * logarithm(y), ty and ty * slope])
+
+    x, y = p.together([x, y])
+    value = p.where(p.equal(x, 0) & ~p.is_nan(y), 0, x * logarithm(y))
+    return with_tangent(value, x, y, rule=tangent)
+
+
+@elementwise
+def xlogy(x: Node, y: Node) -> Node:
+    """`x * log(y)`, which is 0 where `x` is."""
+    return _times_log(x, y, p.log)
+
+
+@elementwise
+def xlog1py(x: Node, y: Node) -> Node:
+    """`x * log1p(y)`, which is 0 where `x` is."""
+    return _times_log(x, y, p.log1p)
