@@ -1,4 +1,4 @@
-"""The bundled specs. A spec's data has the spec's name, and its first line describes it."""
+"""The bundled specs. A spec's first line describes it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ def copy(name: str, folder: Path) -> list[Path]:
     stem = name.removesuffix(".yaml")
     if stem not in descriptions():
         raise GraphadError(f"there is no example '{name}'", did_you_mean(stem, descriptions()))
-    sources = [each for each in files(__name__).iterdir() if Path(each.name).stem == stem]
+    spec = files(__name__) / f"{stem}.yaml"
+    words = spec.read_text("utf-8").split()
+    sources = [spec, *(each for each in files(__name__).iterdir() if each.name in words)]
     contents = {folder / each.name: each.read_bytes() for each in sources}
     paths = sorted(contents)
     if changed := [p for p in paths if p.exists() and p.read_bytes() != contents[p]]:

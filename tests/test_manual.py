@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/python.md"]
+PAGES = ["README.md", "docs/python.md", "docs/derivatives.md", "docs/custom-ops.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,7 +1,6 @@
 """The loss and every gradient of each spec, against the same model written by hand in PyTorch."""
 
 import functools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 
 import graphad as ga
 from benchmarks import pytorch_models
-from benchmarks.workloads import seeded_data, seeded_weights, spec_file
+from benchmarks.workloads import WORKLOADS, seeded_data, seeded_weights, spec_file
 
 SPECS = sorted(pytorch_models.MODELS)
 WITH_BATCHNORM = {"alphazero", "fork_cnn", "resnet18", "separable_cnn"}
@@ -118,9 +117,8 @@ def test_float32_is_about_as_accurate_as_pytorch(comparison, backend):
     assert not excess
 
 
-def test_every_shared_spec_has_a_peer():
-    shared = {path.stem for path in Path(__file__).parent.parent.glob("specs/*.yaml")}
-    assert shared - set(SPECS) <= {"digits"}
+def test_every_benchmarked_spec_has_a_peer():
+    assert {workload.spec for workload in WORKLOADS} == set(SPECS)
 
 
 @pytest.mark.parametrize(("spec", "count"), [("resnet18", 11_689_512), ("alphazero", 1_672_328)])
