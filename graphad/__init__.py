@@ -31,9 +31,10 @@ _HOMES = {
     "train": "graphad.training.run",
     "load_data": "graphad.tables.predicting",
     "predict": "graphad.tables.predicting",
-    "draw": "graphad.viz",
+    "draw": "graphad.viz.drawing",
+    "diagnose": "graphad.diagnosis.doctor",
 }
-_MODULES = ("optim",)
+_MODULES = ("hooks", "optim")
 
 
 def _ops() -> dict[str, Any]:

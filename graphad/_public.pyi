@@ -5,9 +5,10 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from graphad import optim
+from graphad import hooks, optim
 from graphad.checking import gradcheck
 from graphad.custom import external, op
+from graphad.diagnosis.doctor import diagnose
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
@@ -22,7 +23,7 @@ from graphad.ops.convolution import Padding, PerAxis
 from graphad.tables.predicting import load_data, predict
 from graphad.training.run import train
 from graphad.training.trainer import Trainer
-from graphad.viz import draw
+from graphad.viz.drawing import draw
 
 Dim: TypeAlias = int | str | Size
 Value: TypeAlias = Vertex | ArrayLike | Size | Sequence[Any]
@@ -83,6 +84,7 @@ __all__ = [
     "dense",
     "det",
     "diag",
+    "diagnose",
     "diagonal",
     "diff",
     "digamma",
@@ -123,6 +125,7 @@ __all__ = [
     "gru",
     "hardsigmoid",
     "hardswish",
+    "hooks",
     "huber",
     "hypot",
     "identity",

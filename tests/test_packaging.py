@@ -20,9 +20,10 @@ def test_every_package_is_listed():
     assert found == set(SETUP["packages"])
 
 
-def test_every_bundled_file_is_package_data():
-    patterns = [*SETUP["package-data"]["graphad.specs"], "*.py"]
-    files = [file for file in (ROOT / "specs").iterdir() if file.is_file()]
+@pytest.mark.parametrize("folder", ["specs", "viz"])
+def test_every_bundled_file_is_package_data(folder):
+    patterns = [*SETUP["package-data"][f"graphad.{folder}"], "*.py", "*.pyc"]
+    files = [file for file in (ROOT / folder).rglob("*") if file.is_file()]
     assert [file for file in files if not any(map(file.match, patterns))] == []
 
 

@@ -1,59 +1,33 @@
-"""The links between boxes, and what the reverse pass does with them."""
+"""What the reverse pass does with the boxes and links of a picture."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from graphad import collector
+from graphad.diagnosis.observation import variables
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.site import Site, active
-from graphad.graph.values import atoms
+from graphad.graph.values import atoms, exact, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir import modes
 from graphad.ir.derive import tangent_sources
 from graphad.ir.leaves import full_like, placeholder
 from graphad.ir.node import Node, ancestors, tracing
 from graphad.model import questions
-from graphad.viz.outline import Box, Outline, carries, sources
+from graphad.viz.boxes import Box, carries
+from graphad.viz.outline import Link
 from graphad.viz.trial import trial_lowering
 
 
-@dataclass
-class Link:
-    """`reader` uses values of `source`. Each use is an expression and one of its operands."""
-
-    source: Box
-    reader: Box
-    uses: list[tuple[Vertex, Vertex]] = field(default_factory=list)
-
-    @property
-    def tied(self) -> list[Vertex]:
-        """The parameters of a layer, if those are all that it passes."""
-        operands = list(dict.fromkeys(operand for _, operand in self.uses))
-        return operands if self.source.vertices and all(v.op == "param" for v in operands) else []
-
-
-def links(outline: Outline) -> list[Link]:
-    found: dict[tuple[Box, Box], Link] = {}
-    for vertex, reader in outline.box_of.items():
-        for user in outline.line(vertex):
-            for operand in sources(user):
-                source = outline.box_of.get(operand, reader)
-                if source is not reader:
-                    link = found.setdefault((source, reader), Link(source, reader))
-                    link.uses.append((user, operand))
-    return list(found.values())
-
-
 class ReversePass:
-    """The pass from the loss to the trainable parameters, or to the inputs if there are none."""
+    """The pass from the loss to the `variables`."""
 
-    def __init__(self, outline: Outline) -> None:
-        graph = outline.graph
+    def __init__(self, graph: Graph) -> None:
         loss = questions.scalar(graph, None)
         self._wanted = _worth_a_gradient(graph)
         self._passes: dict[Vertex, Collection[Vertex]] = {}
@@ -62,14 +36,21 @@ class ReversePass:
         visited = _with_gradient(graph, loss) & self._wanted
         # A body's arguments have no names and so no hooks, but gradients meet at them all the same.
         visited |= {v for v in self._passes if v.op == "argument" and v in self._wanted}
-        boxes = [box for box in outline.boxes if not visited.isdisjoint(box.vertices)]
-        self.order = {box: number for number, box in enumerate(reversed(boxes), 1)}
+        self._visited = visited
+
+    def visits(self, box: Box) -> bool:
+        return not self._visited.isdisjoint(box.vertices)
+
+    def order(self, boxes: Sequence[Box]) -> dict[Box, int]:
+        """A number for each that it visits, of boxes that are in topological order."""
+        return {box: number for number, box in enumerate(filter(self.visits, boxes[::-1]), 1)}
 
     def _follow(self, graph: Graph, loss: Vertex) -> None:
         live = {loss}
+        known: dict[object, list[bool]] = {}  # by op and types, as most lines repeat others
         for vertex in reversed(graph.expressions):
             if vertex in live:
-                self._passes[vertex] = _differentiable_operands(vertex)
+                self._passes[vertex] = _differentiable_operands(vertex, known)
                 live.update(self._passes[vertex])
             if cut := vertex.op if vertex in live else self._cuts.get(vertex):
                 self._cuts |= {each: cut for each in vertex.operands if not each.name}
@@ -88,14 +69,17 @@ class ReversePass:
                 return user.op if user in self._passes else self._cuts.get(user, "")
         return ""
 
-    def why_none(self, link: Link) -> str:
-        """Why the pass reaches the link's reader but not its source, or else ""."""
-        result = link.source.result
-        if link.reader not in self.order or link.source in self.order:
-            return ""
-        if not _is_float(result):
-            return "has no gradient"
-        return "" if result in self._wanted else "needs no gradient"
+    def notes(self, links: Sequence[Link]) -> dict[Box, str]:
+        """For each box that the pass stops short of, why it does."""
+        notes = {}
+        for link in links:
+            result = link.source.result
+            if self.visits(link.reader) and not self.visits(link.source):
+                if not _is_float(result):
+                    notes[link.source] = "has no gradient"
+                elif result not in self._wanted:
+                    notes[link.source] = "needs no gradient"
+        return notes
 
 
 def _worth_a_gradient(graph: Graph) -> set[Vertex]:
@@ -106,10 +90,7 @@ def _worth_a_gradient(graph: Graph) -> set[Vertex]:
             readers[operand].append(vertex)
     for result, carry in carries(graph):
         readers[result].append(carry)
-    variables = [graph[path] for path in graph.trainable] or filter(
-        _is_float, graph.inputs.values()
-    )
-    return set(reachable(variables, readers.__getitem__))
+    return set(reachable(variables(graph), readers.__getitem__))
 
 
 def _is_float(vertex: Vertex) -> bool:
@@ -120,11 +101,23 @@ def _read_by(vertex: Vertex) -> Sequence[Vertex]:
     return vertex.definition.reads(vertex) if vertex.definition.reads else vertex.operands
 
 
-def _differentiable_operands(vertex: Vertex) -> set[Vertex]:
+def _differentiable_operands(vertex: Vertex, known: dict[object, list[bool]]) -> set[Vertex]:
     """Asks the op's primitives, so that no list of flat ops has to be kept."""
     definition = vertex.definition
     if definition.builder or definition.reads or definition.anchored or not definition.is_public:
         return set(filter(_is_float, _read_by(vertex)))
+    kinds = mapped(
+        tuple(vertex.arguments.values()),
+        lambda a: (a.type, vertex.operands.index(a)) if isinstance(a, Vertex) else exact(a),
+    )
+    key = (definition, *vertex.arguments, kinds)
+    if key not in known:
+        known[key] = _tangents_reaching(vertex)
+    return set(compress(vertex.operands, known[key]))
+
+
+def _tangents_reaching(vertex: Vertex) -> list[bool]:
+    """For each operand, whether its tangent reaches the result."""
 
     def stand_in(type: Type) -> Any:
         return tuple(map(stand_in, type.parts)) or placeholder(type.shape, type.dtype)
@@ -133,13 +126,13 @@ def _differentiable_operands(vertex: Vertex) -> set[Vertex]:
     try:
         with tracing("float"):
             nodes = {operand: stand_in(operand.type) for operand in vertex.operands}
-            result = definition.apply(
+            result = vertex.definition.apply(
                 vertex.arguments, lambda atom: nodes[atom] if isinstance(atom, Vertex) else atom
             )
     finally:
         active.reset(token)
     reached = set(ancestors(atoms(result), tangent_sources))
-    return {v for v, node in nodes.items() if _is_float(v) and not reached.isdisjoint(atoms(node))}
+    return [_is_float(v) and not reached.isdisjoint(atoms(nodes[v])) for v in vertex.operands]
 
 
 def _with_gradient(graph: Graph, loss: Vertex) -> set[Vertex]:

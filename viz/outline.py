@@ -1,144 +1,140 @@
-"""A graph as boxes: one for each vertex with its parameters, or for each folded block."""
+"""Which boxes of the tree are shown: what is folded, and what lies outside the focus."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from functools import cached_property
 
 from graphad.errors import GraphadError
-from graphad.graph.graph import Graph
-from graphad.graph.values import Body, Region
-from graphad.graph.vertex import Vertex, reachable, vertices_in
+from graphad.graph.vertex import Vertex
+from graphad.model.gradients import is_glob, matching
+from graphad.viz.boxes import Box, Tree, sources
 
 _PAGE = 30  # boxes that can be read together
+_TANGLE = 12  # links beyond one for each box, above which the eye cannot follow them
 
 
-@dataclass(eq=False)
-class Box:
-    path: str
-    vertices: list[Vertex] = field(default_factory=list)  # in order, so that its result is last
-    params: list[Vertex] = field(default_factory=list)
-    is_folded: bool = False
+@dataclass
+class Link:
+    """`reader` uses values of `source`. Each use is an expression and one of its operands."""
 
-    @property
-    def result(self) -> Vertex:
-        return (self.vertices or self.params)[-1]
+    source: Box
+    reader: Box
+    uses: list[tuple[Vertex, Vertex]] = field(default_factory=list)
 
     @property
-    def trainable(self) -> int:
-        return sum(math.prod(p.shape) for p in self.params if p.arguments["trainable"])
+    def tied(self) -> list[Vertex]:
+        """The parameters of a layer, if those are all that it passes."""
+        operands = list(dict.fromkeys(operand for _, operand in self.uses))
+        return operands if self.source.vertices and all(v.op == "param" for v in operands) else []
 
 
 class Outline:
-    """The boxes when paths are cut to `depth` parts: by default, the most that fit a page.
+    """The boxes in topological order, when just the groups for which `opens` is true are open."""
 
-    Whatever is inside the open block `a.b` has that as its `block`, and so has the vertex `a.b`.
-    """
+    def __init__(self, tree: Tree, opens: Callable[[Box], bool]) -> None:
+        self.tree, self.graph = tree, tree.graph
+        self.boxes: list[Box] = []
+        self.open: set[Box] = set()
+        waiting = list(tree.root.children)
+        for box in waiting:
+            if box.is_group and opens(box):
+                self.open.add(box)
+                waiting.extend(box.children)
+            else:
+                self.boxes.append(box)
+        self.boxes.sort(key=lambda box: box.result.serial)
 
-    def __init__(self, graph: Graph, depth: int | None = None) -> None:
-        if depth is not None and (not isinstance(depth, int) or depth < 1):
-            raise GraphadError(f"'depth' must be a whole number, 1 or more, not {depth!r}")
-        self.graph = graph
-        self._blocks = {prefix for path in graph.vertices for prefix in prefixes(path)}
-        self._places = self._placed()
-        self.depth = depth or self._depth_for_a_page()
-        boxes: dict[str, Box] = {}
-        self.box_of: dict[Vertex, Box] = {}
-        for vertex, place in self._places.items():
-            path = _cut(place, self.depth)
-            box = self.box_of[vertex] = boxes.setdefault(path, Box(path))
-            box.is_folded |= path != place
-            (box.params if vertex.op == "param" else box.vertices).append(vertex)
-        self.boxes = sorted(boxes.values(), key=lambda box: box.result.serial)
+    @cached_property
+    def box_of(self) -> dict[Vertex, Box]:
+        return {vertex: box for box in self.boxes for vertex in (*box.vertices, *box.params)}
 
-    def block(self, box: Box) -> str:
-        """The innermost open block around a box, or "" for none."""
-        around = [*prefixes(box.path), *([] if box.is_folded else [box.path])]
-        return next((path for path in reversed(around) if path in self._blocks), "")
+    @cached_property
+    def links(self) -> list[Link]:
+        found: dict[tuple[Box, Box], Link] = {}
+        for vertex, reader in self.box_of.items():
+            for user in self.tree.line(vertex):
+                for operand in sources(user):
+                    source = self.box_of.get(operand, reader)
+                    if source is not reader:
+                        link = found.setdefault((source, reader), Link(source, reader))
+                        link.uses.append((user, operand))
+        return list(found.values())
 
-    def _placed(self) -> dict[Vertex, str]:
-        """For all that gets a box or joins one, the path of that box when nothing is folded."""
-        places: dict[Vertex, str] = {}
-        for vertex in self.graph.expressions:
-            if vertex.op == "argument" and vertex.region:
-                form = self.graph.forms[vertex.region]
-                places[vertex] = f"{self.graph.homes[form][0].name}.{_role(vertex, form)}"
-            elif vertex.op == "alias" and vertex.operands[0].name.startswith(vertex.name + "."):
-                # Only another name for the block's last step, which its frame already shows.
-                places[vertex] = places[vertex.operands[0]]
-            elif vertex.name:
-                places[vertex] = vertex.name
-        for vertex in self.graph.vertices.values():
-            for param in vertex.params:
-                if self._nearest_vertex(param.name) is vertex:
-                    places[param] = places[vertex]
-        return places
-
-    def _nearest_vertex(self, path: str) -> Vertex | None:
-        vertices = self.graph.vertices
-        return next((vertices[each] for each in reversed(prefixes(path)) if each in vertices), None)
-
-    def _depth_for_a_page(self) -> int:
-        places = set(self._places.values())
-        deepest = max(place.count(".") for place in places) + 1
-        depth = 1
-        while depth < deepest and len({_cut(place, depth + 1) for place in places}) <= _PAGE:
-            depth += 1
-        return depth
-
-    def line(self, vertex: Vertex) -> Sequence[Vertex]:
-        """The vertex, after those that it needs and that have no box."""
-        return reachable([vertex], lambda v: [s for s in sources(v) if s not in self.box_of])
-
-    def loops(self) -> Iterator[tuple[Box, Box]]:
+    def loops(self) -> list[tuple[Box, Box]]:
         """For each carry of an open loop, the box of the loop's result and that of the carry."""
-        for _, carry in carries(self.graph):
-            form = self.graph.forms[cast("Region", carry.region)]
-            ends = self.box_of[self.graph.homes[form][0]], self.box_of[carry]
-            if ends[0] is not ends[1]:
-                yield ends
+        ends = ((self.box_of[a.result], self.box_of[b.result]) for a, b in self.tree.loops())
+        return [(result, carry) for result, carry in ends if result is not carry]
+
+    def near(self, vertices: Iterable[Vertex], radius: int) -> set[Box]:
+        """The boxes of the vertices, and those at most `radius` links away."""
+        neighbours: dict[Box, list[Box]] = defaultdict(list)
+        for link in self.links:
+            neighbours[link.source].append(link.reader)
+            neighbours[link.reader].append(link.source)
+        found = edge = {self.box_of[vertex] for vertex in vertices}
+        for _ in range(min(radius, len(self.boxes))):
+            edge = {each for box in edge for each in neighbours[box]} - found
+            found = found | edge
+        return found
 
 
-def carries(graph: Graph) -> Iterator[tuple[Vertex, Vertex]]:
-    """Each result of a loop's body, with the argument that it becomes in the next step."""
-    for form in graph.forms.values():
-        for body in _bodies(form):
-            yield from zip(body.results[: _carry_count(form)], body.parameters, strict=False)
+def folded(
+    tree: Tree,
+    depth: int | None,
+    *,
+    most: float = float("inf"),
+    repeats: bool = True,
+    revealed: Iterable[Vertex] = (),
+) -> Outline:
+    """Paths cut to `depth` parts: by default, the most that fit a page.
+
+    Crowds are abridged if there would be more than `most` boxes. Without a depth, `repeats` says
+    whether those may open. The `revealed` vertices get boxes of their own in any case.
+    """
+    if depth is not None and (not isinstance(depth, int) or depth < 1):
+        raise GraphadError(f"'depth' must be a whole number, 1 or more, not {depth!r}")
+    held = {group for vertex in revealed for group in tree.leaf_of[vertex].around()}
+
+    def cut(parts: int, *, repeats: bool, stretches: bool = True) -> Outline:
+        def opens(box: Box) -> bool:
+            if box in held or box.kind == "stretch":
+                return box in held or stretches
+            return box.path.count(".") + 1 < parts and (repeats or box.kind != "repeat")
+
+        return Outline(tree, opens)
+
+    outline = cut(depth or 1, repeats=True)
+    if len(outline.boxes) > most:
+        return cut(depth or 1, repeats=True, stretches=False)
+    deepest = max(leaf.path.count(".") for leaf in tree.leaf_of.values()) + 1
+    for parts in range(2, deepest + 1) if depth is None else ():
+        choices = (cut(parts, repeats=each) for each in dict.fromkeys([repeats, False]))
+        deeper = next(filter(_fits_a_page, choices), None)
+        if deeper is None or len(deeper.boxes) < len(outline.boxes):
+            break
+        outline = deeper
+    return outline
 
 
-def sources(vertex: Vertex) -> Sequence[Vertex]:
-    """The operands whose values it uses. What a loop is given enters through its body."""
-    if vertex.definition.reads is not None:
-        return ()
-    bodies = _bodies(vertex)
-    arguments = [argument for body in bodies for argument in body.parameters]
-    passed_on = {*arguments, *(argument.operands[0] for argument in arguments)}
-    results = [result for body in bodies for result in body.results]
-    return [*(each for each in vertex.operands if each not in passed_on), *results]
+def _fits_a_page(outline: Outline) -> bool:
+    count = len(outline.boxes)
+    return count <= _PAGE and len(outline.links) <= count + _TANGLE
 
 
-def prefixes(path: str) -> list[str]:
-    """`a` and `a.b` for `a.b.c`."""
-    return [path[:index] for index, letter in enumerate(path) if letter == "."]
-
-
-def _cut(path: str, depth: int) -> str:
-    return ".".join(path.split(".")[:depth])
-
-
-def _bodies(vertex: Vertex) -> list[Body]:
-    return [value for value in vertex.arguments.values() if isinstance(value, Body)]
-
-
-def _carry_count(form: Vertex) -> int:
-    return len(vertices_in(form.arguments.get("carry")))
-
-
-def _role(argument: Vertex, form: Vertex) -> str:
-    """A last part for the argument's path, spelt as no name can be."""
-    index, count = argument.arguments["index"], _carry_count(form)
-    if index < count:
-        return "(carry)" if count == 1 else f"(carry {index})"
-    return f"(item {index - count})" if index > count else "(item)"
+def in_focus(tree: Tree, focus: str | Sequence[str]) -> list[Vertex]:
+    """The vertices and parameters that the paths or globs name. A block stands for all in it."""
+    by_path: dict[str, list[Vertex]] = defaultdict(list)
+    for vertex in tree.leaf_of:
+        by_path[vertex.name].append(vertex)
+    for box in tree.boxes():
+        if box.kind in ("block", "repeat"):
+            by_path[box.path] += [*box.vertices, *box.params]
+    by_path.pop("", None)
+    paths: list[str] = []
+    for path in map(str, [focus] if isinstance(focus, str) else focus):
+        is_plain = path in by_path and not is_glob(path)
+        paths += [path] if is_plain else matching(path, by_path, "vertex or block")
+    return list(dict.fromkeys(vertex for path in paths for vertex in by_path[path]))

@@ -15,7 +15,8 @@ from graphad.ir import cost
 from graphad.ir.node import tracing
 from graphad.ir.program import finish
 from graphad.viz import wording
-from graphad.viz.outline import Box, Outline
+from graphad.viz.boxes import Box, Tree
+from graphad.viz.outline import folded
 from graphad.viz.trial import trial_lowering
 
 
@@ -62,7 +63,7 @@ class Summary:
 
 
 def summarize(graph: Graph, depth: int | None = None) -> Summary:
-    outline = Outline(graph, depth)
+    outline = folded(Tree(graph), depth)
     used = {operand for vertex in graph.expressions for operand in vertex.operands}
     ends = [v for v in graph.vertices.values() if v.region is None and v not in used]
     ends += [graph[path] for path in (*graph.outputs, graph.loss) if path]

@@ -14,14 +14,16 @@ from graphad.ir.sizes import Size
 _TRIALS = ((1, 1), (1, 32), (1, 256), (256, 256))
 
 
-def trial_lowering(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> Lowering:
-    """In the current trace, for the first small sizes that the graph accepts."""
+def trial_lowering(
+    graph: Graph, vertices: Sequence[Vertex], watch: Watch, least: int = 1, training: bool = False
+) -> Lowering:
+    """In the current trace, for the first small sizes from `least` up that the graph accepts."""
     shapes = [size for vertex in graph.inputs.values() for size in vertex.shape]
     names = sorted({name for size in shapes if isinstance(size, Size) for name in size.names()})
 
     def lowered(batch: int, other: int) -> Lowering:
-        sizes = {name: batch if name == "batch" else other for name in names}
-        return Lowering(graph, vertices, sizes, watch, training=False)
+        sizes = {name: max(least, batch if name == "batch" else other) for name in names}
+        return Lowering(graph, vertices, sizes, watch, training)
 
     for trial in _TRIALS[:-1]:
         try:

@@ -3,31 +3,79 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from graphad.cli import options, printing
+from graphad.cli.doctor import diagnosed
 
 if TYPE_CHECKING:
     from graphad.graph.graph import Graph
-    from graphad.viz.picture import Passes
+    from graphad.model.model import Model
+
+_FORMATS = (".dot", ".svg", ".png", ".pdf", ".html")
 
 
 @click.command("draw")
-@options.graph
-@options.out_file(".dot", ".svg", ".png", ".pdf", required=True, help=".dot, .svg, .png or .pdf.")
+@options.loadable
+@options.out_file(*_FORMATS, required=True, help=".dot, .svg, .png, .pdf, or .html for the report.")
 @click.option(
     "--pass",
     "passes",
     type=click.Choice(["forward", "backward", "both"]),
-    default="forward",
-    help="By default, forward.",
+    help="By default forward, and in the report both.",
 )
 @options.depth
-def command(graph: Graph, out: Path, passes: Passes, depth: int | None) -> None:
+@click.option(
+    "--focus", multiple=True, metavar="GLOB", help="Only these vertices or blocks, and neighbours."
+)
+@click.option(
+    "--radius",
+    type=click.IntRange(min=0),
+    default=1,
+    metavar="N",
+    help="How many links from the focus a neighbour may be. By default 1.",
+)
+@click.option(
+    "--level",
+    type=click.Choice(["vertices", "primitives", "kernels"]),
+    default="vertices",
+    help="The vertices (the default), the primitives that they lower to, or the fused kernels.",
+)
+@options.data
+@click.option(
+    "--evaluate/--no-evaluate",
+    default=None,
+    help="Run the model, and colour by gradient norm. By default, with --data or for the report.",
+)
+@options.training
+@click.option(
+    "--run",
+    metavar="DIR",
+    help="A training run for the report to chart. By default, the one that MODEL is in.",
+)
+def command(
+    source: options.Loadable,
+    out: Path,
+    passes: Any,
+    data: str | None,
+    evaluate: bool | None,
+    run: str | Path | None,
+    **look: Any,
+) -> None:
     """Draw the forward pass, the backward pass or both."""
-    from graphad.viz import draw
+    from graphad.training.folder import METRICS
+    from graphad.viz.drawing import draw
 
-    draw(graph, out, passes=passes, depth=depth)
+    is_report, folder = out.suffix.lower() == ".html", Path(source.path).parent
+    if is_report and run is None and not source.is_spec and (folder / METRICS).is_file():
+        run = folder
+    subject: Model | Graph
+    if (is_report or data is not None) if evaluate is None else evaluate:
+        subject = source.model()
+        look["data"] = diagnosed(subject, data, look["training"])
+    else:
+        subject = source.graph()
+    draw(subject, out, passes=passes, run=run, **look)
     printing.wrote(out)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from graphad.errors import GraphadError, Location
 
 if TYPE_CHECKING:
+    from graphad.graph.graph import Graph
     from graphad.ir.node import Array
     from graphad.model.model import Model
 
@@ -44,42 +45,52 @@ _backend = click.option(
 )
 
 
-def model(command: Command) -> Command:
-    """Adds MODEL and the options that load it. The command gets the `Model`."""
+class Loadable(NamedTuple):
+    """MODEL, with the options that load it."""
 
-    @functools.wraps(command)
-    def loaded(
-        path: str,
-        assignments: Sequence[str],
-        plugins: Sequence[str],
-        params: str | None,
-        seed: int | None,
-        backend: str,
-        **rest: Any,
-    ) -> None:
+    path: str
+    vars: dict[str, Any] | None
+    options: dict[str, Any]
+
+    @property
+    def is_spec(self) -> bool:
+        return Path(self.path).suffix.lower() in (".yaml", ".yml")
+
+    def model(self) -> Model:
         from graphad.loading import load
 
-        _run_plugins(plugins)
-        vars = _vars(assignments)
-        command(load(path, vars=vars, params=params, seed=seed, backend=backend), **rest)
+        return load(self.path, vars=self.vars, **self.options)
 
-    return _model(_params(_set(_backend(_seed(_plugin(loaded))))))
+    def graph(self) -> Graph:
+        """For a spec, this needs no memory for parameters."""
+        from graphad.dsl.loader import read_spec
+
+        return read_spec(self.path, self.vars) if self.is_spec else self.model().graph
+
+
+def _loading(command: Command, take: Callable[[Loadable], object]) -> Command:
+    @functools.wraps(command)
+    def loaded(path: str, assignments: Sequence[str], plugins: Sequence[str], **rest: Any) -> None:
+        _run_plugins(plugins)
+        options = {key: rest.pop(key) for key in list(rest) if key in ("params", "seed", "backend")}
+        command(take(Loadable(path, _vars(assignments), options)), **rest)
+
+    return _model(_set(_plugin(loaded)))
+
+
+def loadable(command: Command, take: Callable[[Loadable], object] = lambda each: each) -> Command:
+    """Adds MODEL and the options that load it. The command gets the `Loadable`."""
+    return _params(_backend(_seed(_loading(command, take))))
+
+
+def model(command: Command) -> Command:
+    """As `loadable`, but the command gets the `Model`."""
+    return loadable(command, Loadable.model)
 
 
 def graph(command: Command) -> Command:
-    """As `model`, for a command that needs only the `Graph`, and so no memory for parameters."""
-
-    @functools.wraps(command)
-    def loaded(path: str, assignments: Sequence[str], plugins: Sequence[str], **rest: Any) -> None:
-        from graphad.dsl.loader import read_spec
-        from graphad.loading import load
-
-        _run_plugins(plugins)
-        vars = _vars(assignments)
-        is_spec = Path(path).suffix.lower() in (".yaml", ".yml")
-        command(read_spec(path, vars) if is_spec else load(path, vars=vars).graph, **rest)
-
-    return _model(_set(_plugin(loaded)))
+    """For a command that needs only the `Graph`."""
+    return _loading(command, Loadable.graph)
 
 
 def out_file(*suffixes: str, help: str, required: bool = False) -> Callable[[Command], Command]:
@@ -98,13 +109,22 @@ def data_or_random(model: Model, file: str | None, also: Iterable[str] = ()) -> 
     """What the loss and the vertices in `also` need, from the file, the spec's file or the seed."""
     from graphad.model import questions
     from graphad.model.samples import random_inputs
-    from graphad.tables.reading import data_file, inputs_for, read_data
+    from graphad.tables.reading import inputs_for, read_data
 
     inputs = inputs_for(model.graph, [questions.scalar(model.graph, None).name, *also])
-    if inputs and file is None and data_file(model.graph) is None:
-        click.echo(f"no data was given, so the inputs are random (seed {model.seed})", err=True)
+    if inputs and say_if_random(model, file):
         return random_inputs(model.graph, model.seed)
     return read_data(model.graph, inputs, file).arrays
+
+
+def say_if_random(model: Model, file: str | None) -> bool:
+    """Whether the inputs will be random, for want of a file."""
+    from graphad.tables.reading import data_file
+
+    is_random = bool(model.graph.inputs) and file is None and data_file(model.graph) is None
+    if is_random:
+        click.echo(f"no data was given, so the inputs are random (seed {model.seed})", err=True)
+    return is_random
 
 
 def _vars(assignments: Sequence[str]) -> dict[str, Any] | None:

@@ -36,6 +36,7 @@ class Watch:
     gradients: Collection[Vertex] = ()
     forward_hooks: Collection[Vertex] = ()
     backward_hooks: Collection[Vertex] = ()
+    measures: Sequence[tuple[Any, Sequence[Vertex]]] = ()  # each with the vertices that it takes
     is_checked: bool = False
 
 
@@ -74,6 +75,8 @@ class Lowering(Site):
         self.vertices, self.is_checked = vertices, watch.is_checked
         self.values: dict[Vertex, Any] = {}
         self.anchors: dict[Vertex, Any] = {}
+        self.measured = {vertex for _, chosen in watch.measures for vertex in chosen}
+        self.gradients: dict[Node, Node] = {}  # of their anchors, after a reverse pass
         self.frames = [Frame()]
         self._nodes: dict[Vertex, Any] = {}
         self._marks: dict[Vertex, Any] = {}
@@ -85,13 +88,13 @@ class Lowering(Site):
             self._by_region.setdefault(vertex.region, []).append(vertex)
             for name in vertex.definition.anchored:
                 self._variables.update(vertices_in(vertex.arguments[name]))
-        self._marked = {*self._variables, *watch.backward_hooks}
+        self._marked = {*self._variables, *watch.backward_hooks, *self.measured}
         token = active.set(self)
         try:
             self._run(None)
         finally:
             active.reset(token)
-        for vertex in watch.values:
+        for vertex in (*watch.values, *filter(self.measured.__contains__, vertices)):
             parts = [self.frames[0].exports[vertex, i] for i in range(len(vertex.type.parts) or 1)]
             self.values[vertex] = tuple(parts) if vertex.type.parts else parts[0]
 
@@ -99,6 +102,10 @@ class Lowering(Site):
     def effects(self) -> list[Node]:
         """The calls of forward hooks, which must happen even if nothing reads their results."""
         return self.frames[0].effects
+
+    def runs(self, vertex: Vertex) -> Node | None:
+        """For a measured vertex inside a body: zeros, unless the body ran."""
+        return self.frames[0].exports.get(("runs", vertex))
 
     def shape_of(self, vertex: Vertex) -> Shape:
         return tuple(symbolic.evaluate(size, self.sizes) for size in vertex.type.shape)
@@ -164,6 +171,7 @@ class Lowering(Site):
         """The node that others read, the one that `grad` vertices use, and the caller's anchor."""
         watch, frame = self.watch, self.frames[-1]
         in_loop = any(each.is_repeated for each in self.frames)
+        is_measured = vertex in self.measured
         if vertex in watch.forward_hooks and not in_loop:
             node = callback(node, key=("forward", vertex, False, part))
             frame.effects.append(node)
@@ -173,13 +181,15 @@ class Lowering(Site):
                 node, key=(vertex, part), for_hook=vertex not in self._variables
             )
             key = ("backward", vertex, in_loop, part) if vertex in watch.backward_hooks else None
-            if len(self.frames) > 1 and (key or vertex in watch.gradients):
+            if len(self.frames) > 1 and (key or vertex in watch.gradients or is_measured):
                 anchor, probe = self._probe(node, key)
                 node = node + probe
             if key and not in_loop:
                 node = tap(node, key=key)
-        if vertex in watch.values or (vertex in watch.forward_hooks and in_loop):
+        if vertex in watch.values or is_measured or (vertex in watch.forward_hooks and in_loop):
             frame.exports[vertex, part] = node
+        if is_measured and len(self.frames) > 1:
+            frame.exports["runs", vertex] = as_node(1.0)
         return node, marked, anchor
 
     def _probe(self, like: Node, hook_key: object) -> tuple[Node, Node]:
@@ -225,7 +235,7 @@ class Lowering(Site):
     @functools.cached_property
     def _watched_regions(self) -> set[Region]:
         watched = (*self.watch.gradients, *self.watch.forward_hooks, *self.watch.backward_hooks)
-        return {each for v in watched if v.region for each in v.region.enclosing()}
+        return {each for v in (*watched, *self.measured) if v.region for each in v.region.enclosing()}
 
     def gives_tuple(self) -> bool:
         return bool(self._vertex.type.parts)

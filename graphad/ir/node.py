@@ -47,7 +47,7 @@ class Trace:
         self.float = float_dtype
         self.table: dict[object, Node] = {}
         self.origin: Origin | None = None
-        self.phase = "forward"  # or tangent, partial, backward, update
+        self.phase = "forward"  # or tangent, partial, backward, update, measure
         self.tapping = False  # whether the derivative being taken is the one that hooks watch
         self.is_reversing = False  # whether the tangents being made are only there to be transposed
         self.open_tangents: tuple[Node, ...] = ()  # on which a user's rule is being traced

@@ -76,9 +76,17 @@ def _needs(node: Node) -> Sequence[Node]:
 
 
 def _running_order(roots: Sequence[Node]) -> list[Node]:
-    """The order of tracing, except that partial derivatives wait until they are used."""
+    """The order of tracing, except that partial derivatives wait until they are used.
+
+    A measure follows its array at once, while that is in the cache, so that it keeps nothing alive.
+    """
     order: dict[Node, None] = {}
     eager = [node for node in ancestors(roots, _needs) if node.phase != "partial"]
+    times: dict[Node, int] = {}
+    for node in (node for node in eager if node.phase == "measure"):
+        made = (times.get(arg, arg.serial) for arg in node.args if arg.prim is not full)
+        times[node] = max(made, default=node.serial)
+    eager.sort(key=lambda node: times.get(node, node.serial))
     for node in (*eager, *roots):
         if not all(arg in order for arg in _needs(node)):
             waiting = ancestors([node], lambda each: () if each in order else _needs(each))

@@ -13,6 +13,7 @@ from graphad.errors import GraphadWarning, Location, describe
 from graphad.graph.graph import Graph
 from graphad.ir.faults import Fault
 from graphad.ir.node import Origin
+from graphad.ir.sizes import Shape
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _GUARD = "Keep its argument away from there, as with a small constant, or discard it with where."
@@ -29,6 +30,7 @@ class NonFinite(NamedTuple):
     element: tuple[int, ...]  # the first such one, in the op's own arrays
     cause: str
     remedy: str
+    shape: Shape  # of the array that `element` indexes
 
     def described(self, consequence: str) -> str:
         message = f"{consequence}; it starts at '{self.vertex}', {self.cause}"
@@ -44,7 +46,7 @@ def explained(fault: Fault, graph: Graph) -> NonFinite:
     cause, remedy = _cause(fault, origin.op, is_derivative=is_derivative)
     place = f" at element {list(fault.element)}" if fault.element else ""
     details = origin.op, origin.location, is_derivative, fault.element
-    return NonFinite(origin.path, *details, cause + place, remedy)
+    return NonFinite(origin.path, *details, cause + place, remedy, node.shape)
 
 
 def _cause(fault: Fault, op: str, *, is_derivative: bool) -> tuple[str, str]:

@@ -63,23 +63,32 @@ def reverse_pass(
     anchors = [lowering.anchors.get(vertex) for vertex in wrt]
     hooked = [lowering.anchors.get(vertex, ()) for vertex in lowering.watch.backward_hooks]
     tapped = sorted((n for n in atoms(tuple(hooked)) if n.is_float), key=lambda node: node.serial)
-    nodes = list(dict.fromkeys([*filter(None, anchors), *tapped]))
+    # Measuring is no reason to take the reverse pass on to the inputs.
+    inner = (a for v, a in lowering.anchors.items() if v in lowering.measured and v.op != "input")
+    measured = [node for node in atoms(tuple(inner)) if node.is_float]
+    nodes = list(dict.fromkeys([*filter(None, anchors), *tapped, *measured]))
     gradients = modes.vjp([result], [cotangent], nodes, tapping=bool(tapped))
     found = dict(zip(nodes, gradients, strict=True))
     # What only a hook sees is the hook's to judge.
-    effects = [g.args[0] if g.prim is tested else g for node in tapped if (g := found[node])]
+    lowering.gradients = {n: g.args[0] if g.prim is tested else g for n, g in found.items() if g}
+    effects = [lowering.gradients[node] for node in tapped if found[node]]
     return [anchor and found[anchor] for anchor in anchors], effects
 
 
-def why_zero(graph: Graph, needed: Sequence[Vertex], of: Vertex, zeros: Sequence[Vertex]) -> str:
-    """One message for all the variables on which `of` does not depend."""
-    cuts: dict[Vertex, Vertex] = {}  # for each vertex, one at which a path from it to `of` is cut
+def cuts_of(needed: Sequence[Vertex]) -> dict[Vertex, Vertex]:
+    """For each vertex, one at which a path from it to the last is cut."""
+    cuts: dict[Vertex, Vertex] = {}
     for vertex in reversed(needed):
         is_cut = vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
         cut = vertex if is_cut else cuts.get(vertex)
         if cut is not None:
             cuts.update(dict.fromkeys(vertex.operands, cut))
-    used = set(needed)
+    return cuts
+
+
+def why_zero(graph: Graph, needed: Sequence[Vertex], of: Vertex, zeros: Sequence[Vertex]) -> str:
+    """One message for all the variables on which `of` does not depend."""
+    cuts, used = cuts_of(needed), set(needed)
     reasons: dict[str, list[str]] = {}
     for vertex in zeros:
         if vertex in cuts:

@@ -15,10 +15,12 @@ from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.data import converted
+from graphad.model.measuring import Measure, Reading
 
+Globs: TypeAlias = str | Sequence[str]
 HookFunction: TypeAlias = Callable[[Vertex, Array], Any]
-# What a compiled program knows of a hook: its globs, and whether it acts in each pass.
-HookShape: TypeAlias = tuple[tuple[str, ...], bool, bool]
+# What a compiled program knows of a hook: its globs, whether it acts in each pass, and its measure.
+HookShape: TypeAlias = tuple[tuple[str, ...], bool, bool, Measure | None]
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,28 @@ class Hook:
 
     forward: HookFunction | None = None
     backward: HookFunction | None = None
-    match: str | Sequence[str] = "*"
+    match: Globs = "*"
 
     def __post_init__(self) -> None:
         if not all(each is None or callable(each) for each in (self.forward, self.backward)):
             raise GraphadError("a hook's forward and backward must be functions f(vertex, array)")
+        if not isinstance(self.match, Iterable) or not all(isinstance(g, str) for g in self.match):
+            raise GraphadError(f"a hook's match is a glob or a list of them, not {self.match!r}")
 
     @property
     def _globs(self) -> tuple[str, ...]:
         return (self.match,) if isinstance(self.match, str) else tuple(self.match)
+
+
+class MeasuringHook(Hook):
+    """A hook that the program does not call out to: it is handed its readings afterwards."""
+
+    def __init__(self, measure: Measure, match: Globs) -> None:
+        super().__init__(match=match)
+        self.measure = measure
+
+    def receive(self, step: int, readings: Sequence[Reading]) -> None:
+        """The values and then the gradients, as other hooks left them."""
 
 
 def as_hooks(hooks: Hook | Iterable[Hook] | None) -> tuple[Hook, ...]:
@@ -51,25 +66,32 @@ def as_hooks(hooks: Hook | Iterable[Hook] | None) -> tuple[Hook, ...]:
 
 
 def shapes_of(hooks: Sequence[Hook]) -> tuple[HookShape, ...]:
-    return tuple((h._globs, h.forward is not None, h.backward is not None) for h in hooks)
+    return tuple(
+        (h._globs, h.forward is not None, h.backward is not None, getattr(h, "measure", None))
+        for h in hooks
+    )
 
 
 def _matches(path: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(path, glob) for glob in globs)
 
 
-def hooked(graph: Graph, shapes: Sequence[HookShape]) -> tuple[set[Vertex], set[Vertex]]:
-    """The vertices with a forward hook, and those with a backward hook."""
+def hooked(
+    graph: Graph, shapes: Sequence[HookShape]
+) -> tuple[set[Vertex], set[Vertex], list[tuple[Measure, list[Vertex]]]]:
+    """The vertices with a forward hook, those with a backward hook, and those of each measure."""
+    measures = []
     forward: set[Vertex] = set()
     backward: set[Vertex] = set()
-    for globs, has_forward, has_backward in shapes:
+    for globs, has_forward, has_backward, measure in shapes:
         chosen = [vertex for path, vertex in graph.vertices.items() if _matches(path, globs)]
-        if not chosen:
+        if not chosen and (globs or measure is None):
             hint = did_you_mean(globs[0], graph.vertices) if globs else ""
             raise GraphadError(f"a hook's match {list(globs)} fits no vertex", hint)
         forward.update(chosen if has_forward else ())
         backward.update(chosen if has_backward else ())
-    return forward, backward
+        measures += [(measure, chosen)] if measure else []
+    return forward, backward, measures
 
 
 def listener_for(hooks: Sequence[Hook]) -> Callable[[Any, Any], Any]:
@@ -115,7 +137,7 @@ def _replacement(answer: Any, original: Any, who: str) -> Array:
 
 
 def logging_hook(
-    match: str | Sequence[str] = "*",
+    match: Globs = "*",
     logger: logging.Logger | None = None,
     level: int = logging.INFO,
 ) -> Hook:

@@ -25,7 +25,8 @@ from graphad.ir.random import mix
 from graphad.ir.sizes import Size
 from graphad.model.data import converted, gathered, sizes_from
 from graphad.model.faults import NonFinite, explained, warn_of_derivative
-from graphad.model.hooks import Hook, listener_for
+from graphad.model.hooks import Hook, MeasuringHook, listener_for
+from graphad.model.measuring import Measurements, refuse, vetted
 
 _T = TypeVar("_T")
 _CARES = tuple(Care)
@@ -93,7 +94,8 @@ class Query:
     ) -> None:
         self.graph, self._watch, self._ask, self._stored = graph, watch, ask, stored
         self._training, self._backend, self._steady = training, backend, steady
-        self._report = report
+        self._is_strict = any(measure.is_strict for measure, _ in watch.measures)
+        self._report = refuse if self._is_strict else report
         self.vertices = needed(graph, targets)
         self.inputs = required_inputs(graph, self.vertices, watch)
         self._expected = [(vertex.name, vertex.dtype) for vertex in self.inputs]
@@ -111,9 +113,15 @@ class Query:
         if hooks:
             token = listener.set(listener_for(hooks))
             try:
-                return self(data, seed, step, (), extras)
+                arrays, notes = self(data, seed, step, (), extras)
             finally:
                 listener.reset(token)
+            if self._watch.measures:
+                notes, measurements = notes
+                measuring = (hook for hook in hooks if isinstance(hook, MeasuringHook))
+                for hook, readings in zip(measuring, measurements.take(arrays), strict=True):
+                    hook.receive(step, readings)
+            return arrays, notes
         given = self._arrays(data)
         shapes = tuple([array.shape for array in given.values()])
         for care in _CARES:
@@ -155,13 +163,18 @@ class Query:
                 trace.care = care
                 lowering = Lowering(self.graph, self.vertices, sizes, self._watch, self._training)
                 answer = self._ask(lowering)
-                outputs = list(answer.outputs)
-                outputs[:1] = [after(o, *lowering.effects, *answer.effects) for o in outputs[:1]]
+                outputs, notes = list(answer.outputs), answer.notes
+                effects = [*lowering.effects, *answer.effects]
+                effects += map(vetted, outputs if self._is_strict else ())
+                outputs[:1] = [after(first, *effects) for first in outputs[:1]]
+                if self._watch.measures:
+                    measurements = Measurements(lowering)
+                    outputs, notes = [*outputs, *measurements.nodes], (notes, measurements)
                 program = finish(outputs, answer.updates)
             runner: backends.Runner = functools.partial(self._run_and_explain, program)
             if care is not _CARES[-1]:
                 runner = backends.runner(program, self._backend, steady=self._steady)
-        return Plan(program, runner, self._stored, answer.notes)
+        return Plan(program, runner, self._stored, notes)
 
     def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:
         """Runs to the end on NumPy. Updates are made only if every result is finite."""

@@ -39,7 +39,8 @@ def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShap
 
         return Answer(nodes, notes={v.name: mapped(lowering.values[v], place) for v in wanted})
 
-    return list(wanted), Watch(wanted, forward_hooks=hooked(graph, hooks)[0]), ask
+    forward, _, measures = hooked(graph, hooks)
+    return list(wanted), Watch(wanted, forward_hooks=forward, measures=measures), ask
 
 
 def scalar(graph: Graph, of: Sequence[str] | None) -> Vertex:

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+import networkx
 import numpy as np
 import pygraphviz
 import pytest
 
 import graphad as ga
 from graphad.dsl.loader import read_spec
-from graphad.viz import dot
+from graphad.viz import markup
 
 SPECS = Path(__file__).parents[2] / "specs"
 FORK = """
@@ -37,7 +38,7 @@ def words(item):
 
 
 def carrying(picture):
-    return {tuple(edge) for edge in picture.edges() if edge.attr["color"] == dot._GRADIENT}
+    return {tuple(edge) for edge in picture.edges() if edge.attr["color"] == markup.GRADIENT}
 
 
 def test_forward_has_the_vertices_and_edges_of_the_graph():
@@ -80,7 +81,10 @@ def test_gradients_meet_at_a_carry_even_if_its_start_is_fixed():
 def test_resnet_folds_to_a_page_and_opens_on_request():
     graph = read_spec(SPECS / "resnet18.yaml")
     picture = drawn(graph)
-    assert len(picture) == 15
+    assert len(picture) == 14
+    assert words(picture.get_node("layer1")).startswith(
+        "layer1 \N{MULTIPLICATION SIGN} 2 each: 2 conv2d"
+    )
     assert picture.get_subgraph("cluster_layer2").nodes() == ["layer2.0", "layer2.1"]
     assert "230,144 parameters" in words(picture.get_node("layer2.0"))
     assert len(drawn(graph, depth=1)) == 11
@@ -114,21 +118,130 @@ def test_names_that_graphviz_reserves_are_only_names():
     assert set(map(tuple, picture.edges())) == {("node", "größe"), ("größe", "edge")}
 
 
-def test_text_stays_text():
-    text = '<B>"a" & \\N</B>'
-    label = dot.Html(dot._text(text, "black", 9))
-    source = f"digraph {{ {dot._quoted(text)} {dot._attributes(label=label)} }}"
-    svg = pygraphviz.AGraph(string=source).draw(format="svg", prog="dot")
-    assert text in [each.text for each in ElementTree.fromstring(svg).findall(".//{*}text")]
+def texts(picture):
+    return [
+        each.text for each in ElementTree.fromstring(picture._repr_svg_()).findall(".//{*}text")
+    ]
+
+
+@pytest.mark.parametrize("level", ["vertices", "primitives", "kernels"])
+def test_text_stays_text(level):
+    names = ['<B>"a" & \\N</B>', "</script>'-->", "back\\", "bell\a"]
+    graph = ga.Graph(loss=ga.sum(ga.sin(ga.param("w", [1.0, 2.0]), name="a"), name="b"))
+    # The builder takes only identifiers, but imported graphs bring any names.
+    for vertex, name in zip(graph.expressions, names, strict=False):
+        vertex.name = name
+    graph._assemble(graph.expressions, [names[2]], names[2], "float32", {})
+    shown = texts(ga.draw(graph, passes="both", level=level))
+    assert {names[0], names[2]} <= set(shown)
+    assert level == "kernels" or names[1] in shown
+    assert markup.text(names[3], "black").count("bell?") == 1
+
+
+def test_only_equal_steps_fold_to_a_count():
+    text = """
+        inputs: {x: [batch, 4]}
+        vertices:
+          same: repeat(dense, x + 1, times=3, units=4)
+          other: ["relu(dense(same, 4))", "tanh(dense(_, 4))"]
+    """
+    assert list(drawn(ga.loads(text))) == ["x", "same", "other.0", "other.1"]
+    assert "3 each: dense (batch, 4) 60 parameters" in words(drawn(ga.loads(text)).get_node("same"))
+    assert "same.2" in drawn(ga.loads(text), depth=2)
+
+
+@pytest.mark.parametrize("radius", [0, 1, 2])
+def test_focus_is_a_neighbourhood(radius):
+    graph = read_spec(SPECS / "fork_cnn.yaml")
+    near = networkx.ego_graph(graph.to_networkx(), "v4b2", radius, undirected=True)
+    boxes = [node for node in drawn(graph, focus="v4b2", radius=radius) if node[0] != "("]
+    assert set(boxes) == set(near)
+
+
+def test_focus_opens_its_block_and_no_other():
+    picture = drawn(read_spec(SPECS / "resnet18.yaml"), focus="layer3.0")
+    inside = ["conv1", "bn1", "conv2", "bn2", "downsample.0", "downsample.1"]
+    expected = {"layer2", "layer3.0", "layer3.1", *(f"layer3.0.{name}" for name in inside)}
+    assert {node for node in picture if node[0] != "("} == expected
+
+
+def test_a_crowd_is_abridged_without_losing_a_vertex():
+    values = [ga.param("w", 0.5)]
+    for index, back in enumerate(np.random.default_rng(0).integers(1, 200, 3000)):
+        values.append((values[-1] + values[-min(back, len(values))]).named(f"v{index}"))
+    graph = ga.Graph(loss=values[-1])
+    picture = drawn(graph, passes="both")
+    counts = [re.search(r"([\d,]+) vertices", words(node)) for node in picture if node != "w"]
+    assert sum(int(count[1]) if count else 1 for count in counts) == 3000
+    assert len(picture) < 30
+    assert networkx.is_directed_acyclic_graph(networkx.DiGraph(map(tuple, picture.edges())))
+    assert "v1500" in texts(ga.draw(graph, focus="v1500"))
+
+
+DEEP = """
+inputs: {x: [batch, 8]}
+blocks: {layer(h): "sigmoid(dense(h, 8))"}
+vertices: {net: "repeat(layer, x, times=6)", root: sqrt(net + x), error: sum(root)}
+loss: error
+"""
+
+
+def test_data_colours_larger_gradients_darker():
+    model, data = ga.loads(DEEP, backend="numpy"), {"x": np.ones((2, 8))}
+    picture = drawn(model, data=data)
+    gradients = model.value_and_grad(data, [f"net.{step}" for step in range(6)])[1]
+    norms = {path: np.linalg.norm(each) for path, each in gradients.items()}
+    for path, norm in norms.items():
+        assert f"gradient norm {norm:.2g}" in words(picture.get_node(path))
+    fills = [picture.get_node(path).attr["fillcolor"] for path in sorted(norms, key=norms.get)]
+    lightness = [sum(bytes.fromhex(fill[1:])) for fill in fills]
+    assert lightness == sorted(set(lightness), reverse=True)
+    assert "1e-3" in picture.graph_attr["label"]
+
+
+def test_the_origin_of_a_nan_is_marked_apart_from_its_spread():
+    picture = drawn(ga.loads(DEEP, backend="numpy"), data={"x": np.full((2, 8), -9)})
+    assert [node for node in picture if "stops being finite" in words(node)] == ["root"]
+    assert [node for node in picture if "in consequence" in words(node)] == ["error"]
+
+
+def test_primitives_and_kernels():
+    x, w = ga.input("x", ["batch"]), ga.param("w", 1.0)
+    graph = ga.Graph(loss=ga.sum(ga.sin(w * x), name="total"))
+
+    def titles(**options):
+        return [words(node).split()[0] for node in drawn(graph, **options)]
+
+    assert titles(level="primitives") == ["x", "w", "view", "multiply", "sin", "sum"]
+    backward = titles(level="primitives", passes="backward")
+    assert ("cos" in backward, "sin" in backward) == (True, False)
+    kernels = drawn(graph, level="kernels")
+    (fused,) = (node for node in kernels if kernels.in_degree(node))
+    assert "multiply, sin, sum" in words(fused)
+    assert kernels.in_degree(fused) == 2
 
 
 def test_refusals(tmp_path):
-    x = ga.input("x", [2])
-    with pytest.raises(ga.GraphadError, match="no loss"):
-        ga.draw(ga.Graph(x), passes="backward")
-    with pytest.raises(ga.GraphadError, match="Did you mean 'backward'"):
-        ga.draw(ga.Graph(x), passes="backwards")
-    for index in range(2000):
-        x = ga.sin(x, name=f"v{index}")
-    with pytest.raises(ga.GraphadError, match="2,001 boxes"):
-        ga.draw(ga.Graph(x), tmp_path / "chain.svg")
+    graph = ga.Graph(ga.input("x", [2]))
+    (tmp_path / "metrics.jsonl").write_text("[1]\n")
+    for options, message in [
+        ({"passes": "backward"}, "no loss"),
+        ({"passes": "backwards"}, "Did you mean 'backward'"),
+        ({"focus": "xx"}, "Did you mean 'x'"),
+        ({"radius": -1}, "0 or more"),
+        ({"data": {"x": [1, 2]}}, "Draw a Model"),
+        ({"level": "primitives", "out": tmp_path / "a.html"}, "shows vertices"),
+        ({"run": tmp_path, "out": tmp_path / "a.svg"}, "only the HTML report"),
+        ({"run": tmp_path / "none"}, "holds no training run"),
+        ({"run": tmp_path}, "metrics.jsonl:1: this is not an epoch"),
+    ]:
+        with pytest.raises(ga.GraphadError, match=message):
+            ga.draw(graph, **options)
+    with pytest.raises(ga.GraphadError, match="--focus"):
+        ga.draw(
+            read_spec(SPECS / "resnet18.yaml"),
+            tmp_path / "a.svg",
+            passes="both",
+            level="primitives",
+            training=True,
+        )

@@ -22,7 +22,7 @@ _OWN_BLOCK_BYTES = 1 << 15  # smaller outputs share a block, which saves allocat
 _KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny_loops.launch}
 
 
-class _Abilities:
+class Abilities:
     def fuses(self, node: Node) -> bool:
         return elementary.knows(node.prim.name)
 
@@ -34,7 +34,7 @@ class Assembly:
     """A program's steps with every argument resolved to a slot and an offset. Calls share it."""
 
     def __init__(self, program: Program, threads: int) -> None:
-        planned = plan(program, _Abilities())
+        planned = plan(program, Abilities())
         self._threads = threads
         steps = self._launches(planned.steps)
         offsets, self.arena_bytes = assign_offsets(steps)

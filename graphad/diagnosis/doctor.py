@@ -1,0 +1,124 @@
+"""`diagnose`: every check, on one model and its data."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import get_args
+
+import numpy as np
+
+from graphad.diagnosis import logits, magnitudes, origins, rows, units
+from graphad.diagnosis.findings import Diagnosis, Finding, Kind
+from graphad.diagnosis.observation import Examination, Observation, ends
+from graphad.errors import GraphadError, did_you_mean
+from graphad.graph.graph import Graph
+from graphad.ir.node import Array
+from graphad.ir.sizes import evaluate
+from graphad.model.data import sizes_from
+from graphad.model.model import Model
+from graphad.model.samples import random_inputs
+from graphad.tables.reading import Source, data_file, inputs_for, read_data
+from graphad.training.rows import Rows, standardize
+
+_KINDS: Sequence[str] = get_args(Kind)
+_MOST_ELEMENTS = 1 << 25  # in all vertices at once; more data than that goes through in batches
+_FEWEST_ROWS = 4
+
+
+def diagnose(
+    model: Model,
+    data: Source | None = None,
+    *,
+    training: bool = False,
+    ignore: str | Iterable[str] = (),
+) -> Diagnosis:
+    """Runs both passes, and finds what is wrong with the gradients and where it starts.
+
+    Args:
+        model: It is not changed.
+        data: Arrays by input name, or a file: by default the spec's, or else random inputs.
+        training: Whether to use batch statistics and dropout.
+        ignore: Kinds of finding to leave out, each as `kind` or as `kind:glob` of vertices.
+    """
+    if not isinstance(model, Model):
+        raise GraphadError(
+            f"diagnose needs a Model, not a {type(model).__name__}",
+            "Make one with ga.load or ga.Model.",
+        )
+    graph, ignored = model.graph, _ignored(ignore)
+    inputs = inputs_for(graph, ends(graph))
+    if data is None and data_file(graph) is None:
+        data = random_inputs(graph, model.seed)
+    dataset = read_data(graph, inputs, data)
+    seen, numbers = _observed(_standardised(model, dataset.arrays), dataset.arrays, bool(training))
+    if dataset.kept is not None:
+        numbers = np.flatnonzero(dataset.kept)[numbers].tolist()
+
+    found = [*origins.non_finite(graph, seen, numbers), *rows.findings(graph)]
+    found += [*logits.findings(graph), *origins.unreached(graph, seen)]
+    if seen.fault is None:  # or else the numbers tell only of that
+        flow = magnitudes.Flow(graph, seen.values, seen.gradients)
+        flat = list(units.findings(graph, seen.activities))
+        found += [*flat, *flow.blocked([each.vertex for each in flat]), *flow.out_of_scale()]
+    found.sort(key=lambda each: _KINDS.index(each.kind))
+    kept = [each for each in found if not _is_among(each, ignored)]
+    return Diagnosis(kept, seen.values, seen.gradients)
+
+
+def _ignored(ignore: str | Iterable[str]) -> list[tuple[str, str]]:
+    pairs = [str(each).partition(":") for each in ([ignore] if isinstance(ignore, str) else ignore)]
+    for kind, _, _ in pairs:
+        if kind not in _KINDS:
+            raise GraphadError(f"there is no kind of finding '{kind}'", did_you_mean(kind, _KINDS))
+    return [(kind, glob or "*") for kind, _, glob in pairs]
+
+
+def _is_among(finding: Finding, pairs: Iterable[tuple[str, str]]) -> bool:
+    return any(finding.kind == kind and fnmatchcase(finding.vertex, glob) for kind, glob in pairs)
+
+
+def _standardised(model: Model, arrays: Mapping[str, Array]) -> Model:
+    """As training would start: with the statistics of its standardised inputs set."""
+    if not any("axes" in model.graph[name].arguments for name in arrays):
+        return model
+    copy = Model(model.graph, model.params, seed=model.seed, backend=model.backend)
+    standardize(copy, Rows.of(model.graph, arrays))
+    return copy
+
+
+def _observed(
+    model: Model, arrays: Mapping[str, Array], training: bool
+) -> tuple[Observation, Sequence[int]]:
+    """The first batch that is not finite, or else the first of all, and its rows' numbers."""
+    graph, examination = model.graph, Examination(model, training=training)
+
+    def batch(numbers: Sequence[int]) -> dict[str, Array]:
+        return {
+            name: np.take(array, numbers, shape.index("batch")) if "batch" in shape else array
+            for name, array in arrays.items()
+            for shape in [graph[name].shape]
+        }
+
+    first, *others = _batches(graph, arrays)
+    seen = examination.observe(batch(first))
+    for numbers in others if seen.fault is None else ():
+        if not examination.is_finite(batch(numbers)):
+            return examination.observe(batch(numbers)), numbers
+    return seen, first
+
+
+def _batches(graph: Graph, arrays: Mapping[str, Array]) -> list[range]:
+    """Each takes every n-th row, so that a sorted table gives fair samples."""
+    inputs = [graph[name] for name in arrays]
+    sizes = sizes_from(inputs, [array.shape for array in arrays.values()])
+    if sizes.get("batch") == 0:
+        raise GraphadError("the data has no rows")
+    count = sizes.get("batch", 1)
+    lengths = defaultdict(lambda: 1, sizes)
+    shapes = (vertex.type.shape for vertex in graph.expressions if "batch" in vertex.type.shape)
+    elements = sum(math.prod(evaluate(size, lengths) for size in shape) for shape in shapes)
+    batches = max(1, min(math.ceil(elements / _MOST_ELEMENTS), count // _FEWEST_ROWS))
+    return [range(start, count, batches) for start in range(batches)]

@@ -1,0 +1,52 @@
+"""Hooks that change the gradient of a vertex, and so that of all behind it."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+
+import numpy as np
+
+from graphad.errors import GraphadError
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+from graphad.model.hooks import Globs, Hook
+
+
+def clip_gradient(match: Globs, *, norm: float | None = None, value: float | None = None) -> Hook:
+    """Limits each element of a gradient to `value` in size, and then its whole norm to `norm`."""
+    if norm is None and value is None:
+        raise GraphadError("clip_gradient needs a limit", "Give it norm= or value=.")
+    for name, limit in (("norm", norm), ("value", value)):
+        if limit is not None and not _finite(limit, name) > 0:
+            raise GraphadError(f"clip_gradient's '{name}' must be above 0, not {limit}")
+
+    def clipped(vertex: Vertex, gradient: Array) -> Array:
+        if value is not None:
+            gradient = np.clip(gradient, -value, value)
+        largest = float(np.abs(gradient).max(initial=0))
+        if norm is None or not 0 < largest < math.inf:
+            return gradient
+        # In units of the largest element, as the squares of an exploding gradient would overflow.
+        unit = gradient / largest
+        length = math.sqrt(np.square(unit).sum(dtype="float64"))
+        return unit * (norm / length) if length > norm / largest else gradient
+
+    return Hook(backward=clipped, match=match)
+
+
+def scale_gradient(match: Globs, factor: float) -> Hook:
+    """Multiplies a gradient by `factor`."""
+    number = _finite(factor, "factor")
+    return Hook(backward=lambda vertex, gradient: gradient * number, match=match)
+
+
+def reverse_gradient(match: Globs, factor: float = 1.0) -> Hook:
+    """Multiplies a gradient by `-factor`, so that what lies behind it works against the loss."""
+    return scale_gradient(match, -_finite(factor, "factor"))
+
+
+def _finite(number: object, name: str) -> float:
+    if not isinstance(number, Real) or not math.isfinite(number):
+        raise GraphadError(f"a hook's '{name}' must be a finite number, not {number!r}")
+    return float(number)

@@ -1,0 +1,127 @@
+"""A hook for statistics, which the compiled step works out as it goes."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from graphad.errors import GraphadError
+from graphad.hooks.sampling import Place, SamplingHook, folder
+from graphad.ir import pointwise as p
+from graphad.ir.cost import size_of
+from graphad.ir.leaves import full
+from graphad.ir.node import Node
+from graphad.ir.reductions import reduce
+from graphad.ir.views import stack
+from graphad.model.hooks import Globs
+from graphad.model.measuring import Measure, Reading
+from graphad.tables.writing import strict_json
+
+_FIGURES = ("mean", "std", "min", "max", "norm", "zeros", "non_finite")
+
+
+def _sums(node: Node) -> Node:
+    """In float64, in which the squares of float32 neither vanish nor overflow."""
+    if not size_of(node):
+        return full(value=0, shape=(7,), dtype="float64")
+    x = node if node.is_float else p.cast(node, dtype="float64")
+    is_finite = p.absolute(x) < math.inf
+    wide = p.cast(p.where(is_finite, x, 0), dtype="float64")
+    terms = [
+        ("sum", wide),
+        ("sum", p.square(wide)),
+        ("min", p.where(is_finite, x, math.inf)),
+        ("max", p.where(is_finite, x, -math.inf)),
+        ("sum", p.cast(p.equal(x, 0), dtype="float64")),
+        ("sum", p.cast(is_finite, dtype="float64")),
+    ]
+    axes = tuple(range(x.ndim))
+    sums = [p.cast(reduce(term, kind=kind, axes=axes), dtype="float64") for kind, term in terms]
+    return stack([*sums, full(value=size_of(node), shape=(), dtype="float64")], 0)
+
+
+def _line(step: int, reading: Reading) -> dict[str, Any]:
+    total, squares, low, high, zeros, finite, size = reading.array.tolist()
+    figures = [math.nan] * 5
+    if finite:
+        mean = total / finite
+        std = math.sqrt(max(squares / finite - mean * mean, 0)) if low < high else 0.0
+        figures = [mean, std, low, high, math.sqrt(squares)]
+    figures += [zeros / (size or 1), int(size - finite)]
+    head = {"step": step, "pass": reading.which, "vertex": reading.path}
+    return head | dict(zip(_FIGURES, figures, strict=True))
+
+
+class Statistics(SamplingHook):
+    """`latest` has the lines of the last step that it kept."""
+
+    def __init__(
+        self, match: Globs, out: Place | None, every: int, tensorboard: Place | None
+    ) -> None:
+        super().__init__(Measure(_sums), match, every)
+        self.latest: list[dict[str, Any]] = []
+        self._out = None if out is None else Path(out)
+        self._board = None if tensorboard is None else _Board(Path(tensorboard))
+
+    def receive(self, step: int, readings: Sequence[Reading]) -> None:
+        if self.skips(step):
+            return
+        self.latest = [_line(step, reading) for reading in readings]
+        if self._out is not None:
+            try:
+                with (folder(self._out.parent) / self._out.name).open("a") as file:
+                    file.write("".join(strict_json(line) + "\n" for line in self.latest))
+            except OSError as error:
+                raise GraphadError(f"cannot write '{self._out}': {error.strerror}") from None
+        if self._board is not None:
+            self._board.add(step, self.latest)
+
+
+class _Board:
+    """An event file that is whole after every step, so that nothing needs closing."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            from tensorboardX.event_file_writer import EventsWriter
+        except ImportError:
+            raise GraphadError(
+                "writing for TensorBoard needs the package tensorboardX",
+                'Install it with the extra: pip install ".[tensorboard]" in a clone of graphad.',
+            ) from None
+        self._open: Callable[[], Any] = lambda: EventsWriter(str(folder(path) / "events"))
+        self._writer: Any = None
+
+    def add(self, step: int, lines: Sequence[dict[str, Any]]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        event = Event(step=step, wall_time=time.time())
+        for line in lines:
+            for name in _FIGURES:
+                tag = f"{line['vertex']}/{line['pass']}/{name}"
+                event.summary.value.add(tag=tag, simple_value=line[name])
+        self._writer = self._writer or self._open()
+        self._writer.write_event(event)
+        self._writer.flush()
+
+
+def statistics(
+    match: Globs = "*",
+    out: Place | None = None,
+    *,
+    every: int = 1,
+    tensorboard: Place | None = None,
+) -> Statistics:
+    """The mean, std, range and norm of each matching vertex's value and gradient.
+
+    They are of the finite elements. `zeros` is a share of all, and `non_finite` a count.
+
+    Args:
+        match: Globs of paths.
+        out: A file to which it adds one line of JSON for each vertex, pass and step.
+        every: Only steps whose number is a multiple of this are kept.
+        tensorboard: A folder for the same figures as TensorBoard's scalars.
+    """
+    return Statistics(match, out, every, tensorboard)
