@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint reference test-wheel
+.PHONY: demo test test-browser lint reference test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -11,6 +11,10 @@ demo: .venv/installed
 
 test: .venv/installed-test
 	$(BIN)/pytest
+
+# The HTML report in Chromium, from PATH or $CHROMIUM. `make test` skips these tests without it.
+test-browser: .venv/installed-browser
+	GRAPHAD_NEEDS_BROWSER=1 $(BIN)/pytest tests/viz/test_report.py
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -35,6 +39,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/installed-test .venv/installed-lint: .venv/installed-%: pyproject.toml | $(BIN)/python
+.venv/installed-test .venv/installed-lint .venv/installed-browser: .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ .venv/installed
