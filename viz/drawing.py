@@ -127,7 +127,7 @@ def _vertices(
     shown = outline.near(focused, radius) if focused else set(outline.boxes)
     reverse = None if passes == "forward" else ReversePass(graph)
     drawing = Drawing(outline, shown, reverse, diagnosis, forward=passes != "backward")
-    page = functools.partial(report.page, outline, passes, focused, diagnosis, epochs)
+    page = functools.partial(report.page, outline, reverse, passes, focused, diagnosis, epochs)
     return Picture(drawing.source(), len(shown), page)
 
 

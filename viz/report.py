@@ -14,7 +14,7 @@ from typing import Any
 from graphad.diagnosis.figures import Figures
 from graphad.diagnosis.findings import Diagnosis
 from graphad.graph.vertex import Vertex
-from graphad.viz import history
+from graphad.viz import history, wording
 from graphad.viz.boxes import Box
 from graphad.viz.cards import Cards
 from graphad.viz.flow import ReversePass
@@ -27,13 +27,14 @@ _SCRIPTS = ("dom", "layout", "charts", "canvas", "panel", "main")
 
 def page(
     outline: Outline,
+    reverse: ReversePass | None,
     passes: str,
     focused: Sequence[Vertex],
     diagnosis: Diagnosis | None,
     epochs: Sequence[history.Epoch],
 ) -> str:
     """The report, which opens as `outline` is folded."""
-    content = _Content(outline, diagnosis).as_dict()
+    content = _Content(outline, reverse, diagnosis).as_dict()
     content |= {"passes": passes, "charts": history.charts(outline.tree, epochs)}
     content["focus"] = [outline.box_of[vertex].path for vertex in focused[:1]]
     location = outline.graph.expressions[-1].location
@@ -49,12 +50,14 @@ def page(
 
 
 class _Content:
-    def __init__(self, outline: Outline, diagnosis: Diagnosis | None) -> None:
+    def __init__(
+        self, outline: Outline, reverse: ReversePass | None, diagnosis: Diagnosis | None
+    ) -> None:
         self.outline, self.diagnosis, self.graph = outline, diagnosis, outline.graph
         self.leaves = Outline(outline.tree, lambda _: True)
         self.numbers = {box: number for number, box in enumerate(outline.tree.boxes())}
         self.cards = Cards(self.graph, diagnosis, self.leaves.boxes)
-        self.reverse = ReversePass(self.graph) if self.graph.loss else None
+        self.reverse = reverse or (ReversePass(self.graph) if self.graph.loss else None)
         self.notes = self.reverse.notes(self.leaves.links) if self.reverse else {}
 
     def as_dict(self) -> dict[str, Any]:
@@ -90,6 +93,7 @@ class _Content:
             "aliases": [path for path in named if path != box.path],
             "title": card.title,
             "tag": card.tag,
+            "count": wording.count(box),
             "rows": [[words, card.ink(color)] for words, color in card.rows],
             "fill": card.fill,
             "ink": card.ink(INK),

@@ -234,8 +234,9 @@ class Lowering(Site):
 
     @functools.cached_property
     def _watched_regions(self) -> set[Region]:
-        watched = (*self.watch.gradients, *self.watch.forward_hooks, *self.watch.backward_hooks)
-        return {each for v in (*watched, *self.measured) if v.region for each in v.region.enclosing()}
+        watch = self.watch
+        watched = (*watch.gradients, *watch.forward_hooks, *watch.backward_hooks, *self.measured)
+        return {each for v in watched if v.region for each in v.region.enclosing()}
 
     def gives_tuple(self) -> bool:
         return bool(self._vertex.type.parts)

@@ -30,7 +30,7 @@ class Canvas {
   }
 
   heading(frame) {
-    return `\u2212 ${frame.title}  ${frame.tag}`;
+    return `\u2212 ${frame.title}  ${frame.count}`;
   }
 
   frame(box) {

@@ -7,6 +7,14 @@ const GAP_X = 26, GAP_Y = 34, LANE = 4, MARGIN = 14, HEADING = 26;
 
 // Gives each shown box an x and a y, and each edge its points. Closed boxes have their w and h.
 function layOut(root, edges) {
+  layOutOnce(root, edges);
+  // Ports start in the order of their edges, and a group cannot see where those come from.
+  layOutOnce(root, [...edges].sort((a, b) => middle(a.source) - middle(b.source)));
+}
+
+const middle = (box) => box.x + box.w / 2;
+
+function layOutOnce(root, edges) {
   const plans = new Map();
   const planOf = (group) => {
     if (!plans.has(group)) plans.set(group, { segments: new Map(), entries: new Map(), exits: new Map() });
