@@ -80,6 +80,8 @@ class _Loader:
         dtype = self._dtype()
         reader = sections.Reader(self.interpreter, self.variables, inputs)
         settings = sections.read_settings(self.spec, reader)
+        if dtype == "float32":  # which a fit obeys only where it is stated
+            settings.setdefault("fit", {}).setdefault("dtype", dtype)
         standardized = settings.get("data", {}).pop("standardize", ())
         for name, (key, node) in inputs.items():
             self.top.values[name] = self._input(name, key, node, name in standardized)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import math
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
@@ -11,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphad.dsl import document
-from graphad.dsl.calls import settled
+from graphad.dsl.calls import op_named, settled
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse, parse_expression
 from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
-from graphad.errors import GraphadError, abridge, did_you_mean, listing
+from graphad.errors import GraphadError, abridge, did_you_mean
 
 
 @dataclass
@@ -113,36 +112,59 @@ def _number(noun: str, kind: type, fits: Callable[[float], bool]) -> Read:
     return read
 
 
+def _flag(reader: Reader, node: Node, key: str) -> bool:
+    value = reader.constant(node)
+    words = ("true", "yes", "on", "false", "no", "off")
+    return choice(node, str(value).lower(), f"value for '{key}':", words) in words[:3]
+
+
 def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
-    from graphad import optim
+    """A call of `ga.optim`, with calls among its arguments, as nested names and arguments."""
+    from graphad.training import calls
+    from graphad.training.optimizer import Optimizer
 
     expression = parse_expression(document.scalar(node, "a call such as adam(lr=1e-3)"))
-    tree = expression.tree
-    call = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
-    typed = expression.name(call.func) if isinstance(call.func, ast.Name) else expression.text
-    makers = [name for name in optim.__all__ if inspect.isfunction(getattr(optim, name))]
-    held = reader.variables.values.get(typed)
-    name = choice(node, held if isinstance(held, str) else typed, "optimizer", makers)
-    signature = inspect.signature(getattr(optim, name))
 
-    def value(argument: ast.expr) -> Any:
-        part = replace(expression, tree=argument)
-        return _plain(settled(reader.interpreter.constant(part, reader.variables)))
+    def constant(tree: ast.expr) -> Any:
+        return reader.interpreter.constant(replace(expression, tree=tree), reader.variables)
 
-    args = [value(each) for each in call.args]
-    kwargs = {expression.name(each): value(each.value) for each in call.keywords}
-    for each in call.keywords:
-        if (keyword := expression.name(each)) not in signature.parameters:
-            hint = did_you_mean(keyword, signature.parameters)
-            raise GraphadError(f"{name} has no argument '{keyword}'", hint, expression.locate(each))
-    try:
-        arguments = signature.bind(*args, **kwargs).arguments
-    except TypeError as error:
-        hint = f"Its arguments are {listing(signature.parameters)}."
-        raise GraphadError(f"{name} is called wrongly: {error}", hint) from None
-    with located(expression.location):
-        getattr(optim, name)(*args, **kwargs)
-    return {"name": name, "arguments": dict(arguments)}
+    def value(tree: ast.expr) -> Any:
+        if isinstance(tree, ast.IfExp):
+            return value(tree.body if settled(constant(tree.test)) else tree.orelse)
+        if isinstance(tree, ast.List | ast.Tuple):
+            return list(map(value, tree.elts))
+        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name):
+            name = expression.name(tree.func)
+            if name in calls.makers() or not (op_named(name) or name in reader.interpreter.blocks):
+                return call(tree)
+        return _plain(settled(constant(tree)))
+
+    def call(tree: ast.expr) -> dict[str, Any]:
+        if isinstance(tree, ast.IfExp):
+            return call(tree.body if settled(constant(tree.test)) else tree.orelse)
+        made = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
+        typed = expression.name(made.func) if isinstance(made.func, ast.Name) else expression.text
+        held = reader.variables.values.get(typed)
+        name = choice(node, held if isinstance(held, str) else typed, "optimizer", calls.makers())
+        keywords = {expression.name(each): each for each in made.keywords}
+        with located(expression.locate(tree)):
+            given = {keyword: value(each.value) for keyword, each in keywords.items()}
+            plain = {
+                "name": name,
+                "arguments": calls.bound(name, list(map(value, made.args)), given),
+            }
+            try:
+                calls.rebuilt(plain)
+            except calls.UnknownArgumentError as error:
+                error.location = expression.locate(keywords.get(error.key, tree))
+                raise
+        return plain
+
+    described = call(expression.tree)
+    if not isinstance(calls.rebuilt(described), Optimizer):
+        hint = "A schedule or a group goes inside one, as in adam(lr=cosine(1e-3))."
+        raise GraphadError(f"{described['name']} is no optimiser", hint)
+    return described
 
 
 def _anything(reader: Reader, node: Node, key: str) -> Any:
@@ -187,7 +209,16 @@ SECTIONS: dict[str, dict[str, Read] | None] = {
         "validation": _number(
             "a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1
         ),
+        "shuffle": _flag,
         "metrics": _paths,
+        "monitor": lambda reader, node, key: reader.text(node, "a vertex, as in max(accuracy)"),
+        "patience": _COUNT,
+    },
+    "fit": {
+        "likelihood": _one_of("sum", "mean"),
+        "level": _number("a number between 0 and 1", float, lambda n: 0 < n < 1),
+        "evaluations": _COUNT,
+        "dtype": _one_of("float32", "float64"),
     },
     "search": None,
 }

@@ -250,7 +250,7 @@ def _settings(graph: Graph) -> dict[str, dict[str, str]]:
         settings.setdefault("data", {})["standardize"] = standardized
     return {
         section: {
-            emitter.data(key): _optimizer(value)
+            emitter.data(key): emitter.expression(_call(value))
             if key == "optimizer" and table
             else emitter.data(value)
             for key, value in settings.get(section, {}).items()
@@ -259,6 +259,11 @@ def _settings(graph: Graph) -> dict[str, dict[str, str]]:
     }
 
 
-def _optimizer(optimizer: Mapping[str, Any]) -> str:
-    arguments = (f"{key}={Printer().value(v).text}" for key, v in optimizer["arguments"].items())
-    return emitter.expression(f"{optimizer['name']}({', '.join(arguments)})")
+def _call(value: Any) -> str:
+    """An optimiser, or one of its arguments."""
+    if isinstance(value, Mapping):
+        arguments = (f"{key}={_call(each)}" for key, each in value["arguments"].items())
+        return f"{value['name']}({', '.join(arguments)})"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_call, value))}]"
+    return repr(value) if isinstance(value, str) else Printer().value(value).text

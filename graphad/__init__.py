@@ -29,6 +29,7 @@ _HOMES = {
     "gradcheck": "graphad.checking",
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",
+    "fit": "graphad.fitting",
     "load_data": "graphad.tables.predicting",
     "predict": "graphad.tables.predicting",
     "draw": "graphad.viz.drawing",

@@ -10,6 +10,7 @@ from graphad.checking import gradcheck
 from graphad.custom import external, op
 from graphad.diagnosis.doctor import diagnose
 from graphad.errors import GraphadError, GraphadWarning
+from graphad.fitting import fit
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Size
@@ -108,6 +109,7 @@ __all__ = [
     "expm1",
     "external",
     "eye",
+    "fit",
     "fixed_point",
     "flatten",
     "flip",

@@ -94,7 +94,9 @@ def did_you_mean(word: object, choices: Iterable[str]) -> str:
 
     known = list(choices)
     folded = {choice.casefold(): choice for choice in known}
-    nearest = difflib.get_close_matches(str(word)[:200].casefold(), folded, n=1)
+    typed = str(word)[:200].casefold()
+    nearest = difflib.get_close_matches(typed, folded)
+    nearest.sort(key=lambda each: sorted(each) != sorted(typed))  # swapped letters are likeliest
     if nearest:
         return f"Did you mean '{folded[nearest[0]]}'?"
     return f"The choices are {listing(known, 12)}." if known else ""

@@ -38,8 +38,8 @@ class CleanGroup(click.Group):
             fail(GraphadError(f"{place}{error.strerror or error}"), BAD_INPUT)
         except MemoryError as error:
             fail(GraphadError(f"there is not enough memory. {error}".strip()), BAD_INPUT)
-        except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
+        except KeyboardInterrupt as interrupt:
+            click.echo("\n".join(["interrupted", *getattr(interrupt, "__notes__", ())]), err=True)
             sys.exit(INTERRUPTED)
 
 

@@ -73,7 +73,7 @@ def _loading(command: Command, take: Callable[[Loadable], object]) -> Command:
     def loaded(path: str, assignments: Sequence[str], plugins: Sequence[str], **rest: Any) -> None:
         _run_plugins(plugins)
         options = {key: rest.pop(key) for key in list(rest) if key in ("params", "seed", "backend")}
-        command(take(Loadable(path, _vars(assignments), options)), **rest)
+        command(take(Loadable(path, assigned("--set", assignments), options)), **rest)
 
     return _model(_set(_plugin(loaded)))
 
@@ -127,14 +127,14 @@ def say_if_random(model: Model, file: str | None) -> bool:
     return is_random
 
 
-def _vars(assignments: Sequence[str]) -> dict[str, Any] | None:
+def assigned(option: str, assignments: Sequence[str]) -> dict[str, Any] | None:
     from graphad.dsl.loader import parse_value
 
     values = {}
     for assignment in assignments:
         name, sign, text = assignment.partition("=")
         if not (sign and name.strip()):
-            raise GraphadError(f"--set takes NAME=VALUE, not '{assignment}'")
+            raise GraphadError(f"{option} takes NAME=VALUE, not '{assignment}'")
         values[name.strip()] = parse_value(text)
     return values or None
 

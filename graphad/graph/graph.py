@@ -123,6 +123,10 @@ class Graph:
 
     def replace(self, **changes: Any) -> Graph:
         """A copy with other `outputs` or `loss` (as paths), `dtype` or `settings`."""
+        if changes.keys() == {"settings"}:  # the vertices can be shared
+            same, settings = Graph.__new__(Graph), copy.deepcopy(dict(changes["settings"] or {}))
+            same._assemble(self._expressions, self._outputs, self._loss, self._dtype, settings)
+            return same
         outputs, loss = changes.pop("outputs", self.outputs), changes.pop("loss", self.loss)
         return Graph(
             [self[path] for path in outputs],

@@ -47,7 +47,7 @@ def _direction(vertex: Vertex, like: Node) -> Node:
     return leaf(key=tangent_key(vertex.name), shape=like.shape, dtype=like.dtype)
 
 
-def _anchors(lowering: Lowering, variables: Sequence[Vertex]) -> list[Node]:
+def anchors_of(lowering: Lowering, variables: Sequence[Vertex]) -> list[Node]:
     """One that the result does not need stands for itself, and so has a derivative of zero."""
     return [lowering.anchors.get(v) or placeholder_like(zeros_for(lowering, v)) for v in variables]
 
@@ -70,7 +70,7 @@ def jvp(graph: Graph, of: Names, moved: Sequence[str]) -> Question:
     target, variables = _target(graph, of), _exactly(graph, moved)
 
     def ask(lowering: Lowering) -> Answer:
-        value, anchors = lowering.values[target], _anchors(lowering, variables)
+        value, anchors = lowering.values[target], anchors_of(lowering, variables)
         seeds = {x: _direction(v, x) for v, x in zip(variables, anchors, strict=True)}
         (tangent,) = modes.jvp([value], seeds)
         warning = _warning(lowering, target, variables, [tangent] * len(variables))
@@ -96,8 +96,8 @@ def jacobian(graph: Graph, of: Names, wrt: Names) -> Question:
     target, variables = _target(graph, of), gradients.variables(graph, wrt)
 
     def ask(lowering: Lowering) -> Answer:
-        value, anchors = lowering.values[target], _anchors(lowering, variables)
-        (row,) = _blocks([value], anchors)
+        value, anchors = lowering.values[target], anchors_of(lowering, variables)
+        (row,) = jacobian_blocks([value], anchors)
         sources = set(ancestors([value], tangent_sources))
         warning = _warning(lowering, target, variables, [x in sources for x in anchors])
         return Answer(row, notes=([vertex.name for vertex in variables], warning))
@@ -114,7 +114,7 @@ def hvp(graph: Graph, of: Names, wrt: Names, moved: Sequence[str]) -> Question:
 
     def ask(lowering: Lowering) -> Answer:
         slopes, notes = _slopes(lowering, target, variables)
-        anchors = zip(directions, _anchors(lowering, directions), strict=True)
+        anchors = zip(directions, anchors_of(lowering, directions), strict=True)
         found = modes.jvp(slopes, {x: _direction(vertex, x) for vertex, x in anchors})
         return Answer([t or zeros_like(x) for t, x in zip(found, slopes, strict=True)], notes=notes)
 
@@ -127,7 +127,7 @@ def hessian(graph: Graph, of: Names, wrt: Names) -> Question:
 
     def ask(lowering: Lowering) -> Answer:
         slopes, notes = _slopes(lowering, target, variables)
-        rows = _blocks(slopes, _anchors(lowering, variables))
+        rows = jacobian_blocks(slopes, anchors_of(lowering, variables))
         return Answer([block for row in rows for block in row], notes=notes)
 
     return [target], Watch({target}, set(variables)), ask
@@ -136,13 +136,13 @@ def hessian(graph: Graph, of: Names, wrt: Names) -> Question:
 def _slopes(
     lowering: Lowering, target: Vertex, variables: Sequence[Vertex]
 ) -> tuple[list[Node], tuple[list[str], str]]:
-    value, anchors = lowering.values[target], _anchors(lowering, variables)
+    value, anchors = lowering.values[target], anchors_of(lowering, variables)
     found = modes.vjp([value], [full_like(value, 1)], anchors)
     slopes = [slope or zeros_like(anchor) for slope, anchor in zip(found, anchors, strict=True)]
     return slopes, ([v.name for v in variables], _warning(lowering, target, variables, found))
 
 
-def _blocks(outputs: Sequence[Node], anchors: Sequence[Node]) -> list[list[Node]]:
+def jacobian_blocks(outputs: Sequence[Node], anchors: Sequence[Node]) -> list[list[Node]]:
     """The Jacobian, in the mode with fewer directions unless a custom op lacks the rule for it."""
     is_forward = sum(map(size_of, anchors)) <= sum(map(size_of, outputs))
     rows = _in_mode(outputs, anchors, is_forward=is_forward)

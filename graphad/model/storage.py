@@ -32,15 +32,17 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     if suffix in (".yaml", ".yml"):
         content = model.graph.to_yaml().encode()
     elif suffix == ".safetensors":
-        import safetensors.numpy
-
-        metadata = {_FORMAT_KEY: str(FORMAT), _SPEC_KEY: model.graph.to_yaml()}
-        content = safetensors.numpy.save(
-            dict(model.params), metadata | {_SEED_KEY: str(model.seed)}
-        )
+        content = model_content(model.params, model.graph.to_yaml(), model.seed)
     else:
         raise GraphadError(f"cannot save a model as '{path}'", "Use .safetensors or .yaml.")
     write_atomically(path, content)
+
+
+def model_content(params: Mapping[str, Array], spec: str, seed: int) -> bytes:
+    import safetensors.numpy
+
+    metadata = {_FORMAT_KEY: str(FORMAT), _SPEC_KEY: spec, _SEED_KEY: str(seed)}
+    return safetensors.numpy.save(dict(params), metadata)
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:

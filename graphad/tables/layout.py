@@ -66,16 +66,16 @@ def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = ""
         known = len(wanted & set(map(folded, header))) if count or delimiter != SPACES else 0
         return Layout(known, count * (len(header) > 1), count, start, header)
 
-    if expected.header is not None:
-        names = list(map(folded, expected.header))
-        starts = [i + 1 for i in filled if list(map(folded, _names(rows[i], delimiter))) == names]
-        starts += [i for i in filled if any(_NUMBER.fullmatch(cell.strip()) for cell in rows[i])]
-        return layout(min(starts, default=0), list(expected.header))
     # Rows of data come after the header, so there is no need to weigh them all.
     numeric = (i for i in filled if _is_data(rows[i]))
     last = next(itertools.islice(numeric, 20, None), len(rows))
     choices = (layout(i + 1, _names(rows[i], delimiter)) for i in filled if i < last)
-    return max(choices, key=lambda each: each.merit, default=Layout(0, 0, 0, 0, []))
+    best = max(choices, key=lambda each: each.merit, default=Layout(0, 0, 0, 0, []))
+    if expected.header is None or (best.known_names and best.rows):
+        return best
+    starts = (i for i in filled if any(_NUMBER.fullmatch(cell.strip()) for cell in rows[i]))
+    start = next((i for i in starts if shapes[i, 0] and len(rows[i]) >= len(expected.header)), 0)
+    return layout(start, list(expected.header))._replace(known_names=0)
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -137,7 +137,8 @@ def tabulated(
     )
     kept = ~(is_blank | is_comment)
     for row in np.flatnonzero(kept & is_ragged)[:1]:
-        where = "the spec's header" if expected.header else f"the header in row {layout.start}"
+        where = f"the header in row {layout.start}"
+        where = "the spec's header" if header == expected.header else where
         raise GraphadError(
             f"{file}: row {numbers[row]} has {grid.widths[row]} cells, "
             f"but {where} has {len(header)}",

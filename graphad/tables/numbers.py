@@ -40,7 +40,7 @@ def is_typed(cells: Cells) -> bool:
 
 
 class Numbers:
-    """Reads a table's columns. `decimal` is the spec's word for the decimal mark, if it has one."""
+    """Reads a table's columns. `decimal` is the mark to assume where the cells do not tell."""
 
     def __init__(self, table: Table, decimal: str | None) -> None:
         self._table, self._stated = table, MARKS.get(decimal or "")
@@ -50,7 +50,7 @@ class Numbers:
         if is_typed(self._table.columns[column]):
             return np.asarray(self._table.columns[column].cast(pa.float64(), safe=False))
         cells = self._table.text(column)
-        mark = self._stated or _proven_mark(cells) or self._mark_from_elsewhere(column, cells)
+        mark = _proven_mark(cells) or self._mark_from_elsewhere(column, cells)
         if mark == ".":
             try:
                 return np.asarray(cells.cast(pa.float64()))
@@ -87,6 +87,8 @@ class Numbers:
             return "."
         if len(self._marks) == 1:
             return next(iter(self._marks))
+        if self._stated:
+            return self._stated
         # Semicolons are the delimiter of those who write decimal commas and group with points.
         with_comma = unsure[flags(pc.match_substring(cells.take(unsure), ","))]
         if not len(with_comma) and self._table.delimiter != ";":

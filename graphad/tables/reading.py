@@ -43,6 +43,14 @@ def data_file(graph: Graph) -> Path | None:
     return None if file is None else (spec.parent if spec else Path()) / Path(file).expanduser()
 
 
+def portable(graph: Graph) -> Graph:
+    """The graph to save, without what holds only for the file that it was trained on."""
+    settings = graph.settings
+    local = ("file", "sheet")
+    section = {key: value for key, value in settings.pop("data", {}).items() if key not in local}
+    return graph.replace(settings=settings | ({"data": section} if section else {}))
+
+
 def inputs_for(graph: Graph, paths: Iterable[str]) -> list[Vertex]:
     """The inputs without which these vertices have no value."""
     return required_inputs(graph, needed(graph, [graph[path] for path in paths]), Watch())

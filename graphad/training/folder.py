@@ -1,68 +1,94 @@
-"""The folder in which a run keeps its models and its metrics."""
+"""The folder in which a run keeps its checkpoint, its models and its metrics."""
 
 from __future__ import annotations
 
 import itertools
 import math
-import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from graphad.errors import GraphadError
-from graphad.graph.graph import Graph
 from graphad.ir.node import Array
-from graphad.model.model import Model
-from graphad.tables.writing import strict_json
+from graphad.model import storage
+from graphad.training.checkpoint import Checkpoint
 
 LAST, BEST, METRICS = "model.safetensors", "best.safetensors", "metrics.jsonl"
-_SECONDS_BETWEEN_SAVES = 2.0  # short epochs would otherwise spend their time on the disk
+CHECKPOINT, CURVES = "checkpoint.safetensors", "curves.png"
+_FILES = LAST, BEST, METRICS, CURVES, CHECKPOINT  # the one that can restore the others goes last
+_SECONDS_BETWEEN_SAVES = 2.0
+_SHARE_SPENT_SAVING = 0.03  # at most, so a large model is saved less often
 
 
 class Folder:
-    """Keeps copies of the last and the best parameters, and saves them with `graph` as the spec."""
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.due = -math.inf  # when the next checkpoint is, on the monotonic clock
+        self.saved_steps = 0
+        self._best_epoch: int | None = None
 
-    def __init__(self, path: Path, graph: Graph, seed: int) -> None:
-        self.path, self._graph, self._seed = path, graph, seed
-        self._unsaved: dict[str, Mapping[str, Array]] = {}
-        self._saved_at = -math.inf
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The system lets go of the lock when the process ends, however that happens."""
+        import filelock
 
-    def keep(self, params: Mapping[str, Array], line: Mapping[str, Any], *, is_best: bool) -> None:
-        self._unsaved |= dict.fromkeys([LAST, BEST] if is_best else [LAST], params)
-        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-            self.save()
-        with _writing(self.path / METRICS), (self.path / METRICS).open("a") as file:
-            file.write(strict_json(line) + "\n")
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with _writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                message = f"another run is training in '{self.path}'"
+                raise GraphadError(message, "Wait for it, or choose another folder.") from None
+            except NotImplementedError:
+                pass  # some network file systems have no locks
+        try:
+            for draft in (each for name in _FILES for each in self.path.glob(f".{name}.*.part")):
+                draft.unlink(missing_ok=True)
+            yield
+        finally:
+            lock.release()
 
-    def save(self, last: Mapping[str, Array] | None = None) -> None:
-        for name, params in (self._unsaved | ({LAST: last} if last else {})).items():
-            Model(self._graph, params, seed=self._seed).save(self.path / name)
-        self._unsaved, self._saved_at = {}, time.monotonic()
+    def holds_a_run(self) -> bool:
+        return any((self.path / name).exists() for name in _FILES)
 
+    def clear(self) -> None:
+        with _writing(self.path):
+            for name in _FILES:
+                (self.path / name).unlink(missing_ok=True)
 
-def claimed(out: str | os.PathLike[str], *, overwrite: bool) -> Path:
-    """The folder `out`, made if need be, with no run in it."""
-    path = Path(out)
-    earlier = [path / name for name in (LAST, BEST, METRICS) if (path / name).exists()]
-    if earlier and not overwrite:
-        raise GraphadError(
-            f"'{path}' already holds a run",
-            "Choose another folder, or replace it with --overwrite (overwrite=True in Python).",
-        )
-    with _writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-        for file in earlier:
-            file.unlink()
-    return path
+    def save(self, checkpoint: Checkpoint) -> None:
+        """The checkpoint goes first, since a resumed run writes the rest again from it."""
+        started, recipe = time.monotonic(), checkpoint.recipe
+
+        def write(name: str, params: Mapping[str, Array]) -> None:
+            content = storage.model_content(params, recipe.spec, recipe.seed)
+            storage.write_atomically(self.path / name, content)
+
+        storage.write_atomically(self.path / CHECKPOINT, checkpoint.content())
+        self.saved_steps = checkpoint.steps
+        write(LAST, checkpoint.params)
+        if checkpoint.best and checkpoint.progress.best_epoch != self._best_epoch:
+            write(BEST, checkpoint.best)
+            self._best_epoch = checkpoint.progress.best_epoch
+        now = time.monotonic()
+        self.due = now + max(_SECONDS_BETWEEN_SAVES, (now - started) / _SHARE_SPENT_SAVING)
+
+    def restart_metrics(self, checkpoint: Checkpoint) -> None:
+        storage.write_atomically(self.path / METRICS, checkpoint.metrics())
+
+    def append(self, line: str) -> None:
+        with _writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
+            file.write(f"{line}\n".encode())
 
 
 def fresh(name: str) -> Path:
     """A new folder: `runs/name`, or else `runs/name-2` and so on."""
     with _writing(Path("runs")):
         Path("runs").mkdir(exist_ok=True)
-        for number in itertools.count(1):
+        for number in itertools.count(max(_numbered(name), default=0) + 1):
             path = Path("runs", name if number == 1 else f"{name}-{number}")
             try:
                 path.mkdir()  # of two runs that start at once, only one succeeds
@@ -70,6 +96,18 @@ def fresh(name: str) -> Path:
                 continue
             break
     return path
+
+
+def latest(name: str) -> Path | None:
+    """The last folder that `fresh` made for this name."""
+    folders = _numbered(name)
+    return folders[max(folders)] if folders else None
+
+
+def _numbered(name: str) -> dict[int, Path]:
+    pattern = re.compile(re.escape(name) + r"(?:-([1-9][0-9]*))?")
+    found = ((pattern.fullmatch(path.name), path) for path in Path("runs").glob("*/"))
+    return {int(match[1] or 1): path for match, path in found if match}
 
 
 @contextmanager

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.tables.dataset import batch_axis
+from graphad.tables.dataset import batch_axis, in_chunks
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,15 @@ class Rows:
         return len(self.indices)
 
     def __getitem__(self, part: slice) -> Rows:
-        return replace(self, indices=self.indices[part])
+        return Rows(self.arrays, self.axes, self.indices[part])
 
     def array(self, name: str) -> Array:
         whole = self.arrays[name]
-        return whole.take(self.indices, self.axes[name]) if name in self.axes else whole
+        if name not in self.axes:
+            return whole
+        if whole.flags.c_contiguous:  # or else `take` would first copy it all
+            return whole.take(self.indices, self.axes[name])
+        return whole[(slice(None),) * self.axes[name] + (self.indices,)]
 
     def data(self) -> dict[str, Array]:
         return {name: self.array(name) for name in self.arrays}
@@ -48,8 +54,11 @@ class Rows:
         generator = np.random.default_rng([seed % 2**64, epoch])
         return replace(self, indices=generator.permutation(self.indices))
 
-    def split(self, share: float, seed: int) -> tuple[Rows, Rows]:
-        """The rows that train, and the share that is held out."""
+    def split(self, share: float, seed: int, labels: Sequence[Array] = ()) -> tuple[Rows, Rows]:
+        """The rows that train, and the share that is held out, each in the file's order.
+
+        One row of each class in `labels` always trains, so no class is known only from the others.
+        """
         held = max(round(share * len(self)), 1) if share else 0
         if held >= len(self):
             raise GraphadError(
@@ -58,16 +67,35 @@ class Rows:
                 else "no rows can be held out, because no input has a size named 'batch'",
                 "Set validation to 0.",
             )
-        mixed = self.shuffled(seed, 0)
-        return mixed[held:], mixed[:held]
+        order = self.shuffled(seed, 0).indices[::-1]
+        is_spare = np.ones(len(order), bool)
+        for classes in labels if held else ():
+            is_spare[np.unique(classes[order], return_index=True)[1]] = False
+        chosen = np.sort(order[is_spare][::-1][:held])
+        if held and not len(chosen):
+            raise GraphadError(
+                "no rows can be held out, because each is the only one of its class",
+                "Leave out columns of names, or set validation to 0.",
+            )
+        rest = np.delete(self.indices, chosen)
+        return replace(self, indices=rest), replace(self, indices=chosen)
+
+    def fingerprint(self) -> int:
+        """Of the arrays and of the choice of rows."""
+        checksum = zlib.crc32(self.indices.astype("int64").tobytes())
+        for name in sorted(self.arrays):
+            array = np.atleast_1d(self.arrays[name])
+            for chunk in in_chunks(array, 0, np.arange(len(array))):
+                checksum = zlib.crc32(chunk.tobytes(), checksum)
+        return checksum
 
     def starts(self, size: int) -> range:
         """Where batches start. One last row joins the batch before, since batchnorm needs two."""
         return range(0, max(len(self) - (size > 1), 1), size)
 
-    def batches(self, size: int) -> Iterator[Rows]:
+    def batches(self, size: int, first: int = 0) -> Iterator[Rows]:
         starts = self.starts(size)
-        for start in starts:
+        for start in starts[first:]:
             yield self[start : None if start == starts[-1] else start + size]
 
 
@@ -80,9 +108,28 @@ def standardize(model: Model, rows: Rows) -> None:
         mean, scale = (model.params[arguments[key].name] for key in ("mean", "scale"))
         if mean.any() or (scale != 1).any():
             continue
-        values = np.ma.masked_invalid(rows.array(name).astype("float64"), copy=False)
-        over = tuple(axis for axis in range(values.ndim) if axis not in arguments["axes"])
-        # The deviation of a constant column is rounding error rather than zero, so ask its range.
-        varies = np.ma.filled(values.max(over) > values.min(over), False)
-        mean[...] = np.ma.filled(values.mean(over), 0)
-        scale[...] = np.where(varies, np.ma.filled(values.std(over), 1), 1)
+        array, axis = np.atleast_1d(rows.arrays[name]), rows.axes.get(name)
+        over = tuple(each for each in range(array.ndim) if each not in arguments["axes"])
+        chunks = (
+            partial(in_chunks, array, axis, rows.indices)
+            if axis is not None
+            else [array.astype("float64")].copy
+        )
+        mean[...], scale[...] = _moments(chunks, over)
+
+
+def _moments(chunks: Callable[[], Iterable[Array]], over: tuple[int, ...]) -> tuple[Array, Array]:
+    """The mean and the deviation of the finite numbers, or 1 for a column that is constant."""
+    count, total, squares = np.zeros(()), np.zeros(()), np.zeros(())
+    low, high = np.array(np.inf), np.array(-np.inf)
+    for chunk in chunks():
+        known = np.isfinite(chunk)
+        count, total = count + known.sum(over), total + chunk.sum(over, where=known)
+        low = np.minimum(low, chunk.min(over, initial=np.inf, where=known))
+        high = np.maximum(high, chunk.max(over, initial=-np.inf, where=known))
+    count = np.maximum(count, 1)
+    for chunk in chunks():
+        deviations = chunk - np.expand_dims(total / count, over)
+        squares = squares + np.square(deviations).sum(over, where=np.isfinite(chunk))
+    # The deviation of a constant column is rounding error rather than zero, so ask its range.
+    return total / count, np.where(high > low, np.sqrt(squares / count), 1)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
-from graphad.errors import GraphadError
+import numpy as np
+
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Node
-from graphad.ir.pointwise import cast, power, sqrt, square
+from graphad.ir.pointwise import absolute, cast, maximum, minimum, power, sign, sqrt, square, where
+
+
+def state_of(param: Node, name: str, *, is_scalar: bool = False) -> Node:
+    """The leaf of state under `(path, name)`: zero at first, and like the parameter or a number."""
+    shape, dtype = ((), "float64") if is_scalar else (param.shape, param.dtype)
+    return leaf(key=(param.attrs["key"], name), shape=shape, dtype=dtype)
 
 
 @dataclass
@@ -18,90 +24,148 @@ class Step:
     """One parameter's update, as its rules see it."""
 
     param: Node
-    count: Node  # of steps, this one included, in float64
-    recall: Callable[[str], Node]  # a named array of state, zero at first
-    state: dict[Node, Node] = field(default_factory=dict)  # what replaces it
+    settings: Mapping[str, Any]  # the optimiser's arguments, as the parameter's groups have them
+    count: Node  # of updates, this one included, in float64
+    rate: Node | float  # by which the last direction is multiplied
+    state: dict[Node, Node] = field(default_factory=dict)  # the new values, by leaf
+
+    def __getitem__(self, name: str) -> float:
+        return float(self.settings[name])
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        return float(self.settings["betas"][0]), float(self.settings["betas"][1])
+
+    def recall(self, name: str) -> Node:
+        return state_of(self.param, name)
+
+    def keep(self, name: str, value: Node) -> Node:
+        self.state[self.recall(name)] = value
+        return value
 
     def running(self, name: str, decay: float, term: Node) -> Node:
         """Keeps `decay * old + term` under a name."""
-        old = self.recall(name)
-        self.state[old] = decay * old + term
-        return self.state[old]
+        value = decay * self.recall(name) + term
+        # Where gradients are zero it would decay to subnormal numbers and stay, which are slow.
+        least = float(np.finfo(self.param.dtype).tiny) / (decay * decay or 1)
+        return self.keep(name, where(absolute(value) < least, 0, value))
+
+    def average(self, name: str, decay: float, term: Node) -> Node:
+        return self.running(name, decay, (1 - decay) * term)
 
     def scalar(self, value: Node) -> Node:
         return cast(value, dtype=self.param.dtype)
 
-
-class Rule(Protocol):
-    def __call__(self, direction: Node, step: Step) -> Node: ...
-
-
-@dataclass(frozen=True)
-class Decay:
-    rate: float
-
-    def __call__(self, direction: Node, step: Step) -> Node:
-        return direction + self.rate * step.param if self.rate else direction
+    def unbiased(self, average: Node, decay: float) -> Node:
+        return average * self.scalar(1 / (1 - power(decay, self.count)))
 
 
-@dataclass(frozen=True)
-class Momentum:
-    decay: float
-    nesterov: bool
-
-    def __call__(self, direction: Node, step: Step) -> Node:
-        if not self.decay:
-            return direction
-        velocity = step.running("velocity", self.decay, direction)
-        return direction + self.decay * velocity if self.nesterov else velocity
+Rule: TypeAlias = Callable[[Node, Step], Node]
 
 
-@dataclass(frozen=True)
-class Adam:
-    beta1: float
-    beta2: float
-    eps: float
-
-    def __call__(self, direction: Node, step: Step) -> Node:
-        mean = step.running("mean", self.beta1, (1 - self.beta1) * direction)
-        energy = step.running("square", self.beta2, (1 - self.beta2) * square(direction))
-        first, second = (
-            step.scalar(1 / (1 - power(float(beta), step.count)))
-            for beta in (self.beta1, self.beta2)
-        )
-        return mean * first / (sqrt(energy * second) + self.eps)
+def decay(direction: Node, step: Step) -> Node:
+    """First in a chain, it is an L2 penalty; last, decoupled weight decay."""
+    return direction + step["weight_decay"] * step.param if step["weight_decay"] else direction
 
 
-@dataclass(frozen=True)
-class Optimizer:
-    """Made by the functions of `ga.optim`. It holds no state; a `Trainer` does."""
-
-    name: str
-    settings: Mapping[str, Any]
-    rules: Sequence[Rule]
-
-    def updated(self, gradient: Node, step: Step) -> Node:
-        direction = gradient
-        for rule in self.rules:
-            direction = rule(direction, step)
-        return step.param - float(self.settings["lr"]) * direction
-
-    def __repr__(self) -> str:
-        return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.settings.items())})"
+def momentum(direction: Node, step: Step) -> Node:
+    if not step["momentum"]:
+        return direction
+    push = direction
+    if dampening := step.settings.get("dampening"):
+        push = direction * step.scalar(where(step.count > 1, 1 - dampening + 0 * step.count, 1))
+    velocity = step.running("velocity", step["momentum"], push)
+    return direction + step["momentum"] * velocity if step.settings.get("nesterov") else velocity
 
 
-def checked(optimizer: str, **settings: Any) -> dict[str, Any]:
-    for name, value in settings.items():
-        is_pair = name == "betas"
-        numbers = value if is_pair and isinstance(value, Sequence) and len(value) == 2 else [value]
-        limit = 1 if is_pair else math.inf
-        if len(numbers) != 1 + is_pair or not all(
-            _is_number(n) and 0 <= n < limit for n in numbers
-        ):
-            wanted = "two numbers from 0 to below 1" if is_pair else "a number, 0 or more"
-            raise GraphadError(f"{optimizer} needs {wanted} for '{name}', not {value!r}")
-    return settings
+def _moments(direction: Node, step: Step) -> tuple[Node, Node]:
+    first, second = step.betas
+    return step.average("mean", first, direction), step.average("square", second, square(direction))
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+def _normalized(mean: Node, energy: Node, step: Step) -> Node:
+    first, second = step.betas
+    return step.unbiased(mean, first) / (sqrt(step.unbiased(energy, second)) + step["eps"])
+
+
+def adam(direction: Node, step: Step) -> Node:
+    mean, energy = _moments(direction, step)
+    if step["amsgrad"]:
+        energy = step.keep("peak", maximum(step.recall("peak"), energy))
+    return _normalized(mean, energy, step)
+
+
+def adabelief(direction: Node, step: Step) -> Node:
+    first, second = step.betas
+    mean = step.average("mean", first, direction)
+    surprise = (1 - second) * square(direction - mean) + step["eps"]
+    return _normalized(mean, step.running("square", second, surprise), step)
+
+
+def nadam(direction: Node, step: Step) -> Node:
+    first, second = step.betas
+    mean, energy = _moments(direction, step)
+    now, following = (
+        first * (1 - 0.5 * power(0.96, count * step["momentum_decay"]))
+        for count in (step.count, step.count + 1)
+    )
+    before = state_of(step.param, "momenta", is_scalar=True)
+    product = step.state[before] = where(step.count > 1, before, 1) * now
+    ahead = direction * step.scalar((1 - now) / (1 - product))
+    ahead += mean * step.scalar(following / (1 - product * following))
+    return ahead / (sqrt(step.unbiased(energy, second)) + step["eps"])
+
+
+def radam(direction: Node, step: Step) -> Node:
+    first, second = step.betas
+    mean, energy = _moments(direction, step)
+    left = power(second, step.count)
+    limit = 2 / (1 - second) - 1
+    length = limit - 2 * step.count * left / (1 - left)  # of the average, in effect
+    rectifier = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+    is_tractable = length > 5
+    gain = step.scalar(sqrt(where(is_tractable, rectifier, 1) * (1 - left)))
+    return step.unbiased(mean, first) * where(is_tractable, gain / (sqrt(energy) + step["eps"]), 1)
+
+
+def adamax(direction: Node, step: Step) -> Node:
+    first, second = step.betas
+    peak = maximum(second * step.recall("peak"), absolute(direction) + step["eps"])
+    return step.unbiased(step.average("mean", first, direction), first) / step.keep("peak", peak)
+
+
+def rmsprop(direction: Node, step: Step) -> Node:
+    energy = step.average("square", step["alpha"], square(direction))
+    if step["centered"]:  # rounding may take the variance of a steady gradient below zero
+        energy = maximum(energy - square(step.average("mean", step["alpha"], direction)), 0)
+    return direction / (sqrt(energy) + step["eps"])
+
+
+def adagrad(direction: Node, step: Step) -> Node:
+    energy = step.running("square", 1, square(direction)) + step["initial_accumulator_value"]
+    step.rate /= 1 + (step.count - 1) * step["lr_decay"]
+    return direction / (sqrt(energy) + step["eps"])
+
+
+def adadelta(direction: Node, step: Step) -> Node:
+    energy = step.average("square", step["rho"], square(direction))
+    change = direction * sqrt(step.recall("change") + step["eps"]) / sqrt(energy + step["eps"])
+    step.average("change", step["rho"], square(change))
+    return change
+
+
+def rprop(direction: Node, step: Step) -> Node:
+    (shrink, grow), (least, most) = step.settings["etas"], step.settings["step_sizes"]
+    agreement = sign(direction) * step.recall("sign")
+    size = step.recall("size")
+    size = where(size > 0, size, step["lr"])
+    size = where(agreement > 0, size * grow, where(agreement < 0, size * shrink, size))
+    size = step.keep("size", minimum(maximum(size, least), most))
+    step.rate = 1.0
+    return step.keep("sign", where(agreement < 0, 0, sign(direction))) * size
+
+
+def lion(direction: Node, step: Step) -> Node:
+    first, second = step.betas
+    step.average("mean", second, direction)
+    return sign(first * step.recall("mean") + (1 - first) * direction)

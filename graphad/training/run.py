@@ -1,28 +1,35 @@
-"""A whole training run: epochs over a table, with validation, progress and saved models."""
+"""A whole training run: epochs over a table, with validation, progress and checkpoints."""
 
 from __future__ import annotations
 
+import copy
+import json
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from tqdm import tqdm
-
 from graphad.errors import GraphadError
-from graphad.graph.graph import Graph
-from graphad.ir.node import Array
-from graphad.model.gradients import Paths
+from graphad.model import faults
+from graphad.model.gradients import Paths, as_paths
+from graphad.model.hooks import Hook, as_hooks, hooked, shapes_of
 from graphad.model.model import Model
-from graphad.tables.reading import Source, inputs_for, read_data, spec_file
-from graphad.training.folder import LAST, Folder, claimed, fresh
+from graphad.tables.reading import Source, data_file, inputs_for, portable, read_unfilled, spec_file
+from graphad.training import calls, checkpoint
+from graphad.training.checkpoint import Checkpoint, Progress, Recipe
+from graphad.training.epochs import Epochs
+from graphad.training.folder import CHECKPOINT, CURVES, LAST, Folder, fresh, latest
+from graphad.training.optimizer import Optimizer
 from graphad.training.rows import Rows, standardize
-from graphad.training.rules import Optimizer
-from graphad.training.settings import Settings, settings_for
-from graphad.training.trainer import Trainer
+from graphad.training.settings import settings_for
+from graphad.training.trainer import require_model
+from graphad.training.watching import Fault, WatchingTrainer
+
+_AFRESH = "Choose another folder, or replace the run with --overwrite (overwrite=True in Python)."
 
 
 @dataclass
@@ -32,6 +39,7 @@ class Run:
     out: Path
     history: list[dict[str, Any]] = field(default_factory=list, repr=False)
     best_epoch: int | None = None
+    stopped_early: bool = False
 
     @property
     def loss(self) -> float:
@@ -45,9 +53,10 @@ class Run:
 
 
 class DivergedError(GraphadError):
-    """The loss or a parameter stopped being finite. `run` has the epochs before that."""
+    """Something stopped being finite, at `vertex`. `run` has the epochs before that."""
 
     run: Run
+    vertex: str | None
 
 
 def train(
@@ -59,132 +68,190 @@ def train(
     epochs: int | None = None,
     batch: int | None = None,
     validation: float | None = None,
+    shuffle: bool | None = None,
     metrics: Paths = None,
+    monitor: str | None = None,
+    patience: int | None = None,
+    hooks: Iterable[Hook] = (),
+    resume: bool = False,
     overwrite: bool = False,
     progress: bool = True,
+    plot: bool = True,
 ) -> Run:
     """Trains a model in place. What is not given comes from the spec's `data` and `train` sections.
 
     Args:
         model: Its seed decides the validation rows and the order of the batches.
-        data: A `.csv` or `.npz` file, or arrays by input name.
-        out: The folder for `model.safetensors`, `best.safetensors` and `metrics.jsonl`: by
-            default, a new one under `runs/`.
+        data: A file, a data frame, or arrays by input name.
+        out: The run's folder: by default a new one under `runs/`, or the latest with `resume`.
         optimizer: One of `ga.optim`.
-        epochs: How often to go through the rows.
+        epochs: How often to go through the rows, those before `resume` included.
         batch: The rows in one step, along the size named `batch`.
         validation: The share of the rows to hold out.
+        shuffle: Whether each epoch has a new order.
         metrics: Scalar vertices to report after each epoch, beside the loss.
+        monitor: What chooses the best epoch, as in `"max(score)"`: by default, the loss.
+        patience: Stop after this many epochs without a new best.
+        hooks: For every training step.
+        resume: Whether to go on from the checkpoint in `out`, if there is one.
         overwrite: Whether to replace a run that `out` already holds.
         progress: Whether to show a bar on standard error.
+        plot: Whether to draw `curves.png`.
 
-    If the run diverges or is interrupted, the model goes back to its last whole epoch and is saved.
+    Ctrl-C saves a checkpoint first. A run that diverges goes back to its last whole epoch.
     """
-    if not isinstance(model, Model):
-        raise GraphadError(
-            f"train needs a Model, not a {type(model).__name__}",
-            "Make one with ga.load or ga.Model.",
-        )
-    graph = model.graph
-    settings = settings_for(
-        graph,
-        optimizer=optimizer,
-        epochs=epochs,
-        batch=batch,
-        validation=validation,
-        metrics=metrics,
-    )
-    trainer = Trainer(model, settings.optimizer)
-    reported = list(dict.fromkeys([str(graph.loss), *settings.metrics]))
-    dataset = read_data(graph, inputs_for(graph, reported), data)
-    rows, held_out = Rows.of(graph, dataset.arrays).split(settings.validation, model.seed)
+    graph, hooks = require_model(model, "train").graph, as_hooks(hooks)
+    hooked(graph, shapes_of(hooks))
+    if resume and overwrite:
+        raise GraphadError("a run is either resumed or overwritten", "Ask for one of the two.")
+    given = {"optimizer": optimizer, "epochs": epochs, "batch": batch, "validation": validation}
+    given |= {"shuffle": shuffle, "patience": patience}
+    chosen = {**given, "metrics": as_paths(metrics), "monitor": monitor}
+    overrides = {key: calls.described(value) for key, value in chosen.items() if value is not None}
     spec = spec_file(graph)
-    path = (
-        fresh(spec.stem if spec else "model") if out is None else claimed(out, overwrite=overwrite)
-    )
-    folder = Folder(path, _for_new_data(graph, dataset.learnt.get("columns", {})), model.seed)
-    standardize(model, rows)
+    name = spec.stem if spec else "model"
+    if out is None and resume:
+        out = spec.parent if spec and spec.with_name(CHECKPOINT).exists() else latest(name)
+    with ExitStack() as stack:
+        folder = Folder(Path(out)) if out is not None else None
+        # Nothing is made or removed until the data and the settings are known to be sound.
+        is_held = folder is not None and folder.path.is_dir()
+        if folder and is_held:
+            stack.enter_context(folder.held())
+        earlier = _earlier(folder, resume=resume, overwrite=overwrite) if folder else None
+        if earlier:
+            overrides = earlier.recipe.overrides | overrides
+            is_elsewhere = earlier.recipe.is_data_given or data_file(graph) is None
+            data = earlier.recipe.data_file if data is None and is_elsewhere else data
+        loop = _prepared(model, data, overrides, earlier)
+        loop.folder = folder = folder or Folder(fresh(name))
+        loop.hooks = hooks
+        if not is_held:
+            stack.enter_context(folder.held())
+            _earlier(folder, resume=False, overwrite=overwrite)
+        if earlier:
+            folder.restart_metrics(earlier)
+        else:
+            folder.clear()
+        return _carried_out(loop, progress=progress, plot=plot)
+
+
+def _earlier(folder: Folder, *, resume: bool, overwrite: bool) -> Checkpoint | None:
+    """A run that was killed before its first checkpoint left nothing, and simply begins again."""
+    has_checkpoint = (folder.path / CHECKPOINT).exists()
+    if resume and has_checkpoint:
+        return checkpoint.read(folder.path / CHECKPOINT)
+    if folder.holds_a_run() and not overwrite:
+        lack = ", but no checkpoint to resume" if resume else ""
+        hint = f"{_AFRESH} --resume goes on with it." if has_checkpoint else _AFRESH
+        raise GraphadError(f"'{folder.path}' already holds a run{lack}", hint)
+    return None
+
+
+def _prepared(
+    model: Model, data: Source | None, overrides: Mapping[str, Any], earlier: Checkpoint | None
+) -> Epochs:
+    graph = model.graph
+    settings = settings_for(graph, overrides)
+    dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
+    whole = Rows.of(graph, dataset.arrays)
+    rows, held_out = whole.split(settings.validation, model.seed, dataset.labels)
+    dataset = dataset.filled(graph, rows.indices)
+    rows, held_out = (replace(each, arrays=dataset.arrays) for each in (rows, held_out))
     steps = settings.epochs * len(rows.starts(settings.batch))
-    with tqdm(total=steps, unit="step", disable=not progress, dynamic_ncols=True) as bar:
-        return _Epochs(trainer, settings, rows, held_out, reported, folder, bar).run()
-
-
-def _for_new_data(graph: Graph, columns: Mapping[str, list[str]]) -> Graph:
-    """The graph to save: without the file, and with its columns by name, whatever their order."""
-    settings = graph.settings
-    section = {key: value for key, value in settings.pop("data", {}).items() if key != "file"}
-    if columns:
-        section["columns"] = {**section.get("columns", {}), **columns}
-    return graph.replace(settings=settings | ({"data": section} if section else {}))
-
-
-@dataclass
-class _Epochs:
-    trainer: Trainer
-    settings: Settings
-    rows: Rows
-    held_out: Rows
-    reported: Sequence[str]  # the loss first
-    folder: Folder
-    bar: tqdm[Any]
-
-    def run(self) -> Run:
-        run, lowest, good = Run(self.folder.path), math.inf, self._snapshot()
-        try:
-            for epoch in range(1, self.settings.epochs + 1):
-                self.bar.set_description(f"epoch {epoch}/{self.settings.epochs}", refresh=False)
-                loss = self._train(epoch, run)
-                scores = self._score(epoch, run)
-                line = {"epoch": epoch, "loss": loss, "validation": {}}
-                line["validation" if self.held_out else "training"] = scores
-                if scores[self.reported[0]] < lowest:
-                    lowest, run.best_epoch = scores[self.reported[0]], epoch
-                good = self._snapshot()
-                run.history.append(line)
-                self.folder.keep(good, line, is_best=run.best_epoch == epoch)
-                self.bar.set_postfix({"loss": loss, **scores}, refresh=False)
-        finally:
-            self.trainer.model.params.update(good)
-            self.folder.save(good)
-        return run
-
-    def _snapshot(self) -> dict[str, Array]:
-        return {path: array.copy() for path, array in self.trainer.model.params.items()}
-
-    def _train(self, epoch: int, run: Run) -> float:
-        total = 0.0
-        for batch in self.rows.shuffled(self.trainer.model.seed, epoch).batches(
-            self.settings.batch
-        ):
-            loss = self.trainer.step(batch.data())
-            if not math.isfinite(loss):
-                raise _diverged(f"the loss became {loss} at step {self.trainer.steps}", epoch, run)
-            total += loss * len(batch)
-            self.bar.update()
-        return total / len(self.rows)
-
-    def _score(self, epoch: int, run: Run) -> dict[str, float]:
-        """The loss and metrics on the held-out rows, or else on the training rows."""
-        model, rows = self.trainer.model, self.held_out or self.rows
-        for path, array in model.params.items():
-            if not np.isfinite(array).all():
-                raise _diverged(f"the parameter '{path}' stopped being finite", epoch, run)
-        totals = dict.fromkeys(self.reported, 0.0)
-        for batch in rows.batches(self.settings.batch):
-            for path, value in model.run(batch.data(), self.reported).items():
-                totals[path] += value.item() * len(batch)
-        if not math.isfinite(loss := totals[self.reported[0]]):
-            which = "validation loss" if self.held_out else "loss"
-            raise _diverged(f"the {which} became {loss}", epoch, run)
-        return {path: total / len(rows) for path, total in totals.items()}
-
-
-def _diverged(cause: str, epoch: int, run: Run) -> DivergedError:
-    kept = f"the model after epoch {epoch - 1}" if epoch > 1 else "the starting values"
-    error = DivergedError(
-        f"training stopped in epoch {epoch}: {cause}",
-        f"'{run.out / LAST}' has {kept}. Try a lower learning rate or standardised inputs; "
-        "`graphad grad --trace` counts the non-finite numbers of each vertex.",
+    trainer = WatchingTrainer(model, settings.optimizer, total_steps=steps)
+    described = dataset.described(graph)
+    file = data_file(graph) if data is None else data
+    recipe = Recipe(
+        portable(described).to_yaml(),
+        model.seed,
+        model.backend,
+        dict(overrides),
+        settings.fixed(),
+        graph.replace(settings={}).to_yaml(),
+        os.path.abspath(file) if isinstance(file, str | os.PathLike) else None,
+        data is not None,
+        rows.fingerprint(),
     )
-    error.run = run
+    if earlier:
+        _require_same(earlier.recipe, recipe)
+        trainer.restore(earlier.params, earlier.state)
+        start = replace(earlier, recipe=recipe)
+    else:
+        standardize(model, rows)
+        start = Checkpoint(recipe, Progress(), *copy.deepcopy((dict(model.params), trainer.state)))
+    model._graph = described  # the same vertices, so that `save` and `predict` know the classes
+    return Epochs(trainer, settings, rows, held_out, start)
+
+
+def _require_same(old: Recipe, new: Recipe) -> None:
+    """A new learning rate is allowed, since it is the usual remedy for a run that diverged."""
+    rates = [each.settings["optimizer"]["arguments"]["lr"] for each in (old, new)]
+    wanted = copy.deepcopy(old.settings)
+    wanted["optimizer"]["arguments"]["lr"] = rates[1]
+    differences = [
+        f"{key} was {calls.rebuilt(old.settings[key])}, and is now {calls.rebuilt(value)}"
+        for key, value in new.settings.items()
+        if value != wanted[key]
+    ]
+    if old.seed != new.seed:
+        differences.append(f"the seed was {old.seed}, and is now {new.seed}")
+    if old.structure != new.structure:
+        differences.append("the graph has changed")
+    if not differences and old.data_fingerprint != new.data_fingerprint:
+        differences.append("the data has changed")
+    if differences:
+        raise GraphadError(
+            f"the run cannot be resumed: {'; '.join(differences)}",
+            f"Put that back, or train on from its {LAST} into another folder.",
+        )
+    if rates[0] != rates[1]:
+        faults.warn("the run goes on with lr={1}, in place of {0}".format(*calls.rebuilt(rates)))
+    if (old.backend == "numpy") != (new.backend == "numpy"):
+        faults.warn(f"the run began on the back end '{old.backend}', so its rounding will differ")
+
+
+def _carried_out(loop: Epochs, *, progress: bool, plot: bool) -> Run:
+    from tqdm import tqdm
+
+    steps = loop.settings.epochs * len(loop.rows.starts(loop.settings.batch))
+    fault = None
+    try:
+        with tqdm(
+            total=max(steps, loop.trainer.steps),
+            initial=loop.trainer.steps,
+            unit="step",
+            disable=not progress,
+            dynamic_ncols=True,
+            mininterval=0.1 if sys.stderr and sys.stderr.isatty() else 10,  # a log keeps every one
+        ) as bar:
+            loop.run(bar)
+    except Fault as error:
+        fault = error
+    except KeyboardInterrupt as interrupt:
+        if (loop.folder.path / CHECKPOINT).exists():
+            interrupt.add_note(f"The run is saved in '{loop.folder.path}', and can be resumed.")
+        raise
+    done = loop.good.progress
+    history = [json.loads(line) for line in loop.good.lines[: done.epochs]]
+    is_early = loop.is_out_of_patience and done.epochs < loop.settings.epochs
+    run = Run(loop.folder.path, history, done.best_epoch, is_early)
+    if plot and history:
+        from graphad.plots.curves import draw_curves
+
+        draw_curves(history, run.best_epoch, run.out / CURVES)
+    if fault:
+        raise _diverged(fault, run, loop.good.steps)
+    return run
+
+
+def _diverged(fault: Fault, run: Run, steps: int) -> DivergedError:
+    kept = f"the model after {steps:,} steps" if steps else "the starting values"
+    message = f"training stopped in epoch {len(run.history) + 1}: {fault.what} is not finite"
+    hint = f"'{run.out / LAST}' has {kept}."
+    error = DivergedError(message, hint)
+    if origin := fault.origin:
+        message = f"{message}; it starts at '{origin.vertex}', {origin.cause}"
+        error = DivergedError(message, f"{origin.remedy} {hint}", origin.location)
+    error.run, error.vertex = run, origin.vertex if origin else None
     return error

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
-from graphad import optim
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
+from graphad.model import questions
 from graphad.model.gradients import as_paths
-from graphad.training.rules import Optimizer
+from graphad.training import calls
+from graphad.training.optimizer import Optimizer
 
 _DEFAULTS = {
     "optimizer": {"name": "adam"},
     "epochs": 10,
     "batch": 32,
     "validation": 0,
+    "shuffle": True,
     "metrics": (),
+    "monitor": None,
+    "patience": None,
+}
+_DEMANDS: dict[str, calls.Demand] = {
+    "epochs": calls.COUNT,
+    "batch": calls.COUNT,
+    "validation": ("a share of the rows, from 0 to below 1", calls.SHARE[1]),
+    "shuffle": calls.FLAG,
+    "patience": calls.optional(calls.COUNT),
 }
 
 
@@ -29,30 +39,59 @@ class Settings:
     epochs: int
     batch: int
     validation: float
-    metrics: tuple[str, ...]
+    shuffle: bool
+    reported: tuple[str, ...]  # the loss, and then the metrics
+    monitor: str  # the one of these that chooses the best epoch
+    sign: int  # by which it is the lower the better
+    patience: int | None
+
+    def fixed(self) -> dict[str, Any]:
+        """What a resumed run must keep, as plain data."""
+        return {
+            "optimizer": calls.described(self.optimizer),
+            "batch": self.batch,
+            "validation": self.validation,
+            "shuffle": self.shuffle,
+            "monitor": f"{'min' if self.sign > 0 else 'max'}({self.monitor})",
+        }
 
 
-def settings_for(graph: Graph, **overrides: Any) -> Settings:
-    given = {key: value for key, value in overrides.items() if value is not None}
-    chosen: dict[str, Any] = _DEFAULTS | graph.settings.get("train", {}) | given
-    for key in chosen.keys() - _DEFAULTS.keys():
-        raise GraphadError(f"training has no setting '{key}'", did_you_mean(key, _DEFAULTS))
-    share = chosen["validation"]
-    if not (isinstance(share, Real) and 0 <= float(share) < 1):
-        raise GraphadError(f"'validation' is a share of the rows, from 0 to below 1, not {share!r}")
+def settings_for(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
+    chosen: dict[str, Any] = _DEFAULTS | graph.settings.get("train", {}) | dict(overrides)
+    calls.refuse_unknown("training", chosen, list(_DEFAULTS))
+    calls.require(chosen, _DEMANDS)
+    optimizer = calls.rebuilt(chosen["optimizer"])
+    if not isinstance(optimizer, Optimizer):
+        raise GraphadError(f"{optimizer!r} is no optimiser", "Pass ga.optim.adam(lr=1e-3).")
+    loss = questions.scalar(graph, None).name
+    monitor, sign = _monitor(graph, chosen["monitor"] or loss)
+    metrics = (_metric(graph, path) for path in (*(as_paths(chosen["metrics"]) or ()), monitor))
     return Settings(
-        _optimizer(chosen["optimizer"]),
-        _count("epochs", chosen["epochs"]),
-        _count("batch", chosen["batch"]),
-        float(share),
-        tuple(_metric(graph, path) for path in as_paths(chosen["metrics"]) or ()),
+        optimizer,
+        int(chosen["epochs"]),
+        int(chosen["batch"]),
+        float(chosen["validation"]),
+        chosen["shuffle"],
+        tuple(dict.fromkeys([loss, *metrics])),
+        monitor,
+        sign,
+        chosen["patience"] and int(chosen["patience"]),
     )
 
 
-def _count(key: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise GraphadError(f"'{key}' must be a whole number, 1 or more, not {value!r}")
-    return int(value)
+def _monitor(graph: Graph, text: str) -> tuple[str, int]:
+    if stated := re.fullmatch(r"(min|max)\(\s*(.*?)\s*\)", str(text)):
+        return stated[2], 1 if stated[1] == "min" else -1
+    if text not in graph.vertices:
+        raise GraphadError(
+            f"there is no vertex {text!r} to monitor", did_you_mean(text, graph.vertices)
+        )
+    if text == graph.loss or graph[text].op == "accuracy":
+        return text, 1 if text == graph.loss else -1
+    raise GraphadError(
+        f"'monitor' does not say whether '{text}' should be low or high",
+        f"Write min({text}) or max({text}).",
+    )
 
 
 def _metric(graph: Graph, path: str) -> str:
@@ -62,20 +101,3 @@ def _metric(graph: Graph, path: str) -> str:
             f"the metric '{path}' is not one number", "Reduce it with mean.", vertex.location
         )
     return path
-
-
-def _optimizer(call: Any) -> Optimizer:
-    """An optimiser as it is, or from the name and arguments of its call in a spec."""
-    if isinstance(call, Optimizer):
-        return call
-    if not isinstance(call, Mapping):
-        raise GraphadError(f"{call!r} is no optimiser", "Pass ga.optim.adam(lr=1e-3).")
-    name, arguments = call.get("name"), call.get("arguments", {})
-    known = {key: f for key in optim.__all__ if inspect.isfunction(f := getattr(optim, key))}
-    if name not in known:
-        raise GraphadError(f"there is no optimiser '{name}'", did_you_mean(name, known))
-    accepted = inspect.signature(known[name]).parameters
-    for key in arguments.keys() - accepted.keys():
-        raise GraphadError(f"{name} has no argument '{key}'", did_you_mean(key, accepted))
-    optimizer: Optimizer = known[name](**arguments)
-    return optimizer

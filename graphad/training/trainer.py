@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError, GraphadWarning
+from graphad.errors import GraphadError
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.alarms import tested
 from graphad.ir.leaves import full_like, leaf
@@ -19,34 +17,30 @@ from graphad.model import faults, gradients, questions
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query, Recent
-from graphad.training.rules import Optimizer, Step
+from graphad.training.calls import COUNT
+from graphad.training.optimizer import Optimizer
 
-_COUNT = ("", "count")
-
-
-def _skipped(found: faults.NonFinite) -> None:
-    faults.warn(found.described("the loss or a gradient is not finite, so this step is skipped"))
+# By path and name. An array is shaped like its parameter, or is one number.
+State = dict[tuple[str, str], Array]
+STEPS = ("", "count")
 
 
 class Trainer:
-    """Trains a model in place. A step that raises leaves model and optimiser as they were."""
+    """Trains a model in place. A step that raises leaves model and optimiser as they were.
 
-    def __init__(self, model: Model, optimizer: Optimizer) -> None:
+    `total_steps` is the length of the run, for a schedule that does not state its own.
+    """
+
+    def __init__(
+        self, model: Model, optimizer: Optimizer, *, total_steps: int | None = None
+    ) -> None:
         if not isinstance(optimizer, Optimizer):
             raise GraphadError(
                 f"a Trainer needs an optimiser, not {optimizer!r}", "Pass ga.optim.adam(lr=1e-3)."
             )
-        self._loss = questions.scalar(model.graph, None)
-        if not model.graph.trainable:
-            raise GraphadError("the model has no trainable parameters")
-        self._model, self._optimizer = model, optimizer
-        self._state: dict[tuple[str, str], Array] = {_COUNT: np.zeros(())}
-        self._connect()
-
-    def _connect(self) -> None:
-        self._stored: dict[Any, Array] = {**self._model.params, **self._state}
-        self._queries: Recent[Query] = Recent(4)
-        self._lock = threading.RLock()
+        if total_steps is not None and not COUNT[1](total_steps):
+            raise GraphadError(f"'total_steps' must be {COUNT[0]}, not {total_steps!r}")
+        self.__setstate__((model, optimizer, total_steps, {STEPS: np.zeros(())}))
 
     @property
     def model(self) -> Model:
@@ -59,12 +53,12 @@ class Trainer:
     @property
     def steps(self) -> int:
         """How many steps it has taken."""
-        return int(self._state[_COUNT])
+        return int(self._state[STEPS])
 
     def step(self, batch: Mapping[str, Any] | None = None, *, hooks: Iterable[Hook] = ()) -> float:
         """Updates the model on one batch, in training mode, and gives the loss before that."""
         hooks = as_hooks(hooks) if hooks else ()
-        key = shapes_of(hooks)
+        key = shapes_of(hooks) if hooks else ()
         query = self._queries.get(key) or self._queries.add(key, lambda: self._query(key))
         with self._lock:
             arrays, _ = query(batch, self._model.seed, self.steps, hooks)
@@ -72,49 +66,68 @@ class Trainer:
 
     def _query(self, hooks: Sequence[HookShape]) -> Query:
         graph = self._model.graph
-        params = gradients.variables(graph, None)
+        target = questions.scalar(graph, None)
+        params = [graph[path] for path in graph.trainable if path not in self._frozen]
 
         def ask(lowering: Lowering) -> Answer:
-            loss = lowering.values[self._loss]
+            loss = lowering.values[target]
             checked = tested(loss)
             found, effects = gradients.reverse_pass(lowering, loss, full_like(loss, 1), params)
             if zeros := [param for param, node in zip(params, found, strict=True) if node is None]:
-                reason = gradients.why_zero(graph, lowering.vertices, self._loss, zeros)
-                warnings.warn(
-                    f"{reason}; training leaves these alone", GraphadWarning, stacklevel=2
-                )
+                reason = gradients.why_zero(graph, lowering.vertices, target, zeros)
+                faults.warn(f"{reason}; training leaves these alone")
             named = {param.name: node for param, node in zip(params, found, strict=True) if node}
             with stamped(phase="update", origin=None):
-                return Answer([checked], effects, lowering.blended() | self._updates(named))
+                updates = lowering.blended() | self._updates(named)
+            return Answer([checked], effects, self._allocated(updates))
 
-        watch = Watch({self._loss}, set(params), *hooked(graph, hooks))
+        watch = Watch({target}, set(params), *hooked(graph, hooks))
         options: dict[str, Any] = {"training": True, "backend": self._model.backend, "steady": True}
-        return Query(graph, [self._loss], watch, ask, self._stored, report=_skipped, **options)
+        return Query(graph, [target], watch, ask, self._stored, report=self._report, **options)
 
     def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
-        taken = leaf(key=_COUNT, shape=(), dtype="float64")
-        updates = {taken: taken + 1}
-        for path, gradient in found.items():
-            param = leaf(key=path, shape=gradient.shape, dtype=gradient.dtype)
-            step = Step(param, updates[taken], functools.partial(self._recall, param))
-            updates[param] = self._optimizer.updated(gradient, step)
-            updates |= step.state
-        return updates
+        """All that follows from the gradients."""
+        taken = leaf(key=STEPS, shape=(), dtype="float64")
+        updates = self._optimizer.updates(self._model.graph, found, taken, self._total_steps)
+        return updates | {taken: taken + 1}
 
-    def _recall(self, param: Node, name: str) -> Node:
-        key = (param.attrs["key"], name)
-        if key not in self._state:
-            self._state[key] = self._stored[key] = np.zeros_like(self._model.params[key[0]])
-        return leaf(key=key, shape=param.shape, dtype=param.dtype)
+    def _allocated(self, updates: Mapping[Node, Node]) -> dict[Node, Node]:
+        """The updates of what is not frozen, once every leaf among them has its array."""
+        for node in updates:
+            key, shape = node.attrs["key"], node.attrs["shape"]
+            if key not in self._stored:
+                self._state[key] = self._stored[key] = np.zeros(shape, node.dtype)
+            if self._stored[key].shape != shape or self._stored[key].dtype.name != node.dtype:
+                raise GraphadError(f"the optimiser's state {key} does not fit the model")
+        return {old: new for old, new in updates.items() if old.attrs["key"] not in self._frozen}
+
+    def _report(self, found: faults.NonFinite) -> None:
+        faults.warn(
+            found.described("the loss or a gradient is not finite, so this step is skipped")
+        )
 
     def __repr__(self) -> str:
         return f"<Trainer with {self._optimizer} after {self.steps:,} steps>"
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._model, self._optimizer, self._state
+    def __getstate__(self) -> tuple[Model, Optimizer, int | None, State]:
+        return self._model, self._optimizer, self._total_steps, self._state
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._model, self._optimizer, arrays = state
-        self._state = {key: np.array(array) for key, array in arrays.items()}
-        self._loss = questions.scalar(self._model.graph, None)
-        self._connect()
+    def __setstate__(self, state: tuple[Model, Optimizer, int | None, State]) -> None:
+        self._model, self._optimizer, self._total_steps, arrays = state
+        graph = require_model(self._model, "a Trainer").graph
+        questions.scalar(graph, None)
+        self._frozen = self._optimizer.frozen(graph)
+        if self._frozen.issuperset(graph.trainable):
+            but = " that are not frozen" if graph.trainable else ""
+            raise GraphadError(f"the model has no trainable parameters{but}")
+        self._state: State = {key: np.array(array) for key, array in arrays.items()}
+        self._stored: dict[Any, Array] = {**self._model.params, **self._state}
+        self._queries: Recent[Query] = Recent(4)
+        self._lock = threading.RLock()
+
+
+def require_model(model: Any, user: str) -> Model:
+    if not isinstance(model, Model):
+        message = f"{user} needs a Model, not a {type(model).__name__}"
+        raise GraphadError(message, "Make one with ga.load or ga.Model.")
+    return model

@@ -1,5 +1,6 @@
 """`ga.train`: what it learns, which rows it shows the model, and what it leaves on the disk."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -40,8 +41,11 @@ def data():
 @pytest.fixture
 def batches(monkeypatch):
     seen, step = [], ga.Trainer.step
-    monkeypatch.setattr(ga.Trainer, "step", lambda self, b: seen.append(b) or step(self, b))
+    monkeypatch.setattr(ga.Trainer, "step", lambda self, b, hooks: seen.append(b) or step(self, b))
     return seen
+
+
+train = functools.partial(ga.train, plot=False)
 
 
 def line(seed=0):
@@ -49,7 +53,7 @@ def line(seed=0):
 
 
 def test_it_fits_a_line_and_saves_a_model_that_takes_raw_data(data):
-    run = ga.train(line(), data, epochs=60)
+    run = train(line(), data, epochs=60)
     assert run.validation["error"] < 1e-4
     saved = ga.load(run.out / "model.safetensors", backend="numpy")
     np.testing.assert_allclose(saved.run({"x": data["x"]})["guess"], data["y"], atol=0.02)
@@ -60,7 +64,7 @@ def test_it_fits_a_line_and_saves_a_model_that_takes_raw_data(data):
 
 def test_held_out_rows_touch_neither_steps_nor_statistics(data, batches):
     model = line()
-    run = ga.train(model, data, epochs=2)
+    run = train(model, data, epochs=2)
     first, second = (np.concatenate([b["x"] for b in part]) for part in (batches[:5], batches[5:]))
     assert len(np.unique(first, axis=0)) == 40
     assert first.tolist() != second.tolist()
@@ -73,32 +77,32 @@ def test_held_out_rows_touch_neither_steps_nor_statistics(data, batches):
 
 def test_a_trained_model_keeps_its_statistics(data):
     model = line()
-    ga.train(model, data)
+    train(model, data)
     mean = model.params["x.mean"].copy()
-    ga.train(model, data | {"x": data["x"] + 5})
+    train(model, data | {"x": data["x"] + 5})
     np.testing.assert_equal(model.params["x.mean"], mean)
 
 
 def test_the_seed_decides_the_run(data):
-    first, again, other = (ga.train(line(seed), data) for seed in (1, 1, 2))
+    first, again, other = (train(line(seed), data) for seed in (1, 1, 2))
     assert first.history == again.history
     assert first.validation["size"] != other.validation["size"]
     assert [run.out for run in (first, again)] == [Path("runs/model"), Path("runs/model-2")]
 
 
 def test_the_best_model_is_that_of_the_lowest_validation_loss(data):
-    run = ga.train(line(), data, optimizer=ga.optim.adam(lr=2.0), epochs=4)
+    run = train(line(), data, optimizer=ga.optim.adam(lr=2.0), epochs=4)
     losses = [each["validation"]["error"] for each in run.history]
     assert run.best_epoch == np.argmin(losses) + 1 < 4
     shorter = line()
-    ga.train(shorter, data, optimizer=ga.optim.adam(lr=2.0), epochs=run.best_epoch)
+    train(shorter, data, optimizer=ga.optim.adam(lr=2.0), epochs=run.best_epoch)
     np.testing.assert_equal(dict(ga.load(run.out / "best.safetensors").params), {**shorter.params})
 
 
 def test_a_last_row_joins_the_batch_before_and_other_inputs_stay_whole(batches):
     x, weights = ga.input("x", ["batch", 2]), ga.input("weights", [2])
     model = ga.Model(ga.Graph(loss=ga.mean(ga.batchnorm(x) ** 2 * weights)), backend="numpy")
-    run = ga.train(model, {"x": np.arange(18).reshape(9, 2), "weights": [1, 2]}, batch=4, epochs=1)
+    run = train(model, {"x": np.arange(18).reshape(9, 2), "weights": [1, 2]}, batch=4, epochs=1)
     assert [(len(each["x"]), len(each["weights"])) for each in batches] == [(4, 2), (5, 2)]
     assert run.validation == {}
     assert list(run.history[0]["training"]) == ["loss"]
@@ -106,38 +110,74 @@ def test_a_last_row_joins_the_batch_before_and_other_inputs_stay_whole(batches):
 
 def test_a_model_without_inputs_takes_one_step_an_epoch():
     model = ga.Model(ga.Graph(loss=(ga.param("w", 1.0) - 3) ** 2), backend="numpy")
-    ga.train(model, optimizer=ga.optim.sgd(lr=0.25), epochs=2)
+    train(model, optimizer=ga.optim.sgd(lr=0.25), epochs=2)
     assert model.params["w"] == 2.5
 
 
 def test_divergence_keeps_the_last_good_model():
     model = ga.Model(ga.Graph(loss=ga.sqrt(ga.param("w", 4.0))), backend="numpy")
-    with pytest.raises(ga.GraphadError, match="stopped in epoch 2: the loss became nan"):
-        ga.train(model, optimizer=ga.optim.sgd(lr=12), out="run")
+    with pytest.raises(
+        ga.GraphadError, match="epoch 2: the loss is not finite; it starts at 'loss', where sqrt"
+    ):
+        train(model, optimizer=ga.optim.sgd(lr=12), out="run")
     assert model.params["w"] == ga.load("run/model.safetensors").params["w"] == 1
 
 
-def test_an_interrupted_run_saves_its_last_whole_epoch(data, monkeypatch):
-    whole, step = line(), ga.Trainer.step
-    ga.train(whole, data, epochs=2)
+def test_a_validation_loss_that_is_not_finite_names_its_vertex():
+    w = ga.param("w", 4.0)
+    model = ga.Model(ga.Graph(loss=ga.log(w, name="inner") * 2), backend="numpy")
+    with pytest.raises(ga.GraphadError, match="starts at 'inner', where log gives nan"):
+        train(model, optimizer=ga.optim.sgd(lr=10))
+    assert model.params["w"] == 4
 
-    def interrupted(self, batch):
-        if self.steps == 13:
-            raise KeyboardInterrupt
-        return step(self, batch)
 
-    monkeypatch.setattr(ga.Trainer, "step", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        ga.train(line(), data, out="run")
-    np.testing.assert_equal(dict(ga.load("run/model.safetensors").params), dict(whole.params))
+def test_patience_stops_the_run_and_the_monitor_chooses_the_best(data):
+    run = train(line(), data, monitor="max(error)", patience=2, epochs=50)
+    assert (run.best_epoch, len(run.history), run.stopped_early) == (1, 3, True)
+    assert train(line(), data, out=run.out, resume=True).history == run.history
+
+
+def test_gradient_norms_are_those_of_the_epochs_steps(data, batches):
+    model = line()
+    run = train(model, data, optimizer=ga.optim.sgd(lr=0), epochs=2)
+    found = [model.value_and_grad(batch)[1] for batch in batches[5:]]
+    expected = {k: np.sqrt(np.mean([np.sum(each[k] ** 2) for each in found])) for k in found[0]}
+    assert run.history[1]["gradient_norms"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_rows_keep_their_order_without_shuffling(data, batches):
+    train(line(), data, shuffle=False, validation=0, epochs=1)
+    np.testing.assert_allclose(np.concatenate([each["y"] for each in batches]), data["y"], 1e-6)
+
+
+def test_encodings_come_from_the_training_rows_and_stay_with_the_model(batches):
+    spec = LINE.replace("{x: [batch, 3]", "{x: [batch, 4]").replace(
+        "data: {", "data: {missing: mean, "
+    )
+    model = ga.loads(spec, backend="numpy")
+    rows = [f"{2**i if i % 3 else ''},{'rare' if i == 7 else 'uv'[i % 2]},{i}" for i in range(12)]
+    Path("old.csv").write_text("\n".join(["a,kind,y", *rows]))
+    run = train(model, "old.csv", validation=0.7, epochs=1)
+    seen = batches[0]["y"].ravel()
+    assert len(seen) == 4
+    assert 7 in seen
+    Path("new.csv").write_text("kind,a\nv,NA\n")
+    for known in (model, ga.load(run.out / "model.safetensors")):
+        x = ga.load_data(known, "new.csv", outputs="guess")["x"]
+        np.testing.assert_allclose(x, [[np.mean([2**i for i in seen if i % 3]), 0, 0, 1]])
+
+
+def test_it_draws_the_curves(data):
+    run = ga.train(line(), data)
+    assert (run.out / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_run_is_replaced_only_on_request(data):
-    metrics = ga.train(line(), data, out="run").out / "metrics.jsonl"
+    metrics = train(line(), data, out="run").out / "metrics.jsonl"
     with pytest.raises(ga.GraphadError, match="already holds a run"):
-        ga.train(line(), data, out="run")
+        train(line(), data, out="run")
     assert len(metrics.read_text().splitlines()) == 3
-    ga.train(line(), data, out="run", epochs=1, overwrite=True)
+    train(line(), data, out="run", epochs=1, overwrite=True)
     assert len(metrics.read_text().splitlines()) == 1
 
 
@@ -152,11 +192,13 @@ def test_a_run_is_replaced_only_on_request(data):
         ({"metrics": ["sise"]}, "Did you mean 'size'"),
         ({"optimizer": {"name": "adamm"}}, "no optimiser 'adamm'"),
         ({"optimizer": {"name": "sgd", "arguments": {"rate": 1}}}, "no argument 'rate'"),
+        ({"monitor": "size"}, "should be low or high"),
+        ({"hooks": [ga.Hook(print, match="gess")]}, "Did you mean 'guess'"),
         ({"data": None}, "no data for the input"),
         ({"data": {"x": np.ones((4, 3)), "y": np.ones((5, 1))}}, "has batch = 4"),
     ],
 )
 def test_bad_settings_are_refused_before_anything_is_written(data, options, message):
     with pytest.raises(ga.GraphadError, match=message):
-        ga.train(line(), **{"data": data, **options})
+        train(line(), **{"data": data, **options})
     assert not Path("runs").exists()

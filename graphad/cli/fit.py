@@ -1,0 +1,135 @@
+"""`graphad fit`."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from graphad.cli import options, printing
+from graphad.cli.failures import FAILED
+from graphad.errors import GraphadWarning
+
+if TYPE_CHECKING:
+    from graphad.fitting import Fit
+    from graphad.model.model import Model
+
+_MOST_ROWS, _MOST_IN_MATRIX, _MOST_PAIRS = 60, 12, 10
+
+
+@click.command("fit")
+@options.model
+@options.data
+@click.option("--start", multiple=True, metavar="PATH=VALUE", help="Another starting value.")
+@click.option("--fix", multiple=True, metavar="GLOB[=VALUE]", help="Hold these parameters.")
+@click.option(
+    "--likelihood",
+    type=click.Choice(["sum", "mean"]),
+    help="The loss is a negative log-likelihood, summed or averaged over the rows.",
+)
+@click.option("--level", type=float, metavar="P", help="Of the intervals. By default 0.95.")
+@click.option("--plot", metavar="FILE", help="Draw data, curve and residuals: .png, .svg or .pdf.")
+@options.out_file(".safetensors", help="Save the fitted model.")
+@options.json
+def command(
+    model: Model,
+    data: str | None,
+    start: tuple[str, ...],
+    fix: tuple[str, ...],
+    likelihood: Literal["sum", "mean"] | None,
+    level: float | None,
+    plot: str | None,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """Estimate the parameters, with standard errors.
+
+    The exit status is 1 if the fit does not converge.
+    """
+    from graphad.fitting import fit
+    from graphad.tables.reading import portable
+
+    values = options.assigned("--start", [*start, *(each for each in fix if "=" in each)])
+    fixed = [each.partition("=")[0].strip() for each in fix]
+    with warnings.catch_warnings(record=True) as caught:
+        found = fit(
+            model, data, start=values, fixed=fixed, likelihood=likelihood, level=level, plot=plot
+        )
+    for each in caught:  # the table has the fit's own among its notes
+        if as_json or str(each.message) not in found.notes:
+            warnings.showwarning(each.message, GraphadWarning, each.filename, each.lineno)
+    if as_json:
+        printing.json(_described(found))
+    else:
+        _as_text(found)
+    if plot:
+        printing.wrote(plot)
+    if out:
+        fitted = found.model
+        type(fitted)(portable(fitted.graph), fitted.params, seed=fitted.seed).save(out)
+        printing.wrote(out)
+    if not found.converged:
+        sys.exit(FAILED)
+
+
+def _described(found: Fit) -> dict[str, Any]:
+    params = {
+        path: {"value": value, "stderr": found.stderr[path], "interval": found.intervals[path]}
+        for path, value in found.params.items()
+    }
+    plain = ["converged", "identifiable", "loss", "level", "degrees_of_freedom", "method"]
+    plain += ["evaluations", "notes", "names"]
+    correlation = found.correlation if (found.covariance.diagonal() > 0).any() else None
+    return {"params": params, **{k: getattr(found, k) for k in plain}, "correlation": correlation}
+
+
+def _as_text(found: Fit) -> None:
+    import numpy as np
+
+    def flat(arrays: Any) -> Any:
+        return np.concatenate([each.ravel() for each in arrays])
+
+    state = "converged" if found.converged else "did not converge"
+    freedom = (
+        f", {found.degrees_of_freedom:,} degrees of freedom" if found.degrees_of_freedom else ""
+    )
+    click.echo(f"{state}: {found.method}, {found.evaluations:,} evaluations")
+    click.echo(f"loss {found.model.graph.loss} = {found.loss:.8g}{freedom}\n")
+    low, high = (flat(ends[side] for ends in found.intervals.values()) for side in (0, 1))
+    columns = {"estimate": flat(found.params.values())}
+    if np.isfinite(errors := flat(found.stderr.values())).any():
+        share = f"{100 * found.level:g}%"
+        columns |= {"std. error": errors, f"{share} from": low, "to": high}
+    rows = [
+        [name, *("-" if np.isnan(each[i]) else f"{each[i]:.7g}" for each in columns.values())]
+        for i, name in enumerate(found.names[:_MOST_ROWS])
+    ]
+    printing.table(["parameter", *columns], rows, text_columns=1)
+    if len(found.names) > _MOST_ROWS:
+        click.echo(f"... of {len(found.names):,}; --json gives all")
+    if (known := errors > 0).sum() > 1:
+        click.echo()
+        _correlations(
+            np.array(found.names)[known].tolist(), found.correlation[np.ix_(known, known)]
+        )
+    for note in found.notes:
+        click.echo(f"\n{note}")
+
+
+def _correlations(names: list[str], matrix: Any) -> None:
+    """The lower triangle, or the strongest pairs if that is too wide."""
+    if len(names) <= _MOST_IN_MATRIX and sum(max(len(name), 6) + 2 for name in names) <= 100:
+        rows = [
+            [name, *(f"{matrix[i, j]:.3f}" if j < i else "" for j in range(len(names) - 1))]
+            for i, name in enumerate(names)
+        ]
+        printing.table(["correlation", *names[:-1]], rows[1:], text_columns=1)
+        return
+    pairs = sorted(
+        ((j, i) for i in range(len(names)) for j in range(i)), key=lambda p: -abs(matrix[p])
+    )
+    rows = [[names[i], names[j], f"{matrix[i, j]:.3f}"] for i, j in pairs[:_MOST_PAIRS]]
+    printing.table(["strongest", "pairs", "correlation"], rows, text_columns=2)

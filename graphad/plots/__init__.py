@@ -1,0 +1,1 @@
+"""Plots of results, drawn by Matplotlib without its global state."""

@@ -1,0 +1,147 @@
+"""The loop of a run, which may end at any step and leave a checkpoint to go on from."""
+
+from __future__ import annotations
+
+import copy
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from graphad.model.hooks import Hook
+from graphad.tables.writing import strict_json
+from graphad.training.checkpoint import Checkpoint
+from graphad.training.folder import Folder
+from graphad.training.rows import Rows
+from graphad.training.settings import Settings
+from graphad.training.watching import Fault, WatchingTrainer, origin_of
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+@dataclass
+class Epochs:
+    trainer: WatchingTrainer
+    settings: Settings
+    rows: Rows
+    held_out: Rows
+    good: Checkpoint  # a copy of where the run began, and then of each whole epoch
+    hooks: Sequence[Hook] = ()
+    folder: Folder = field(init=False)
+    _signals: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.progress, self._best = replace(self.good.progress), self.good.best
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        waited = self.progress.epochs - (self.progress.best_epoch or 0)
+        return self.settings.patience is not None and waited >= self.settings.patience
+
+    def run(self, bar: tqdm[Any]) -> None:
+        with _deferred(self._signals):
+            try:
+                while self.progress.epochs < self.settings.epochs and not self.is_out_of_patience:
+                    epoch = f"epoch {self.progress.epochs + 1}/{self.settings.epochs}"
+                    bar.set_description(epoch, refresh=False)
+                    if not self._train(bar):
+                        self.good = self._snapshot()
+                        break
+                    bar.set_postfix(self._conclude(), refresh=False)
+            except Fault:
+                self._fall_back()
+                self.folder.save(self.good)
+                raise
+            except BaseException:
+                # A step may be half done, but the last whole epoch is sound.
+                self._fall_back()
+                if self.good.steps >= max(self.folder.saved_steps, 1):
+                    self.folder.save(self.good)
+                raise
+            self.folder.save(self.good)
+
+    def _fall_back(self) -> None:
+        self.trainer.model.params.update(self.good.params)
+
+    def _snapshot(self) -> Checkpoint:
+        params, state = copy.deepcopy((dict(self.trainer.model.params), self.trainer.state))
+        progress = replace(self.progress)
+        return replace(self.good, progress=progress, params=params, state=state, best=self._best)
+
+    def _train(self, bar: tqdm[Any]) -> bool:
+        """The rest of an epoch. False if a signal asks to stop before its end."""
+        progress, rows = self.progress, self.rows
+        if self.settings.shuffle:
+            rows = rows.shuffled(self.trainer.model.seed, progress.epochs + 1)
+        for batch in rows.batches(self.settings.batch, progress.batches):
+            if self._signals:
+                return False
+            progress.loss += self.trainer.step(batch.data(), hooks=self.hooks) * len(batch)
+            progress.batches += 1
+            bar.update()
+            if time.monotonic() > self.folder.due:
+                self.folder.save(self._snapshot())
+        return True
+
+    def _conclude(self) -> dict[str, float]:
+        """Scores an epoch and records it."""
+        progress, scores = self.progress, self._scores()
+        loss = progress.loss / len(self.rows)
+        line: dict[str, Any] = {"epoch": progress.epochs + 1, "loss": loss, "validation": {}}
+        line["validation" if self.held_out else "training"] = scores
+        line["gradient_norms"] = self.trainer.gradient_norms(progress.batches)
+        self.good.lines.append(strict_json(line))
+        progress.epochs, progress.batches, progress.loss = progress.epochs + 1, 0, 0.0
+        score = self.settings.sign * scores[self.settings.monitor]
+        if is_best := score < (math.inf if progress.best_score is None else progress.best_score):
+            progress.best_epoch, progress.best_score = progress.epochs, score
+        snapshot = self._snapshot()
+        self._best = snapshot.params if is_best else self._best
+        self.good = replace(snapshot, best=self._best)
+        self.folder.append(self.good.lines[-1])
+        return {"loss": loss, **scores}
+
+    def _scores(self) -> dict[str, float]:
+        """The loss and metrics on the held-out rows, or else on the training rows."""
+        model, rows, paths = self.trainer.model, self.held_out or self.rows, self.settings.reported
+        totals = dict.fromkeys(paths, 0.0)
+        for batch in rows.batches(self.settings.batch):
+            for path, value in self.trainer.evaluate(batch.data(), paths).items():
+                totals[path] += value * len(batch)
+            if not math.isfinite(totals[paths[0]]):
+                what = "the validation loss" if self.held_out else "the loss"
+                raise Fault(what, origin_of(model, batch.data(), paths[0]))
+        return {path: total / len(rows) for path, total in totals.items()}
+
+
+@contextmanager
+def _deferred(caught: list[int]) -> Iterator[None]:
+    """Holds back Ctrl-C or a request to terminate until the end. A second one acts at once."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    is_main = threading.current_thread() is threading.main_thread()
+    earlier = {number: signal.getsignal(number) for number in numbers if is_main}
+    earlier = {
+        n: handler for n, handler in earlier.items() if handler not in (None, signal.SIG_IGN)
+    }
+
+    def restore() -> None:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+    def note(number: int, frame: object) -> None:
+        caught.append(number)
+        restore()
+
+    for number in earlier:
+        signal.signal(number, note)
+    try:
+        yield
+    finally:
+        restore()
+    if caught:
+        signal.raise_signal(caught[0])

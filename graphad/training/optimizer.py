@@ -1,0 +1,159 @@
+"""From gradients to updates: accumulation, clipping, and each parameter's chain of rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar, TypedDict
+
+from graphad.errors import GraphadError
+from graphad.graph.graph import Graph
+from graphad.ir.leaves import leaf
+from graphad.ir.node import Node, add_terms
+from graphad.ir.pointwise import cast, floor, maximum, minimum, remainder, sqrt, square, where
+from graphad.ir.reductions import total
+from graphad.model.gradients import matching
+from graphad.training import calls
+from graphad.training.calls import COUNT, FLAG, POSITIVE, SHARE, Call, Demand, number, pair
+from graphad.training.rules import Rule, Step, state_of
+from graphad.training.schedules import RATE, Schedule, rate_at
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every optimiser takes."""
+
+    clip_value: float | None
+    clip_norm: float | None
+    accumulate: int
+    freeze: str | Sequence[str]
+    groups: Group | Sequence[Group]
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+_GLOBS: Demand = (
+    "a glob or a list of globs, in quotes,",
+    lambda value: all(isinstance(each, str) for each in _listed(value)),
+)
+_DEMANDS: dict[str, Demand] = {
+    "lr": RATE,
+    "betas": ("two numbers from 0 to below 1", pair(number(0, 1))),
+    "etas": ("a number below 1 and one above", lambda v: pair(POSITIVE[1])(v) and v[0] < 1 < v[1]),
+    "step_sizes": ("the least and the greatest step", pair(POSITIVE[1], rising=True)),
+    **dict.fromkeys(["momentum", "dampening", "alpha", "rho"], SHARE),
+    **dict.fromkeys(["nesterov", "amsgrad", "centered"], FLAG),
+    **dict.fromkeys(["clip_value", "clip_norm"], calls.optional(POSITIVE)),
+    "accumulate": COUNT,
+    **dict.fromkeys(["freeze", "match"], _GLOBS),
+    "groups": (
+        'a list such as [group("*.bias", lr=0.1)]',
+        lambda value: all(isinstance(each, Group) for each in _listed(value)),
+    ),
+}
+
+
+class Group(Call):
+    """Other settings for some parameters. Made by `ga.optim.group`."""
+
+    DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
+
+
+@dataclass(frozen=True, repr=False)
+class Optimizer(Call):
+    """Made by the functions of `ga.optim`. It holds no state; a `Trainer` does."""
+
+    rules: Sequence[Rule]
+    DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
+
+    @classmethod
+    def of(cls, name: str, given: Mapping[str, Any], *rules: Rule) -> Optimizer:
+        """`given` has the arguments of the maker, and the `Options` among them as `options`."""
+        own = {key: value for key, value in given.items() if key != "options"}
+        calls.refuse_unknown(name, given["options"], [*own, *Options.__annotations__])
+        made = cls(name, own | given["options"], rules)
+        for group in made._groups:
+            calls.refuse_unknown(
+                f"a group of {name}", group.arguments, ["match", *own, "clip_value"]
+            )
+        for settings in (made.arguments, *({**own, **group.arguments} for group in made._groups)):
+            if settings.get("nesterov") and (not settings["momentum"] or settings["dampening"]):
+                raise GraphadError("nesterov needs a momentum above 0, and no dampening")
+            if "etas" in settings and isinstance(settings["lr"], Schedule):
+                raise GraphadError("rprop takes no schedule, since 'lr' is only its first step")
+        return made
+
+    @property
+    def _groups(self) -> tuple[Group, ...]:
+        return _listed(self.arguments.get("groups", ()))
+
+    def frozen(self, graph: Graph) -> set[str]:
+        """The paths that `freeze` matches, running statistics included."""
+        for group in self._groups:
+            for glob in _listed(group.arguments["match"]):
+                matching(glob, graph.trainable, "trainable parameter")
+        globs = _listed(self.arguments.get("freeze", ()))
+        return {path for glob in globs for path in matching(glob, graph.params, "parameter")}
+
+    def settings_for(self, path: str) -> dict[str, Any]:
+        settings = dict(self.arguments)
+        for group in self._groups:
+            if any(fnmatchcase(path, glob) for glob in _listed(group.arguments["match"])):
+                settings |= group.arguments
+        return settings
+
+    def updates(
+        self, graph: Graph, gradients: Mapping[str, Node], taken: Node, total_steps: int | None
+    ) -> dict[Node, Node]:
+        """New values for the leaves of parameters and state, after `taken` earlier batches.
+
+        The gradients are those of the whole batch: nothing here needs to know who computed them.
+        """
+        found = {leaf(key=k, shape=g.shape, dtype=g.dtype): g for k, g in gradients.items()}
+        every = int(self.arguments.get("accumulate", 1))
+        if every == 1:
+            return self._stepped(graph, found, taken, total_steps)
+        is_due = remainder(taken, every) >= every - 1
+        sums = {param: state_of(param, "gathered") + each for param, each in found.items()}
+        means = {param: each / every for param, each in sums.items()}
+        stepped = self._stepped(
+            graph, means, floor(taken / every), total_steps and max(total_steps // every, 1)
+        )
+        emptied = {state_of(p, "gathered"): where(is_due, 0, each) for p, each in sums.items()}
+        return {old: where(is_due, new, old) for old, new in stepped.items()} | emptied
+
+    def _stepped(
+        self, graph: Graph, gradients: Mapping[Node, Node], done: Node, total_updates: int | None
+    ) -> dict[Node, Node]:
+        settings = {param: self.settings_for(param.attrs["key"]) for param in gradients}
+        directions = dict(gradients)
+        for param, each in settings.items():
+            if limit := each.get("clip_value"):
+                directions[param] = _clipped(directions[param], -limit, limit)
+        if (limit := self.arguments.get("clip_norm")) and directions:
+            norm = sqrt(add_terms(map(energy, directions.values())))
+            share = minimum(limit / (norm + 1e-6), 1)
+            directions = {p: each * cast(share, dtype=p.dtype) for p, each in directions.items()}
+        updates: dict[Node, Node] = {}
+        for param, direction in directions.items():
+            rate = rate_at(settings[param]["lr"], done, total_updates)
+            step = Step(param, settings[param], done + 1, rate)
+            for rule in self.rules:
+                direction = rule(direction, step)
+            rate = step.scalar(step.rate) if isinstance(step.rate, Node) else step.rate
+            bounds = graph[param.attrs["key"]].arguments.get("bounds", (-math.inf, math.inf))
+            updates |= {param: _clipped(param - rate * direction, *bounds), **step.state}
+        return updates
+
+
+def energy(gradient: Node) -> Node:
+    """The sum of squares, in float64 so that the gradients that need clipping do not overflow."""
+    return total(square(cast(gradient, dtype="float64")))
+
+
+def _clipped(x: Node, low: float, high: float) -> Node:
+    x = x if low == -math.inf else maximum(x, low)
+    return x if high == math.inf else minimum(x, high)

@@ -1,0 +1,89 @@
+"""The trainer of a run: it measures gradients as it goes, and stops at what is not finite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from graphad.graph.lowering import Lowering, Watch
+from graphad.ir.alarms import tested
+from graphad.ir.leaves import leaf
+from graphad.ir.node import Array, Node
+from graphad.model import questions
+from graphad.model.faults import NonFinite
+from graphad.model.model import Model
+from graphad.model.query import Answer, Query
+from graphad.training.optimizer import energy
+from graphad.training.trainer import State, Trainer
+
+_ENERGY = "gradient_energy"
+
+
+class Fault(Exception):
+    """A step met an infinity or a NaN, and changed nothing."""
+
+    def __init__(self, what: str, origin: NonFinite | None) -> None:
+        self.what, self.origin = what, origin
+
+
+class WatchingTrainer(Trainer):
+    def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
+        sums = {leaf(key=(k, _ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
+        return super()._updates(found) | {old: old + energy(g) for old, g in sums.items()}
+
+    def _report(self, found: NonFinite) -> None:
+        raise Fault("a gradient" if found.is_derivative else "the loss", found)
+
+    def gradient_norms(self, steps: int) -> dict[str, float]:
+        """By path, the root mean square of the norm over the steps since the last call."""
+        norms = {}
+        for path in (path for path in self.model.graph.trainable if path not in self._frozen):
+            total = self._state.get((path, _ENERGY))
+            norms[path] = 0.0 if total is None else math.sqrt(total / steps)
+            if total is not None:
+                total[...] = 0
+        return norms
+
+    def evaluate(self, batch: Mapping[str, Array], paths: tuple[str, ...]) -> dict[str, float]:
+        """Unlike `Model.run`, on one back end from the first call, so that a resumed run agrees."""
+        model = self.model
+
+        def make() -> Query:
+            targets, watch, ask = questions.values(model.graph, paths, ())
+            options: dict[str, Any] = {"training": False, "backend": model.backend, "steady": True}
+            return Query(model.graph, targets, watch, ask, model.params, **options)
+
+        query = self._queries.get(paths) or self._queries.add(paths, make)
+        arrays, places = query(batch, model.seed, 0)
+        return {path: float(arrays[place].item()) for path, place in places.items()}
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def restore(self, params: Mapping[str, Array], state: State) -> None:
+        self.model.params.update(params)
+        self.__setstate__((self._model, self._optimizer, self._total_steps, state))
+
+
+def origin_of(model: Model, data: Mapping[str, Array], path: str) -> NonFinite | None:
+    """Where it begins, if this vertex is not finite."""
+    vertex, found = model.graph[path], list[NonFinite]()
+
+    def ask(lowering: Lowering) -> Answer:
+        return Answer([tested(lowering.values[vertex])])
+
+    watch = Watch({vertex})
+    query = Query(
+        model.graph,
+        [vertex],
+        watch,
+        ask,
+        model.params,
+        training=False,
+        backend="numpy",
+        report=found.append,
+    )
+    query(data, model.seed, 0)
+    return found[0] if found else None
