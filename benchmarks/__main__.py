@@ -47,6 +47,7 @@ def parse_options(arguments):
     add("--repeats", type=positive, help="timed turns for each engine (default: 5)")
     add("--time-limit", type=positive, default=120, metavar="SECONDS", help="to wait for an engine")
     add("--quick", action="store_true", help="3 turns, no torch.compile, not the longest workloads")
+    add("--train", action="store_true", help="time a whole training step with Adam")
     add("--json", type=Path, metavar="FILE", help="also write the figures there")
     options = parser.parse_args(arguments)
 
@@ -63,10 +64,12 @@ def parse_options(arguments):
 
 def main(arguments=None):
     options = parse_options(arguments)
-    setting, results = report.setting(options.peers), {}
+    setting, results = report.setting(options.peers) | {"train": options.train}, {}
     for count, workload in enumerate(options.workloads, 1):
         print(f"[{count}/{len(options.workloads)}] {workload}", file=sys.stderr)
-        results[workload] = measure(workload, options.peers, options.repeats, options.time_limit)
+        results[workload] = measure(
+            workload, options.peers, options.repeats, options.time_limit, options.train
+        )
         if options.json:  # after each, so that an interrupted run is not lost
             options.json.write_text(json.dumps(report.as_json(results, setting), indent=2) + "\n")
     print(report.as_markdown(results, setting))

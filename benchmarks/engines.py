@@ -3,6 +3,8 @@
 An engine takes a `Problem` and gives `step()`, which is timed, and `unpack(step())`, which gives
 the loss and the gradients by path. Only graphad converts from and to NumPy within its step. Each
 imports its library itself, so that a process pays for no other.
+
+If the problem `trains`, `step()` also makes an update with Adam, and gives only the loss.
 """
 
 import functools
@@ -13,18 +15,41 @@ import numpy as np
 
 from benchmarks.workloads import spec_file
 
+RATE = 1e-4
+
 
 class Problem(NamedTuple):
     spec: str
     trainable: dict[str, np.ndarray]
     fixed: dict[str, np.ndarray]
     data: dict[str, np.ndarray]
+    trains: bool = False
+
+
+def judged_by_its_fall(step):
+    """Engines take different numbers of steps, so they are compared on their first three."""
+    losses = []
+
+    def noting():
+        loss = step()
+        if len(losses) < 3:
+            losses.append(float(loss))
+
+    def unpack(_):
+        while len(losses) < 3:
+            noting()
+        return losses[0], {"fall": np.array(losses[0] - losses[2])}
+
+    return noting, unpack
 
 
 def graphad(problem):
     import graphad as ga
 
     model = ga.load(spec_file(problem.spec), params=problem.trainable | problem.fixed)
+    if problem.trains:
+        trainer = ga.Trainer(model, ga.optim.adam(RATE))
+        return judged_by_its_fall(functools.partial(trainer.step, problem.data))
     return functools.partial(model.value_and_grad, problem.data, training=True), lambda found: found
 
 
@@ -43,6 +68,17 @@ def pytorch(problem, *, channels_last=False, compiled=False):
         module.compile()
     params = dict(module.named_parameters())
     tensors = list(params.values())
+    if problem.trains:
+        optimizer = torch.optim.Adam(tensors, RATE, fused=True)
+
+        def train():
+            optimizer.zero_grad()
+            loss = module(**data)
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        return judged_by_its_fall(train)
 
     def step():
         loss = module(**data)
@@ -70,6 +106,8 @@ def jax_jit(problem):
     params, fixed = on_device(problem.trainable, True), on_device(problem.fixed, True)
     data = on_device(problem.data, False)
     gradient = jax.jit(jax.value_and_grad(lambda params, data: loss(params | fixed, **data)))
+    if problem.trains:
+        return judged_by_its_fall(_jax_adam(gradient, params, data))
 
     def unpack(found):
         return float(found[0]), {
@@ -77,6 +115,37 @@ def jax_jit(problem):
         }
 
     return lambda: jax.block_until_ready(gradient(params, data)), unpack
+
+
+def _jax_adam(gradient, params, data):
+    """The step of Optax's `adam`, compiled whole, with the old arrays donated."""
+    import jax
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def update(state, data):
+        params, means, squares, count = state
+        loss, found = gradient(params, data)
+        means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, found)
+        squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, found)
+        first, second = 1 - 0.9 ** (count + 1), 1 - 0.999 ** (count + 1)
+        params = jax.tree.map(
+            lambda p, m, v: p - RATE * (m / first) / (jax.numpy.sqrt(v / second) + 1e-8),
+            params,
+            means,
+            squares,
+        )
+        return (params, means, squares, count + 1), loss
+
+    zeros = functools.partial(jax.tree.map, jax.numpy.zeros_like, params)
+    count = jax.numpy.zeros((), next(iter(params.values())).dtype)
+    state = jax.tree.map(jax.numpy.array, params), zeros(), zeros(), count
+
+    def step():
+        nonlocal state
+        state, loss = jax.block_until_ready(update(state, data))
+        return loss
+
+    return step
 
 
 def casadi(problem, dt=0.01):
@@ -127,5 +196,10 @@ ENGINES = {
     ),
     "compile": Engine("torch.compile", "torch", functools.partial(pytorch, compiled=True)),
     "jax": Engine("jax.jit", "jax", jax_jit),
-    "casadi": Engine("CasADi", "casadi", casadi, lambda problem: problem.spec == "predator_prey"),
+    "casadi": Engine(
+        "CasADi",
+        "casadi",
+        casadi,
+        lambda problem: problem.spec == "predator_prey" and not problem.trains,
+    ),
 }

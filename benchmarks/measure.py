@@ -37,17 +37,17 @@ class Figures:
     details: str | None = None
 
 
-def make_problem(workload):
+def make_problem(workload, trains=False):
     model = ga.load(spec_file(workload.spec), backend="numpy")
     fixed = seeded_weights(model)
     trainable = {path: fixed.pop(path) for path in model.graph.trainable}
     data = seeded_data(workload.spec, model.graph, workload.batch)
-    return Problem(workload.spec, trainable, fixed, data)
+    return Problem(workload.spec, trainable, fixed, data, trains)
 
 
-def measure(workload, peers, repeats, time_limit):
+def measure(workload, peers, repeats, time_limit, trains=False):
     """The figures by engine."""
-    problem = make_problem(workload)
+    problem = make_problem(workload, trains)
     figures = {name: Figures() for name in (OURS, *peers) if ENGINES[name].suits(problem)}
     workers, early_calls, durations = {}, {}, {name: [] for name in figures}
 

@@ -67,7 +67,7 @@ def as_markdown(results, setting):
         [
             f"{setting['cores']} cores of {setting['processor']}, {setting['system']}. {versions}.",
             "A ratio is the best figure of PyTorch and JAX over graphad's: above 1, it is ahead.",
-            "### One loss and gradient (median)",
+            f"### One {'step with Adam' if setting.get('train') else 'loss and gradient'} (median)",
             _table(results, "step", _seconds, goals),
             "### From process start to the first gradient, with empty caches",
             _table(results, "first_gradient", _seconds, full_speed),

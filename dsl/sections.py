@@ -197,6 +197,7 @@ SECTIONS: dict[str, dict[str, Read] | None] = {
         "standardize": _inputs,
         "missing": _one_of("error", "drop", "mean", "keep"),
         "classes": _classes,
+        "infer_classes": _flag,
         "fill": _fill,
         "decimal": _one_of("point", "comma"),
         "header": _names,

@@ -116,7 +116,7 @@ class Problem:
 
     @staticmethod
     def _flat(arrays: Sequence[Array]) -> Array:
-        return np.asarray(np.concatenate([each.ravel() for each in arrays]), "float64")
+        return np.concatenate([each.ravel() for each in arrays]).astype(np.float64, copy=False)
 
     def value(self, x: Array) -> float:
         self.evaluations += 1

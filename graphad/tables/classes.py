@@ -30,11 +30,11 @@ def found_classes(table: Table, column: int) -> list[str] | None:
         if not len(distinct) or matches(distinct, f"{NUMBER}|{_QUANTITY}").any():
             return None
     names = sorted({_plain(name) for name in distinct.to_pylist()}, key=lambda n: (folded(n), n))
-    counts = Counter(map(folded, names))
-    if alike := [name for name in names if counts[folded(name)] > 1]:
+    counts = Counter(map(_loose, names))
+    if alike := [name for name in names if counts[_loose(name)] > 1]:
         warnings.warn(
-            f"{table.file}: column '{table.header[column]}' has classes that differ only in letter "
-            f"case or spacing, and they are kept apart: {listing(alike)}. To join them, list one "
+            f"{table.file}: column '{table.header[column]}' has classes that differ only in how "
+            f"they are typed, and they are kept apart: {listing(alike)}. To join them, list one "
             "spelling of each under `classes` in the spec's `data` section.",
             GraphadWarning,
             stacklevel=2,
@@ -72,5 +72,5 @@ def _plain(name: str) -> str:
 
 
 def _loose(name: str) -> str:
-    """Spreadsheets and data frames turn the class 3 into 3.0."""
-    return folded(name).removesuffix(".0")
+    """Spreadsheets and data frames turn the class 3 into 3.0, and people add full stops."""
+    return folded(name).removesuffix(".0").rstrip(".,;")

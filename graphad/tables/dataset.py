@@ -133,4 +133,6 @@ class Dataset:
         for key, entries in self.learnt.items():
             section = settings.setdefault("data", {})
             section[key] = section.get(key, {}) | entries
+        if "columns" in self.learnt:  # from now on, text in any other column is a bad cell
+            settings["data"]["infer_classes"] = False
         return graph.replace(settings=settings) if self.learnt else graph

@@ -29,10 +29,13 @@ def from_table(
 ) -> Dataset:
     finder, numbers = Columns(table, names), Numbers(table, section.get("decimal"))
     stated = {i: v for name, v in section.get("classes", {}).items() for i in finder.named(name)}
+    infers = section.get("infer_classes", True)
     feeds, columns, classes, labels = {}, {}, {}, []
     for vertex in inputs:
         indices = finder.of(vertex.name)
-        known = {i: stated.get(i) or _classes(table, i, vertex) for i in indices}
+        known = {
+            i: stated.get(i) or (_classes(table, i, vertex) if infers else None) for i in indices
+        }
         widths = _widths(table, vertex, indices, known)
         block = np.empty((len(table), sum(widths)), vertex.dtype)
         gaps = np.zeros((len(table), len(indices)), bool)
@@ -59,10 +62,10 @@ def from_table(
 
 
 def _classes(table: Table, column: int, vertex: Vertex) -> list[str] | None:
-    found = found_classes(table, column) if vertex.dtype.kind != "b" else None
-    if vertex.dtype.kind == "b" and str(table.text(column)[0]).casefold() in _YES_AND_NO:
-        return _YES_AND_NO
-    return found
+    if vertex.dtype.kind != "b":
+        return found_classes(table, column)
+    first = table.text(column).drop_null()[:1].to_pylist()
+    return _YES_AND_NO if first and first[0].casefold() in _YES_AND_NO else None
 
 
 def _sizes(vertex: Vertex) -> list[int]:

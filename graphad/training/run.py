@@ -218,10 +218,10 @@ def _carried_out(loop: Epochs, *, progress: bool, plot: bool) -> Run:
     fault = None
     try:
         with tqdm(
-            total=max(steps, loop.trainer.steps),
+            total=steps,
             initial=loop.trainer.steps,
             unit="step",
-            disable=not progress,
+            disable=not progress or loop.trainer.steps >= steps,
             dynamic_ncols=True,
             mininterval=0.1 if sys.stderr and sys.stderr.isatty() else 10,  # a log keeps every one
         ) as bar:

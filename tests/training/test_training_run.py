@@ -165,6 +165,9 @@ def test_encodings_come_from_the_training_rows_and_stay_with_the_model(batches):
     for known in (model, ga.load(run.out / "model.safetensors")):
         x = ga.load_data(known, "new.csv", outputs="guess")["x"]
         np.testing.assert_allclose(x, [[np.mean([2**i for i in seen if i % 3]), 0, 0, 1]])
+    Path("new.csv").write_text("kind,a\nv,tall\n")
+    with pytest.raises(ga.GraphadError, match="row 2, column 'a': 'tall' is not a number"):
+        ga.predict(model, "new.csv")
 
 
 def test_it_draws_the_curves(data):
