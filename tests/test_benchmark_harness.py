@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks import measure, report
 from benchmarks.__main__ import main
+from benchmarks.engines import ENGINES
 from benchmarks.measure import Figures
 from benchmarks.processes import EngineFailure, Worker
 from benchmarks.workloads import Workload
@@ -59,3 +60,10 @@ def test_one_wrong_gradient_is_a_disagreement_but_noise_on_a_zero_is_not():
 def test_full_speed_comes_after_the_last_slow_call():
     calls = [(1.0, 0.012), (2.5, 1.5), (2.51, 0.01), (2.53, 0.02)]
     assert measure.full_speed(calls, step=0.01) == 2.5
+
+
+def test_training_engines_take_the_same_steps():
+    problem = measure.make_problem(Workload("mlp_small", 8, 1), trains=True)
+    ours, theirs = (ENGINES[name].prepare(problem)[1](None) for name in ("graphad", "eager"))
+    assert ours[1]["fall"] > 0
+    assert measure.disagreement(theirs, ours) < measure.AGREEMENT["float32"]

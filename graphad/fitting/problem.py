@@ -130,7 +130,7 @@ class Problem:
     def hessian(self, x: Array) -> Array:
         blocks, sizes = iter(self._at(x, self._hessian)), np.diff([0, *self._edges, len(x)])
         found = np.block([[next(blocks).reshape(a, b) for b in sizes] for a in sizes])
-        return np.asarray(found + found.T, "float64") / 2
+        return np.asarray((found + found.T) / 2, "float64")
 
     def residuals(self, x: Array) -> Array:
         self.evaluations += 1
