@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from graphad.cli import options, printing
 from graphad.cli.doctor import diagnosed
 
-if TYPE_CHECKING:
-    from graphad.graph.graph import Graph
-    from graphad.model.model import Model
-
 _FORMATS = (".dot", ".svg", ".png", ".pdf", ".html")
+_MOST_EVALUATED = 2000  # vertices of a report, unless the user asks
 
 
 @click.command("draw")
@@ -65,17 +62,20 @@ def command(
     **look: Any,
 ) -> None:
     """Draw the forward pass, the backward pass or both."""
+    from graphad.model.model import Model
     from graphad.training.folder import METRICS
     from graphad.viz.drawing import draw
 
     is_report, folder = out.suffix.lower() == ".html", Path(source.path).parent
     if is_report and run is None and not source.is_spec and (folder / METRICS).is_file():
         run = folder
-    subject: Model | Graph
-    if (is_report or data is not None) if evaluate is None else evaluate:
-        subject = source.model()
-        look["data"] = diagnosed(subject, data, look["training"])
-    else:
-        subject = source.graph()
+    if evaluate is None and (data is not None or not is_report):
+        evaluate = data is not None
+    subject = source.graph() if evaluate is False else source.model()
+    if isinstance(subject, Model):
+        if evaluate or len(subject.graph.vertices) <= _MOST_EVALUATED:
+            look["data"] = diagnosed(subject, data, look["training"])
+        else:
+            click.echo("the graph is large, so it is not run; --evaluate adds statistics", err=True)
     draw(subject, out, passes=passes, run=run, **look)
     printing.wrote(out)

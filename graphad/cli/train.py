@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphad.cli import options, printing
+from graphad.cli import hooking, options, printing
 from graphad.cli.failures import FAILED, fail
 
 if TYPE_CHECKING:
+    from graphad.model.hooks import Hook
     from graphad.model.model import Model
     from graphad.training.run import Run
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 @click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="In place of the spec's.")
 @click.option("--resume", is_flag=True, help="Go on with the run in DIR, or else the latest.")
 @click.option("--overwrite", is_flag=True, help="Replace a run that DIR already holds.")
+@hooking.hooks
 @options.json
 def command(
     model: Model,
@@ -29,6 +31,7 @@ def command(
     epochs: int | None,
     resume: bool,
     overwrite: bool,
+    hooks: list[Hook],
     as_json: bool,
 ) -> None:
     """Train a model on a table.
@@ -40,7 +43,9 @@ def command(
     from graphad.training.run import DivergedError, train
 
     try:
-        run = train(model, data, out=out, epochs=epochs, resume=resume, overwrite=overwrite)
+        run = train(
+            model, data, out=out, epochs=epochs, hooks=hooks, resume=resume, overwrite=overwrite
+        )
     except DivergedError as error:
         if as_json:
             _as_json(error.run, error.message)

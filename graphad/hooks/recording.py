@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphad.hooks.sampling import Place, SamplingHook, folder
+from graphad.hooks.sampling import Place, SamplingHook, made
 from graphad.ir.node import Array, Node
 from graphad.model.hooks import Globs
 from graphad.model.measuring import Measure, Reading
@@ -19,10 +19,16 @@ class Recording(SamplingHook):
     """`values` and `gradients` have the arrays of the last step that it kept, by path."""
 
     def __init__(self, match: Globs, out: Place | None, every: int) -> None:
-        super().__init__(Measure(_whole), match, every)
+        super().__init__(Measure(_whole), match, out, every)
         self.values: dict[str, Array] = {}
         self.gradients: dict[str, Array] = {}
-        self._out = None if out is None else Path(out)
+
+    def begin(self, folder: Path, step: int) -> None:
+        if not self._has_own_place:
+            self._out = folder / "recordings"
+            for file in self._out.glob("step-*.npz"):  # of a run that is replaced or went further
+                if (number := file.stem.removeprefix("step-")).isdigit() and int(number) >= step:
+                    file.unlink()
 
     def receive(self, step: int, readings: Sequence[Reading]) -> None:
         if self.skips(step):
@@ -33,7 +39,7 @@ class Recording(SamplingHook):
             from graphad.tables.writing import write_arrays
 
             arrays = {f"{each.which}/{each.path}": each.array for each in readings}
-            write_arrays(folder(self._out) / f"step-{step:06}.npz", arrays)
+            write_arrays(made(self._out) / f"step-{step:06}.npz", arrays)
 
 
 def record(match: Globs = "*", out: Place | None = None, *, every: int = 1) -> Recording:
@@ -42,7 +48,7 @@ def record(match: Globs = "*", out: Place | None = None, *, every: int = 1) -> R
     Args:
         match: Globs of paths.
         out: A folder for `step-000000.npz` and so on, which hold `forward/PATH` and
-            `backward/PATH`.
+            `backward/PATH`. In `train`, by default `recordings` in the run's folder.
         every: Only steps whose number is a multiple of this are kept.
     """
     return Recording(match, out, every)

@@ -15,17 +15,18 @@ Place = str | os.PathLike[str]
 class SamplingHook(MeasuringHook):
     """Keeps every n-th step. It measures all steps, so that they run the same program."""
 
-    def __init__(self, measure: Measure, match: Globs, every: int) -> None:
+    def __init__(self, measure: Measure, match: Globs, out: Place | None, every: int) -> None:
         super().__init__(measure, match)
         if not isinstance(every, int) or every < 1:
             raise GraphadError(f"'every' must be a whole number, 1 or more, not {every!r}")
-        self._every = every
+        self._every, self._has_own_place = every, out is not None
+        self._out = None if out is None else Path(out)
 
     def skips(self, step: int) -> bool:
         return step % self._every > 0
 
 
-def folder(path: Path) -> Path:
+def made(path: Path) -> Path:
     """The folder, made if need be."""
     try:
         path.mkdir(parents=True, exist_ok=True)

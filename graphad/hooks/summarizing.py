@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from graphad.errors import GraphadError
-from graphad.hooks.sampling import Place, SamplingHook, folder
+from graphad.hooks.sampling import Place, SamplingHook, made
 from graphad.ir import pointwise as p
 from graphad.ir.cost import size_of
 from graphad.ir.leaves import full
@@ -61,10 +62,15 @@ class Statistics(SamplingHook):
     def __init__(
         self, match: Globs, out: Place | None, every: int, tensorboard: Place | None
     ) -> None:
-        super().__init__(Measure(_sums), match, every)
+        super().__init__(Measure(_sums), match, out, every)
         self.latest: list[dict[str, Any]] = []
-        self._out = None if out is None else Path(out)
         self._board = None if tensorboard is None else _Board(Path(tensorboard))
+
+    def begin(self, folder: Path, step: int) -> None:
+        if not self._has_own_place:
+            self._out = folder / "statistics.jsonl"
+            if self._out.is_file():
+                _cut(self._out, step)
 
     def receive(self, step: int, readings: Sequence[Reading]) -> None:
         if self.skips(step):
@@ -72,12 +78,24 @@ class Statistics(SamplingHook):
         self.latest = [_line(step, reading) for reading in readings]
         if self._out is not None:
             try:
-                with (folder(self._out.parent) / self._out.name).open("a") as file:
+                with (made(self._out.parent) / self._out.name).open("a") as file:
                     file.write("".join(strict_json(line) + "\n" for line in self.latest))
             except OSError as error:
                 raise GraphadError(f"cannot write '{self._out}': {error.strerror}") from None
         if self._board is not None:
             self._board.add(step, self.latest)
+
+
+def _cut(path: Path, step: int) -> None:
+    """Drops the lines from this step on, which are of a run that is replaced or went further."""
+    with path.open("r+b") as file:
+        length = 0
+        for line in file:
+            found = re.match(rb'{"step": (\d+).*\n', line)
+            if not found or int(found[1]) >= step:
+                break
+            length += len(line)
+        file.truncate(length)
 
 
 class _Board:
@@ -91,7 +109,7 @@ class _Board:
                 "writing for TensorBoard needs the package tensorboardX",
                 'Install it with the extra: pip install ".[tensorboard]" in a clone of graphad.',
             ) from None
-        self._open: Callable[[], Any] = lambda: EventsWriter(str(folder(path) / "events"))
+        self._open: Callable[[], Any] = lambda: EventsWriter(str(made(path) / "events"))
         self._writer: Any = None
 
     def add(self, step: int, lines: Sequence[dict[str, Any]]) -> None:
@@ -120,7 +138,8 @@ def statistics(
 
     Args:
         match: Globs of paths.
-        out: A file to which it adds one line of JSON for each vertex, pass and step.
+        out: A file to which it adds one line of JSON for each vertex, pass and step. In
+            `train`, by default `statistics.jsonl` in the run's folder.
         every: Only steps whose number is a multiple of this are kept.
         tensorboard: A folder for the same figures as TensorBoard's scalars.
     """

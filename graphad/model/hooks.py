@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +54,9 @@ class MeasuringHook(Hook):
     def __init__(self, measure: Measure, match: Globs) -> None:
         super().__init__(match=match)
         self.measure = measure
+
+    def begin(self, folder: Path, step: int) -> None:
+        """A training run in this folder is about to take this step."""
 
     def receive(self, step: int, readings: Sequence[Reading]) -> None:
         """The values and then the gradients, as other hooks left them."""

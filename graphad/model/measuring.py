@@ -41,11 +41,15 @@ class Reading(NamedTuple):
 class NonFiniteError(GraphadError):
     """A guarded value or gradient is an infinity or a NaN."""
 
+    origin: NonFinite
+
 
 def refuse(found: NonFinite) -> None:
     which = "backward" if found.is_derivative else "forward"
     message = f"the {which} pass is not finite; it starts at '{found.vertex}', {found.cause}"
-    raise NonFiniteError(message, found.remedy, found.location)
+    error = NonFiniteError(message, found.remedy, found.location)
+    error.origin = found
+    raise error
 
 
 def vetted(node: Node) -> Node:

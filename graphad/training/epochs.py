@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from graphad.model.hooks import Hook
+from graphad.model.measuring import NonFiniteError
 from graphad.tables.writing import strict_json
 from graphad.training.checkpoint import Checkpoint
 from graphad.training.folder import Folder
@@ -81,7 +82,10 @@ class Epochs:
         for batch in rows.batches(self.settings.batch, progress.batches):
             if self._signals:
                 return False
-            progress.loss += self.trainer.step(batch.data(), hooks=self.hooks) * len(batch)
+            try:
+                progress.loss += self.trainer.step(batch.data(), hooks=self.hooks) * len(batch)
+            except NonFiniteError as error:
+                raise Fault("a guarded value or gradient", error.origin) from None
             progress.batches += 1
             bar.update()
             if time.monotonic() > self.folder.due:

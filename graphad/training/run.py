@@ -16,7 +16,7 @@ from typing import Any
 from graphad.errors import GraphadError
 from graphad.model import faults
 from graphad.model.gradients import Paths, as_paths
-from graphad.model.hooks import Hook, as_hooks, hooked, shapes_of
+from graphad.model.hooks import Hook, MeasuringHook, as_hooks, hooked, shapes_of
 from graphad.model.model import Model
 from graphad.tables.reading import Source, data_file, inputs_for, portable, read_unfilled, spec_file
 from graphad.training import calls, checkpoint
@@ -133,6 +133,8 @@ def train(
             folder.restart_metrics(earlier)
         else:
             folder.clear()
+        for hook in (hook for hook in hooks if isinstance(hook, MeasuringHook)):
+            hook.begin(folder.path, loop.trainer.steps)
         return _carried_out(loop, progress=progress, plot=plot)
 
 

@@ -140,8 +140,7 @@ def test_no_false_alarm(name):
 
 
 # Smaller, for speed, where the spec allows.
-SMALLER = {"alphazero": {"filters": 16}, "predator_prey": {"steps": 100}}
-SMALLER["transformer"] = {"width": 32, "context": 16}
+SMALLER = {"alphazero": {"filters": 16}, "transformer": {"width": 32, "context": 16}}
 
 
 @pytest.mark.parametrize("spec", sorted(SPECS.glob("*.yaml")), ids=lambda path: path.stem)

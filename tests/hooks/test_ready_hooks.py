@@ -6,9 +6,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 
 import graphad as ga
 from graphad.backends.native.executable import Executable
+from graphad.cli import main
 
 NET = """
 inputs: {x: [batch, 5], y: [batch, 2]}
@@ -211,3 +213,54 @@ def test_the_guard_passes_masks_and_what_is_discarded_unless_it_is_matched():
 def test_refusals(make, words):
     with pytest.raises(ga.GraphadError, match=words):
         ga.loads(NET, backend="numpy").value_and_grad(DATA, hooks=[make()])
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """Runs the command, with one step in each epoch."""
+    monkeypatch.chdir(tmp_path)
+    np.savez("data.npz", **DATA)
+
+    def run(options, status=0, net=NET):
+        settings = "train: {optimizer: sgd(lr=0.1), batch: 33, validation: 0}"
+        (tmp_path / "net.yaml").write_text(net + settings)
+        command = f"train net.yaml --data data.npz --backend numpy {options}"
+        result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.stderr
+
+    return run
+
+
+def test_the_train_command_writes_into_its_run(train, tmp_path):
+    def written():
+        lines = map(json.loads, (tmp_path / "runs/net/statistics.jsonl").read_text().splitlines())
+        files = sorted((tmp_path / "runs/net/recordings").iterdir())
+        steps = [line["step"] for line in lines if line["pass"] == "forward"]
+        return steps, [int(file.stem[5:]) for file in files]
+
+    options = "--statistics hid* --record guess --every 2"
+    train(f"{options} --epochs 3")
+    assert written() == ([0, 2], [0, 2])
+    train(f"{options} --epochs 5 --resume")
+    assert written() == ([0, 2, 4], [0, 2, 4])
+    train(f"{options} --epochs 1 --out runs/net --overwrite")
+    assert written() == ([0], [0])
+
+
+def test_the_train_command_changes_gradients(train):
+    train("--epochs 1 --reverse-gradient hidden --scale-gradient hid*=9 --clip-gradient hidden=0.5")
+    start, trained = ga.loads(NET), ga.load("runs/net/model.safetensors")
+    gradient = by_torch(start, lambda g: -g * (0.5 / g.norm()))[1]["hidden.bias"]
+    expected = start.params["hidden.bias"] - 0.1 * gradient
+    assert trained.params["hidden.bias"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_train_command_guards_and_refuses(train):
+    net = NET.replace(
+        "hidden: relu(", "root: sqrt(x)\n  hidden: where(x[:, :1] > 99, root[:, :1], 0) + relu("
+    )
+    train("--epochs 1", net=net)
+    assert "starts at 'root'" in train("--epochs 1 --nan-guard *", 1, net)
+    assert "GLOB=NORM" in train("--clip-gradient 1", 2)
+    assert "Did you mean 'hidden'" in train("--statistics hiden", 2)
