@@ -28,6 +28,7 @@ from graphad.ir.cost import shape_of, size_of
 from graphad.ir.function import Function, evaluator
 from graphad.ir.leaves import full
 from graphad.ir.node import Node
+from graphad.ir.pointwise import is_pointwise
 from graphad.ir.program import Program, rewritten
 from graphad.ir.views import Walks, inverse_walks, overlapping_axes, reshape, view
 
@@ -287,6 +288,8 @@ def _wished_orders(function: Function) -> Mapping[Node, list[int]]:
     for node in reversed(function.nodes):
         if node.prim.name in ("after", "tested") and node in wishes:
             wishes[node.args[0]] = wishes[node]
+        elif node.phase == "update" and is_pointwise(node) and node in wishes:
+            wishes.update(dict.fromkeys(node.args, wishes[node]))  # gradients lie like parameters
         elif node.prim is view and node in wishes:
             base, walks = node.args[0], node.attrs["walks"]
             if inverse_walks(node.shape, base.shape, walks) is not None:
