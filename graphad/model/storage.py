@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
 import zipfile
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from graphad.model.model import Model
 
 FORMAT = 1
-_FORMAT_KEY, _SPEC_KEY, _SEED_KEY = "graphad.format", "graphad.spec", "graphad.seed"
+_FORMAT_KEY, SPEC_KEY, _SEED_KEY = "graphad.format", "graphad.spec", "graphad.seed"
+CHECKPOINT_KEY = "graphad.checkpoint"  # has the format of a checkpoint
 
 
 class Saved(NamedTuple):
@@ -39,10 +41,19 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def model_content(params: Mapping[str, Array], spec: str, seed: int) -> bytes:
+    return tensors_content(params, {_FORMAT_KEY: str(FORMAT), SPEC_KEY: spec, _SEED_KEY: str(seed)})
+
+
+def tensors_content(arrays: Mapping[str, Array], metadata: dict[str, str]) -> bytes:
+    """Equal arguments give equal bytes, though the library orders the metadata at random."""
     import safetensors.numpy
 
-    metadata = {_FORMAT_KEY: str(FORMAT), _SPEC_KEY: spec, _SEED_KEY: str(seed)}
-    return safetensors.numpy.save(dict(params), metadata)
+    content = memoryview(safetensors.numpy.save(dict(arrays), metadata))
+    end = 8 + int.from_bytes(content[:8], "little")
+    entries = json.loads(bytes(content[8:end])) | {"__metadata__": metadata}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return b"".join([len(header).to_bytes(8, "little"), header, content[end:]])
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
@@ -75,6 +86,9 @@ def read(path: str | os.PathLike[str]) -> Saved:
                 return Saved(dict(archive))
         with safetensors.safe_open(os.fspath(path), "numpy") as file:
             metadata: Mapping[str, str] = file.metadata() or {}
+            if CHECKPOINT_KEY in metadata:
+                hint = "Use the model.safetensors beside it, or train with --resume."
+                raise GraphadError(f"'{path}' is a run's checkpoint, not a model", hint)
             if int(metadata.get(_FORMAT_KEY, FORMAT)) > FORMAT:
                 raise GraphadError(
                     f"'{path}' has model format {metadata[_FORMAT_KEY]}, "
@@ -93,4 +107,4 @@ def read(path: str | os.PathLike[str]) -> Saved:
         safetensors.SafetensorError,
     ) as error:
         raise GraphadError(f"'{path}' is damaged or is no {suffix} file: {error}") from None
-    return Saved(params, metadata.get(_SPEC_KEY), seed)
+    return Saved(params, metadata.get(SPEC_KEY), seed)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError, listing
+from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.tables.classes import class_numbers, found_classes
@@ -29,6 +29,10 @@ def from_table(
 ) -> Dataset:
     finder, numbers = Columns(table, names), Numbers(table, section.get("decimal"))
     stated = {i: v for name, v in section.get("classes", {}).items() for i in finder.named(name)}
+    if len(inputs) == len(names):  # or else the column may be that of an absent target
+        for name in (name for name in section.get("classes", {}) if not finder.named(name)):
+            message = f"`classes` lists the column '{name}', which '{table.file}' does not have"
+            raise GraphadError(message, did_you_mean(name, table.header))
     infers = section.get("infer_classes", True)
     feeds, columns, classes, labels = {}, {}, {}, []
     for vertex in inputs:

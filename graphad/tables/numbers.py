@@ -51,9 +51,10 @@ class Numbers:
             return np.asarray(self._table.columns[column].cast(pa.float64(), safe=False))
         cells = self._table.text(column)
         mark = _proven_mark(cells) or self._mark_from_elsewhere(column, cells)
-        if mark == ".":
+        if mark == "." or not flags(pc.match_substring(cells, ".")).any():
             try:
-                return np.asarray(cells.cast(pa.float64()))
+                pointed = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+                return np.asarray(pointed.cast(pa.float64()))
             except pa.ArrowInvalid:
                 pass  # the slower way finds the cell, and knows more spellings
         cells = pc.if_else(matches(cells, _NO_VALUE), None, cells)

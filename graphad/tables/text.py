@@ -118,6 +118,9 @@ def _regular(body: str, delimiter: str, width: int) -> Grid | None:
 
 
 def _checked_rows(body: str, delimiter: str, file: str, above: int) -> Iterator[list[str]]:
+    if delimiter == SPACES and '"' not in body:
+        yield from map(str.split, io.StringIO(body, newline=None))
+        return
     done = above
     try:
         for row in _rows(_lines(body), delimiter, strict=True):

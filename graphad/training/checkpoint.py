@@ -14,10 +14,11 @@ import numpy as np
 
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
+from graphad.model.storage import CHECKPOINT_KEY, SPEC_KEY, tensors_content
 from graphad.training.trainer import STEPS, State
 
 FORMAT = 1
-_FORMAT_KEY, _SPEC_KEY, _RUN_KEY = "graphad.checkpoint", "graphad.spec", "graphad.run"
+_RUN_KEY = "graphad.run"
 
 
 @dataclass(frozen=True)
@@ -61,16 +62,14 @@ class Checkpoint:
         return "".join(f"{line}\n" for line in self.lines[: self.progress.epochs]).encode()
 
     def content(self) -> bytes:
-        import safetensors.numpy
-
         arrays = {f"params/{path}": array for path, array in self.params.items()}
         arrays |= {f"best/{path}": array for path, array in self.best.items()}
         arrays |= {f"state/{path}/{name}": array for (path, name), array in self.state.items()}
         arrays["metrics"] = np.frombuffer(self.metrics(), "uint8")
         recipe = asdict(self.recipe)
-        metadata = {_FORMAT_KEY: str(FORMAT), _SPEC_KEY: recipe.pop("spec")}
+        metadata = {CHECKPOINT_KEY: str(FORMAT), SPEC_KEY: recipe.pop("spec")}
         metadata[_RUN_KEY] = json.dumps({"recipe": recipe, "progress": asdict(self.progress)})
-        return safetensors.numpy.save(arrays, metadata)
+        return tensors_content(arrays, metadata)
 
 
 def read(path: Path) -> Checkpoint:
@@ -79,9 +78,9 @@ def read(path: Path) -> Checkpoint:
     try:
         with safetensors.safe_open(str(path), "numpy") as file:
             metadata = file.metadata() or {}
-            if int(metadata[_FORMAT_KEY]) > FORMAT:
+            if int(metadata[CHECKPOINT_KEY]) > FORMAT:
                 raise GraphadError(
-                    f"'{path}' has checkpoint format {metadata[_FORMAT_KEY]}, "
+                    f"'{path}' has checkpoint format {metadata[CHECKPOINT_KEY]}, "
                     f"and this graphad reads up to {FORMAT}",
                     "Upgrade graphad.",
                 )
@@ -91,7 +90,7 @@ def read(path: Path) -> Checkpoint:
                 parts.setdefault(part, {})[name] = file.get_tensor(key)
         run = json.loads(metadata[_RUN_KEY])
         return Checkpoint(
-            Recipe(metadata[_SPEC_KEY], **run["recipe"]),
+            Recipe(metadata[SPEC_KEY], **run["recipe"]),
             Progress(**run["progress"]),
             parts["params"],
             {(k.rpartition("/")[0], k.rpartition("/")[2]): v for k, v in parts["state"].items()},

@@ -126,6 +126,8 @@ def test_listed_classes_keep_their_order_and_refuse_others():
     np.testing.assert_equal(arrays, {"x": [[0, 1, 0], [0, 0, 1]], "y": Y})
     with pytest.raises(ga.GraphadError, match=r"row 3, column 'y': 'dgo' is none of .*\n.*'dog'"):
         ga.load_data(listed, table("a,y\n3,cat\n8,dgo\n"))
+    with pytest.raises(ga.GraphadError, match="lists the column 'yy'"):
+        ga.load_data(model("columns: {x: [a, b]}, classes: {yy: [u]}"), table("a,b,y\n1,2,u"))
 
 
 def test_classes_that_differ_only_in_case_stay_apart_with_a_warning():

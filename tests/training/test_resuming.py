@@ -72,7 +72,8 @@ def assert_identical(out="run", other="whole"):
         assert {k: v.tobytes() for k, v in found.items()} == {
             k: v.tobytes() for k, v in expected.items()
         }
-    assert Path(out, "metrics.jsonl").read_bytes() == Path(other, "metrics.jsonl").read_bytes()
+    for name in ("metrics.jsonl", "model.safetensors", "best.safetensors"):
+        assert Path(out, name).read_bytes() == Path(other, name).read_bytes()
     assert not list(Path(out).glob("*.part"))
 
 
@@ -163,6 +164,8 @@ def test_resuming_refuses_another_run():
 def test_checkpoints_of_a_later_format_or_damaged_ones_are_refused():
     file = train(epochs=1).out / "checkpoint.safetensors"
     content = file.read_bytes()
+    with pytest.raises(ga.GraphadError, match="checkpoint, not a model"):
+        ga.load(file)
     file.write_bytes(content.replace(b'"graphad.checkpoint":"1"', b'"graphad.checkpoint":"2"'))
     with pytest.raises(ga.GraphadError, match="checkpoint format 2"):
         train(resume=True)

@@ -205,3 +205,10 @@ def test_bad_settings_are_refused_before_anything_is_written(data, options, mess
     with pytest.raises(ga.GraphadError, match=message):
         train(line(), **{"data": data, **options})
     assert not Path("runs").exists()
+
+
+def test_mapped_arrays_train_as_loaded_ones_do(data):
+    Path("data").mkdir()
+    for name, array in data.items():
+        np.save(f"data/{name}.npy", np.asfortranarray(array, "float32"))
+    assert train(line(), "data").history == train(line(), data).history
