@@ -131,5 +131,5 @@ def _correlations(names: list[str], matrix: Any) -> None:
     pairs = sorted(
         ((j, i) for i in range(len(names)) for j in range(i)), key=lambda p: -abs(matrix[p])
     )
-    rows = [[names[i], names[j], f"{matrix[i, j]:.3f}"] for i, j in pairs[:_MOST_PAIRS]]
+    rows = [[names[i], names[j], f"{matrix[i, j]:.4f}"] for i, j in pairs[:_MOST_PAIRS]]
     printing.table(["strongest", "pairs", "correlation"], rows, text_columns=2)

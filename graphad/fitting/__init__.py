@@ -94,7 +94,7 @@ def fit(
     )
     if plot is not None:
         state = "" if result.converged else " (not converged)"
-        title = f"{loss.name} = {result.loss:.4g}{state}"
+        title = f"loss = {result.loss:.4g}{state}"
         draw_fit(comparison.comparison(copy, dataset), title, Path(plot))
     for alarm in alarms:
         faults.warn(alarm)

@@ -92,7 +92,7 @@ def summarized(
         alarms.append(
             f"There are no standard errors: {residuals} residuals leave no scatter to measure."
         )
-    is_judged = shape is not None and bool(residuals or observations)
+    is_judged = shape is not None and (bool(observations) or not solution.may_be_kink)
     unknown = shape.is_undetermined if shape and is_judged else np.zeros(len(x), bool)
     if unknown.any():
         are = "cannot be told apart" if unknown.sum() > 1 else "cannot be determined"

@@ -18,6 +18,7 @@ from graphad.ir.node import Array
 
 MOST_FOR_HESSIAN = 1000  # free numbers
 _POLISHING_STEPS = 12
+_UNDERFLOW = 1e-200
 
 
 class Solution(NamedTuple):
@@ -26,6 +27,7 @@ class Solution(NamedTuple):
     is_converged: bool
     curvature: Curvature | None
     method: str
+    may_be_kink: bool = False  # where the curvature says nothing
 
 
 class _Stop(Exception):
@@ -137,7 +139,9 @@ def minimize(problem: Problem, budget: int) -> Solution:
         with _quietly():
             is_converged = _quasi_newton(search, np.ones_like(search.x))
         return Solution(search.x, problem.value(search.x), is_converged, None, "L-BFGS-B")
-    units = np.where(search.x != 0, np.abs(search.x), 1)
+    # The first step has the length 1, and should stay in the valley where the user began.
+    units = np.where(search.x != 0, np.abs(search.x), 1) / 10
+    method = "quasi-Newton and Newton steps"
     while True:
         before = search.lowest
         for attempt in (_quasi_newton, _newton, _dense_quasi_newton):
@@ -146,12 +150,15 @@ def minimize(problem: Problem, budget: int) -> Solution:
             with np.errstate(all="ignore"):
                 x, shape = _polished(problem, search.x, problem.value, curvature.of_loss)
                 loss = problem.value(x)
-                is_converged = _is_minimum(problem, x, loss, shape) or _is_kink(problem, x, shape)
+                is_smooth = _is_minimum(problem, x, loss, shape)
+                is_converged = is_smooth or _is_kink(problem, x, shape)
+            if 0 < abs(loss) < _UNDERFLOW and not shape.units.max(initial=0) < _UNDERFLOW**-0.25:
+                is_converged, budget = False, 0  # the minimum is at infinity
             if is_converged or problem.evaluations >= budget:
-                return Solution(x, loss, is_converged, shape, "quasi-Newton and Newton steps")
+                return Solution(x, loss, is_converged, shape, method, not is_smooth)
             search.x, search.lowest = x, loss
         if not search.lowest < before:
-            return Solution(x, loss, False, shape, "quasi-Newton and Newton steps")
+            return Solution(x, loss, False, shape, method, True)
 
 
 def _in_units(
@@ -272,7 +279,10 @@ def _is_minimum(problem: Problem, x: Array, loss: float, shape: Curvature) -> bo
     reach = np.maximum(sizes @ np.abs(shape.directions[:, is_flat]), math.sqrt(abs(loss)))
     is_level = np.abs(shape.slopes[is_flat]) * reach <= small * abs(loss)
     is_bowl = (shape.strengths >= 0).all() and is_level.all() and np.isfinite(shape.gradient).all()
-    return bool(is_bowl and (is_short or shape.decrement <= problem.eps**0.75 * abs(loss)))
+    # On a plateau there is little to gain as well, but the step to it is long.
+    is_near = (np.abs(shape.step) <= 1e-3 * (np.abs(x) + np.abs(problem.start))).all()
+    is_spent = shape.decrement <= problem.eps ** (0.75 if is_near else 1.5) * abs(loss)
+    return bool(is_bowl and (is_short or is_spent))
 
 
 def _is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:

@@ -154,6 +154,7 @@ def test_parameters_that_cannot_be_told_apart():
     "parts",
     [
         {"loss": "a + b ** 2"},
+        {"loss": "bce_with_logits(curve, x > 1)", "options": {"likelihood": "mean"}},
         {"curve": "a * exp(b * x)", "params": "a: 1, b: 30", "options": {"evaluations": 6}},
         {"curve": "a * exp(-b * (x + 1))", "params": "a: 1, b: 1000"},
     ],
