@@ -27,6 +27,7 @@ _HOMES = {
     "load": "graphad.loading",
     "loads": "graphad.loading",
     "gradcheck": "graphad.checking",
+    "profile": "graphad.profiling",
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",
     "fit": "graphad.fitting",

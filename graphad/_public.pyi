@@ -21,6 +21,7 @@ from graphad.ops.arithmetic import DType
 from graphad.ops.blocks import block
 from graphad.ops.checks import Axes
 from graphad.ops.convolution import Padding, PerAxis
+from graphad.profiling import profile
 from graphad.tables.predicting import load_data, predict
 from graphad.training.run import train
 from graphad.training.trainer import Trainer
@@ -197,6 +198,7 @@ __all__ = [
     "power",
     "predict",
     "prod",
+    "profile",
     "ptp",
     "rad2deg",
     "ravel",

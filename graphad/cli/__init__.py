@@ -3,7 +3,7 @@
 import click
 
 from graphad import __version__
-from graphad.cli import check, doctor, draw, example, fit, grad, gradcheck, run, train
+from graphad.cli import check, doctor, draw, example, fit, grad, gradcheck, profile, run, train
 from graphad.cli.failures import CleanGroup
 
 
@@ -20,5 +20,5 @@ def main() -> None:
     """
 
 
-for module in (example, check, run, grad, gradcheck, train, fit, draw, doctor):
+for module in (example, check, run, grad, gradcheck, train, fit, draw, doctor, profile):
     main.add_command(module.command)

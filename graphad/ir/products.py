@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,9 +120,26 @@ def _(node: Node, ct: Node, index: int) -> Node:
     return convolve(a, b, form=node.attrs["form"], gives=given[index])
 
 
-def as_contraction(a: Node, b: Node, *, form: Convolution, gives: str) -> Node:
-    """What `convolve` gives, from windows and `contract`."""
-    return {"output": _output, "image": _image, "weight": _weight}[gives](a, b, form)
+def as_correlation(node: Node) -> Node:
+    """Without strides, an image comes from sliding the flipped weight over the output."""
+    form: Convolution = node.attrs["form"]
+    sliding, (weight, output) = form.sliding, node.args
+    pairs = zip(sliding.spans, sliding.padding, strict=True)
+    margins: Any = tuple((span - 1 - a, span - 1 - b) for span, (a, b) in pairs)
+    if node.attrs["gives"] != "image" or max(sliding.stride) > 1 or min(map(min, margins)) < 0:
+        return node
+    for axis in range(3, weight.ndim):
+        weight = flip(weight, axis)
+    weight = move_axis(weight, 1, 2)
+    flipped = Convolution(output.shape, weight.shape, sliding._replace(padding=margins))
+    return convolve(output, weight, form=flipped, gives="output")
+
+
+def as_contraction(
+    a: Node, b: Node, *, form: Convolution, gives: str, product: Callable[..., Node] = contract
+) -> Node:
+    """What `convolve` gives, from windows and a matrix product."""
+    return {"output": _output, "image": _image, "weight": _weight}[gives](a, b, form, product)
 
 
 @convolve.evaluates
@@ -133,40 +151,28 @@ def _(a: Any, b: Any, *, form: Convolution, gives: str) -> Any:
 def _traced(form: Convolution, gives: str, dtype: str) -> Function:
     with tracing(dtype):
         a, b = (placeholder(getattr(form, role), dtype) for role in _ROLES if role != gives)
-        return Function([a, b], [as_contraction(a, b, form=form, gives=gives)])
+        node = as_correlation(convolve(a, b, form=form, gives=gives))
+        return Function([a, b], [as_contraction(*node.args, **node.attrs)])
 
 
 def _groups_first(x: Node) -> Node:
     return move_axis(x, -2, 0)
 
 
-def _correlate(image: Node, taps: Node, sliding: Sliding) -> Node:
-    """Slides `taps [groups, *kernel, channels, filters]` over an image."""
-    windows = _groups_first(sliding.windows(image))
-    return move_axis(contract(windows, taps, batch=1, inner=taps.ndim - 2), 0, -2)
+def _output(image: Node, weight: Node, form: Convolution, product: Callable[..., Node]) -> Node:
+    windows = _groups_first(form.sliding.windows(image))
+    taps = permute(weight, [0, *range(3, weight.ndim), 2, 1])
+    return move_axis(product(windows, taps, batch=1, inner=taps.ndim - 2), 0, -2)
 
 
-def _output(image: Node, weight: Node, form: Convolution) -> Node:
-    return _correlate(image, permute(weight, [0, *range(3, weight.ndim), 2, 1]), form.sliding)
-
-
-def _weight(image: Node, output: Node, form: Convolution) -> Node:
+def _weight(image: Node, output: Node, form: Convolution, product: Callable[..., Node]) -> Node:
     inner = output.ndim - 2
     windows = swap_groups(_groups_first(form.sliding.windows(image)), 1, inner)
-    taps = contract(windows, _groups_first(output), batch=1, inner=inner)
+    taps = product(windows, _groups_first(output), batch=1, inner=inner)
     return permute(taps, [0, taps.ndim - 1, taps.ndim - 2, *range(1, taps.ndim - 2)])
 
 
-def _image(weight: Node, output: Node, form: Convolution) -> Node:
-    sliding, kernel_axes = form.sliding, range(3, weight.ndim)
-    pairs = list(zip(sliding.spans, sliding.padding, strict=True))
-    margins: tuple[Any, ...] = tuple((span - 1 - a, span - 1 - b) for span, (a, b) in pairs)
-    if max(sliding.stride) == 1 and all(min(margin) >= 0 for margin in margins):
-        for axis in kernel_axes:
-            weight = flip(weight, axis)
-        taps = permute(weight, [0, *kernel_axes, 1, 2])
-        return _correlate(output, taps, sliding._replace(padding=margins))
-    # Sliding a flipped kernel would mostly multiply the zeros between strides.
-    taps = permute(weight, [0, 1, *kernel_axes, 2])
-    windows = contract(_groups_first(output), taps, batch=1, inner=1)
-    return sliding.overlap_add(move_axis(windows, 0, -2), form.image)
+def _image(weight: Node, output: Node, form: Convolution, product: Callable[..., Node]) -> Node:
+    taps = permute(weight, [0, 1, *range(3, weight.ndim), 2])
+    windows = product(_groups_first(output), taps, batch=1, inner=1)
+    return form.sliding.overlap_add(move_axis(windows, 0, -2), form.image)

@@ -20,6 +20,7 @@ class Program(NamedTuple):
 
     function: Function
     updated: tuple[Node, ...] = ()
+    is_careful: bool = False  # so that no method may spread an infinity, and raise the alarm for it
 
     @property
     def keys(self) -> list[Any]:
@@ -33,7 +34,7 @@ def finish(outputs: Sequence[Node], updates: Mapping[Node, Node] | None = None) 
         results = simplify([*outputs, *updates.values(), *updates], {})
     count = len(outputs) + len(updates)
     inputs = [node for node in ancestors(results) if node.prim is leaf]
-    return Program(Function(inputs, results[:count]), tuple(results[count:]))
+    return Program(Function(inputs, results[:count]), tuple(results[count:]), bool(current().care))
 
 
 def rewritten(function: Function, rewrite: Rewrite) -> Function:

@@ -68,8 +68,14 @@ class Plan:
         self, program: Program, runner: backends.Runner, stored: Mapping[Any, Array], notes: Any
     ) -> None:
         self.program, self.runner, self.notes = program, runner, notes
-        self.arguments: list[Any] = [stored.get(key) for key in program.keys]
-        self.open = [(i, key) for i, key in enumerate(program.keys) if key not in stored]
+        self._arguments: list[Any] = [stored.get(key) for key in program.keys]
+        self._open = [(i, key) for i, key in enumerate(program.keys) if key not in stored]
+
+    def arguments(self, given: Mapping[Any, Array], seed: int, step: int) -> list[Array]:
+        arguments = self._arguments.copy()
+        for index, key in self._open:
+            arguments[index] = _random_key(seed, step) if key == RANDOM_KEY else given[key]
+        return arguments
 
 
 class Query:
@@ -128,14 +134,17 @@ class Query:
             plan = self.plan(shapes, care)
             if extras:
                 given |= _fitted(extras, plan.program)
-            arguments = plan.arguments.copy()
-            for index, key in plan.open:
-                arguments[index] = _random_key(seed, step) if key == RANDOM_KEY else given[key]
             try:
-                return plan.runner(arguments), plan.notes
+                return plan.runner(plan.arguments(given, seed, step)), plan.notes
             except NotFinite:
                 continue
         raise AssertionError("the last runner stops at nothing")
+
+    def prepared(self, data: Any, seed: int, step: int, care: Care) -> tuple[Plan, list[Array]]:
+        """A plan and its arguments, for those who run it in a way of their own."""
+        given = self._arrays(data)
+        plan = self.plan(tuple(array.shape for array in given.values()), care)
+        return plan, plan.arguments(given, seed, step)
 
     def _arrays(self, data: Any) -> dict[Any, Array]:
         if type(data) is dict:  # most calls bring arrays that need no conversion

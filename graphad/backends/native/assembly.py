@@ -2,32 +2,68 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphad.backends.native import control, elementary, indexing, jit, products, sweeps, tiny_loops
+from graphad.backends.native import (
+    control,
+    elementary,
+    indexing,
+    jit,
+    products,
+    sweeps,
+    tiny_loops,
+    transforms,
+)
 from graphad.backends.native.code import ABSOLUTE, ARENA, FIRST_INPUT
 from graphad.backends.native.launch import Launch
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import assign_offsets, padded_bytes
 from graphad.backends.planning.buffers import Buffer, Ref
 from graphad.backends.planning.planner import plan
-from graphad.backends.planning.steps import CallOut, Check, Kernel, Product, Repeat, Step, Sweep
+from graphad.backends.planning.steps import (
+    CallOut,
+    Check,
+    Kernel,
+    Product,
+    Repeat,
+    Step,
+    Sweep,
+    Transform,
+)
+from graphad.errors import GraphadError
 from graphad.ir.node import Array, Node
 from graphad.ir.program import Program
 
-_OWN_BLOCK_BYTES = 1 << 15  # smaller outputs share a block, which saves allocations
+_OWN_BLOCK_BYTES = 1 << 17  # smaller outputs share a block, which saves allocations
+_STEP_CYCLES = 50
 _KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny_loops.launch}
 
 
 class Abilities:
+    def __init__(self) -> None:
+        chosen = os.environ.get("GRAPHAD_WINOGRAD", "").strip() or "1"
+        if chosen not in ("0", "1"):
+            raise GraphadError(f"GRAPHAD_WINOGRAD must be 0 or 1, not '{chosen}'")
+        self.has_winograd = chosen == "1"
+
     def fuses(self, node: Node) -> bool:
         return elementary.knows(node.prim.name)
 
     def has_kernel(self, node: Node) -> bool:
         return node.prim.name in _KERNELS and (node.prim.name != "scan" or tiny_loops.is_tiny(node))
+
+
+class LargeOutput(NamedTuple):
+    position: int
+    slot: int
+    size: int  # in bytes
+    shape: tuple[int, ...]
+    dtype: str
 
 
 class Assembly:
@@ -41,11 +77,7 @@ class Assembly:
         self._places = {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
         self._places |= {ref.buffer: (FIRST_INPUT + i, 0) for i, ref in enumerate(planned.inputs)}
         self.slot_count = FIRST_INPUT + len(planned.inputs)
-        self.output_blocks: dict[int, int] = {}  # bytes, by slot
         self._place_outputs(planned.outputs)
-        self.outputs = [
-            (r.shape, np.dtype(r.buffer.dtype), *self.place(r)) for r in planned.outputs
-        ]
 
         self.cycles = 0.0  # of work that threads could share
         self.call_outs: dict[int, Kernel] = {}
@@ -63,6 +95,8 @@ class Assembly:
                 found.append(replace(step, body=self._launches(step.body)))
             elif isinstance(step, Product):
                 found.append(products.launch(step, self._threads))
+            elif isinstance(step, Transform):
+                found.append(transforms.launch(step, self._threads))
             elif isinstance(step, Kernel) and not step.may_stop:
                 found.append(_KERNELS[step.node.prim.name](step))
             else:
@@ -74,11 +108,22 @@ class Assembly:
         return self.slot_count - 1
 
     def _place_outputs(self, outputs: Sequence[Ref]) -> None:
-        shared = self._new_slot()
-        for buffer in (ref.buffer for ref in outputs):
-            slot = shared if padded_bytes(buffer) < _OWN_BLOCK_BYTES else self._new_slot()
-            self._places[buffer] = slot, self.output_blocks.get(slot, 0)
-            self.output_blocks[slot] = self._places[buffer][1] + padded_bytes(buffer)
+        """The small ones are the fields of one record, since NumPy makes those views fastest."""
+        self.record_slot = self._new_slot()
+        self.large_outputs: list[LargeOutput] = []
+        formats, offsets = [], [0]
+        for index, (buffer, shape, *_) in enumerate(outputs):
+            size = padded_bytes(buffer)
+            if 0 < size < _OWN_BLOCK_BYTES:
+                self._places[buffer] = self.record_slot, offsets[-1]
+                formats.append((buffer.dtype, shape))
+                offsets.append(offsets[-1] + size)
+            else:
+                self._places[buffer] = self._new_slot(), 0
+                slot = self._places[buffer][0]
+                self.large_outputs.append(LargeOutput(index, slot, size, shape, buffer.dtype))
+        layout: Any = {"names": list(map(str, range(len(formats)))), "formats": formats}
+        self.record = np.dtype(layout | {"offsets": offsets[:-1], "itemsize": offsets[-1]})
 
     def place(self, ref: Ref) -> tuple[int, int]:
         buffer: Buffer = ref.buffer.owner
@@ -134,5 +179,10 @@ class Assembly:
                     words.append(word)
         self._tables.append(np.array(words, "int64"))
         base = address(self._tables[-1])
-        pairs = zip(self.rows, starts, strict=True)
-        return np.array([(row.address, base + 8 * at, row.chunks) for row, at in pairs], "int64")
+        table, is_updating = [], False
+        for row, start in zip(self.rows, starts, strict=True):
+            # A pause, in which Ctrl-C can strike, must never leave an update half made.
+            is_updating = is_updating or (row.node is not None and row.node.phase == "update")
+            cycles = 0 if is_updating else _STEP_CYCLES + int(row.cycles)
+            table.append((row.address, base + 8 * start, row.chunks, cycles))
+        return np.array(table, "int64")

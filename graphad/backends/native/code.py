@@ -74,7 +74,7 @@ class Value:
         return self.code.emit(self.type, f"fneg {self}") if self.type.is_float else 0 - self
 
     def __invert__(self) -> Value:
-        return self ^ True
+        return self ^ -1
 
     def select(self, chosen: Operand, otherwise: Operand) -> Value:
         type = next((v.type for v in (chosen, otherwise) if isinstance(v, Value)), INT)
@@ -135,6 +135,21 @@ class Value:
         if value.type.scalar == "i1":
             value = value.converted("zext", "i8")
         self.code.line(f"store {value}, {self}, align {BYTES[value.type.scalar]}")
+
+    def load_spaced(self, type: Type, index: Value, stride: Value | None) -> Value:
+        """The elements from an index on, of an array with this stride or else a dense one."""
+        if stride is None:
+            return self.plus(index * BYTES[type.scalar]).load(type)
+        first, one = self.plus(index * stride), Type(type.scalar)
+        return self.code.vector([first.plus(stride * i).load(one) for i in range(type.lanes)])
+
+    def store_spaced(self, value: Value, index: Value, stride: Value | None) -> None:
+        if stride is None:
+            self.plus(index * BYTES[value.type.scalar]).store(value)
+            return
+        first = self.plus(index * stride)
+        for lane in range(value.type.lanes):
+            first.plus(stride * lane).store(value.lane(lane))
 
     def __getitem__(self, index: Operand) -> Value:
         """A word of a table."""

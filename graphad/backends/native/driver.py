@@ -13,8 +13,9 @@ from graphad.backends.native.jit import Target
 # Words of a pool, a cache line apart. TICKETS holds the unclaimed range, as front << 32 | back.
 TICKETS, DONE, JOB, TAKEN, WORKERS, NAP_LOCK, SEATS = 0, 8, 16, 24, 32, 33, 40
 SEAT_WORDS = 8  # for each worker: whether it is asleep, and the lock that it sleeps on
-STEP_WORDS = 3  # its function, its arguments and its chunks
+STEP_WORDS = 4  # its function, its arguments, its chunks and about how many cycles it takes
 
+_PAUSE_CYCLES = 500_000_000  # after which Python gets a chance to handle signals
 _WORKER_SPINS = 4000  # about 100 microseconds, after which a worker sleeps
 _CALLER_SPINS = 20_000  # after which the worker has probably lost its core, and needs ours
 _NAP_MICROSECONDS = 50
@@ -95,10 +96,13 @@ def _define_share(code: Code, target: Target) -> None:
                 code.call(_I32, "PyThread_acquire_lock_timed", *nap, code.like(0, _I32))
 
 
-def caller(target: Target) -> str:
+def caller(target: Target, is_stepwise: bool = False) -> str:
     """`(frame, first)`: runs from a step to the end or to one that calls out, and gives its number.
 
-    A frame is the steps, their count, the slots, the scratch memory, and the pool or 0.
+    For a pause, it gives the complement of the number to go on with.
+
+    A frame is the steps, their count, the slots, the scratch memory, and the pool or 0. Stepwise,
+    it runs one step, and gives the number of the next or -1.
     """
     code = Code()
     _define_work(code, from_front=True)
@@ -110,8 +114,8 @@ def caller(target: Target) -> str:
             *(frame[i].as_pointer() for i in (2, 3)),
         )
         has_pool = pool.converted("ptrtoint", "i64").differs(0)
-        with code.loop(0, _FOREVER, 1, [first]) as loop:
-            (number,) = loop.state
+        with code.loop(0, _FOREVER, 1, [first, code.like(0, INT)]) as loop:
+            number, cycles = loop.state
             with code.when(number >= count):
                 code.leave(count)
             step = steps.plus(number * (8 * STEP_WORDS))
@@ -123,8 +127,12 @@ def caller(target: Target) -> str:
                 chunk.state = [code.call(INT, step[0].as_pointer(), *arguments)]
             (answer,) = chunk.state
             with code.when((answer < 0) | slots[ALARM].differs(0)):
-                code.leave(number)
-            loop.state = [(answer > 0).select(answer, number + 1)]
+                code.leave(-1 if is_stepwise else number)
+            loop.state = [(answer > 0).select(answer, number + 1), cycles + step[3]]
+            if is_stepwise:
+                code.leave(loop.state[0])
+            with code.when(loop.state[1] > _PAUSE_CYCLES):
+                code.leave(~loop.state[0])
     with code.function("entry", POINTER, INT) as (frame, first):
         with code.when(frame[4].differs(0)):
             # One caller at a time has the workers; any other runs alone.

@@ -3,37 +3,40 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from operator import is_not
 from typing import Any
 
 import numpy as np
 
-from graphad.backends.native import driver, jit, pool
+from graphad.backends.native import driver, jit, memory, pool
 from graphad.backends.native.assembly import Assembly
 from graphad.backends.native.code import ALARM, ARENA, FIRST_INPUT
-from graphad.backends.native.memory import address, aligned
+from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import ALIGNMENT
 from graphad.backends.planning.buffers import Ref
-from graphad.backends.planning.steps import Kernel
 from graphad.errors import OpError
 from graphad.ir.alarms import NotFinite
 from graphad.ir.function import blame, evaluator
 from graphad.ir.node import Array
 from graphad.ir.program import Program
 
-_CALLER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+CALLER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _WAKING_CYCLES = 300_000  # of shared work, below which waking a worker costs more than it gains
 _PINNED_BYTES = 1 << 20  # a frame remembers the addresses of smaller inputs, and so holds them
+_OWN_ARENA_BYTES = 1 << 20  # a larger one is borrowed for each call
+_BYTE = np.dtype("uint8")
 
 
-class _Frame:
+class Frame:
     """The memory of one call. Each thread, and each call from inside a hook, has its own."""
 
     def __init__(self, assembly: Assembly, inputs: int, workers: int) -> None:
-        self.arena = aligned(assembly.arena_bytes)
-        self._scratch = aligned(max((row.scratch for row in assembly.rows), default=0))
+        self._arena = memory.aligned(min(assembly.arena_bytes, _OWN_ARENA_BYTES))
+        self._scratch = memory.aligned(max((row.scratch for row in assembly.rows), default=0))
         self.slots = (ctypes.c_int64 * assembly.slot_count)()
-        self.slots[ARENA] = address(self.arena)
+        self.slots[ARENA] = address(self._arena)
         self.known: list[Any] = [None] * inputs
         places = ctypes.addressof(self.slots), address(self._scratch), workers
         self._words = (ctypes.c_int64 * 5)(address(assembly.table), len(assembly.rows), *places)
@@ -43,45 +46,61 @@ class _Frame:
 class Executable:
     def __init__(self, program: Program) -> None:
         threads = pool.thread_count()
-        self.assembly = Assembly(program, threads)
-        is_shared = threads > 1 and self.assembly.cycles > _WAKING_CYCLES
+        self.assembly = assembly = Assembly(program, threads)
+        is_shared = threads > 1 and assembly.cycles > _WAKING_CYCLES
         self._pool = pool.pool_for(threads) if is_shared else 0
-        self._run = _CALLER(jit.kernel(driver.caller))
-        self._end = len(self.assembly.rows)
-        self._frames: list[_Frame] = []
+        self._run: Callable[[int, int], int] = CALLER(jit.kernel(driver.caller))
+        self._end = len(assembly.rows)
+        self._frames: list[Frame] = []
+        self._fields = assembly.record.names or ()
+        # A caller usually still holds the last results while the next are made.
+        results = sum(output.size for output in assembly.large_outputs)
+        memory.register(self, assembly.arena_bytes + 2 * results)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        assembly, arena = self.assembly, None
         try:
             frame = self._frames.pop()
         except IndexError:
-            frame = _Frame(self.assembly, len(inputs), self._pool)
+            frame = Frame(assembly, len(inputs), self._pool)
         try:
             slots, known = frame.slots, frame.known
-            for index, array in enumerate(inputs):
-                if array is not known[index]:
-                    slots[FIRST_INPUT + index] = address(array)
-                    known[index] = array if array.nbytes < _PINNED_BYTES else None
-            blocks = {}
-            for slot, size in self.assembly.output_blocks.items():
-                block = np.empty(size + ALIGNMENT, "uint8")
-                start = address(block)
-                skip = -start % ALIGNMENT
-                slots[slot], blocks[slot] = start + skip, (block, skip)
+            for index in itertools.compress(itertools.count(), map(is_not, inputs, known)):
+                array = inputs[index]
+                slots[FIRST_INPUT + index] = address(array)
+                known[index] = array if array.nbytes < _PINNED_BYTES else None
+            if assembly.arena_bytes > _OWN_ARENA_BYTES:
+                arena = memory.borrow(assembly.arena_bytes, exactly=False)
+                slots[ARENA] = address(arena)
+            block = np.empty(assembly.record.itemsize + ALIGNMENT, _BYTE)
+            start = address(block)
+            slots[assembly.record_slot] = start + -start % ALIGNMENT
+            record: Any = np.ndarray((), assembly.record, block, -start % ALIGNMENT)
+            results = list(map(record.__getitem__, self._fields))
+            for position, slot, size, shape, dtype in assembly.large_outputs:
+                block = np.asarray(memory.Lease(size))
+                slots[slot] = address(block)
+                results.insert(position, np.ndarray(shape, dtype, block))
             stop = self._run(frame.address, 0)
-            while stop != self._end:
-                if slots[ALARM]:
-                    raise NotFinite
-                self._call_out(self.assembly.call_outs[stop], frame)
-                stop = self._run(frame.address, stop + 1)
+            if stop != self._end:
+                self._finish(frame, stop)
         finally:
-            frame.slots[ALARM] = 0
             self._frames.append(frame)
-        return [
-            np.ndarray(shape, dtype, blocks[slot][0], blocks[slot][1] + offset)
-            for shape, dtype, slot, offset in self.assembly.outputs
-        ]
+            if arena is not None:
+                memory.give_back(arena)
+        return results
 
-    def _call_out(self, step: Kernel, frame: _Frame) -> None:
+    def _finish(self, frame: Frame, stop: int) -> None:
+        while stop != self._end:
+            if stop >= 0:
+                self._stopped(frame, stop)
+            stop = self._run(frame.address, stop + 1 if stop >= 0 else ~stop)
+
+    def _stopped(self, frame: Frame, stop: int) -> None:
+        if frame.slots[ALARM]:
+            frame.slots[ALARM] = 0
+            raise NotFinite
+        step = self.assembly.call_outs[stop]
         try:
             with np.errstate(all="ignore"):
                 result = evaluator(step.node)(*(self._array(ref, frame) for ref in step.inputs))
@@ -91,7 +110,7 @@ class Executable:
         for ref, value in zip(step.outputs, results, strict=False):
             self._array(ref, frame)[...] = value
 
-    def _array(self, ref: Ref, frame: _Frame) -> Array:
+    def _array(self, ref: Ref, frame: Frame) -> Array:
         if 0 in ref.shape:
             return np.empty(ref.shape, ref.buffer.dtype)
         slot, offset = self.assembly.place(ref)

@@ -20,6 +20,7 @@ class Launch(Step):
     chunks: int = 1
     cycles: float = 0
     scratch: int = 0  # bytes that each thread needs
+    flops: float = 0
 
     def sources(self) -> list[Ref]:
         return [word for word in self.words if isinstance(word, Ref)]

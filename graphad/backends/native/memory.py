@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import weakref
+from collections.abc import Callable
 
 import numpy as np
 
@@ -31,3 +34,53 @@ def aligned(size: int) -> Array:
         ) from None
     start = -address(block) % ALIGNMENT
     return block[start : start + size]
+
+
+# Fresh memory costs a page fault for each page, which for a large gradient rivals computing it. So
+# all plans share the large blocks that are idle, up to what the hungriest living plan uses.
+_idle: dict[int, Array] = {}  # oldest first; `pop` is what makes a block one thread's
+_appetites: dict[int, int] = {}
+
+
+def register(plan: object, size: int) -> None:
+    _appetites[id(plan)] = size
+    weakref.finalize(plan, _forget, id(plan)).atexit = False
+
+
+def _forget(key: int) -> None:
+    del _appetites[key]
+    _trim(0)
+
+
+def _trim(room: int) -> None:
+    blocks = _idle.copy()
+    excess = sum(map(len, blocks.values())) + room - max(_appetites.copy().values(), default=0)
+    for key, block in blocks.items():
+        if excess > 0 and _idle.pop(key, None) is not None:
+            excess -= len(block)
+
+
+def borrow(size: int, *, exactly: bool) -> Array:
+    fitting = [(len(block), -i, key) for i, (key, block) in enumerate(_idle.copy().items())]
+    for length, _, key in sorted(each for each in fitting if each[0] >= size):
+        if (length == size or not exactly) and (block := _idle.pop(key, None)) is not None:
+            return block
+    _trim(size)
+    return aligned(size)
+
+
+def give_back(block: Array) -> None:
+    _idle[id(block)] = block
+    _trim(0)
+
+
+class Lease:
+    """The base of a result. Its block is idle again once the caller has dropped every view."""
+
+    def __init__(self, size: int) -> None:
+        self._block = borrow(size, exactly=True)
+        self.__array_interface__ = self._block.__array_interface__
+
+    def __del__(self, give_back: Callable[[Array], None] = give_back) -> None:
+        with contextlib.suppress(Exception):  # Python may be shutting down
+            give_back(self._block)

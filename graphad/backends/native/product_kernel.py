@@ -53,7 +53,7 @@ def _entry(code: Code, vector: Type, widths: Sequence[int]) -> None:
         tasks, a_batch, a_rows, a_depth, b_batch, b_depth, b_columns, c_batch, c_rows = (
             args.table() for _ in range(9)
         )
-        block_depth, block_width, pitch, packs_a, is_tested = args.several(5)
+        block_depth, block_width, pitch, packs_a, is_tested, keeps = args.several(6)
         slots = is_tested.differs(0).select(args.slots, Value(code, POINTER, "null"))
         packed_rows, packed_depth = args.table(), args.table()
         b0, b1, m0, m1, n0, n1, k0, k1, part = (tasks[chunk * 9 + i] for i in range(9))
@@ -61,7 +61,7 @@ def _entry(code: Code, vector: Type, widths: Sequence[int]) -> None:
 
         def rows(batch: Value, n: Value, width: Value, k: Value, depth: Value) -> None:
             left, corner = a.plus(a_batch[batch]), c.plus(c_batch[batch] + part + n * size)
-            adds = (k > k0).converted("zext", "i64")
+            adds = (k > k0).converted("zext", "i64") | keeps
             with code.loop(m0, m1, GROUP) as group:
                 count, own_rows = (m1 - group.index).at_most(GROUP), a_rows.plus(group.index * 8)
                 with code.when(is_packed):

@@ -61,10 +61,13 @@ def launch(step: Product, threads: int) -> Launch:
     words: list[Any] = [a, b, c, np.array(tasks, "int64"), *map(_table, groups)]
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2], columns, tile))]
     words.append(int(step.is_tested))
+    words.append(int(step.adds))
     words += [np.array(packed_rows, "int64"), _offsets((block_depth,), (lanes * size,))]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
     scratch = (block_width + GROUP) // lanes * pitch
-    return Launch(step.node, address, words, len(tasks), cycles, scratch)
+    return Launch(
+        step.node, address, words, len(tasks), cycles, scratch, 2 * count * rows * depth * columns
+    )
 
 
 def _packs_a(depths: Ref, columns: int, tile: int) -> bool:

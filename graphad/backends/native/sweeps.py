@@ -65,7 +65,10 @@ def launches(sweep: Sweep, *, may_split: bool = True) -> list[Step]:
     shape = len(sizes), lanes, sizes[-1] >= lanes, sizes[-1] % lanes
     variant = Variant(instructions, tuple(operands), tuple(sweep.tests), *shape)
     address = jit.kernel(sweep_kernel.generate, variant)
-    return [*before, Launch(sweep.node, address, words + numbers, chunks, cycles), *after]
+    operations = sum(bool(each.args) for each in sweep.instructions)
+    flops = math.prod(sizes) * (operations + sum(bool(each.combine) for each in sweep.stores))
+    launch = Launch(sweep.node, address, words + numbers, chunks, cycles, flops=flops)
+    return [*before, launch, *after]
 
 
 def _spelt(sweep: Sweep) -> tuple[tuple[tuple[str, str, tuple[int, ...]], ...], list[int]]:

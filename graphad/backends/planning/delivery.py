@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from graphad.backends.planning import fusion
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.steps import Step, Store, Sweep
+from graphad.ir.node import Node
 
 
 def copy_of(source: Ref, target: Ref) -> Sweep:
     sweep = Sweep(None, source.shape)
     sweep.stores.append(Store(target, sweep.load(source)))
+    return sweep
+
+
+def filled(node: Node, target: Ref, value: float) -> Sweep:
+    sweep = Sweep(node, target.shape)
+    sweep.stores.append(Store(target, sweep.number(value, target.buffer.dtype)))
     return sweep
 
 

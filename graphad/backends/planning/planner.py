@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple, Protocol
 
-from graphad.backends.planning import fusion, products
+from graphad.backends.planning import fusion, products, winograd
 from graphad.backends.planning.buffers import Buffer, Ref, allocate, memory_order
-from graphad.backends.planning.delivery import copy_of, deliver, reduction_of
+from graphad.backends.planning.delivery import copy_of, deliver, filled, reduction_of
 from graphad.backends.planning.steps import (
     CallOut,
     Check,
@@ -36,6 +37,8 @@ from graphad.ir.views import Walks, inverse_walks, overlapping_axes, reshape, vi
 class Abilities(Protocol):
     """What a back end has code for."""
 
+    has_winograd: bool = False
+
     def fuses(self, node: Node) -> bool:
         """Whether it is a pointwise node that a sweep can compute."""
 
@@ -51,12 +54,9 @@ class Plan(NamedTuple):
 
 def plan(program: Program, abilities: Abilities) -> Plan:
     function = program.function
-    for name, rewrite in (
-        ("convolve", products.expand_convolution),
-        ("contract", products.expand_thin_product),
-    ):
-        if any(node.prim.name == name or node.dtype == "tuple" for node in function.nodes):
-            function = rewritten(function, rewrite)
+    uses_winograd = abilities.has_winograd and not program.is_careful
+    if any(node.prim.is_bilinear or node.dtype == "tuple" for node in function.nodes):
+        function = rewritten(function, functools.partial(products.expand, uses_winograd))
     inputs = {node: _fresh(node, "input") for node in function.params}
     outputs = [_fresh(node, "output") for node in function.results]
     outputs = outputs[: len(outputs) - len(program.updated)]
@@ -75,6 +75,7 @@ class _Planner:
         self.refs: dict[Node, Any] = dict(zip(function.params, args, strict=True))
         self.steps: list[Step] = []
         self.products: dict[Buffer, Product] = {}  # by what they write
+        self.already_tested: set[Buffer] = set()
         self.wishes = _wished_orders(function)
 
     def steps_into(self, targets: Sequence[Ref]) -> list[Step]:
@@ -159,7 +160,7 @@ class _Planner:
         ref = self._ref(node.args[0])
         if ref.buffer in self.products and ref.footprint == ref.buffer.size:
             self.products[ref.buffer].is_tested = True
-        else:
+        elif ref.buffer not in self.already_tested:
             sweep = Sweep(node, ref.shape)
             sweep.tests.append(sweep.load(ref))
             self._sweep(sweep, memory_order([ref], node.ndim))
@@ -187,7 +188,7 @@ class _Planner:
         sweep.node, sweep.serial_axes = node, set(overlapping_axes(sweep.shape, walks))
         sweep.stores.append(Store(inside, value, "sum" if sweep.serial_axes else ""))
         for part in _uncovered(result, node):
-            sweep.before.append(fusion.reordered(_filled(node, part, node.attrs["fill"]), layout))
+            sweep.before.append(fusion.reordered(filled(node, part, node.attrs["fill"]), layout))
         self._sweep(sweep, order)
         return result
 
@@ -213,6 +214,17 @@ class _Planner:
         sweep, order = Sweep(node, parts.shape), memory_order([parts], len(parts.shape))
         result = reduction_of(sweep, sweep.load(parts), order, [0], "sum", node.dtype)
         self._sweep(sweep, order)
+        return result
+
+    def _convolve(self, node: Node) -> Ref:
+        roles = [role for role in ("image", "weight", "output") if role != node.attrs["gives"]]
+        a, b = (
+            ref if role == "weight" or ref.strides[-1] == 1 else self._contiguous(ref)
+            for role, ref in zip(roles, map(self._ref, node.args), strict=True)
+        )
+        steps, result = winograd.steps_for(node, a, b)
+        self.steps += steps
+        self.already_tested.add(result.buffer)
         return result
 
     def _in_range(self, node: Node) -> Ref:
@@ -251,7 +263,7 @@ class _Planner:
         body = _Planner(node.attrs["body"], args, self.abilities).steps_into(targets)
         gate = loops.gate_of(node, args)
         if gate:
-            self.steps += [_filled(node, stack, 0) for stack in results[len(starts) :]]
+            self.steps += [filled(node, stack, 0) for stack in results[len(starts) :]]
         course = node.attrs["length"], node.attrs["reverse"]
         self.steps.append(Repeat(node, *course, cursors, body, gate))
         return results
@@ -259,12 +271,6 @@ class _Planner:
 
 def result_types(node: Node) -> list[tuple[Any, str]]:
     return node.prim.types(node) if node.dtype == "tuple" else [(node.shape, node.dtype)]
-
-
-def _filled(node: Node, target: Ref, value: float) -> Sweep:
-    sweep = Sweep(node, target.shape)
-    sweep.stores.append(Store(target, sweep.number(value, target.buffer.dtype)))
-    return sweep
 
 
 def _uncovered(whole: Ref, node: Node) -> list[Ref]:

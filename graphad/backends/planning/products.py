@@ -5,25 +5,37 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from graphad.backends.planning import winograd
 from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.steps import Product
 from graphad.ir.cost import shape_of
 from graphad.ir.node import Node
-from graphad.ir.products import as_contraction, contract, convolve
+from graphad.ir.products import as_contraction, as_correlation, contract, convolve
 from graphad.ir.reductions import total
 from graphad.ir.views import spread
 
 _LEAST_STRETCH, _MOST_PARTS, _SMALL_RESULT = 1024, 16, 1 << 18
 
 
-def expand_convolution(node: Node) -> Node:
-    return as_contraction(*node.args, **node.attrs) if node.prim is convolve else node
-
-
-def expand_thin_product(node: Node) -> Node:
-    """A product with nothing to reuse in registers is better fused as a multiply and a sum."""
-    if node.prim is not contract:
+def expand(uses_winograd: bool, node: Node) -> Node:
+    """A product or a convolution in terms of what has kernels."""
+    if node.prim is contract:
+        return _thinned(node)
+    if node.prim is not convolve:
         return node
+    node = as_correlation(node)
+    form, gives = node.attrs["form"], node.attrs["gives"]
+    if uses_winograd and gives != "image" and winograd.geometry(form):
+        return node
+    return as_contraction(*node.args, form=form, gives=gives, product=_thin_or_not)
+
+
+def _thin_or_not(a: Node, b: Node, *, batch: int, inner: int) -> Node:
+    return _thinned(contract(a, b, batch=batch, inner=inner))
+
+
+def _thinned(node: Node) -> Node:
+    """A product with nothing to reuse in registers is better fused as a multiply and a sum."""
     (a, b), batch, inner = node.args, node.attrs["batch"], node.attrs["inner"]
     split = a.ndim - inner
     rows, depth = math.prod(shape_of(a)[batch:split]), math.prod(shape_of(a)[split:])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphad.backends.planning.buffers import Buffer, Ref
+from graphad.backends.planning.cook_toom import Matrix
 from graphad.ir.node import Node
 
 
@@ -108,7 +109,38 @@ class Product(Kernel):
 
     batch: int
     inner: int
+    adds: bool = False  # to what is there
     is_tested: bool = False
+
+    @property
+    def may_stop(self) -> bool:
+        return self.is_tested
+
+
+class Tiles(NamedTuple):
+    """A grid of tiles over `[outer, row, column, lane]`. Beyond the edges are zeros."""
+
+    ref: Ref
+    steps: tuple[int, ...]  # in rows and columns, from one tile to the next
+    before: tuple[int, ...]  # by how many the first tile starts before the edge
+    pitches: tuple[int, ...] = (0, 0)  # in elements of the buffer, beside the steps
+
+
+@dataclass(eq=False)
+class Transform(Step):
+    """Multiplies each tile by one matrix along its rows and by another along its columns."""
+
+    source: Tiles
+    target: Tiles
+    matrices: tuple[Matrix, ...]
+    grid: tuple[int, ...]
+    is_tested: bool = False
+
+    def sources(self) -> list[Ref]:
+        return [self.source.ref]
+
+    def targets(self) -> list[Ref]:
+        return [self.target.ref]
 
     @property
     def may_stop(self) -> bool:

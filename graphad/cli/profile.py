@@ -1,0 +1,51 @@
+"""`graphad profile`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from graphad.cli import options, printing
+
+if TYPE_CHECKING:
+    from graphad.model.model import Model
+
+
+@click.command("profile")
+@options.model
+@options.data
+@click.option(
+    "--batch", type=click.IntRange(min=1), metavar="N", help="Repeat or cut the rows to this many."
+)
+@click.option("--all", "shows_all", is_flag=True, help="List every vertex, not the slowest 40.")
+@options.training
+@options.json
+def command(
+    model: Model,
+    data: str | None,
+    batch: int | None,
+    shows_all: bool,
+    training: bool,
+    as_json: bool,
+) -> None:
+    """Show the time and memory of each vertex in each pass.
+
+    It measures native code, whatever the back end.
+    """
+    import numpy as np
+
+    from graphad.profiling import profile
+
+    inputs = options.data_or_random(model, data, model.graph.outputs)
+    batch = batch or model.graph.settings.get("train", {}).get("batch")
+    for name, array in inputs.items() if isinstance(batch, int) else ():
+        for axis in (i for i, size in enumerate(model.graph[name].shape) if size == "batch"):
+            inputs[name] = array = np.take(array, np.arange(batch), axis, mode="wrap")
+    found = profile(model, inputs, training=training)
+    if not as_json:
+        click.echo(found.table() if shows_all else found)
+        return
+    costs = [{key.rstrip("_"): v for key, v in cost._asdict().items()} for cost in found.costs]
+    figures = {key: getattr(found, key) for key in ("seconds", "peak_flops", "arena_bytes")}
+    printing.json({**figures, "costs": costs})

@@ -1,0 +1,106 @@
+"""Where the time and the memory of a compiled gradient go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphad.errors import GraphadError
+from graphad.ir.alarms import NotFinite
+from graphad.ir.node import Care
+from graphad.model import questions
+from graphad.model.model import Data, Model
+from graphad.model.query import Query
+from graphad.model.samples import random_inputs
+
+_NOBODY = "(copies)"
+
+
+class Cost(NamedTuple):
+    vertex: str
+    pass_: str  # "forward" or "backward"
+    seconds: float
+    flops: float  # that are carried out: Winograd's method does fewer than a convolution stands for
+    bytes: int  # of the arrays that it makes, which later ones reuse once they are dead
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `profile` measured. It prints as a table, with the slowest first."""
+
+    costs: Sequence[Cost]  # in the order of running
+    peak_flops: float  # in a second, as measured on these cores
+    arena_bytes: int  # the memory that a step needs beside its inputs and results
+
+    @property
+    def seconds(self) -> float:
+        return sum(cost.seconds for cost in self.costs)
+
+    def table(self, most: int | None = None) -> str:
+        ranked = sorted(self.costs, key=lambda cost: -cost.seconds)
+        shown = ranked[:most]
+        if rest := ranked[len(shown) :]:
+            shown.append(_sum(f"{len(rest):,} more", "", rest))
+        for name in ("forward", "backward"):
+            shown.append(_sum("all", name, [c for c in ranked if c.pass_ == name]))
+        header = "vertex", "pass", "ms", "share", "GFLOP/s", "of peak", "MB"
+        rows = [header, *map(self._cells, shown)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        layout = "  ".join(f"{{:{'<' if i < 2 else '>'}{w}}}" for i, w in enumerate(widths))
+        summary = (
+            f"a step takes {self.seconds * 1e3:,.3f} ms in an arena of "
+            f"{self.arena_bytes / 1e6:,.1f} MB; the peak is {self.peak_flops / 1e9:.0f} GFLOP/s"
+        )
+        return "\n".join([*(layout.format(*row) for row in rows), "", summary])
+
+    def _cells(self, cost: Cost) -> tuple[str, ...]:
+        rate = cost.flops / cost.seconds if cost.seconds else 0
+        times = f"{cost.seconds * 1e3:,.3f}", f"{cost.seconds / (self.seconds or 1):.1%}"
+        rates = f"{rate / 1e9:.1f}", f"{rate / self.peak_flops:.0%}"
+        return cost.vertex, cost.pass_, *times, *rates, f"{cost.bytes / 1e6:,.2f}"
+
+    def __str__(self) -> str:
+        return self.table(40)
+
+
+def _sum(vertex: str, pass_: str, costs: Sequence[Cost]) -> Cost:
+    seconds, flops = sum(c.seconds for c in costs), sum(c.flops for c in costs)
+    return Cost(vertex, pass_, seconds, flops, sum(cost.bytes for cost in costs))
+
+
+def profile(
+    model: Model, data: Data = None, *, training: bool = False, repeats: int = 5
+) -> Profile:
+    """Times each vertex in each pass of the native gradient, or of the outputs if there is no loss.
+
+    Work that is fused counts for the first of its vertices. Without data, the inputs are random.
+    """
+    from graphad.backends.native import timing
+
+    if not isinstance(model, Model) or type(repeats) is not int or repeats < 1:
+        raise GraphadError("profile needs a Model, and a whole number of repeats, 1 or more")
+    graph = model.graph
+    data = random_inputs(graph, model.seed) if data is None else data
+    if graph.loss and graph.trainable:
+        question = questions.value_and_gradients(graph, None, None, ())
+    else:
+        question = questions.values(graph, None, ())
+    query = Query(graph, *question, model.params, training=training, backend="numpy")
+    for care in (Care.PLAIN, Care.GUARDED):
+        plan, arguments = query.prepared(data, model.seed, 0, care)
+        stepper = timing.Stepper(plan.program)
+        try:
+            steps = stepper.timed(arguments, repeats)
+            break
+        except NotFinite:
+            continue
+    else:
+        raise GraphadError("a gradient is not finite on this data", "graphad doctor says where.")
+    grouped: dict[tuple[str, str], list[Cost]] = {}
+    for node, *figures in steps:
+        vertex = node.origin.path if node and node.origin else _NOBODY
+        key = vertex, "forward" if node and node.phase in ("forward", "tangent") else "backward"
+        grouped.setdefault(key, []).append(Cost._make([*key, *figures]))
+    costs = [_sum(*key, parts) for key, parts in grouped.items()]
+    return Profile(costs, timing.peak_flops(graph.dtype.name), stepper.assembly.arena_bytes)

@@ -1,0 +1,176 @@
+"""Generated code against NumPy in float64, at odd shapes, every vector width and any threads."""
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import graphad as ga
+from benchmarks.workloads import seeded_data, spec_file
+from graphad.backends.native import assembly, driver, jit, pool, transforms
+from graphad.backends.planning import winograd
+from graphad.ir.node import Care
+from graphad.model import questions
+from graphad.model.query import Query
+
+BOUND = {"float32": 3e-5, "float64": 1e-12}  # relative to the largest value
+
+# (image, filters, options). The first six are large enough for Winograd's method.
+CONVOLUTIONS = [
+    ((7, 35, 13, 12), 41, {"padding": 1}),
+    ((64, 128, 6, 7), 128, {"padding": 1}),
+    ((1, 200, 14, 14), 190, {}),
+    ((3, 48, 20, 19), 50, {"kernel": [5, 3], "padding": [2, 0]}),
+    ((3, 64, 21, 8), 64, {"kernel": [5, 1], "padding": [3, 0]}),
+    ((2, 64, 17, 16), 64, {"kernel": 2, "padding": 2}),
+    ((2, 3, 23, 19), 17, {"kernel": 7, "stride": 2, "padding": 3}),
+    ((2, 70, 5, 5), 90, {"stride": 2, "padding": 1}),
+    ((3, 19, 11, 12), 19, {"groups": 19, "dilation": 2, "padding": 2}),
+    ((2, 12, 9, 8), 18, {"groups": 3, "stride": [1, 2]}),
+    ((5, 33, 4, 3), 7, {"kernel": 1}),
+]
+PRODUCTS = [(1, 37, 53), (7, 1, 9), (6, 16, 16), (50, 801, 67), (389, 13, 410), (9, 5000, 11)]
+
+
+def derivatives(y, variables, dtype, backend, data):
+    model = ga.Model(ga.Graph([y.named("y")], dtype=dtype), backend=backend)
+    cotangent = np.random.default_rng(1).normal(size=y.shape).astype("float32")
+    value, gradients = model.vjp(data, cotangent, variables)
+    return {"y": value, **gradients}
+
+
+def check(function, shapes, dtype="float32"):
+    random = np.random.default_rng(0)
+    data = {name: random.normal(size=shape).astype("float32") for name, shape in shapes.items()}
+    y = function(*(ga.input(name, shape) for name, shape in shapes.items()))
+    exact = derivatives(y, list(data), "float64", "numpy", data)
+    found = derivatives(y, list(data), dtype, "native", data)
+    for name, x in exact.items():
+        bound = BOUND[dtype] * np.abs(x).max()
+        np.testing.assert_allclose(found[name], x, rtol=0, atol=bound, err_msg=name)
+    return found
+
+
+def check_convolution(image, filters, options, dtype="float32"):
+    kernel = np.broadcast_to(options.get("kernel", 3), 2).tolist()
+    shapes = {"x": image, "w": (filters, image[1] // options.get("groups", 1), *kernel)}
+    return check(lambda x, w: ga.conv2d(x, filters, bias=False, weight=w, **options), shapes, dtype)
+
+
+@pytest.fixture
+def transform_count(monkeypatch):
+    calls, launch = [], transforms.launch
+    monkeypatch.setattr(transforms, "launch", lambda *args: calls.append(1) or launch(*args))
+    return calls.__len__
+
+
+@pytest.mark.parametrize("dtype", BOUND)
+@pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
+def test_convolutions(case, dtype, transform_count):
+    check_convolution(*case, dtype)
+    assert bool(transform_count()) == (CONVOLUTIONS.index(case) < 6)
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS[:3], ids=str)
+def test_convolutions_in_many_blocks_with_a_remainder(case, monkeypatch):
+    for name in ("_BLOCK_BYTES", "_LEAST_TILES", "_LEAST_FILTERS"):
+        monkeypatch.setattr(winograd, name, 20)
+    check_convolution(*case)
+
+
+@pytest.mark.parametrize("products", [(4, 4), (6, 6), (8, 6), (6, 8)])
+@pytest.mark.parametrize("kernel", [2, 3, 5])
+def test_every_tile_keeps_the_bound_on_positive_data(products, kernel, monkeypatch):
+    """Activations after `relu` have a large mean, which the transforms must cancel."""
+    products = tuple(max(each, 6) if kernel == 5 else each for each in products)
+    geometry = winograd.geometry
+    monkeypatch.setattr(
+        winograd, "geometry", lambda form: geometry(form)._replace(products=products)
+    )
+    shapes = {"x": (4, 256, 14, 14), "w": (64, 256, kernel, kernel)}
+    check(lambda x, w: ga.conv2d(ga.relu(x), 64, kernel, padding=1, bias=False, weight=w), shapes)
+
+
+def test_one_switch_turns_winograd_off(monkeypatch, transform_count):
+    monkeypatch.setenv("GRAPHAD_WINOGRAD", "0")
+    check_convolution(*CONVOLUTIONS[0])
+    assert not transform_count()
+
+
+@pytest.mark.parametrize("special", [np.inf, np.nan, 3e38])
+def test_an_infinity_reaches_only_the_outputs_that_it_should(special, transform_count):
+    x = np.random.default_rng(0).normal(size=(4, 64, 12, 12))
+    x[1, 5, 6, 6] = special
+    graph = ga.Graph([ga.conv2d(ga.input("x", x.shape), 64, name="y")])
+    native, plain = (
+        ga.Model(graph, backend=name).run({"x": x})["y"] for name in ("native", "numpy")
+    )
+    assert transform_count()
+    assert (~np.isfinite(plain)).sum() == (0 if np.isfinite(special) else 9 * 64)
+    largest = np.abs(plain[np.isfinite(plain)]).max()
+    np.testing.assert_allclose(native, plain, rtol=0, atol=BOUND["float32"] * largest)
+
+
+@pytest.mark.parametrize("dtype", BOUND)
+@pytest.mark.parametrize(("rows", "depth", "columns"), PRODUCTS)
+def test_products(rows, depth, columns, dtype):
+    check(ga.matmul, {"a": (rows, depth), "b": (depth, columns)}, dtype)
+    check(lambda a, b: a @ ga.transpose(b), {"a": (rows, depth), "b": (columns, depth)}, dtype)
+
+
+def a_bit_of_everything():
+    def net(x, w):
+        h = ga.max_pool2d(ga.batchnorm(ga.gelu(x)), 3, 2, 1)
+        return ga.softmax(ga.layernorm(ga.flatten(h)) @ w / 9, axis=0)
+
+    found = [check_convolution(*CONVOLUTIONS[i]) for i in (0, 2, 6, 8)]
+    found += [check(ga.matmul, {"a": (m, k), "b": (k, n)}) for m, k, n in PRODUCTS[3:]]
+    return [*found, check(net, {"x": (37, 19, 21, 13), "w": (19 * 11 * 7, 23)})]
+
+
+@pytest.mark.parametrize(("width", "registers"), [(16, 16), (16, 32), (32, 16), (64, 32)])
+def test_every_vector_width(width, registers, monkeypatch):
+    """LLVM splits vectors that are wider than this processor's."""
+    target = jit.host()._replace(vector_bytes=width, registers=registers)
+    monkeypatch.setattr(jit, "host", lambda: target)
+    a_bit_of_everything()
+
+
+def test_the_number_of_threads_changes_no_bit(monkeypatch):
+    runs = []
+    for threads in ("1", "2", "5"):
+        monkeypatch.setenv("GRAPHAD_THREADS", threads)
+        runs.append([x.tobytes() for found in a_bit_of_everything() for x in found.values()])
+    assert runs[0] == runs[1] == runs[2]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        jit.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 64, 32),
+        jit.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16, 32),
+        jit.Target("arm64-apple-darwin", "apple-m1", "", 16, 32),
+        jit.Target("x86_64-pc-windows-msvc-elf", "haswell", "", 32, 16),
+    ],
+    ids=lambda target: target.cpu,
+)
+def test_the_kernels_compile_for_other_machines(target, monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    sizes = []
+
+    def compiled(text):
+        sizes.append(len(jit.object_code(text, target)))
+        return 1
+
+    monkeypatch.setattr(jit, "host", lambda: target)
+    monkeypatch.setattr(jit, "address_of", compiled)
+    monkeypatch.setattr(jit, "_addresses", {})
+    for spec in ("alphazero", "transformer", "predator_prey"):
+        model = ga.load(spec_file(spec))
+        question = questions.value_and_gradients(model.graph, None, None, ())
+        query = Query(model.graph, *question, model.params, training=True, backend="numpy")
+        plan, _ = query.prepared(seeded_data(spec, model.graph, 8), 0, 0, Care.PLAIN)
+        assembly.Assembly(plan.program, pool.thread_count())
+    jit.kernel(driver.caller), jit.kernel(driver.worker)
+    assert len(sizes) > 40
+    assert min(sizes) > 0
