@@ -63,7 +63,7 @@ class Drawing:
         for box in group.children:
             if box in self.shown:
                 yield self._box(box)
-            elif box in self.frames and box.kind == "stretch":
+            elif box in self.frames and (box.kind == "stretch" or len(box.children) == 1):
                 yield from self._group(box, level)
             elif box in self.frames:
                 # No title: edges would cross it, and the boxes spell their whole paths.

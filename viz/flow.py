@@ -33,7 +33,7 @@ class ReversePass:
         self._passes: dict[Vertex, Collection[Vertex]] = {}
         self._cuts: dict[Vertex, str] = {}  # for an unnamed vertex, the op on its line that cuts it
         self._follow(graph, loss)
-        visited = _with_gradient(graph, loss) & self._wanted
+        visited = _with_gradient(graph, loss, self._wanted)
         # A body's arguments have no names and so no hooks, but gradients meet at them all the same.
         visited |= {v for v in self._passes if v.op == "argument" and v in self._wanted}
         self._visited = visited
@@ -135,10 +135,10 @@ def _tangents_reaching(vertex: Vertex) -> list[bool]:
     return [_is_float(v) and not reached.isdisjoint(atoms(nodes[v])) for v in vertex.operands]
 
 
-def _with_gradient(graph: Graph, loss: Vertex) -> set[Vertex]:
-    """The vertices at which the real reverse pass arrives with a gradient."""
+def _with_gradient(graph: Graph, loss: Vertex, wanted: set[Vertex]) -> set[Vertex]:
+    """The wanted vertices at which the real reverse pass arrives with a gradient."""
     vertices = needed(graph, [loss])
-    named = {vertex for vertex in vertices if vertex.name in graph.vertices}
+    named = {vertex for vertex in vertices if vertex.name in graph.vertices} & wanted
     with collector.paused(), tracing(graph.dtype.name):
         lowering = trial_lowering(graph, vertices, Watch({loss}, named))
         owners: dict[Node, Vertex] = {

@@ -78,8 +78,8 @@ class Examination:
             reached = [vertex for vertex, node in zip(wrt, found, strict=True) if node]
             return Answer([*filter(None, found), *values], effects, notes=reached)
 
-        hooked = set(seen)
-        watch = Watch(set(targets), set(wrt), hooked, hooked if graph.loss else ())
+        passed = gradients.on_the_way(graph.expressions, wrt) if graph.loss else set()
+        watch = Watch(set(targets), set(wrt), set(seen), passed.intersection(seen))
         options: dict[str, Any] = {"training": self._training, "backend": self._model.backend}
         params = self._model.params
         return Query(graph, targets, watch, ask, params, report=self._faults.append, **options)

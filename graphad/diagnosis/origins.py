@@ -29,7 +29,7 @@ def non_finite(graph: Graph, seen: Observation, rows: Sequence[int]) -> Iterator
     row = None if index is None else rows[index] if rows else index
     spread = _spread(graph, origin, seen)
     pass_: Pass = "backward" if fault.is_derivative else "forward"
-    what = f"is the first that is not finite in the {pass_} pass, {fault.cause}"
+    what = f"is where the {pass_} pass stops being finite: {fault.cause.removeprefix('where ')}"
     what += "" if row is None else f", in row {row} of the data"
     what += f"; from there it spreads to {listing(spread, 4)}" if spread else ""
     results = (seen.gradients.get(vertex.name) for vertex in variables(graph))

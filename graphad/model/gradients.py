@@ -63,8 +63,9 @@ def reverse_pass(
     anchors = [lowering.anchors.get(vertex) for vertex in wrt]
     hooked = [lowering.anchors.get(vertex, ()) for vertex in lowering.watch.backward_hooks]
     tapped = sorted((n for n in atoms(tuple(hooked)) if n.is_float), key=lambda node: node.serial)
-    # Measuring is no reason to take the reverse pass on to the inputs.
-    inner = (a for v, a in lowering.anchors.items() if v in lowering.measured and v.op != "input")
+    # Measuring is no reason to take the reverse pass further than it would go.
+    passed = on_the_way(lowering.vertices, wrt) & lowering.measured if lowering.measured else set()
+    inner = (anchor for vertex, anchor in lowering.anchors.items() if vertex in passed)
     measured = [node for node in atoms(tuple(inner)) if node.is_float]
     nodes = list(dict.fromkeys([*filter(None, anchors), *tapped, *measured]))
     gradients = modes.vjp([result], [cotangent], nodes, tapping=bool(tapped))
@@ -73,6 +74,15 @@ def reverse_pass(
     lowering.gradients = {n: g.args[0] if g.prim is tested else g for n, g in found.items() if g}
     effects = [lowering.gradients[node] for node in tapped if found[node]]
     return [anchor and found[anchor] for anchor in anchors], effects
+
+
+def on_the_way(vertices: Sequence[Vertex], wrt: Iterable[Vertex]) -> set[Vertex]:
+    """Those of the ordered vertices that depend on a variable, as any inside a loop may."""
+    found = set(wrt)
+    for vertex in vertices:
+        if vertex.region is not None or not found.isdisjoint(vertex.operands):
+            found.add(vertex)
+    return found
 
 
 def cuts_of(needed: Sequence[Vertex]) -> dict[Vertex, Vertex]:

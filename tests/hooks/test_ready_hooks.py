@@ -264,3 +264,18 @@ def test_the_train_command_guards_and_refuses(train):
     assert "starts at 'root'" in train("--epochs 1 --nan-guard *", 1, net)
     assert "GLOB=NORM" in train("--clip-gradient 1", 2)
     assert "Did you mean 'hidden'" in train("--statistics hiden", 2)
+
+
+@backends
+def test_a_branch_that_is_not_taken_has_no_statistics(backend):
+    text = """
+        params: {w: 2.0}
+        blocks:
+          yes(x): {a: x * x, return: a}
+          no(x): {b: -x, return: b}
+        vertices: {out: "cond(w > 0, yes, no, w)"}
+        loss: out
+    """
+    hook = ga.hooks.statistics(["*.a", "*.b"])
+    ga.loads(text, backend=backend).value_and_grad(hooks=[hook])
+    assert [(line["vertex"][-1], line["mean"]) for line in hook.latest] == [("a", 4), ("a", 1)]

@@ -245,3 +245,22 @@ def test_refusals(tmp_path):
             level="primitives",
             training=True,
         )
+
+
+def test_branches_checkpoints_and_fixed_points():
+    model = ga.loads("""
+        inputs: {x: [batch, 4]}
+        blocks:
+          wide(h): {up: "relu(dense(h, 8))", return: "dense(up, 4)"}
+          settle(z, drive): tanh(0.5 * z + drive)
+        vertices:
+          routed: cond(x[0, 0] > 0, wide, sin, x)
+          saved: checkpoint(wide, routed)
+          state: fixed_point(settle, zeros_like(saved), drive=saved)
+          error: sum(state)
+        loss: error
+    """)
+    flows = "error state, state state.(carry), state saved, saved saved.up, saved.up routed"
+    expected = {tuple(pair.split()) for pair in f"{flows}, routed routed.up".split(", ")}
+    assert carrying(drawn(model, passes="backward")) == expected
+    assert "fused" in ga.draw(model, passes="both", level="kernels")._repr_svg_()
