@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/python.md", "docs/derivatives.md", "docs/custom-ops.md"]
+PAGES += ["docs/doctor.md", "docs/hooks.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -65,13 +65,15 @@ class Cards:
 
     def _add_evidence(self, card: Card, box: Box) -> None:
         norm, members = self._norm(box), (*box.vertices, *box.params)
-        if norm is not None and math.isfinite(norm):
+        if norm is not None:
             card.rows.append((f"gradient norm {norm:.2g}", GRADIENT))
-            card.fill = self.scale.color(norm) if norm and self.scale else card.fill
+            card.fill = self.scale.color(norm) if 0 < norm < math.inf and self.scale else card.fill
         if origin := next(filter(None, map(self._origins.get, members)), None):
             card.fill, card.is_origin = _SPOILT, True
             card.rows.append((_start(origin, box), ALARM))
-        elif not self._spoilt.isdisjoint(members):
+        elif not self._spoilt.isdisjoint(members) or (
+            self._origins and not math.isfinite(norm or 0)
+        ):
             card.fill = _SPOILT
             card.rows.append(("not finite, in consequence", SOFT))
 

@@ -76,7 +76,7 @@ def draw(
         tree = Tree(graph)
         focused = in_focus(tree, focus) if focus else []
         if level != "vertices":
-            if data is not None:
+            if data is not None and not is_report:  # which is refused as such
                 raise GraphadError(f"data colours vertices, not {level}", "Leave one of them out.")
             picture = _program(graph, level, passes, focused, training)
         else:

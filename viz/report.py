@@ -79,6 +79,7 @@ class _Content:
             "loops": [[numbers[box] for box in ends] for ends in self.leaves.loops()],
             "scale": [[label, fill, "#ffffff" if is_dark(fill) else INK] for label, fill in ticks],
             "evaluated": self.diagnosis is not None,
+            "isRandom": self.diagnosis is not None and self.diagnosis.is_random,
             "findings": [
                 each.as_dict() | {"box": numbers[leaf_of[self.graph[each.vertex]]]}
                 for each in findings

@@ -50,7 +50,7 @@ def diagnose(
         )
     graph, ignored = model.graph, _ignored(ignore)
     inputs = inputs_for(graph, ends(graph))
-    if data is None and data_file(graph) is None:
+    if is_random := bool(inputs) and data is None and data_file(graph) is None:
         data = random_inputs(graph, model.seed)
     dataset = read_data(graph, inputs, data)
     seen, numbers = _observed(_standardised(model, dataset.arrays), dataset.arrays, bool(training))
@@ -65,7 +65,7 @@ def diagnose(
         found += [*flat, *flow.blocked([each.vertex for each in flat]), *flow.out_of_scale()]
     found.sort(key=lambda each: _KINDS.index(each.kind))
     kept = [each for each in found if not _is_among(each, ignored)]
-    return Diagnosis(kept, seen.values, seen.gradients)
+    return Diagnosis(kept, seen.values, seen.gradients, is_random)
 
 
 def _ignored(ignore: str | Iterable[str]) -> list[tuple[str, str]]:

@@ -78,6 +78,7 @@ class Diagnosis:
     findings: Sequence[Finding]
     values: Mapping[str, Figures] = field(repr=False)
     gradients: Mapping[str, Figures] = field(repr=False)
+    is_random: bool = False  # whether the inputs were, for want of data
 
     @property
     def ok(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -149,6 +150,26 @@ def test_a_plugin_runs_before_the_model_is_loaded():
     assert answer("check made.yaml --plugin maker.py")["parameters"] == 1
     Path("broken.py").write_text("\n1 / 0")
     assert graphad("check line.yaml --plugin broken.py", 2).stderr.startswith("broken.py:2: ")
+
+
+def test_draw_runs_the_model_only_for_data_or_a_report():
+    for options, is_run in [
+        ("--out g.dot", False),
+        ("--out g.dot --data line.csv", True),
+        ("--out g.dot --evaluate", True),
+        ("--out g.html", True),
+        ("--out g.html --no-evaluate", False),
+    ]:
+        graphad(f"draw line.yaml {options}")
+        text = Path(options.split()[1]).read_text()
+        assert bool(re.search(r"gradient norm \d", text)) == is_run, options
+
+
+def test_the_report_of_a_trained_model_has_its_run():
+    graphad("train line.yaml --data line.csv --epochs 2 --backend numpy --out run")
+    graphad("draw run/model.safetensors --out g.html")
+    norm = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[0])["gradient_norms"]["w"]
+    assert f'"norms":{{"w":[[1.0,{norm}]' in Path("g.html").read_text()
 
 
 def test_draw_writes_the_pass_that_was_asked_for():

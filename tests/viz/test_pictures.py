@@ -202,7 +202,8 @@ def test_data_colours_larger_gradients_darker():
 def test_the_origin_of_a_nan_is_marked_apart_from_its_spread():
     picture = drawn(ga.loads(DEEP, backend="numpy"), data={"x": np.full((2, 8), -9)})
     assert [node for node in picture if "stops being finite" in words(node)] == ["root"]
-    assert [node for node in picture if "in consequence" in words(node)] == ["error"]
+    spread = {node for node in picture if "in consequence" in words(node)}
+    assert spread == set(picture) - {"root", "x"}
 
 
 def test_primitives_and_kernels():

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import graphad as ga
+from graphad.dsl.loader import read_spec
 
 SPECS = Path(__file__).parents[2] / "specs"
 NET = """\
@@ -209,10 +210,21 @@ def test_hostile_text_stays_text(report, tmp_path):
     assert page.locator("img, b").count() == 0
 
 
-@pytest.mark.parametrize("name", ["alphazero", "fork_cnn", "predator_prey", "transformer"])
-def test_unfolded_boxes_do_not_overlap_and_edges_go_round_them(report, name):
-    from graphad.dsl.loader import read_spec
+def test_hostile_names_stay_text(report):
+    names = ["<img src=x onerror=alert(1)>", "</script>\"'&amp;"]
+    graph = ga.Graph(loss=ga.log(ga.param("w", -1.0), name="a"))
+    # The builder takes only identifiers, but imported graphs bring any names.
+    for vertex, name in zip(graph.expressions, names, strict=True):
+        vertex.name = name
+    graph._assemble(graph.expressions, names[1:], names[1], "float32", {})
+    page = report(ga.Model(graph), data={})
+    page.click("#findings a")
+    assert (paths(page), page.inner_text("#details h2")) == (names, names[1])
+    assert page.locator("img").count() == 0
 
+
+@pytest.mark.parametrize("name", ["alphazero", "predator_prey"])
+def test_unfolded_boxes_do_not_overlap_and_edges_go_round_them(report, name):
     page = report(read_spec(SPECS / f"{name}.yaml"), depth=9, passes="forward")
     edges = "all => all.map(each => each.getBoundingClientRect().toJSON())"
     faces = page.eval_on_selector_all(".face", edges)

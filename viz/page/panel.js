@@ -19,7 +19,8 @@ class Panel {
       html("span", { class: "tick", style: `background: ${background}; color: ${color}` }, label));
     fill(byId("legend"),
       html("div", {}, "\u2193 value \u2003", html("span", { class: "gradient" }, "\u2191 gradient")),
-      ticks.length > 0 && html("div", {}, "gradient norm ", ticks));
+      ticks.length > 0 && html("div", {}, "gradient norm ", ticks),
+      data.isRandom && html("div", {}, "No data was given, so all figures are for random inputs."));
   }
 
   link(box) {
@@ -49,6 +50,7 @@ class Panel {
       listed("reads", edges.filter((edge) => edge.reader === box && !edge.isLoop).map((edge) => edge.source)),
       listed("is read by", leaving.map((edge) => edge.reader)),
       listed("gets its gradient from", leaving.filter((edge) => edge.carries).map((edge) => edge.reader)),
+      box.findings.map((each) => this.finding(each)),
       box.arrays.map((array) => this.statistics(array)),
       chart("Gradient norm while training", Object.fromEntries(Object.entries(this.data.charts.norms).filter(isInside))));
   }
