@@ -46,7 +46,7 @@ class Picture:
         if self._boxes > MOST_BOXES:
             raise GraphadError(
                 f"the picture has {self._boxes:,} boxes, and only {MOST_BOXES:,} can be laid out",
-                "Draw a part with --focus (focus= in Python), or save it as .dot.",
+                "Draw a part with --focus, fold it with a smaller --depth, or save it as .dot.",
             )
         import pygraphviz
 
