@@ -18,7 +18,7 @@ from graphad.ir import special
 from graphad.ir.alarms import tested
 from graphad.ir.guard import is_open_tangent
 from graphad.ir.indexing import gather
-from graphad.ir.leaves import full, is_number, zeros_like
+from graphad.ir.leaves import full, full_like, is_number, zeros_like
 from graphad.ir.marks import callback, cleaned, mark, respelt, stop_gradient, tap, with_tangent
 from graphad.ir.node import Node, current
 from graphad.ir.reductions import reduce, restore, total
@@ -112,7 +112,8 @@ def _rewritten(
     for other in filter(spelling.has_exp, others):
         is_safe = is_safe & p.is_finite(other)
     if not current().care:
-        return respelt(tested(p.where(is_safe, plain, math.nan)), plain)
+        # A factor spoils the derivatives too, whose own tests remain where the value is not needed.
+        return respelt(tested(plain * p.where(is_safe, full_like(plain, 1), math.nan)), plain)
     return respelt(p.where(is_safe, plain, stable(*map(spelling.scaled, operands))), plain)
 
 

@@ -95,3 +95,14 @@ def test_the_gradient_of_a_vertex_that_underflowed_is_reported_and_not_zero(back
     model = model_of("p: softmax(x); f: log(p)[0]", backend, x=[0, 1000])
     with pytest.warns(ga.GraphadWarning, match="not finite"):
         assert model.value_and_grad(wrt="p")[1]["p"].tolist() == [np.inf, 0]
+
+
+@pytest.mark.parametrize(("expression", "at", "value", "gradient"), CASES)
+def test_a_derivative_is_rewritten_where_the_value_is_not_asked_for(
+    expression, at, value, gradient, backend
+):
+    lines = expression if ": " in expression else f"f: {expression}"
+    along = np.ones(np.shape(at)).tolist()
+    model = model_of(f"{lines}; slope: jvp(sum(f), x, {along})", backend, x=at)
+    np.testing.assert_allclose(model.jacobian()["x"], gradient, 1e-14, 1e-14)
+    assert model.run(outputs="slope")["slope"] == pytest.approx(np.sum(gradient), abs=1e-14)
