@@ -20,7 +20,7 @@ from graphad.ir import pointwise as p
 from graphad.ir.alarms import require
 from graphad.ir.derive import pull_back, push_forward
 from graphad.ir.function import Function, closed
-from graphad.ir.leaves import as_node, placeholder, placeholder_like, zeros_like
+from graphad.ir.leaves import full, placeholder, placeholder_like, zeros_like
 from graphad.ir.loops import loop
 from graphad.ir.marks import after, results_of
 from graphad.ir.node import Node, Primitive, substitute
@@ -28,6 +28,7 @@ from graphad.ir.reductions import reduce, total
 
 _LEAST_LINEAR_STEPS = 1000  # a good first guess shortens only the solve for the value
 _ROUNDING = 16  # units in the last place of the largest element, by which an iteration may wander
+_PATIENCE = 8  # steps without a smaller move, after which it is only wandering
 
 
 class Stopping(NamedTuple):
@@ -97,23 +98,30 @@ def _largest(x: Node) -> Node:
     return total(x) if 0 in x.shape else reduce(x, kind="max", axes=tuple(range(x.ndim)))
 
 
-def _progress(old: Node, new: Node, stopping: Stopping) -> tuple[Node, Node]:
-    """Whether another step is worth taking, and whether stopping here would be a failure."""
+def _progress(old: Node, new: Node, stopping: Stopping) -> tuple[Node, Node, Node]:
+    """Whether it surely moves, whether stopping here would fail, and the largest unsettled move."""
 
     def anywhere(mask: Node) -> Node:
         return total(p.cast(mask, dtype="int64")) > 0
 
     if not new.is_float:
-        return (anywhere(~p.equal(old, new)),) * 2
+        moves = anywhere(~p.equal(old, new))
+        return moves, moves, _number(0)
     change, size = p.absolute(new - old), p.absolute(new)
     size = p.where(size < math.inf, size, 0)
-    largest = _largest(size)
-    noise = _ROUNDING * float(np.finfo(new.dtype).eps) * largest
+    largest, rounding = _largest(size), _ROUNDING * float(np.finfo(new.dtype).eps)
+    noise = rounding * largest
+    bound = stopping.tol * (size if stopping.is_linear else 1 + size)
+    unsettled = _largest(p.where(change > bound + rounding * size, change, 0))
     if stopping.is_linear:  # NaN passes here, for the test of the gradient to find or discard
-        moves = change > stopping.tol * size + noise
-        return anywhere(moves), anywhere(change > stopping.tol * largest + noise)
-    bound = stopping.tol * (1 + size) + noise
-    return anywhere(change > bound), anywhere(~(change <= bound))
+        fails = change > stopping.tol * largest + noise
+    else:
+        fails = ~(change <= bound + noise)
+    return anywhere(change > bound + noise), anywhere(fails), p.cast(unsettled, dtype="float64")
+
+
+def _number(value: float) -> Node:
+    return full(value=value, shape=(), dtype="float64")
 
 
 def _failure(stopping: Stopping, change: float) -> OpError:
@@ -136,17 +144,24 @@ def _(node: Node, args: Sequence[Node]) -> list[Node]:
     old = [placeholder_like(arg) for arg in args[:count]]
     new = node.attrs["body"].inline([*old, *args[count:]])
     pairs = list(zip(old, new, strict=True))
-    goes_on, fails = zip(*(_progress(*pair, stopping) for pair in pairs), strict=True)
-    moves = (p.cast(_largest(p.absolute(a - b)), dtype="float64") for a, b in pairs)
-    report = [functools.reduce(or_, goes_on), functools.reduce(or_, fails)]
-    report.append(functools.reduce(p.maximum, moves))
-    state = {
-        placeholder((), each.dtype): p.cast(as_node(True), dtype=each.dtype) for each in report
+    moves, fails, rests = zip(*(_progress(*pair, stopping) for pair in pairs), strict=True)
+    changes = (p.cast(_largest(p.absolute(a - b)), dtype="float64") for a, b in pairs)
+    # A move that is small beside the largest element is rounding only once it stops shrinking.
+    least, stalls = placeholder((), "float64"), placeholder((), "float64")
+    is_moving, rest = functools.reduce(or_, moves), functools.reduce(p.maximum, rests)
+    gains = is_moving | (rest < least)
+    stalled = p.where(gains, 0, stalls + 1)
+    gate, true = placeholder((), "bool"), full(value=True, shape=(), dtype="bool")
+    course = {  # the first value of each, and the next
+        gate: (true, is_moving | ((rest > 0) & (stalled < _PATIENCE))),
+        placeholder((), "bool"): (true, functools.reduce(or_, fails)),
+        placeholder((), "float64"): (_number(1), functools.reduce(p.maximum, changes)),
+        least: (_number(math.inf), p.where(gains, rest, least)),
+        stalls: (_number(0), stalled),
     }
-    carries = state | dict(zip(old, args, strict=False))
-    _, failed, change, *found = loop(
-        carries, {}, [*report, *new], stopping.steps, gate=next(iter(state))
-    )
+    firsts, nexts = zip(*course.values(), strict=True)
+    carries = dict(zip([*course, *old], [*firsts, *args[:count]], strict=True))
+    _, failed, change, _, _, *found = loop(carries, {}, [*nexts, *new], stopping.steps, gate=gate)
     explain = functools.partial(_failure, stopping)
     check = require(p.cast(failed, dtype="int64"), change, explain=explain)
     return [after(each, check) for each in found]

@@ -187,3 +187,13 @@ def test_recomputation_uses_the_same_dropout_masks_and_calls_no_hooks():
     assert calls == ["trunk.0.inner", "trunk.1.inner"]
     for path, gradient in model.value_and_grad(data, training=True)[1].items():
         np.testing.assert_allclose(gradient, stored[path], atol=1e-6)
+
+
+@backends
+@pytest.mark.parametrize(("dtype", "large"), [("float32", 1e6), ("float64", 1e15)])
+def test_a_large_element_does_not_stop_a_fixed_point_for_a_small_one(dtype, large, backend):
+    expression = f"z: fixed_point(step, [0, 0]); f: z * [{large}, 1]"
+    model = model_of(expression, backend, "step(z): w + [0, 0.9] * z", dtype, w=[large, 1])
+    assert model.run(outputs="z")["z"] == pytest.approx([large, 10], 1e-4)
+    assert model.value_and_grad()[1]["w"] == pytest.approx([large, 10], 1e-4)
+    assert model.jvp(None, {"w": [large, 1]}, of="z")[1] == pytest.approx([large, 10], 1e-4)
