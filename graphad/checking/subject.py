@@ -62,7 +62,8 @@ class Subject:
         found = self.model.run(data, [*self.results, *inner], training=training)
         self._values = {**found, **self.model.params}
         shapes = [found[vertex.name].shape for vertex in self.results]
-        self.weights = [random.normal(size=shape) if shape else np.ones(()) for shape in shapes]
+        # A weight of 1 would pass a rule that forgets to multiply by the cotangent.
+        self.weights = [random.normal(size=shape) if shape else np.array(0.5) for shape in shapes]
         self.faults: list[NonFinite] = []
         self.query = functools.cache(self._query)
 

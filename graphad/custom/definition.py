@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from graphad.errors import GraphadError, did_you_mean
@@ -26,6 +27,10 @@ class Rule(NamedTuple):
     mode: str  # "forward" or "reverse"
     arrays: tuple[str, ...]  # the arguments that it covers
     function: Function
+
+
+_open_rules: ContextVar[tuple[Rule, ...]] = ContextVar("open_rules", default=())
+_MOST_NESTED = 8  # uses of a rule inside itself, which its options may bring to an end
 
 
 class Use(NamedTuple):
@@ -90,10 +95,25 @@ class CustomOp(Op):
                 raise GraphadError(f"{self.name} has no array argument {name!r}", hint)
 
         def take(function: Function) -> Function:
+            self._require_fit(mode, function, arrays)
             self._rules.insert(0, Rule(mode, tuple(arguments or arrays), function))
             return function
 
         return take
+
+    def _require_fit(self, mode: str, rule: Function, arrays: Sequence[str]) -> None:
+        given = ["dy" if mode == "reverse" else "dx", "y", *arrays]
+        options = [name for name in self.parameters if name not in arrays]
+        try:
+            inspect.signature(rule).bind(*given, **dict.fromkeys(options))
+        except TypeError as error:
+            raise GraphadError(
+                f"the {mode} rule of {self.name} cannot be called: {error}",
+                f"It must take ({', '.join([*given, *options])}).",
+                scopes.defined(rule),
+            ) from None
+        except ValueError:  # compiled functions may not tell their signatures
+            return
 
     def value(self, use: Use) -> Node:
         raise NotImplementedError
@@ -130,12 +150,13 @@ class CustomOp(Op):
             term = rule and (self._pushed if rule.mode == "forward" else self._pulled)(
                 rule, tangents, y, use
             )
-            terms += [term] if term else [self._missing(mode, *x, y) for x in tangents.items()]
+            terms += [term] if term else [self._missing(mode, *x, y, use) for x in tangents.items()]
         return add_terms(terms)
 
-    def _missing(self, mode: str, name: str, source: Node, like: Node) -> Node:
+    def _missing(self, mode: str, name: str, source: Node, like: Node, use: Use) -> Node:
         return missing(
             source,
+            *use.arrays.values(),
             shape=like.shape,
             dtype=like.dtype,
             message=f"needs the derivative of {self.name} with respect to its argument '{name}', "
@@ -149,8 +170,18 @@ class CustomOp(Op):
     ) -> tuple[list[Node], list[Node | None]]:
         """Stand-ins for the seeds, and the rule's results on them."""
         seeds = [placeholder_like(like) for like in likes]
+        if _open_rules.get().count(rule) >= _MOST_NESTED:
+            raise GraphadError(
+                f"the {rule.mode} rule of {self.name} differentiates {self.name}, so never ends",
+                f"In the rule, differentiate the ops that {self.name} is made of.",
+                scopes.defined(rule.function),
+            )
         with stamped(open_tangents=(*current().open_tangents, *seeds)):
-            return seeds, self.apply_rule(rule, seeds, y, use, wanted)
+            token = _open_rules.set((*_open_rules.get(), rule))
+            try:
+                return seeds, self.apply_rule(rule, seeds, y, use, wanted)
+            finally:
+                _open_rules.reset(token)
 
     def _pushed(self, rule: Rule, tangents: Mapping[str, Node], y: Node, use: Use) -> Node | None:
         likes = [use.arrays[name] for name in rule.arrays]
@@ -170,9 +201,10 @@ class CustomOp(Op):
 
         def transpose(ct: Node, linear: Sequence[bool], y: Node, *args: Node) -> list[Node | None]:
             arrays = dict(zip(use.arrays, args[len(names) :], strict=True))
-            seed, found = shares(y, use._replace(arrays=arrays))
+            here = use._replace(arrays=arrays)
+            seed, found = shares(y, here)
             pairs = zip(names, found, strict=True)
-            filled = [dx or self._missing("reverse", k, seed, arrays[k]) for k, dx in pairs]
+            filled = [dx or self._missing("reverse", k, seed, arrays[k], here) for k, dx in pairs]
             return [None, *substitute(filled, {seed: ct})]
 
         if current().is_reversing:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphad.errors import GraphadError, OpError
+from graphad.errors import GraphadError, GraphadWarning, OpError, describe
 from graphad.graph.bodies import BodyCall, Frame
 from graphad.graph.graph import Graph
 from graphad.graph.initial import path_key
@@ -15,7 +16,7 @@ from graphad.graph.site import Site, active
 from graphad.graph.values import Body, Region, atoms
 from graphad.graph.vertex import Vertex, reachable, vertices_in
 from graphad.ir import sizes as symbolic
-from graphad.ir.leaves import as_node, full, leaf, placeholder
+from graphad.ir.leaves import as_node, full, is_number, leaf, placeholder
 from graphad.ir.loops import loop
 from graphad.ir.marks import after, callback, mark, tap
 from graphad.ir.node import Node, Origin, current
@@ -149,7 +150,10 @@ class Lowering(Site):
         values = definition.nodes_for(vertex.arguments, self._convert)
         for key in definition.anchored:
             values[key] = self._marks.get(vertex.arguments[key], values[key])
-        return definition.run(values)
+        result = definition.run(values)
+        if definition.anchored and is_number(result, 0):
+            _warn_if_unrelated(vertex)
+        return result
 
     def _convert(self, atom: Any) -> Any:
         if isinstance(atom, Vertex):
@@ -275,6 +279,26 @@ class Lowering(Site):
                 statistic = cast(statistic, dtype=param.dtype)
                 states[param] = _blend(states.get(param, param), statistic, momentum)
         return states
+
+
+def _warn_if_unrelated(derivative: Vertex) -> None:
+    """A high derivative may well be zero, but one of what never met `x` is likely a mistake."""
+
+    def follow(vertex: Vertex) -> Sequence[Vertex]:
+        is_cut = vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
+        return () if is_cut else vertex.operands
+
+    y, x = (derivative.arguments[key] for key in "yx")
+    ends = list(vertices_in(y))
+    if x in reachable(ends, follow):
+        return
+    if x in reachable(ends):
+        reason, hint = "depends on it only through ops that cut the gradient", ""
+    else:
+        reason = "is not computed from it"
+        hint = "Compute y from that very vertex: a slice or a copy made apart is another one."
+    message = f"this {derivative.op}(y, x) is zero whatever x is, since y {reason}"
+    warnings.warn(describe(message, hint, derivative.location), GraphadWarning, stacklevel=2)
 
 
 def _blend(state: Node, statistic: Node, momentum: Node) -> Node:

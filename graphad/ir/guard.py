@@ -82,6 +82,8 @@ def _guarded(node: Node, new: Mapping[Node, Any], dependence: Dependence, concer
     live = reached(node, masks, is_firm_zero, node)
     if node.prim.is_move or node.prim in (p.add, p.subtract, p.negative, p.where, p.cast):
         return Guarded(plain, live)
+    if plain.prim is p.divide:
+        return Guarded(cleaned(_cleaned(plain, live).value, quotient(*plain.args)), live)
     if not node.prim.is_bilinear:
         return _cleaned(plain, live)
     a, b = (values[arg] for arg in node.args)
@@ -90,6 +92,11 @@ def _guarded(node: Node, new: Mapping[Node, Any], dependence: Dependence, concer
     is_spoilt = paired(node, a_faulty, b_counts) | paired(node, a_counts, b_faulty)
     sound = node.rebuilt([p.where(a_faulty, 0, a), p.where(b_faulty, 0, b)])
     return Guarded(cleaned(p.where(is_spoilt, plain, sound), plain), live)
+
+
+def quotient(a: Node, b: Node) -> Node:
+    """`a / b`, as a product where `a` is zero, so that its derivatives can discard with that."""
+    return p.where(p.equal(a, 0), a * (1 / b), a / b)
 
 
 def _cleaned(plain: Node, live: Node) -> Guarded:

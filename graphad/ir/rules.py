@@ -10,21 +10,33 @@ from graphad.ir import pointwise as p
 from graphad.ir.guard import linear_nodes
 from graphad.ir.leaves import is_number
 from graphad.ir.loops import opened
-from graphad.ir.node import Node, Primitive
+from graphad.ir.node import Node, Primitive, add_terms
 from graphad.ir.sizes import Shape
 
 Types = tuple[tuple[Shape, str], ...]
 
 
 @Primitive
-def missing(x: Node, *, shape: Shape, dtype: str, message: str, hint: str) -> Node:
-    """A linear map that nobody gave. It is an error only if a program turns out to need it."""
-    return missing.node((x,), shape, dtype, shape=shape, dtype=dtype, message=message, hint=hint)
+def missing(x: Node, *at: Node, shape: Shape, dtype: str, message: str, hint: str) -> Node:
+    """A linear map of `x` that nobody gave, and that varies with `at`.
+
+    It is an error only if a program turns out to need it, or a derivative of it.
+    """
+    attrs = {"shape": shape, "dtype": dtype, "message": message, "hint": hint}
+    return missing.node((x, *at), shape, dtype, **attrs)
 
 
-@missing.linear
-def _(node: Node, ct: Node) -> Node:
-    return missing(ct, **{**node.attrs, "shape": node.args[0].shape, "dtype": node.args[0].dtype})
+@missing.differentiates
+def _(node: Node, tangents: Sequence[Node | None]) -> Node | None:
+    along, *across = tangents
+    terms = [missing(t, *node.args, **node.attrs) for t in across if t]
+    return add_terms([along and missing(along, *node.args[1:], **node.attrs), *terms])
+
+
+@missing.transposes
+def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node]:
+    x, *at = node.args
+    return [missing(ct, *at, **{**node.attrs, "shape": x.shape, "dtype": x.dtype})]
 
 
 @missing.expands
@@ -58,12 +70,16 @@ opaque.evaluates(lambda *arrays, function, **_: function(*arrays))
 
 
 @opaque.differentiates
-def _(node: Node, tangents: Sequence[Node | None]) -> list[Node]:
+def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     message = f"needs a second derivative of {node.attrs['name']}, whose rules are opaque"
     hint = "Wrap it in a ga.op whose rule is written with ops, which may be external too."
-    source = next(filter(None, tangents))
-    types = node.attrs["types"]
-    return [missing(source, shape=s, dtype=d, message=message, hint=hint) for s, d in types]
+    return [
+        add_terms(
+            missing(t, *node.args, shape=shape, dtype=dtype, message=message, hint=hint)
+            for t in filter(None, tangents)
+        )
+        for shape, dtype in node.attrs["types"]
+    ]
 
 
 def is_linear(outputs: Sequence[Node], leaves: Sequence[Node]) -> bool:

@@ -7,6 +7,7 @@ import math
 from graphad.graph.op import elementwise
 from graphad.ir import pointwise as p
 from graphad.ir import special
+from graphad.ir.guard import quotient
 from graphad.ir.marks import cleaned, with_tangent
 from graphad.ir.node import Node, add_terms
 from graphad.ops.arithmetic import binary, unary
@@ -95,7 +96,8 @@ def logaddexp(x: Node, y: Node) -> Node:
 def _times_log(x: Node, y: Node, logarithm: p.Pointwise) -> Node:
     def tangent(_: Node, x: Node, y: Node, tx: Node | None, ty: Node | None) -> Node | None:
         inside = y if logarithm is p.log else 1 + y
-        slope = cleaned(x / p.where(p.equal(x, 0) & p.equal(inside, 0), 1, inside), x / inside)
+        is_idle = p.equal(x, 0) & p.equal(inside, 0)
+        slope = cleaned(x / p.where(is_idle, 1, inside), quotient(x, inside))
         return add_terms([tx and tx * logarithm(y), ty and ty * slope])
 
     x, y = p.together([x, y])

@@ -226,3 +226,49 @@ def test_specs_get_ops_from_plugins(way, tmp_path):
         assert "--plugin" in done.stderr
     else:
         assert '"max": 3.0' in done.stdout, done.stderr
+
+
+def model_on(function, **values):
+    params = [ga.param(name, value) for name, value in values.items()]
+    return ga.Model(ga.Graph(loss=ga.sum(function(*params)), dtype="float64"), backend="numpy")
+
+
+def test_a_missing_rule_is_missing_at_higher_orders_too():
+    @ga.external
+    def unruled(x):
+        return np.exp(x)
+
+    @ga.op
+    def half_ruled(a, b):
+        return a * b * b
+
+    half_ruled.reverse("a")(lambda dy, y, a, b: dy * b * b)
+    model = model_on(half_ruled, a=2.0, b=3.0)
+    assert model.hvp(None, {"b": 1}, wrt="a")["a"] == 6
+    questions = [
+        model.hessian,
+        lambda: model.hvp(None, {"b": 1}, wrt="b"),
+        model_on(unruled, x=1.0).hessian,
+        model_on(lambda x: ga.jvp(unruled(x), x, 1.0), x=1.0).jacobian,
+        model_on(lambda x: ga.grad(ga.grad(unruled(x), x), x), x=1.0).jacobian,
+    ]
+    for question in questions:
+        with pytest.raises(ga.GraphadError, match=r"has no \w+ rule"):
+            question()
+
+
+def test_mistakes_in_rules_are_reported():
+    @ga.op
+    def grown(x, rate=1.0):
+        return ga.exp(rate * x)
+
+    with pytest.raises(ga.GraphadError, match=r"must take \(dy, y, x, rate\)"):
+        grown.reverse(lambda dy, x: dy)
+    grown.reverse(lambda dy, y, x, rate: ga.vjp(grown(x), x, dy))
+    with pytest.raises(ga.GraphadError, match="never ends"):
+        model_on(grown, x=1.0).value_and_grad()
+    grown.reverse(lambda dy, y, x, rate: ga.vjp(y, x, dy))
+    with pytest.warns(ga.GraphadWarning, match="not computed from"):
+        model_on(grown, x=1.0).value_and_grad()
+    grown.reverse(lambda dy, y, x, rate: rate * y)  # forgets dy
+    assert not ga.gradcheck(model_on(grown, x=1.0))

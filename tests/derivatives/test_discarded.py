@@ -198,3 +198,38 @@ def test_an_integer_has_no_gradient(backend):
     ):
         with pytest.raises(ga.GraphadError, match="'i' is int64, which has no gradient"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("expression", "at", "diagonal"),
+    [
+        ("where(x > 0, log(x), 0)", [0, 2], [0, -0.25]),
+        ("where(x > 0, x * log(x), 0)", [0, 2], [0, 0.5]),
+        ("max(log(x))", [0, 2], [0, -0.25]),
+        ("clip(1 / x, -3, 3)", [0, 1], [0, 2]),
+        ("xlogy([0, 1], x)", [0, 1], [0, -1]),
+        ("log(softmax(x))[0]", [0, 1000], [0, 0]),
+    ],
+)
+def test_a_discarded_quotient_stays_discarded_at_second_order(expression, at, diagonal, backend):
+    model = model_of(f"f: {expression}; g: sum(grad(sum(f), x))", backend, x=at)
+    np.testing.assert_allclose(model.hessian()["x"]["x"], np.diag(diagonal))
+    np.testing.assert_allclose(model.value_and_grad(of="g")[1]["x"], diagonal)
+
+
+@pytest.mark.parametrize(
+    ("derivative", "reason"),
+    [
+        ("grad(sum(sin(x)), x[0])", "is not computed from it"),
+        ("jvp(sin(x), 2 * x, x)", "is not computed from it"),
+        ("vjp(round(x), x, x)", "cut the gradient"),
+    ],
+)
+def test_a_derivative_vertex_of_what_never_met_its_variable_warns(derivative, reason, backend):
+    with pytest.warns(ga.GraphadWarning, match=reason):
+        assert model_of(derivative, backend, x=[1, 2]).run(outputs="total")["total"] == 0
+
+
+def test_a_high_derivative_is_zero_in_silence(backend):
+    model = model_of("grad(grad(3 * x, x), x)", backend, x=1)
+    assert model.run(outputs="total")["total"] == 0
