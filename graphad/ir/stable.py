@@ -107,10 +107,13 @@ def _rewritten(
     spelling = _Spelling()
     if first.dtype == "float" or not spelling.has_exp(first) or is_open_tangent(operands):
         return plain
-    least = float(np.finfo(first.dtype).tiny) ** reach
+    tiny, eps = float(np.finfo(first.dtype).tiny), float(np.finfo(first.dtype).eps)
+    least = tiny**reach
     is_safe = (p.absolute(first) > least) & (p.absolute(first) < 1 / least)
     for other in filter(spelling.has_exp, others):
-        is_safe = is_safe & p.is_finite(other)
+        # A small divisor would bring a numerator that underflowed back into range.
+        is_whole = (p.absolute(other) > tiny) | (p.absolute(first) > eps)
+        is_safe = is_safe & p.is_finite(other) & is_whole
     if not current().care:
         # A factor spoils the derivatives too, whose own tests remain where the value is not needed.
         return respelt(tested(plain * p.where(is_safe, full_like(plain, 1), math.nan)), plain)

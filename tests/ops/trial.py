@@ -82,7 +82,9 @@ class Trial:
         data = self.values | moved | {f"along_{name}": v for name, v in self.directions.items()}
         for name, param in self._params.items():
             self.model.params[param.name] = data.pop(name)
-        return self.model.run(data | {"cotangent": self.cotangent}, training=self.case.training)
+        with warnings.catch_warnings():  # flat ops say that they are, and the oracles check that
+            warnings.filterwarnings("ignore", ".*ops that cut the gradient", ga.GraphadWarning)
+            return self.model.run(data | {"cotangent": self.cotangent}, training=self.case.training)
 
     def expected_value(self):
         """From NumPy or SciPy if they have the ops, and else from PyTorch; None if neither has."""
