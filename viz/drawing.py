@@ -12,6 +12,7 @@ from graphad.diagnosis.findings import Diagnosis
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
+from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model
 from graphad.viz import history, report
 from graphad.viz.boxes import Tree
@@ -36,7 +37,7 @@ def draw(
     *,
     passes: Passes | None = None,
     depth: int | None = None,
-    focus: str | Sequence[str] | None = None,
+    focus: Paths = None,
     radius: int = 1,
     level: Level = "vertices",
     data: Source | Diagnosis | None = None,
@@ -74,7 +75,7 @@ def draw(
         raise GraphadError("only the HTML report shows a training run", "Save it as .html.")
     with collector.paused():
         tree = Tree(graph)
-        focused = in_focus(tree, focus) if focus else []
+        focused = in_focus(tree, paths) if (paths := as_paths(focus)) else []
         if level != "vertices":
             if data is not None and not is_report:  # which is refused as such
                 raise GraphadError(f"data colours vertices, not {level}", "Leave one of them out.")

@@ -106,9 +106,10 @@ def _differentiable_operands(vertex: Vertex, known: dict[object, list[bool]]) ->
     definition = vertex.definition
     if definition.builder or definition.reads or definition.anchored or not definition.is_public:
         return set(filter(_is_float, _read_by(vertex)))
+    places = {operand: place for place, operand in enumerate(vertex.operands)}
     kinds = mapped(
         tuple(vertex.arguments.values()),
-        lambda a: (a.type, vertex.operands.index(a)) if isinstance(a, Vertex) else exact(a),
+        lambda a: (a.type, places[a]) if isinstance(a, Vertex) else exact(a),
     )
     key = (definition, *vertex.arguments, kinds)
     if key not in known:

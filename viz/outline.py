@@ -124,7 +124,7 @@ def _fits_a_page(outline: Outline) -> bool:
     return count <= _PAGE and len(outline.links) <= count + _TANGLE
 
 
-def in_focus(tree: Tree, focus: str | Sequence[str]) -> list[Vertex]:
+def in_focus(tree: Tree, focus: Sequence[str]) -> list[Vertex]:
     """The vertices and parameters that the paths or globs name. A block stands for all in it."""
     by_path: dict[str, list[Vertex]] = defaultdict(list)
     for vertex in tree.leaf_of:
@@ -134,7 +134,7 @@ def in_focus(tree: Tree, focus: str | Sequence[str]) -> list[Vertex]:
             by_path[box.path] += [*box.vertices, *box.params]
     by_path.pop("", None)
     paths: list[str] = []
-    for path in map(str, [focus] if isinstance(focus, str) else focus):
+    for path in focus:
         is_plain = path in by_path and not is_glob(path)
         paths += [path] if is_plain else matching(path, by_path, "vertex or block")
     return list(dict.fromkeys(vertex for path in paths for vertex in by_path[path]))

@@ -114,7 +114,9 @@ class Listing:
         self, steps: Sequence[Step], writers: dict[Buffer, list[Cell]], loop: Cell | None
     ) -> None:
         for step in steps:
-            sources = [cell for ref in step.sources() for cell in writers[ref.buffer.owner]]
+            # What no step has written is the current item of the loop, if there is one.
+            found = (writers[ref.buffer.owner] or [loop] for ref in step.sources())
+            sources = [cell for cells in found for cell in cells if cell]
             cell = self._add(Cell(_kernel_rows(step), step.node, sources, loop))
             for body in step.bodies:
                 self._steps(body, writers, cell)
@@ -196,8 +198,10 @@ def _type(node: Node) -> str:
 
 def _kernel_rows(step: Step) -> list[str]:
     if not isinstance(step, Sweep):
-        name = _name(step.node) if step.node else type(step).__name__.lower()
-        return [name, _type(step.node) if step.node else ""]
+        # One primitive, such as a convolution, may take steps of several kinds.
+        kind = "loop" if step.bodies else type(step).__name__.lower()
+        written = [wording.extent(ref.shape) for ref in step.targets()][:1]
+        return [*([_name(step.node)] if step.node else []), kind, *written]
     ops = [each.op for each in step.instructions if each.op not in ("load", "number")]
     counts = Counter([*ops, *(store.combine for store in step.stores if store.combine)])
     if len(counts) < 2 and counts.total() < 2:

@@ -97,7 +97,8 @@ class Flow:
                 starved[blockers.get(layer, layer)] += [param.name for param in params]
         sick = downstream(self.graph, (self.graph[path] for path in explained))
         for blocker, paths in starved.items():
-            if blocker not in sick and not self._recovers(blocker):
+            is_solved = blocker.name == self.graph.loss and self.values[blocker.name].norm == 0
+            if not (blocker in sick or is_solved or self._recovers(blocker)):
                 yield finding(
                     self.graph,
                     blocker,

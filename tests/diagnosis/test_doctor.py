@@ -124,6 +124,7 @@ HEALTHY = {
     "sums within a row": {"h4": "exp(_) / sum(exp(h3), axis=1, keepdims=true)"},
     "all pairs": {"loss": "mean(exp(-sum((h10[:, none] - h10) ** 2, axis=2)))"},
     "a correlation": {"loss": "-mean((h10 - mean(h10, axis=0)) * y)"},
+    "a perfect fit": {"loss": "mse(h10, stop_gradient(h10))"},
     "a tiny loss": {"loss": "1e-12 * mse(h10, y)"},
     "a confident answer": {
         "h10": "sigmoid(dense(_, 16) + 99 * y)",
@@ -140,7 +141,11 @@ def test_no_false_alarm(name):
 
 
 # Smaller, for speed, where the spec allows.
-SMALLER = {"alphazero": {"filters": 16}, "transformer": {"width": 32, "context": 16}}
+SMALLER = {
+    "alphazero": {"filters": 16},
+    "digits": {"filters": 6},
+    "transformer": {"width": 32, "context": 16},
+}
 
 
 @pytest.mark.parametrize("spec", sorted(SPECS.glob("*.yaml")), ids=lambda path: path.stem)
