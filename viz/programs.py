@@ -115,8 +115,8 @@ class Listing:
     ) -> None:
         for step in steps:
             # What no step has written is the current item of the loop, if there is one.
-            found = (writers[ref.buffer.owner] or [loop] for ref in step.sources())
-            sources = [cell for cells in found for cell in cells if cell]
+            item = [loop] if loop else []
+            sources = [cell for ref in step.sources() for cell in writers[ref.buffer.owner] or item]
             cell = self._add(Cell(_kernel_rows(step), step.node, sources, loop))
             for body in step.bodies:
                 self._steps(body, writers, cell)

@@ -96,7 +96,7 @@ def test_statistics_of_awkward_numbers(backend, values):
 
 
 def test_statistics_never_leave_compiled_code(monkeypatch):
-    monkeypatch.setattr(Executable, "_call_out", lambda *_: pytest.fail("it called out"))
+    monkeypatch.setattr(Executable, "_finish", lambda *_: pytest.fail("it called out"))
     trainer = ga.Trainer(ga.loads(NET, backend="native"), ga.optim.sgd(lr=0.1))
     hook = ga.hooks.statistics()
     trainer.step(DATA, hooks=[hook, ga.hooks.nan_guard("*")])
