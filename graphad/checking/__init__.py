@@ -77,6 +77,8 @@ def gradcheck(
         raise GraphadError(
             f"gradcheck needs a Model, not a {type(model).__name__}", "Pass ga.Model(graph)."
         )
+    if not isinstance(seed, int | np.integer):
+        raise GraphadError(f"the seed must be a whole number, not {seed!r}")
     inputs = random_inputs(model.graph, seed) if data is None else data
     random = np.random.default_rng(seed % 2**64)
     subject = Subject(model, inputs, as_paths(wrt), as_paths(of), bool(training), random)

@@ -88,7 +88,7 @@ class Lowering(Site):
         for vertex in vertices:
             self._by_region.setdefault(vertex.region, []).append(vertex)
             for name in vertex.definition.anchored:
-                self._variables.update(vertices_in(vertex.arguments[name]))
+                self._variables.update(map(self._source, vertices_in(vertex.arguments[name])))
         self._marked = {*self._variables, *watch.backward_hooks, *self.measured}
         token = active.set(self)
         try:
@@ -149,11 +149,19 @@ class Lowering(Site):
             return definition.function(**definition.nodes_for(rest, self._convert), **callables)
         values = definition.nodes_for(vertex.arguments, self._convert)
         for key in definition.anchored:
-            values[key] = self._marks.get(vertex.arguments[key], values[key])
+            values[key] = self._marks.get(self._source(vertex.arguments[key]), values[key])
         result = definition.run(values)
         if definition.anchored and is_number(result, 0):
             _warn_if_unrelated(vertex)
         return result
+
+    def _source(self, atom: Any) -> Any:
+        """A form that only passes an argument on leaves it the same variable, as a block does."""
+        while isinstance(atom, Vertex) and atom.op == "argument" and atom.region:
+            if not self.graph.forms[atom.region].definition.passes_arguments:
+                break
+            atom = atom.arguments["source"]
+        return atom
 
     def _convert(self, atom: Any) -> Any:
         if isinstance(atom, Vertex):

@@ -35,6 +35,7 @@ class Op:
 
     broadcasts = False  # elementwise, so `(n, 1)` against `(n,)` is refused
     has_body = False  # takes a `Body`, which lowering turns into a callable
+    passes_arguments = False  # its bodies are called once, with the very values that it was given
     is_public = True
     is_flat = False  # its float result passes no gradient
     anchored: tuple[str, ...] = ()  # arguments with respect to which it differentiates

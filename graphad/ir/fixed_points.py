@@ -65,15 +65,20 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     body, count = node.attrs["body"], node.attrs["carries"]
     guesses = {each: placeholder_like(each) for each in body.params[:count] if each.is_float}
     given = {a: t for a, t in zip(body.params[count:], tangents[count:], strict=True) if t}
-    if not given:  # the solution does not depend on the first guess
-        return [None] * count
     nudges = {param: placeholder_like(param) for param in given}
     pushed = dict(zip(body.params, push_forward(body.results, guesses | nudges), strict=False))
     known = dict(zip(body.params, [*results_of(node), *node.args[count:]], strict=True))
     known |= {nudges[param]: tangent for param, tangent in given.items()}
+    # Any solve shows that the function contracts, and so forgets its first guess. If only that
+    # guess moves, the solve is for how far its tangent falls.
+    moved = {} if given else dict(zip(body.params[:count], tangents, strict=False))
+    shifts = [moved.get(each) or zeros_like(each) for each in guesses]
+    starts = {placeholder_like(guess): zeros_like(guess) for guess in guesses}
+    known |= {u: d + shift for u, d, shift in zip(guesses.values(), starts, shifts, strict=True)}
     results = substitute([pushed[each] or zeros_like(each) for each in guesses], known)
-    starts = {guess: zeros_like(guess) for guess in guesses.values()}
-    found = dict(zip(guesses, solved(starts, results, node.attrs["stopping"].linear), strict=True))
+    results = [result - shift for result, shift in zip(results, shifts, strict=True)]
+    falls = solved(starts, results, node.attrs["stopping"].linear)
+    found = {each: fall + shift for each, fall, shift in zip(guesses, falls, shifts, strict=True)}
     return [found.get(param) for param in body.params[:count]]
 
 

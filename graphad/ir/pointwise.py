@@ -243,7 +243,7 @@ remainder = Pointwise("remainder", np.remainder, _keep,
                       lambda t, y, a, b: -t * floor_divide(a, b), takes="int64")
 square = Pointwise("square", np.square, lambda t, y, x: t * (2 * x), takes="int64")
 power = Pointwise("power", np.power, _power_base,
-                  lambda t, y, a, b: t * (y * log(where(equal(a, 0), 1, a))),
+                  lambda t, y, a, b: t * (y * log(where(equal(a, 0) & (b > 0), 1, a))),
                   phrase="raises {} to {}", shortcut=_power_shortcut)
 sqrt = Pointwise("sqrt", np.sqrt, lambda t, y, x: t * (0.5 / y))
 

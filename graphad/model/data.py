@@ -16,6 +16,8 @@ from graphad.ir.sizes import Size
 
 def converted(value: Any, dtype: np.dtype[Any], what: str) -> Array:
     """`value` as an aligned C-ordered array of `dtype`, unless that would change its meaning."""
+    if value is None:
+        raise GraphadError(f"{what} is None, not an array of numbers")
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O":

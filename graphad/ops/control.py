@@ -48,7 +48,7 @@ def _lower_cond(c: Node, f: BodyCall, g: BodyCall, args: Any) -> Node | tuple[No
     return _packed([where(holds, yes, no) for yes, no in pairs])
 
 
-@form(_lower_cond, has_body=True)
+@form(_lower_cond, has_body=True, passes_arguments=True)
 def cond(
     c: Any,
     f: Callable[..., Any],
@@ -87,7 +87,7 @@ def _lower_checkpoint(f: BodyCall, args: Any) -> Node | tuple[Node, ...]:
     return _packed(f.recomputed(list(atoms(args))))
 
 
-@form(_lower_checkpoint, has_body=True)
+@form(_lower_checkpoint, has_body=True, passes_arguments=True)
 def checkpoint(
     f: Callable[..., Any], *args: Any, name: str | None = None, **keywords: Any
 ) -> Vertex:

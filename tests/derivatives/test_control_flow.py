@@ -197,3 +197,20 @@ def test_a_large_element_does_not_stop_a_fixed_point_for_a_small_one(dtype, larg
     assert model.run(outputs="z")["z"] == pytest.approx([large, 10], 1e-4)
     assert model.value_and_grad()[1]["w"] == pytest.approx([large, 10], 1e-4)
     assert model.jvp(None, {"w": [large, 1]}, of="z")[1] == pytest.approx([large, 10], 1e-4)
+
+
+@pytest.mark.parametrize("call", ["g(x)", "checkpoint(g, x)", "cond(x > 0, g, negative, x)"])
+def test_a_grad_in_a_block_means_the_same_under_checkpoint_and_cond(call):
+    model = model_of(call, "numpy", "g(c): grad(c * x, c)", x=2.5)
+    assert model.value_and_grad() == (5, {"x": 2})
+
+
+@backends
+def test_a_limit_that_depends_on_the_start_is_never_given_a_gradient_of_zero(backend):
+    chain = "g(c): '[[0.9, 0.2], [0.1, 0.8]] @ c'"
+    model = model_of("fixed_point(g, x)[0]", backend, chain, x=[1, 0])
+    assert model.jvp(None, {"x": [0, 1]})[1] == pytest.approx(2 / 3)
+    with pytest.raises(ga.GraphadError, match="must contract"):
+        model.value_and_grad()
+    forgetful = model_of("fixed_point(cos, x)", backend, x=1)
+    assert forgetful.value_and_grad()[1]["x"] == pytest.approx(0, abs=1e-10)

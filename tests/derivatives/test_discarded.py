@@ -99,6 +99,7 @@ def test_a_jacobian_is_infinite_only_where_it_should_be(backend):
         ("root: sqrt(x); f: root * root", [1, 0], r"infinite slope at element \[1\]"),
         ("a: x ** 2; root: sqrt(a); f: tanh(root)", 0, "sqrt has an infinite slope"),
         ("a: abs(x); root: a ** 0.5; f: root", 0, "power has an infinite slope"),
+        ("root: x ** x; f: root", 0, "power has an infinite slope"),
         ("root: cbrt(x); f: root ** 3", 0, "cbrt has an infinite slope"),
         ("root: sqrt(x); f: root @ root", [0, 1], "sqrt has an infinite slope"),
         ("root: sqrt(x); f: scan(square, root, times=1)", 0, "sqrt has an infinite slope"),
