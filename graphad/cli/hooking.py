@@ -35,6 +35,7 @@ def _numbers(name: str, metavar: str, help: str) -> Any:
 
 _OPTIONS = (
     _globs("--statistics", "Write statistics of these vertices to statistics.jsonl."),
+    click.option("--extremes", is_flag=True, help="Add min and max to the statistics."),
     click.option("--tensorboard", metavar="DIR", help="Write the statistics for TensorBoard too."),
     _globs("--record", "Write the values and gradients of these vertices to recordings/."),
     click.option(
@@ -75,13 +76,14 @@ def _changing(given: dict[str, Any]) -> list[Hook]:
 def _watching(given: dict[str, Any]) -> list[Hook]:
     from graphad import hooks
 
-    names = ("statistics", "tensorboard", "record", "every", "nan_guard")
-    measured, board, recorded, every, guarded = map(given.pop, names)
+    names = ("statistics", "extremes", "tensorboard", "record", "every", "nan_guard")
+    measured, extremes, board, recorded, every, guarded = map(given.pop, names)
     chosen: list[Hook] = [hooks.nan_guard(guarded)] if guarded else []
-    if measured or board:
-        chosen.append(hooks.statistics(measured or "*", every=every or 1, tensorboard=board))
+    if has_statistics := measured or extremes or board:
+        options = {"every": every or 1, "extremes": extremes, "tensorboard": board}
+        chosen.append(hooks.statistics(measured or "*", **options))
     if recorded:
         chosen.append(hooks.record(recorded, every=every or _RECORDING_EVERY))
-    elif every and not (measured or board):
+    elif every and not has_statistics:
         raise click.UsageError("--every goes with --statistics, --tensorboard or --record.")
     return chosen

@@ -21,50 +21,55 @@ from graphad.model.hooks import Globs
 from graphad.model.measuring import Measure, Reading
 from graphad.tables.writing import strict_json
 
-_FIGURES = ("mean", "std", "min", "max", "norm", "zeros", "non_finite")
+_HEAD = ("step", "pass", "vertex")
 
 
-def _sums(node: Node) -> Node:
+def _sums(node: Node, *, extremes: bool = False) -> Node:
     """In float64, in which the squares of float32 neither vanish nor overflow."""
     if not size_of(node):
-        return full(value=0, shape=(7,), dtype="float64")
+        return full(value=0, shape=(7 if extremes else 5,), dtype="float64")
     x = node if node.is_float else p.cast(node, dtype="float64")
     is_finite = p.absolute(x) < math.inf
     wide = p.cast(p.where(is_finite, x, 0), dtype="float64")
-    terms = [
-        ("sum", wide),
-        ("sum", p.square(wide)),
-        ("min", p.where(is_finite, x, math.inf)),
-        ("max", p.where(is_finite, x, -math.inf)),
-        ("sum", p.cast(p.equal(x, 0), dtype="float64")),
-        ("sum", p.cast(is_finite, dtype="float64")),
-    ]
+    counted = (p.cast(each, dtype="float64") for each in (p.equal(x, 0), is_finite))
+    terms = [("sum", term) for term in (wide, p.square(wide), *counted)]
+    if extremes:
+        terms += [
+            ("min", p.where(is_finite, x, math.inf)),
+            ("max", p.where(is_finite, x, -math.inf)),
+        ]
     axes = tuple(range(x.ndim))
     sums = [p.cast(reduce(term, kind=kind, axes=axes), dtype="float64") for kind, term in terms]
-    return stack([*sums, full(value=size_of(node), shape=(), dtype="float64")], 0)
+    return stack([full(value=size_of(node), shape=(), dtype="float64"), *sums], 0)
+
+
+def _sums_and_extremes(node: Node) -> Node:
+    return _sums(node, extremes=True)
 
 
 def _line(step: int, reading: Reading) -> dict[str, Any]:
-    total, squares, low, high, zeros, finite, size = reading.array.tolist()
-    figures = [math.nan] * 5
-    if finite:
-        mean = total / finite
-        std = math.sqrt(max(squares / finite - mean * mean, 0)) if low < high else 0.0
-        figures = [mean, std, low, high, math.sqrt(squares)]
-    figures += [zeros / (size or 1), int(size - finite)]
-    head = {"step": step, "pass": reading.which, "vertex": reading.path}
-    return head | dict(zip(_FIGURES, figures, strict=True))
+    size, total, squares, zeros, finite, *extremes = reading.array.tolist()
+    mean, mean_square = (each / (finite or 1) for each in (total, squares))
+    std = math.sqrt(max(mean_square - mean * mean, 0))
+    figures = {"mean": mean, "std": std, "norm": math.sqrt(squares)}
+    figures |= dict(zip(("min", "max"), extremes, strict=False))
+    return {
+        **dict(zip(_HEAD, (step, reading.which, reading.path), strict=True)),
+        **(figures if finite else dict.fromkeys(figures, math.nan)),
+        "zeros": zeros / (size or 1),
+        "non_finite": int(size - finite),
+    }
 
 
 class Statistics(SamplingHook):
     """`latest` has the lines of the last step that it kept."""
 
     def __init__(
-        self, match: Globs, out: Place | None, every: int, tensorboard: Place | None
+        self, measure: Measure, match: Globs, out: Place | None, every: int, board: Place | None
     ) -> None:
-        super().__init__(Measure(_sums), match, out, every)
+        super().__init__(measure, match, out, every)
         self.latest: list[dict[str, Any]] = []
-        self._board = None if tensorboard is None else _Board(Path(tensorboard))
+        self._board = None if board is None else _Board(Path(board))
 
     def begin(self, folder: Path, step: int) -> None:
         if not self._has_own_place:
@@ -117,7 +122,7 @@ class _Board:
 
         event = Event(step=step, wall_time=time.time())
         for line in lines:
-            for name in _FIGURES:
+            for name in (key for key in line if key not in _HEAD):
                 tag = f"{line['vertex']}/{line['pass']}/{name}"
                 event.summary.value.add(tag=tag, simple_value=line[name])
         self._writer = self._writer or self._open()
@@ -130,9 +135,10 @@ def statistics(
     out: Place | None = None,
     *,
     every: int = 1,
+    extremes: bool = False,
     tensorboard: Place | None = None,
 ) -> Statistics:
-    """The mean, std, range and norm of each matching vertex's value and gradient.
+    """The mean, std and norm of each matching vertex's value and gradient.
 
     They are of the finite elements. `zeros` is a share of all, and `non_finite` a count.
 
@@ -141,6 +147,8 @@ def statistics(
         out: A file to which it adds one line of JSON for each vertex, pass and step. In
             `train`, by default `statistics.jsonl` in the run's folder.
         every: Only steps whose number is a multiple of this are kept.
+        extremes: Whether to add `min` and `max`, which about doubles the cost.
         tensorboard: A folder for the same figures as TensorBoard's scalars.
     """
-    return Statistics(match, out, every, tensorboard)
+    measure = Measure(_sums_and_extremes if extremes else _sums)
+    return Statistics(measure, match, out, every, tensorboard)

@@ -73,7 +73,7 @@ def assert_line(line, array):
 
 @backends
 def test_statistics_of_both_passes(backend):
-    model, hook = ga.loads(NET, backend=backend), ga.hooks.statistics()
+    model, hook = ga.loads(NET, backend=backend), ga.hooks.statistics(extremes=True)
     _, found = model.value_and_grad(DATA, hooks=[hook])
     values, gradients = by_torch(model)
     assert " ".join(line["vertex"] for line in hook.latest) == (
@@ -90,9 +90,10 @@ def test_statistics_of_both_passes(backend):
 )
 def test_statistics_of_awkward_numbers(backend, values):
     model = ga.Model(ga.Graph(ga.input("x", [3])), backend=backend)
-    hook = ga.hooks.statistics()
-    model.run({"x": values}, hooks=[hook])
+    hook, plain = ga.hooks.statistics(extremes=True), ga.hooks.statistics()
+    model.run({"x": values}, hooks=[hook, plain])
     assert_line(hook.latest[0], np.float32(values))
+    assert plain.latest == [{k: v for k, v in hook.latest[0].items() if k not in ("min", "max")}]
 
 
 def test_statistics_never_leave_compiled_code(monkeypatch):
@@ -139,7 +140,8 @@ def test_recording(backend, tmp_path):
 def test_a_loop_is_measured_as_plain_hooks_see_it(backend):
     model, seen = ga.loads(LOOP, backend=backend), []
     model.value_and_grad(hooks=[ga.Hook(*[lambda _, array: seen.append(array)] * 2, "*.outflow")])
-    recording, statistics = ga.hooks.record("*.outflow"), ga.hooks.statistics("*.outflow")
+    recording = ga.hooks.record("*.outflow")
+    statistics = ga.hooks.statistics("*.outflow", extremes=True)
     model.value_and_grad(hooks=[recording, statistics])
     assert recording.values["levels.outflow"] == pytest.approx(seen[0])
     assert_line(statistics.latest[1], seen[1])
@@ -236,10 +238,10 @@ def test_the_train_command_writes_into_its_run(train, tmp_path):
     def written():
         lines = map(json.loads, (tmp_path / "runs/net/statistics.jsonl").read_text().splitlines())
         files = sorted((tmp_path / "runs/net/recordings").iterdir())
-        steps = [line["step"] for line in lines if line["pass"] == "forward"]
+        steps = [line["step"] for line in lines if line["pass"] == "forward" and "max" in line]
         return steps, [int(file.stem[5:]) for file in files]
 
-    options = "--statistics hid* --record guess --every 2"
+    options = "--statistics hid* --extremes --record guess --every 2"
     train(f"{options} --epochs 3")
     assert written() == ([0, 2], [0, 2])
     train(f"{options} --epochs 5 --resume")
