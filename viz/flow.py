@@ -23,6 +23,10 @@ from graphad.viz.boxes import Box, carries
 from graphad.viz.outline import Link
 from graphad.viz.trial import trial_lowering
 
+# Vertices. A larger graph is not differentiated as a whole, and the ops' own answers must do. They
+# err only by counting a vertex inside a form that the form's derivative passes by.
+_MOST_TRACED = 2000
+
 
 class ReversePass:
     """The pass from the loss to the `variables`."""
@@ -33,7 +37,10 @@ class ReversePass:
         self._passes: dict[Vertex, Collection[Vertex]] = {}
         self._cuts: dict[Vertex, str] = {}  # for an unnamed vertex, the op on its line that cuts it
         self._follow(graph, loss)
-        visited = _with_gradient(graph, loss, self._wanted)
+        if len(graph.vertices) <= _MOST_TRACED:
+            visited = _with_gradient(graph, loss, self._wanted)
+        else:
+            visited = self._wanted.intersection(self._passes)
         # A body's arguments have no names and so no hooks, but gradients meet at them all the same.
         visited |= {v for v in self._passes if v.op == "argument" and v in self._wanted}
         self._visited = visited

@@ -11,7 +11,7 @@ import pytest
 
 import graphad as ga
 from graphad.dsl.loader import read_spec
-from graphad.viz import markup
+from graphad.viz import flow, markup
 
 SPECS = Path(__file__).parents[2] / "specs"
 FORK = """
@@ -49,7 +49,9 @@ def test_forward_has_the_vertices_and_edges_of_the_graph():
     assert label == "stem dense, relu (batch, 3) weight 3\N{MULTIPLICATION SIGN}3, bias 3"
 
 
-def test_visits_are_numbered_in_the_order_of_backward_hooks():
+@pytest.mark.parametrize("most", [100, 0], ids=["traced", "too large to trace"])
+def test_visits_are_numbered_in_the_order_of_backward_hooks(monkeypatch, most):
+    monkeypatch.setattr(flow, "_MOST_TRACED", most)
     model, seen = ga.loads(FORK, backend="numpy"), []
     hook = ga.Hook(backward=lambda vertex, _: seen.append(vertex.name))
     with pytest.warns(ga.GraphadWarning):
