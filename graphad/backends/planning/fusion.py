@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +12,7 @@ from typing import Any
 from graphad.backends.planning.buffers import Ref
 from graphad.backends.planning.steps import Instruction, Step, Store, Sweep
 from graphad.ir.alarms import tested
-from graphad.ir.cost import size_of
+from graphad.ir.cost import shape_of, size_of
 from graphad.ir.function import Function
 from graphad.ir.leaves import full
 from graphad.ir.node import Node
@@ -30,6 +33,9 @@ _DEAR = 16
 _REPEATED_COST, _REPEATED_READS = 10, 2  # what a shared node may take and still be recomputed
 _MOST_COST, _MOST_READS = 64, 8  # of one expression, which bounds compile time and registers
 _MOST_OPERANDS, _MOST_INSTRUCTIONS = 16, 96  # of a merged sweep
+_LEAST_UNROLLED = 1 << 14  # elements, for which a kernel of its own is worth compiling
+_COMBINING = {"sum": "add", "max": "maximum", "min": "minimum"}
+_MOST_UNROLLED_READS = 18
 _LOOK_BACK = 12  # steps among which a sweep looks for one to join
 
 
@@ -73,9 +79,27 @@ def _is_large(leaf: Node) -> bool:
     return leaf.prim is not view or size_of(leaf.args[0]) >= size_of(leaf)
 
 
-def express(root: Node, refs: Mapping[Node, Ref]) -> tuple[Sweep, int]:
-    """A sweep over the root's shape that computes it from nodes that have memory, and its value."""
-    shape: Any = root.shape
+def window_axes(sweep: Sweep, order: Sequence[int], reduced: Sequence[int]) -> list[int]:
+    """The short axes of a reduction that lie amid others, and are better spelt out than looped."""
+    moving = [axis for axis in order if sweep.shape[axis] > 1]
+    kept = [place for place, axis in enumerate(moving) if axis not in reduced] or [0]
+    reads = sum(any(ref.strides[axis] for axis in reduced) for ref in sweep.sources())
+    room = min(_MOST_INSTRUCTIONS // len(sweep.instructions), _MOST_UNROLLED_READS // max(reads, 1))
+    window: list[int] = []
+    for axis in reversed(moving[kept[0] : kept[-1]]):
+        if axis in reduced and math.prod(sweep.shape[a] for a in (*window, axis)) <= room:
+            window.append(axis)
+    return window if math.prod(sweep.shape) >= _LEAST_UNROLLED else []
+
+
+def express(
+    root: Node, refs: Mapping[Node, Ref], window: Sequence[int] = (), kind: str = ""
+) -> tuple[Sweep, int]:
+    """A sweep over the root's shape that computes it from nodes that have memory, and its value.
+
+    Along the axes in `window` it has length 1, and the value is the reduction of that kind.
+    """
+    shape: Any = tuple(1 if axis in window else size for axis, size in enumerate(root.shape))
     sweep = Sweep(root, shape)
     known: dict[object, int] = {}
 
@@ -97,7 +121,13 @@ def express(root: Node, refs: Mapping[Node, Ref]) -> tuple[Sweep, int]:
                 known[key] = sweep.add(Instruction(node.prim.name, node.dtype, args))
         return known[key]
 
-    return sweep, value(root, tuple((axis, 1) for axis in range(root.ndim)), (0,) * root.ndim)
+    def combined(a: int, b: int) -> int:
+        return sweep.add(Instruction(_COMBINING[kind], root.dtype, (a, b)))
+
+    walks = tuple((axis, 1) for axis in range(root.ndim))
+    places = (range(n if axis in window else 1) for axis, n in enumerate(shape_of(root)))
+    terms = (value(root, walks, starts) for starts in itertools.product(*places))
+    return sweep, functools.reduce(combined, terms)
 
 
 def reordered(sweep: Sweep, order: Sequence[int]) -> Sweep:

@@ -171,10 +171,11 @@ class _Planner:
 
     def _reduce(self, node: Node) -> Ref:
         sweep, value, order = self._expression(node.args[0])
+        axes, kind = node.attrs["axes"], node.attrs["kind"]
+        if window := fusion.window_axes(sweep, order, axes):
+            sweep, value = fusion.express(node.args[0], self.refs, window, kind)
         sweep.node = node
-        result = reduction_of(
-            sweep, value, order, node.attrs["axes"], node.attrs["kind"], node.dtype
-        )
+        result = reduction_of(sweep, value, order, axes, kind, node.dtype)
         self._sweep(sweep, order)
         return result
 
@@ -206,14 +207,21 @@ class _Planner:
 
     def _contract(self, node: Node) -> Ref:
         a, b = map(self._ref, node.args)
-        step, parts = products.plan_product(node, a, b, self.wishes.get(node))
+        step, parts, wanted = products.plan_product(node, a, b, self.wishes.get(node))
         self.steps.append(step)
         if parts.shape[0] == 1:
             self.products[parts.buffer] = step
-            return parts.along(range(1, len(parts.shape)))
-        sweep, order = Sweep(node, parts.shape), memory_order([parts], len(parts.shape))
-        result = reduction_of(sweep, sweep.load(parts), order, [0], "sum", node.dtype)
-        self._sweep(sweep, order)
+            found = parts.along(range(1, len(parts.shape)))
+        else:
+            sweep, order = Sweep(node, parts.shape), memory_order([parts], len(parts.shape))
+            found = reduction_of(sweep, sweep.load(parts), order, [0], "sum", node.dtype)
+            self._sweep(sweep, order)
+        result = _fresh(node, order=wanted)
+        if result.strides == found.strides:
+            return found
+        copy = copy_of(found, result)
+        copy.node = node
+        self._sweep(copy, wanted)
         return result
 
     def _convolve(self, node: Node) -> Ref:

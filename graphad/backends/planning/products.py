@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from graphad.backends.planning import winograd
-from graphad.backends.planning.buffers import Ref, allocate
+from graphad.backends.planning.buffers import Ref, allocate, dense_strides, merged_axes
 from graphad.backends.planning.steps import Product
 from graphad.ir.cost import shape_of
 from graphad.ir.node import Node
@@ -15,6 +16,9 @@ from graphad.ir.reductions import total
 from graphad.ir.views import spread
 
 _LEAST_STRETCH, _MOST_PARTS, _SMALL_RESULT = 1024, 16, 1 << 18
+_ROWS, _LANES = 6, 8  # of a typical tile
+_COPYING, _TRANSPOSING, _GATHERING = 0.2, 0.5, 1.5  # cycles to pack an element
+_STEP_CYCLES = 500
 
 
 def expand(uses_winograd: bool, node: Node) -> Node:
@@ -23,11 +27,13 @@ def expand(uses_winograd: bool, node: Node) -> Node:
         return _thinned(node)
     if node.prim is not convolve:
         return node
-    node = as_correlation(node)
-    form, gives = node.attrs["form"], node.attrs["gives"]
+    sliding = as_correlation(node)
+    form, gives = sliding.attrs["form"], sliding.attrs["gives"]
     if uses_winograd and gives != "image" and winograd.geometry(form):
-        return node
-    return as_contraction(*node.args, form=form, gives=gives, product=_thin_or_not)
+        return sliding
+    # With few positions, windows that overlap and add up are less to move than a flipped weight.
+    chosen = node if math.prod(form.image[:-2]) < form.image[-1] else sliding
+    return as_contraction(*chosen.args, **chosen.attrs, product=_thin_or_not)
 
 
 def _thin_or_not(a: Node, b: Node, *, batch: int, inner: int) -> Node:
@@ -47,33 +53,83 @@ def _thinned(node: Node) -> Node:
     return total(spread(a, shape, range(a.ndim)) * right, range(split, a.ndim))
 
 
-def plan_product(node: Node, a: Ref, b: Ref, wish: Sequence[int] | None) -> tuple[Product, Ref]:
-    """The step, and its result with a first axis of parts that are still to be summed.
+class _Way(NamedTuple):
+    """A choice of which operand is packed. The groups of axes go from the outermost in.
 
-    `wish` is the order in which the result's axes should lie in memory.
+    `rows` and `columns` pair axes of the result with those of their operand.
+    """
+
+    a: Ref
+    b: Ref
+    rows: list[tuple[int, int]]
+    depths: list[tuple[int, int]]  # of `a` and of `b`
+    columns: list[tuple[int, int]]
+
+    def sorted(self) -> _Way:
+        a, b = self.a.strides, self.b.strides
+        return self._replace(
+            rows=sorted(self.rows, key=lambda pair: -abs(a[pair[1]])),
+            depths=sorted(self.depths, key=lambda pair: -abs(a[pair[0]])),
+            columns=sorted(self.columns, key=lambda pair: -abs(b[pair[1]])),
+        )
+
+    def swapped(self) -> _Way:
+        return _Way(self.b, self.a, self.columns, [(j, i) for i, j in self.depths], self.rows)
+
+    def cycles(self) -> float:
+        """For each step along the depth, roughly."""
+        down, across = (self.b.along(j for _, j in each) for each in (self.depths, self.columns))
+        rows, columns = math.prod(self.a.shape[i] for _, i in self.rows), math.prod(across.shape)
+        gathering = _GATHERING * (1 - _in_runs(down)) + _TRANSPOSING * _in_runs(down)
+        packing = gathering * (1 - _in_runs(across)) + _COPYING * _in_runs(across)
+        vectors = max(-(-columns // _LANES), 1.5)
+        return columns * packing + -(-rows // _ROWS) * _ROWS * vectors / 2
+
+
+def _in_runs(ref: Ref) -> float:
+    """The share of its vectors whose elements are neighbours."""
+    sizes, (strides,) = merged_axes(ref.shape, [ref.strides])
+    if not sizes or strides[-1] != 1 or sizes[-1] < _LANES:
+        return 0
+    return 1 if len(sizes) == 1 or sizes[-1] % _LANES == 0 else 1 - _LANES / sizes[-1]
+
+
+def plan_product(
+    node: Node, a: Ref, b: Ref, wish: Sequence[int] | None
+) -> tuple[Product, Ref, list[int]]:
+    """The step; its result, with a first axis of parts still to be summed; and the order to have.
+
+    An order is that of the result's axes in memory, and `wish` is one that would save a copy.
     """
     batch, inner = node.attrs["batch"], node.attrs["inner"]
     shape, split = shape_of(node), len(a.shape) - inner
-    # Each group pairs axes of the result with those of the operand that has them.
-    rows = {axis: axis for axis in range(batch, split)}
-    columns = {axis: axis - split + batch + inner for axis in range(split, len(shape))}
-    depths = [(split + i, batch + i) for i in range(inner)]
-    if wish and [axis for axis in wish if shape[axis] > 1][-1] in rows:
-        a, b, rows, columns = b, a, columns, rows
-        depths = [pair[::-1] for pair in depths]
-    depths.sort(key=lambda pair: -abs(a.strides[pair[0]]))
-    across = sorted(columns, key=lambda axis: -abs(b.strides[columns[axis]]))
-    down = sorted(rows, key=lambda axis: -abs(a.strides[rows[axis]]))
+    rows = [(axis, axis) for axis in range(batch, split)]
+    columns = [(axis, axis - split + batch + inner) for axis in range(split, len(shape))]
+    usual = _Way(a, b, rows, [(split + i, batch + i) for i in range(inner)], columns).sorted()
+    order = list(wish or [*range(batch), *(axis for axis, _ in usual.rows + usual.columns)])
+    depth, size = math.prod(a.shape[split:]), math.prod(shape[batch:])
 
+    def layout(way: _Way) -> list[int]:
+        across = [axis for axis, _ in way.columns]
+        return [*(axis for axis in order if axis not in across), *across]
+
+    def cycles(way: _Way) -> float:
+        is_as_wished = dense_strides(shape, layout(way)) == dense_strides(shape, order)
+        return depth * way.cycles() + (0 if is_as_wished else size * _GATHERING + _STEP_CYCLES)
+
+    def as_wished(way: _Way) -> _Way:
+        return way._replace(columns=sorted(way.columns, key=lambda pair: order.index(pair[0])))
+
+    ways = [usual, usual.swapped().sorted()]
+    way = min([*ways, *map(as_wished, ways)], key=cycles)
     # The split depends on the shape alone, so that results do not depend on the threads.
-    depth = math.prod(a.shape[axis] for axis, _ in depths)
     parts = 1
     if math.prod(shape) <= _SMALL_RESULT:
         most = min(depth // _LEAST_STRETCH, _MOST_PARTS, 4 * _SMALL_RESULT // math.prod(shape))
         parts = 1 << max(most.bit_length() - 1, 0)
-    outer = [axis for axis in wish or [*range(batch), *down] if axis not in columns]
-    result = allocate((parts, *shape), node.dtype, [0, *(1 + axis for axis in outer + across)])
-    left = a.along([*range(batch), *(rows[axis] for axis in down), *(k for k, _ in depths)])
-    right = b.along([*range(batch), *(k for _, k in depths), *(columns[axis] for axis in across)])
-    output = result.along([0, *(1 + axis for axis in [*range(batch), *down, *across])])
-    return Product(node, [left, right], [output], batch, inner), result
+    result = allocate((parts, *shape), node.dtype, [0, *(1 + axis for axis in layout(way))])
+    left = way.a.along([*range(batch), *(i for _, i in way.rows), *(k for k, _ in way.depths)])
+    right = way.b.along([*range(batch), *(k for _, k in way.depths + way.columns)])
+    axes = [*range(batch), *(axis for axis, _ in way.rows + way.columns)]
+    output = result.along([0, *(1 + axis for axis in axes)])
+    return Product(node, [left, right], [output], batch, inner), result, order
