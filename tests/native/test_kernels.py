@@ -158,8 +158,8 @@ def test_the_kernels_compile_for_other_machines(target, monkeypatch):
     llvm.initialize_all_asmprinters()
     sizes = []
 
-    def compiled(text):
-        sizes.append(len(jit.object_code(text, target)))
+    def compiled(write, recipe):
+        sizes.append(len(jit.object_code(write(), target)))
         return 1
 
     monkeypatch.setattr(jit, "host", lambda: target)

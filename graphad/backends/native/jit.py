@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import ctypes.util
 import functools
 import hashlib
 import os
@@ -11,11 +10,14 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from graphad import __version__
+from graphad.ir import random
 from graphad.backends.native import cache
 from graphad.errors import GraphadError
 
@@ -85,30 +87,41 @@ def kernel(generate: Callable[..., str], *variant: Any) -> int:
     """The address of the function `@entry` in the text that `generate(target, *variant)` gives."""
     target = host()
     key = (generate, target, *variant)
-    if key not in _addresses:
-        _addresses[key] = address_of(generate(target, *variant))
-    return _addresses[key]
+    address = _addresses.get(key)
+    if address is None:
+        # Writing the text takes longer than loading its code, so the cache goes by its recipe.
+        recipe = f"{_generators()} {generate.__module__}.{generate.__name__} {variant}"
+        address = _addresses[key] = address_of(lambda: generate(target, *variant), recipe)
+    return address
 
 
-def address_of(text: str) -> int:
-    with _lock:
-        return _load(text, host())
+@functools.cache
+def _generators() -> str:
+    """A hash of all the source that decides what a recipe gives."""
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(random.__file__)]
+    source = b"".join(file.read_bytes() for file in files if file.is_file())
+    return __version__ + hashlib.blake2b(source, digest_size=16).hexdigest()
 
 
-def _load(text: str, target: Target) -> int:
-    digest = hashlib.blake2b(f"{llvmlite.__version__}{target}{text}".encode(), digest_size=16)
+def address_of(write: Callable[[], str], recipe: str) -> int:
+    target = host()
+    digest = hashlib.blake2b(f"{llvmlite.__version__}{target}{recipe}".encode(), digest_size=16)
     name = f"k{digest.hexdigest()}"
-    if name not in _loaded:
-        code = cache.read(name)
-        if code is None:
-            code = object_code(text.replace("@entry(", f"@{name}("), target)
-            cache.write(name, code)
-        for symbol in re.findall(r"^declare \S+ @(\w+)\(", text, re.MULTILINE):
-            _provide(symbol)
-        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-        _engine().finalize_object()
-        _loaded[name] = _engine().get_function_address(name)
-    return _loaded[name]
+    with _lock:
+        if name not in _loaded:
+            entry = cache.read(name)
+            if entry is None:
+                text = write().replace("@entry(", f"@{name}(")
+                needs = re.findall(r"^declare \S+ @(\w+)\(", text, re.MULTILINE)
+                entry = " ".join(needs).encode() + b"\n" + object_code(text, target)
+                cache.write(name, entry)
+            symbols, _, code = entry.partition(b"\n")
+            for symbol in symbols.decode().split():
+                _provide(symbol)
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            _loaded[name] = _engine().get_function_address(name)
+        return _loaded[name]
 
 
 @functools.cache
@@ -122,4 +135,6 @@ def _provide(symbol: str) -> None:
 
 @functools.cache
 def _c_math() -> ctypes.CDLL:
+    import ctypes.util
+
     return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else ctypes.util.find_library("m"))

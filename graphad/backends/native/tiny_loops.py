@@ -53,7 +53,8 @@ def is_tiny(node: Node) -> bool:
 
 def launch(step: Kernel) -> Launch:
     words = [*step.inputs, *step.outputs, step.node.attrs["length"]]
-    return Launch(step.node, jit.address_of(_generate(step.node)), words)
+    text = _generate(step.node)
+    return Launch(step.node, jit.address_of(lambda: text, text), words)
 
 
 def _generate(node: Node) -> str:
