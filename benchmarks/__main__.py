@@ -6,11 +6,13 @@ choose the cores, use taskset. The exit status is 1 if graphad fails or a peer d
 """
 
 import argparse
+import compileall
 import importlib.util
 import json
 import sys
 from pathlib import Path
 
+import graphad.dsl
 from benchmarks import report
 from benchmarks.engines import ENGINES, OURS
 from benchmarks.measure import measure
@@ -64,6 +66,8 @@ def parse_options(arguments):
 
 def main(arguments=None):
     options = parse_options(arguments)
+    for module in (graphad, graphad.dsl):  # as pip did for the peers; a checkout may lack bytecode
+        compileall.compile_dir(Path(module.__file__).parent, quiet=1)
     setting, results = report.setting(options.peers) | {"train": options.train}, {}
     for count, workload in enumerate(options.workloads, 1):
         print(f"[{count}/{len(options.workloads)}] {workload}", file=sys.stderr)

@@ -32,6 +32,7 @@ class Figures:
     full_speed_cold: float | None = None
     full_speed_warm: float | None = None
     peak_bytes: int | None = None
+    wait_warm: float | None = None  # `full_speed_warm`, from the start of the first call
     disagreement: float | None = None  # with graphad
     failure: str | None = None
     details: str | None = None
@@ -84,7 +85,9 @@ def measure(workload, peers, repeats, time_limit, trains=False):
             ours = figures[name]
             ours.full_speed_cold = full_speed(early_calls[name], ours.step)
             with Worker(name, folder, time_limit) as again:
-                ours.full_speed_warm = full_speed(_warmed_up(again), ours.step)
+                calls = _warmed_up(again)
+            ours.full_speed_warm = full_speed(calls, ours.step)
+            ours.wait_warm = ours.full_speed_warm - (calls[0][0] - calls[0][1])
 
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))

@@ -62,6 +62,7 @@ def as_markdown(results, setting):
     full_speed = {
         "Full speed, empty cache": _column(results, OURS, "full_speed_cold", _seconds),
         "Full speed, warm cache": _column(results, OURS, "full_speed_warm", _seconds),
+        "Of which from the first call": _column(results, OURS, "wait_warm", _seconds),
     }
     return "\n\n".join(
         [

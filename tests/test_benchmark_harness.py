@@ -36,7 +36,7 @@ def test_an_engine_that_gives_no_answer_is_a_failure(tmp_path, time_limit, failu
 
 def test_the_ratio_is_to_the_best_peer_that_did_not_fail():
     figures = {
-        "graphad": Figures(2e-3, 1, 1, 1, 10**8),
+        "graphad": Figures(2e-3, 1, 1, 1, 10**8, 1),
         "eager": Figures(9e-3, 1, peak_bytes=10**8),
         "compile": Figures(1e-3, failure="disagrees", details="differs from graphad"),
         "jax": Figures(6e-3, 1, peak_bytes=10**8),

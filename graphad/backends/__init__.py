@@ -22,8 +22,13 @@ def checked(name: str) -> str:
     return name
 
 
-def runner(program: Program, backend: str, *, steady: bool = False) -> Runner:
-    """With `steady`, `auto` settles on one back end at once, so that long runs repeat exactly."""
+def runner(
+    program: Program, backend: str, *, steady: bool = False, is_warm: bool = False
+) -> Runner:
+    """With `steady`, `auto` settles on one back end at once, so that long runs repeat exactly.
+
+    `is_warm` says that a similar program was called repeatedly, and so has compiled most kernels.
+    """
     if backend == "numpy":
         from graphad.backends.reference import Reference
 
@@ -34,4 +39,4 @@ def runner(program: Program, backend: str, *, steady: bool = False) -> Runner:
         return Executable(program)
     from graphad.backends.auto import Tiered
 
-    return Tiered(program, steady=steady)
+    return Tiered(program, steady=steady, is_warm=is_warm)

@@ -23,27 +23,29 @@ _LONG_WAIT = 3.0
 
 
 class Tiered:
-    def __init__(self, program: Program, *, steady: bool) -> None:
+    def __init__(self, program: Program, *, steady: bool, is_warm: bool) -> None:
         self._program = program
         self._runner = runner(program, "numpy")
-        self._numpy_calls_left = 0 if steady else _numpy_calls(program)
+        self._numpy_calls_left = 0 if steady else _numpy_calls(program, is_warm=is_warm)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        self._numpy_calls_left -= 1
-        if self._numpy_calls_left == -1 and _native_runs_here():
-            self._runner = runner(self._program, "native")
+        if self._numpy_calls_left >= 0:
+            if not self._numpy_calls_left and _native_runs_here():
+                self._runner = runner(self._program, "native")
+            self._numpy_calls_left = max(self._numpy_calls_left - 1, -1)
         return self._runner(inputs)
 
 
-def _numpy_calls(program: Program) -> int:
+def _numpy_calls(program: Program, *, is_warm: bool) -> int:
     work, nodes = cost.work(program.function), len(program.function.nodes)
     evaluating = (
         work.steps * _NUMPY_PER_NODE
         + work.elements * _NUMPY_PER_ELEMENT
         + work.flops * _NUMPY_PER_FLOP
     )
-    compiling = _COMPILE_ONCE + nodes * _COMPILE_PER_NODE
-    compiling += min(nodes, _KERNEL_NODES) * _COMPILE_PER_KERNEL_NODE
+    compiling = nodes * _COMPILE_PER_NODE
+    if not is_warm:
+        compiling += _COMPILE_ONCE + min(nodes, _KERNEL_NODES) * _COMPILE_PER_KERNEL_NODE
     if evaluating > compiling:
         return 0
     # A huge graph of tiny ops is compiled only once NumPy has spent as long on it.

@@ -56,6 +56,7 @@ class Model:
         self._params = Params(graph, params, self._seed)
         self._queries: Recent[Query] = Recent(32)
         self._is_steady = False  # whether `auto` keeps to one back end from the first call
+        self._earlier_calls = 0  # of the model that it was edited from
 
     @property
     def graph(self) -> Graph:
@@ -104,8 +105,9 @@ class Model:
         `wrt` lists parameters, inputs or vertices, globs allowed: by default, what trains.
         """
         hooks = as_hooks(hooks) if hooks else ()
-        details = as_paths(of), as_paths(wrt), hooks and shapes_of(hooks)
-        key = (questions.value_and_gradients, *details, training)
+        key: tuple[Any, ...] = (questions.value_and_gradients, None, None, (), training)
+        if hooks or of is not None or wrt is not None:  # a small step takes only microseconds
+            key = (key[0], as_paths(of), as_paths(wrt), shapes_of(hooks), training)
         query = self._queries.get(key) or self._new_query(key)
         arrays, notes = query(data, self._seed, step, hooks)
         return arrays.pop().flat[0], _by_path(arrays, notes)
@@ -227,9 +229,8 @@ class Model:
         def make() -> Query:
             targets, watch, ask = question(self._graph, *details)
             options: dict[str, Any] = {"training": bool(training), "backend": self._backend}
-            return Query(
-                self._graph, targets, watch, ask, self._params, steady=self._is_steady, **options
-            )
+            options |= {"steady": self._is_steady, "calls": self._earlier_calls}
+            return Query(self._graph, targets, watch, ask, self._params, **options)
 
         return self._queries.add(key, make)
 
@@ -259,8 +260,10 @@ def _warn_if(message: str) -> None:
 
 
 def _by_path(arrays: Sequence[Array], notes: tuple[Sequence[str], str]) -> dict[str, Array]:
-    _warn_if(notes[1])
-    return dict(zip(notes[0], arrays, strict=True))
+    paths, warning = notes
+    if warning:
+        faults.warn(warning)
+    return dict(zip(paths, arrays))  # noqa: B905 (the keyword doubles the time)
 
 
 def _directions(given: Mapping[str, Any]) -> tuple[Sequence[str], dict[Any, Any]]:

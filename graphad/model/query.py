@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ from graphad.model.measuring import Measurements, refuse, vetted
 
 _T = TypeVar("_T")
 _CARES = tuple(Care)
+_SHAPE = operator.attrgetter("shape")
 
 
 class Recent(Generic[_T]):
@@ -83,6 +85,7 @@ class Query:
 
     `stored` has the arrays, such as parameters, that keep their addresses from call to call.
     `report` is told where it began if a tested node is not finite however careful the program is.
+    `calls` counts those of the like question to the model from which this one was made.
     """
 
     def __init__(
@@ -96,12 +99,14 @@ class Query:
         training: bool,
         backend: str,
         steady: bool = False,
+        calls: int = 0,
         report: Callable[[NonFinite], None] = warn_of_derivative,
     ) -> None:
         self.graph, self._watch, self._ask, self._stored = graph, watch, ask, stored
         self._training, self._backend, self._steady = training, backend, steady
         self._is_strict = any(measure.is_strict for measure, _ in watch.measures)
         self._report = refuse if self._is_strict else report
+        self.calls = calls
         self.vertices = needed(graph, targets)
         self.inputs = required_inputs(graph, self.vertices, watch)
         self._expected = [(vertex.name, vertex.dtype) for vertex in self.inputs]
@@ -129,9 +134,10 @@ class Query:
                     hook.receive(step, readings)
             return arrays, notes
         given = self._arrays(data)
-        shapes = tuple([array.shape for array in given.values()])
+        shapes = tuple(map(_SHAPE, given.values()))
+        self.calls += 1
         for care in _CARES:
-            plan = self.plan(shapes, care)
+            plan = self._plans.get((shapes, care)) or self.plan(shapes, care)
             if extras:
                 given |= _fitted(extras, plan.program)
             try:
@@ -182,7 +188,9 @@ class Query:
                 program = finish(outputs, answer.updates)
             runner: backends.Runner = functools.partial(self._run_and_explain, program)
             if care is not _CARES[-1]:
-                runner = backends.runner(program, self._backend, steady=self._steady)
+                runner = backends.runner(
+                    program, self._backend, steady=self._steady, is_warm=self.calls > 2
+                )
         return Plan(program, runner, self._stored, notes)
 
     def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:

@@ -329,8 +329,12 @@ CALL_OUT = -1
 ABSOLUTE, ARENA, ALARM, FIRST_INPUT = range(4)
 
 
-def alarm_unless_finite(slots: Value, value: Value) -> None:
-    with value.code.when(~(value.intrinsic("fabs") < math.inf).all()):
+def alarm_unless_finite(slots: Value, *values: Value) -> None:
+    """It tests their sum. Should only that overflow, the careful run finds nothing to report."""
+    terms = list(values)
+    while len(terms) > 1:
+        terms.append(terms.pop(0) + terms.pop(0))
+    with slots.code.when(~(terms[0].intrinsic("fabs") < math.inf).all()):
         slots[ALARM] = 1
 
 

@@ -42,6 +42,12 @@ class Frame:
         self._words = (ctypes.c_int64 * 5)(address(assembly.table), len(assembly.rows), *places)
         self.address = ctypes.addressof(self._words)
 
+    def point_at(self, inputs: Sequence[Array]) -> None:
+        for index in itertools.compress(itertools.count(), map(is_not, inputs, self.known)):
+            array = inputs[index]
+            self.slots[FIRST_INPUT + index] = address(array)
+            self.known[index] = array if array.nbytes < _PINNED_BYTES else None
+
 
 class Executable:
     def __init__(self, program: Program) -> None:
@@ -53,6 +59,7 @@ class Executable:
         self._end = len(assembly.rows)
         self._frames: list[Frame] = []
         self._fields = assembly.record.names or ()
+        self._record_bytes = assembly.record.itemsize + ALIGNMENT
         # A caller usually still holds the last results while the next are made.
         results = sum(output.size for output in assembly.large_outputs)
         memory.register(self, assembly.arena_bytes + 2 * results)
@@ -64,19 +71,18 @@ class Executable:
         except IndexError:
             frame = Frame(assembly, len(inputs), self._pool)
         try:
-            slots, known = frame.slots, frame.known
-            for index in itertools.compress(itertools.count(), map(is_not, inputs, known)):
-                array = inputs[index]
-                slots[FIRST_INPUT + index] = address(array)
-                known[index] = array if array.nbytes < _PINNED_BYTES else None
+            slots = frame.slots
+            if any(map(is_not, inputs, frame.known)):
+                frame.point_at(inputs)
             if assembly.arena_bytes > _OWN_ARENA_BYTES:
                 arena = memory.borrow(assembly.arena_bytes, exactly=False)
                 slots[ARENA] = address(arena)
-            block = np.empty(assembly.record.itemsize + ALIGNMENT, _BYTE)
+            block = np.empty(self._record_bytes, _BYTE)
             start = address(block)
-            slots[assembly.record_slot] = start + -start % ALIGNMENT
-            record: Any = np.ndarray((), assembly.record, block, -start % ALIGNMENT)
-            results = list(map(record.__getitem__, self._fields))
+            skip = -start % ALIGNMENT
+            slots[assembly.record_slot] = start + skip
+            record: Any = np.ndarray((), assembly.record, block, skip)
+            results = [record[name] for name in self._fields]
             for position, slot, size, shape, dtype in assembly.large_outputs:
                 block = np.asarray(memory.Lease(size))
                 slots[slot] = address(block)

@@ -17,9 +17,9 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from graphad import __version__
-from graphad.ir import random
 from graphad.backends.native import cache
 from graphad.errors import GraphadError
+from graphad.ir import random
 
 
 class Target(NamedTuple):

@@ -7,7 +7,6 @@ convolution need no code of their own. A block of B is packed into panels one ve
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from graphad.backends.native.code import (
@@ -227,8 +226,7 @@ def _finish(
             else:
                 code.call(VOID, f"llvm.masked.store.{vector.suffix}.p0", value, place, align, mask)
         with code.when(slots.converted("ptrtoint", "i64").differs(0)):
-            zero = code.like(0, vector)
-            alarm_unless_finite(slots, functools.reduce(lambda z, v: v.fma(0, z), values, zero))
+            alarm_unless_finite(slots, *values)
         code.leave(0)
 
     with code.when(adds.equals(0)):

@@ -176,7 +176,7 @@ def _line(
                 for (place, step), result in zip(targets, results, strict=True):
                     place.store_spaced(result, each.index, step)
                 if is_tested:
-                    alarm_unless_finite(slots, functools.reduce(Value.__add__, results))
+                    alarm_unless_finite(slots, *results)
             done = each.index
     return code.text()
 

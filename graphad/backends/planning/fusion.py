@@ -36,6 +36,7 @@ _MOST_OPERANDS, _MOST_INSTRUCTIONS = 16, 96  # of a merged sweep
 _LEAST_UNROLLED = 1 << 14  # elements, for which a kernel of its own is worth compiling
 _COMBINING = {"sum": "add", "max": "maximum", "min": "minimum"}
 _MOST_UNROLLED_READS = 18
+_MOST_TESTS = 5  # in a sweep that does nothing else: each count is another kernel
 _LOOK_BACK = 12  # steps among which a sweep looks for one to join
 
 
@@ -191,9 +192,10 @@ def _can_join(sweep: Sweep, host: Sweep, loads: set[Ref]) -> bool:
     written = set(host.writes())
     if any(ref.buffer in written and ref not in passed_on for ref in sweep.sources()):
         return False
+    is_only_testing = not (sweep.stores or host.stores or len(host.tests) >= _MOST_TESTS)
     operands = {*host.sources(), *host.targets(), *sweep.sources(), *sweep.targets()}
     return (
-        not loads.isdisjoint([*host.sources(), *passed_on])
+        (is_only_testing or not loads.isdisjoint([*host.sources(), *passed_on]))
         and len(operands) <= _MOST_OPERANDS
         and len(host.instructions) + len(sweep.instructions) <= _MOST_INSTRUCTIONS
     )

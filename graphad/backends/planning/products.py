@@ -115,7 +115,7 @@ def plan_product(
 
     def cycles(way: _Way) -> float:
         is_as_wished = dense_strides(shape, layout(way)) == dense_strides(shape, order)
-        return depth * way.cycles() + (0 if is_as_wished else size * _GATHERING + _STEP_CYCLES)
+        return depth * way.cycles() + (0 if is_as_wished else 2 * size * _GATHERING + _STEP_CYCLES)
 
     def as_wished(way: _Way) -> _Way:
         return way._replace(columns=sorted(way.columns, key=lambda pair: order.index(pair[0])))
