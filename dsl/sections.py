@@ -167,16 +167,17 @@ def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
     return described
 
 
-def _anything(reader: Reader, node: Node, key: str) -> Any:
-    """Numbers and vars are evaluated; all else stays as typed."""
-    if isinstance(node, document.Mapping):
-        return {name: _anything(reader, value, name) for name, (_, value) in node.entries.items()}
-    if isinstance(node, document.Sequence):
-        return [_anything(reader, item, key) for item in node.items]
-    try:
-        return node.text if node.style else _plain(reader.constant(node))
-    except GraphadError:
-        return node.text
+def _mutations(reader: Reader, node: Node, key: str) -> dict[str, float]:
+    """Weights by name, or a list of those that are to be equally likely."""
+    known = ("width", "kernel", "activation", "insert", "remove", "connect", "disconnect", "lr")
+    if not isinstance(node, document.Mapping):
+        items = document.scalars(node, "a mutation")
+        return {choice(item, item.text, "mutation", known): 1.0 for item in items}
+    weight = _number("a weight, 0 or more", float, lambda n: 0 <= n < math.inf)
+    entries = document.entries(node, key).items()
+    return {
+        choice(at, k, "mutation", known): weight(reader, value, k) for k, (at, value) in entries
+    }
 
 
 def _plain(value: Any) -> Any:
@@ -188,9 +189,16 @@ def _plain(value: Any) -> Any:
 
 
 _COUNT = _number("a whole number, 1 or more", int, lambda n: n >= 1 and n % 1 == 0)
+_WHOLE = _number("a whole number, 0 or more", int, lambda n: n >= 0 and n % 1 == 0)
+_SHARE = _number("a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1)
 
-# How to read each key of each section. A section without a table takes any keys.
-SECTIONS: dict[str, dict[str, Read] | None] = {
+
+def _monitor(reader: Reader, node: Node, key: str) -> str:
+    return reader.text(node, "a vertex, as in max(accuracy)")
+
+
+# How to read each key of each section.
+SECTIONS: dict[str, dict[str, Read]] = {
     "data": {
         "file": _file,
         "columns": _columns,
@@ -207,12 +215,10 @@ SECTIONS: dict[str, dict[str, Read] | None] = {
         "optimizer": _optimizer,
         "epochs": _COUNT,
         "batch": _COUNT,
-        "validation": _number(
-            "a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1
-        ),
+        "validation": _SHARE,
         "shuffle": _flag,
         "metrics": _paths,
-        "monitor": lambda reader, node, key: reader.text(node, "a vertex, as in max(accuracy)"),
+        "monitor": _monitor,
         "patience": _COUNT,
     },
     "fit": {
@@ -221,7 +227,18 @@ SECTIONS: dict[str, dict[str, Read] | None] = {
         "evaluations": _COUNT,
         "dtype": _one_of("float32", "float64"),
     },
-    "search": None,
+    "search": {
+        **dict.fromkeys(
+            ["population", "generations", "tournament", "epochs", "max_params"], _COUNT
+        ),
+        **dict.fromkeys(["elites", "changes"], _WHOLE),
+        **dict.fromkeys(["validation", "test"], _SHARE),
+        **dict.fromkeys(["activations", "protect"], _names),
+        "crossover": _number("a chance from 0 to 1", float, lambda n: 0 <= n <= 1),
+        "mutations": _mutations,
+        "width_step": _number("a number above 0", float, lambda n: 0 < n < math.inf),
+        "monitor": _monitor,
+    },
 }
 
 
@@ -230,6 +247,5 @@ def read_settings(spec: Mapping[str, Node], reader: Reader) -> dict[str, Any]:
     for section, table in SECTIONS.items():
         for key, (_, node) in document.entries(spec.get(section), section, table).items():
             with located(node.location):
-                read = table[key] if table else _anything
-                settings.setdefault(section, {})[key] = read(reader, node, key)
+                settings.setdefault(section, {})[key] = table[key](reader, node, key)
     return settings

@@ -251,11 +251,11 @@ def _settings(graph: Graph) -> dict[str, dict[str, str]]:
     return {
         section: {
             emitter.data(key): emitter.expression(_call(value))
-            if key == "optimizer" and table
+            if key == "optimizer"
             else emitter.data(value)
             for key, value in settings.get(section, {}).items()
         }
-        for section, table in SECTIONS.items()
+        for section in SECTIONS
     }
 
 

@@ -31,12 +31,14 @@ _HOMES = {
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",
     "fit": "graphad.fitting",
+    "prune": "graphad.edit.pruning",
+    "search": "graphad.searching.run",
     "load_data": "graphad.tables.predicting",
     "predict": "graphad.tables.predicting",
     "draw": "graphad.viz.drawing",
     "diagnose": "graphad.diagnosis.doctor",
 }
-_MODULES = ("hooks", "optim")
+_MODULES = ("edit", "hooks", "optim")
 
 
 def _ops() -> dict[str, Any]:

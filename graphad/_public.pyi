@@ -5,10 +5,11 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from graphad import hooks, optim
+from graphad import edit, hooks, optim
 from graphad.checking import gradcheck
 from graphad.custom import external, op
 from graphad.diagnosis.doctor import diagnose
+from graphad.edit.pruning import prune
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.fitting import fit
 from graphad.graph.graph import Graph
@@ -22,6 +23,7 @@ from graphad.ops.blocks import block
 from graphad.ops.checks import Axes
 from graphad.ops.convolution import Padding, PerAxis
 from graphad.profiling import profile
+from graphad.searching.run import search
 from graphad.tables.predicting import load_data, predict
 from graphad.training.run import train
 from graphad.training.trainer import Trainer
@@ -94,6 +96,7 @@ __all__ = [
     "dot",
     "draw",
     "dropout",
+    "edit",
     "eigh",
     "eigvalsh",
     "einsum",
@@ -199,6 +202,7 @@ __all__ = [
     "predict",
     "prod",
     "profile",
+    "prune",
     "ptp",
     "rad2deg",
     "ravel",
@@ -214,6 +218,7 @@ __all__ = [
     "round",
     "scan",
     "scatter_add",
+    "search",
     "selu",
     "sigmoid",
     "sign",

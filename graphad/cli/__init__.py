@@ -3,7 +3,20 @@
 import click
 
 from graphad import __version__
-from graphad.cli import check, doctor, draw, example, fit, grad, gradcheck, profile, run, train
+from graphad.cli import (
+    check,
+    doctor,
+    draw,
+    example,
+    fit,
+    grad,
+    gradcheck,
+    profile,
+    prune,
+    run,
+    search,
+    train,
+)
 from graphad.cli.failures import CleanGroup
 
 
@@ -20,5 +33,18 @@ def main() -> None:
     """
 
 
-for module in (example, check, run, grad, gradcheck, train, fit, draw, doctor, profile):
+for module in (
+    example,
+    check,
+    run,
+    grad,
+    gradcheck,
+    train,
+    fit,
+    draw,
+    doctor,
+    profile,
+    prune,
+    search,
+):
     main.add_command(module.command)

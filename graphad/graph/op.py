@@ -42,6 +42,7 @@ class Op:
     # For an op that does not read its arguments: what it reads instead, and what it makes of that.
     reads: Callable[[Vertex], Sequence[Vertex]] | None = None
     combine: Callable[[Sequence[Node]], Node]
+    channels: Callable[[Any], Any] | None = None  # see `graph/channels.py`
 
     def __init__(self, name: str, function: Callable[..., Any], **traits: Any) -> None:
         self.name, self.function = name, function
@@ -232,6 +233,10 @@ def _infer(definition: Op, arguments: Mapping[str, Any]) -> tuple[Type, list[Wan
             _inferred.clear()
         found = _inferred[key] = _run_on_placeholders(definition, arguments)
     return found
+
+
+def result_type(definition: Op, arguments: Mapping[str, Any]) -> Type:
+    return _infer(definition, arguments)[0]
 
 
 def wanted_params(definition: Op, arguments: Mapping[str, Any]) -> list[Wanted]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from graphad.errors import OpError
+from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
@@ -260,3 +261,28 @@ def _interpolated(x: Node, axis: int, factor: int) -> Node:
         phases.append(x * (1 - abs(offset)) + neighbour * abs(offset) if offset else as_float(x))
     shape = views.with_size(x.shape, axis, length * factor)
     return views.reshape(views.stack(phases, axis + 1), shape=shape)
+
+
+@channels(conv1d, conv2d, conv_transpose2d)
+def _convolution_channels(use: Use) -> list[Axis]:
+    batch, given, *space = use.axes("x")
+    groups, filters = use["groups"], use["filters"]
+    use.pin(*space)
+    is_depthwise = groups == len(given) > 1
+    if is_depthwise:  # each channel takes its group with it
+        made = use.join(given).repeated(filters // groups)
+        read, share = use.fixed(1), use.fixed(filters // groups)
+        use.follows("groups", given)
+    else:  # every group gains and loses the same places
+        read, share = use.free(len(given) // groups), use.free(filters // groups)
+        made = share.tiled(groups)
+        use.join(given, read.tiled(groups))
+    if use.vertex.op == "conv_transpose2d":
+        weights = use.lay("weight", given, share)[0]
+    else:
+        weights = use.lay("weight", made, read)[1]
+    if not is_depthwise:
+        use.sums(given, weights)
+    use.lay("bias", made)
+    use.follows("filters", made)
+    return [use.join(batch), made, *map(use.fixed, use.vertex.type.shape[2:])]

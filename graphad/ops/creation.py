@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from graphad.errors import OpError
+from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op
 from graphad.ir import leaves, views
 from graphad.ir.node import Node, current
@@ -146,3 +147,14 @@ def trace(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     """The sum of a diagonal."""
     along = diagonal(x, offset, axis1, axis2)
     return total(along + 0, [along.ndim - 1])
+
+
+@channels(zeros, ones, full, broadcast_to)
+def _filled_channels(use: Use) -> list[Axis]:
+    given = [use.axes(key) for key in ("fill_value", "x") if key in use.vertex.arguments]
+    return use.follows_shape(use.broadcast([list(map(use.free, use.vertex.type.shape)), *given]))
+
+
+@channels(zeros_like, ones_like, full_like)
+def _alike_channels(use: Use) -> list[Axis]:
+    return use.broadcast([use.axes(key) for key in use.vertex.arguments])

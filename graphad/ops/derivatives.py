@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from graphad.errors import OpError, did_you_mean
+from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op_with
 from graphad.graph.site import site
 from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
@@ -109,3 +110,16 @@ def _known_layers(of: str | Sequence[str] | None) -> Node:
         if name not in layers:
             raise OpError(f"names '{name}', which is no layer", did_you_mean(name, layers))
     return as_node(0.0)
+
+
+@channels(grad, jvp, vjp)
+def _derivative_channels(use: Use) -> list[Axis]:
+    x, y = use.axes("x"), use.axes("y")
+    if use.vertex.op == "jvp":
+        use.lay("dx", *x)
+        return [use.join(axis) for axis in y]
+    if use.vertex.op == "vjp":
+        use.lay("dy", *y)
+    else:
+        use.pin(*y)
+    return [use.join(axis) for axis in x]

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
+from graphad.graph.channels import Axis, Resized, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.graph.values import Slice, freeze_array
+from graphad.graph.vertex import Vertex
 from graphad.ir import indexing, views
 from graphad.ir.leaves import Data, as_node, constant, full, iota
 from graphad.ir.node import Node, current
@@ -210,3 +212,44 @@ def one_hot(labels: Node, classes: Dim) -> Node:
     """A new last axis with 1 at each label and 0 elsewhere."""
     at_least(1, classes=classes)
     return cast(is_class(labels, classes), dtype=current().float)
+
+
+@channels(getitem)
+def _getitem_channels(use: Use) -> Any:
+    """The bounds of a plain slice move with the channels before them."""
+    index = use["index"]
+    is_plain = all(item is None or item is ... or type(item) in (int, Slice) for item in index)
+    if not is_plain or not isinstance(use["x"], Vertex) or use["x"].type.parts:
+        return use.traced()
+    axes, result = use.axes("x"), list[Axis]()
+    skipped = len(axes) - sum(item is not None and item is not ... for item in index)
+    ends: dict[int, tuple[Axis, Axis]] = {}
+    for place, item in enumerate(index):
+        if item is ...:
+            result, axes = result + axes[:skipped], axes[skipped:]
+        elif item is None:
+            result.append(use.fixed(1))
+        elif item == _ALL:
+            result.append(axes.pop(0))
+        elif type(item) is int:
+            use.pin(axes.pop(0), reason="picks one of them")
+        else:
+            axis, size = axes.pop(0), use.vertex.type.shape[len(result)]
+            if axis.is_fixed or item.step not in (None, 1) or isinstance(size, Size) or not size:
+                use.pin(axis)
+                result.append(use.fixed(size))
+                continue
+            start, stop, _ = slice(*item).indices(len(axis))
+            result.append(axis[start:stop])
+            ends[place] = axis[:start], axis[:stop]
+
+    def moved(after: Resized) -> tuple[Any, ...]:
+        items = list(index)
+        for place, pair in ends.items():
+            bounds = zip(index[place], map(after.size, pair), strict=False)
+            start, stop = (None if old is None else new for old, new in bounds)
+            items[place] = Slice(start, stop, index[place].step)
+        return tuple(items)
+
+    use.follows("index", moved)
+    return result + axes

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from graphad.errors import OpError
+from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import Init, fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter, site
@@ -104,3 +105,36 @@ def dropout(x: Node, rate: float = 0.5) -> Node:
     if rate == 1:
         return zeros_like(x)
     return where(bernoulli(site().random_key(), x.shape, rate), 0, x * (1 / (1 - rate)))
+
+
+@channels(dense)
+def _dense_channels(use: Use) -> list[Axis]:
+    *leading, features = use.axes("x")
+    units = use.free(use["units"])
+    use.sums(features, use.lay("weight", units, features)[1])
+    use.lay("bias", units)
+    use.follows("units", units)
+    return [*(use.join(axis) for axis in leading), units]
+
+
+@channels(embedding)
+def _embedding_channels(use: Use) -> list[Axis]:
+    dim = use.lay("weight", use.fixed(use["count"], "indexes it"), use.free(use["dim"]))[1]
+    use.follows("dim", dim)
+    return [*use.axes("ids"), dim]
+
+
+@channels(attention)
+def _attention_channels(use: Use) -> list[Axis]:
+    """Heads come and go whole, so the scale of the scores stays."""
+    heads, mask = use.free(use["heads"]), use.lay("mask")
+    if len(mask) == 4 and len(mask[1]) > 1:
+        use.pin(heads, reason="has a mask for each head")
+    for key in "qkv":
+        batch, time, width = use.axes(key)
+        use.pin(batch, time)
+        if not len(width):
+            use.pin(heads)
+        mixed = use.join(width, heads.repeated(len(width) // len(heads) or 1))
+    use.follows("heads", heads)
+    return [*map(use.fixed, use.vertex.type.shape[:2]), mixed]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphad.errors import OpError
+from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op
 from graphad.graph.site import parameter, site
 from graphad.ir.marks import stop_gradient, with_tangent
@@ -114,3 +115,28 @@ def rmsnorm(x: Node, eps: float | None = None, weight: Node | None = None) -> No
         eps = 2.0 ** (-52 if x.dtype == "float64" else -23)
     y = x * restore(_inverse_root(average(square(x), last), eps), x.shape, last)
     return _affine(y, x.ndim - 1, weight, bias=False)
+
+
+@channels(batchnorm)
+def _batchnorm_channels(use: Use) -> list[Axis]:
+    """Tracing sees evaluation, but training also sums along every axis but the channels."""
+    axes: list[Axis] = use.traced()
+    for axis in (axes[0], *axes[2:]):
+        use.sums(axis)
+    return axes
+
+
+@channels(groupnorm)
+def _groupnorm_channels(use: Use) -> list[Axis]:
+    """Several groups come and go whole, which leaves the statistics of the others alone."""
+    batch, width, *space = use.axes("x")
+    use.pin(*space)
+    if use["groups"] == 1:
+        use.sums(width)
+    elif len(width):
+        groups = use.free(use["groups"])
+        use.join(width, groups.repeated(len(width) // len(groups)))
+        use.follows("groups", groups)
+    use.lay("weight", width)
+    use.lay("bias", width)
+    return [use.join(axis) for axis in (batch, width, *space)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
@@ -81,3 +82,17 @@ def gru(
     reset, keep = (sigmoid(cell.given[i] + cell.fed_back[i]) for i in (0, 1))
     new = tanh(cell.given[2] + reset * cell.fed_back[2])
     return cell.run({cell.state: new + keep * (cell.state - new)}, reverse)
+
+
+@channels(lstm, gru)
+def _recurrent_channels(use: Use) -> list[Axis]:
+    batch, time, features = use.axes("x")
+    use.pin(time)
+    units = use.free(use["units"])
+    gates = units.tiled(len(use.axes("weight_hh")[0]) // len(units))
+    use.sums(features, use.lay("weight_ih", gates, features)[1])
+    use.sums(units, use.lay("weight_hh", gates, units)[1])
+    use.lay("bias_ih", gates)
+    use.lay("bias_hh", gates)
+    use.follows("units", units)
+    return [use.join(batch), use.join(time), units]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from graphad.errors import OpError
+from graphad.graph.channels import Axis, Resized, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.ir import views
@@ -255,3 +256,30 @@ def diff(x: Node, n: int = 1, axis: int = -1) -> Node:
         a, b = views.narrow(x, axis, *later), views.narrow(x, axis, *earlier)
         x = ~equal(a, b) if x.dtype == "bool" else a - b
     return x
+
+
+@channels(reshape)
+def _reshape_channels(use: Use) -> list[Axis]:
+    return use.follows_shape(use.traced())
+
+
+@channels(split)
+def _split_channels(use: Use) -> tuple[list[Axis], ...]:
+    axes, given = use.axes("x"), use["indices_or_sections"]
+    along = one_axis(use["axis"], use.vertex.type.parts[0].shape)
+    whole, sizes = axes[along], [part.shape[along] for part in use.vertex.type.parts]
+    counts = [size for size in sizes if isinstance(size, int) and size]
+    if whole.is_fixed or len(counts) < len(sizes) or sum(counts) != len(whole):
+        use.pin(whole)
+        parts = list(map(use.fixed, sizes))
+    else:
+        edges = [0, *itertools.accumulate(counts)]
+        parts = [whole[start:stop] for start, stop in itertools.pairwise(edges)]
+
+        def places(after: Resized) -> int | tuple[int, ...]:
+            widths = list(map(after.size, parts))
+            is_even = isinstance(given, int) and len(set(widths)) == 1
+            return len(parts) if is_even else tuple(itertools.accumulate(widths[:-1]))
+
+        use.follows("indices_or_sections", places)
+    return tuple([*axes[:along], part, *axes[along + 1 :]] for part in parts)

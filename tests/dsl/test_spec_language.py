@@ -230,7 +230,7 @@ def test_settings():
           batch: 1e2
           validation: 0.2
           metrics: e
-        search: {rounds: rounds, ops: [relu, "1"], range: {low: 1e-3}}
+        search: {generations: rounds, activations: [relu, "tanh"], mutations: {width: 1e-3}}
     """)
     assert graph.settings == {
         "data": {
@@ -242,7 +242,11 @@ def test_settings():
             "optimizer": {"name": "adam", "arguments": {"lr": 0.001, "betas": [0.8, 0.9]}},
             **{"epochs": 10, "batch": 100, "validation": 0.2, "metrics": ["e"]},
         },
-        "search": {"rounds": 5, "ops": ["relu", "1"], "range": {"low": 0.001}},
+        "search": {
+            "generations": 5,
+            "activations": ["relu", "tanh"],
+            "mutations": {"width": 0.001},
+        },
     }
     assert (list(graph.params), graph.trainable) == (["x.mean", "x.scale"], ())
     round_trip(graph)

@@ -1,0 +1,79 @@
+"""`graphad prune`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from graphad.cli import options, printing
+from graphad.errors import GraphadError
+
+if TYPE_CHECKING:
+    from graphad.model.model import Model
+
+
+@click.command("prune")
+@options.model
+@options.data
+@options.out_file(".safetensors", ".yaml", help="The smaller model, or its spec.", required=True)
+@click.option("--fraction", type=float, metavar="F", help="The share of the channels to drop.")
+@click.option("--max-params", type=float, metavar="N", help="A budget; below 1, a share.")
+@click.option("--max-flops", type=float, metavar="N", help="A budget; below 1, a share.")
+@click.option(
+    "--by",
+    type=click.Choice(["gradient", "norm"]),
+    help="Activation times gradient (the default, if there is data), or the norm of the weights.",
+)
+@click.option("--protect", multiple=True, metavar="GLOB", help="Keep these vertices' widths.")
+@click.option(
+    "--multiple", type=click.IntRange(min=1), default=1, metavar="N", help="Round widths up to it."
+)
+@options.json
+def command(
+    model: Model, data: str | None, out: Path, by: str | None, as_json: bool, **goal: Any
+) -> None:
+    """Drop the least useful channels, ranked over the whole model.
+
+    Prints the size, the FLOPs, the time of a training step and the loss, before and after. Rows
+    that the spec holds out from training give the loss, and have no say in the ranking.
+    """
+    from graphad.edit.measuring import measured, rows_for
+    from graphad.edit.pruning import prune
+    from graphad.model.model import Model
+    from graphad.tables.reading import portable
+
+    split = rows_for(model, data)
+    if by == "gradient" and split is None:
+        hint = "Give a file with --data, or rank with --by norm."
+        raise GraphadError("ranking by gradient needs data and a loss", hint)
+    if by is None and split is None:
+        click.echo("there is no data or no loss, so channels rank by their weights", err=True)
+    ranking = split[0].data() if split and by != "norm" else None
+    small = prune(model, data=ranking, **goal)
+    Model(portable(small.graph), small.params, seed=small.seed).save(out)
+    printing.wrote(out)
+    before, after = measured([model, small], split and (split[1] or split[0]))
+    shapes = {
+        path: [list(each.graph[path].shape) for each in (model, small)]
+        for path in model.graph.trainable
+        if model.graph[path].shape != small.graph[path].shape
+    }
+    if as_json:
+        ranked = "norm" if ranking is None else "gradient"
+        figures = {"before": before, "after": after, "by": ranked}
+        printing.json(figures | {"shapes": shapes, "out": str(out)})
+        return
+    rows = [
+        [name, *(format(each[key] * scale, style) for each in (before, after))]
+        for name, key, scale, style in (
+            ("parameters", "parameters", 1, ","),
+            ("FLOPs", "flops", 1, ","),
+            ("training step, ms", "step_seconds", 1e3, ".3f"),
+            ("loss on held-out rows" if split and split[1] else "loss", "loss", 1, ".4g"),
+        )
+        if before[key] is not None
+    ]
+    rows += [[k, f"{v:.4g}", f"{after['metrics'][k]:.4g}"] for k, v in before["metrics"].items()]
+    printing.table(["", "before", "after"], rows, text_columns=1)

@@ -1,0 +1,52 @@
+"""`graphad search`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from graphad.cli import options, printing
+
+if TYPE_CHECKING:
+    from graphad.model.model import Model
+
+_COUNT = click.IntRange(min=1)
+
+
+@click.command("search")
+@options.model
+@options.data
+@click.option("--out", metavar="DIR", help="The folder. By default, a new one under runs/.")
+@click.option("--generations", type=_COUNT, metavar="N", help="In place of the spec's.")
+@click.option("--population", type=_COUNT, metavar="N", help="In place of the spec's.")
+@click.option("--workers", type=_COUNT, metavar="N", help="Processes. By default, one a core.")
+@click.option("--resume", is_flag=True, help="Go on with the search in DIR, or else the latest.")
+@click.option("--overwrite", is_flag=True, help="Replace a search that DIR already holds.")
+@options.json
+def command(model: Model, as_json: bool, **given: Any) -> None:
+    """Evolve a model, following its spec's search section.
+
+    DIR gets the best model as best.safetensors and best.yaml, the best of each size in front/, a
+    line for each candidate in candidates.jsonl, their plot as front.png, and a state from which
+    --resume goes on exactly.
+    """
+    from graphad.searching.run import FRONT, PLOT, search
+    from graphad.training.folder import BEST
+
+    found = search(model, **{key: value for key, value in given.items() if value is not None})
+    failed = [line for line in found.history if line["error"]]
+    if as_json:
+        scores = {"monitor": found.monitor, "validation": found.validation, "test": found.test}
+        counts = {"candidates": len(found.history), "failed": len(failed)}
+        models = {"best": found.front[-1], "front": found.front, "out": str(found.out)}
+        printing.json(scores | counts | models)
+        return
+    rows = [[each["id"], f"{each['params']:,}", f"{each['score']:.4g}"] for each in found.front]
+    printing.table(["front", "parameters", found.monitor], rows, text_columns=1)
+    first = f" (the first, since {failed[0]['error']})" if failed else ""
+    click.echo(f"{len(found.history)} candidates, of which {len(failed)} failed{first}")
+    tested = "" if found.test is None else f", {found.test:.4g} on the test rows"
+    click.echo(f"{found.monitor}: {found.validation:.4g} on the validation rows{tested}")
+    click.echo(f"best model: {found.out / BEST}")
+    click.echo(f"front: {found.out / FRONT}, {found.out / PLOT}")

@@ -1,0 +1,21 @@
+"""Edits that keep what a model has learnt.
+
+Each takes a `Model` or a `Trainer` and gives a new one of the same kind. The old one is untouched.
+"""
+
+from graphad.edit.carrying import FunctionChangedWarning
+from graphad.edit.inserting import insert
+from graphad.edit.layers import set_activation, set_kernel
+from graphad.edit.structure import connect, disconnect, remove
+from graphad.edit.widths import resize
+
+__all__ = [
+    "FunctionChangedWarning",
+    "connect",
+    "disconnect",
+    "insert",
+    "remove",
+    "resize",
+    "set_activation",
+    "set_kernel",
+]

@@ -1,0 +1,120 @@
+"""Changing the kernel or the activation on a line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphad.edit.carrying import Learnt, Subject, model_of
+from graphad.edit.rebuilding import Rebuilding
+from graphad.edit.structure import line_of
+from graphad.edit.widths import is_count
+from graphad.errors import GraphadError, did_you_mean
+from graphad.graph.vertex import OPS, Vertex
+from graphad.ir.node import Array
+from graphad.ops import activations
+
+ACTIVATIONS = (
+    *(
+        n
+        for n, op in OPS.items()
+        if op.broadcasts and op.function.__module__ == activations.__name__
+    ),
+    *("tanh", "sin", "identity"),
+)
+
+
+def activation_on(line: Vertex) -> Vertex | None:
+    return next((each for each in line_of(line) if each.op in ACTIVATIONS), None)
+
+
+def convolution_on(line: Vertex) -> Vertex | None:
+    return next(
+        (v for v in line_of(line) if {"kernel", "weight"} <= {*v.definition.parameters}), None
+    )
+
+
+def set_activation(model: Subject, path: str, activation: str) -> Subject:
+    """Replaces the outermost activation on a line. `identity` stands for none."""
+    graph = model_of(model).graph
+    if activation not in ACTIVATIONS:
+        message = f"there is no activation {activation!r}"
+        raise GraphadError(message, did_you_mean(activation, ACTIVATIONS))
+    old = activation_on(graph[path])
+    if old is None:
+        hint = f'Add one with ga.edit.insert(model, "{path}", "{activation}(_)").'
+        raise GraphadError(f"'{path}' has no activation on its line", hint, graph[path].location)
+    rebuilding = Rebuilding(graph)
+    swap = partial(rebuilding.copy, old, OPS[activation], x=old.arguments["x"])
+    return Learnt(model).given_to(model, rebuilding.run({old: swap}))
+
+
+def set_kernel(model: Subject, path: str, kernel: int | Sequence[int]) -> Subject:
+    """Gives a convolution another kernel, by a border of zeros or by cropping.
+
+    The padding follows, so that the result keeps its shape.
+    """
+    graph = model_of(model).graph
+    line, layer = graph[path], convolution_on(graph[path])
+    if layer is None:
+        raise GraphadError(f"'{path}' has no convolution on its line", "", line.location)
+    weight = layer.arguments["weight"]
+    old = weight.shape[2:]
+    new = tuple(kernel) if isinstance(kernel, Sequence) else (kernel,) * len(old)
+    if len(new) != len(old) or not all(map(is_count, new)):
+        hint = f"Give a whole number, 1 or more, or a list of {len(old)}."
+        raise GraphadError(f"'{path}' cannot have the kernel {kernel!r}", hint, line.location)
+    new = tuple(map(int, new))
+    if weight.op != "param" or sum(v.operands.count(weight) for v in graph.expressions) > 1:
+        message = f"the weight of '{path}' is shared or computed, so its kernel is fixed"
+        raise GraphadError(message, "Give the layer a weight of its own.", line.location)
+    shifts, padding = _borders(layer, path, old, new)
+    rebuilding, learnt = Rebuilding(graph), Learnt(model)
+    learnt.reshape(weight.name, partial(_shifted, shifts=shifts, kernel=new))
+    swaps = {
+        weight: partial(rebuilding.refitted, weight, learnt.values[weight.name].shape),
+        layer: partial(rebuilding.copy, layer, kernel=_short(new), padding=padding),
+    }
+    return learnt.given_to(model, rebuilding.run(swaps))
+
+
+def _short(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
+    return sizes[0] if len(set(sizes)) == 1 else sizes
+
+
+def _borders(
+    layer: Vertex, path: str, old: Sequence[int], new: Sequence[int]
+) -> tuple[list[int], Any]:
+    """How far each old tap moves so that it meets the same element, and the padding for that."""
+    padding = layer.arguments.get("padding", 0)
+    steps = np.broadcast_to(layer.arguments.get("dilation", 1), len(old))
+    before, after = (np.array(old) - 1) * steps, (np.array(new) - 1) * steps
+    more = after // 2 - before // 2
+    fits = more % steps == 0
+    if padding != "same":
+        pads = more + (0 if padding == "valid" else padding)
+        fits &= (pads >= 0) & ((after - before) % 2 == 0)
+        padding = _short(tuple(pads.tolist()))
+    if not fits.all():
+        raise GraphadError(
+            f"'{path}' cannot go from a kernel of {list(old)} to {list(new)} and keep its shape",
+            "Change it by an even number, and shrink it by no more than twice its padding.",
+            layer.location,
+        )
+    return (more // steps).tolist(), padding
+
+
+def _shifted(array: Array, shifts: Sequence[int], kernel: Sequence[int]) -> Array:
+    result = np.zeros((*array.shape[:2], *kernel), array.dtype)
+    kept = list(zip(shifts, np.minimum(kernel, array.shape[2:]), strict=True))
+    into: Any
+    out_of: Any
+    into, out_of = (
+        (..., *(slice(max(sign * shift, 0), max(sign * shift, 0) + n) for shift, n in kept))
+        for sign in (1, -1)
+    )
+    result[into] = array[out_of]
+    return result

@@ -1,0 +1,65 @@
+"""What a model costs and how well it does, for comparing it with an edit of it."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from graphad import optim
+from graphad.edit.pruning import count_flops, count_params
+from graphad.model.model import Model
+from graphad.model.samples import random_inputs
+from graphad.tables.reading import Source, data_file, inputs_for, read_data
+from graphad.training.rows import Rows
+from graphad.training.settings import settings_for
+from graphad.training.trainer import Trainer
+from graphad.training.watching import WatchingTrainer
+
+_SECONDS, _LEAST_TURNS = 0.5, 3
+
+
+def rows_for(model: Model, data: Source | None) -> tuple[Rows, Rows] | None:
+    """The rows that `train` would train on and those that it would hold out, if there is data."""
+    graph = model.graph
+    if graph.loss is None or (data is None and data_file(graph) is None):
+        return None
+    settings = settings_for(graph, {})
+    dataset = read_data(graph, inputs_for(graph, settings.reported), data)
+    return Rows.of(graph, dataset.arrays).split(settings.validation, model.seed, dataset.labels)
+
+
+def measured(models: Sequence[Model], rows: Rows | None) -> list[dict[str, Any]]:
+    """Size, FLOPs and the time of a step, and with rows the loss and the metrics on them."""
+    figures: list[dict[str, Any]] = [
+        {"parameters": count_params(each.graph), "flops": count_flops(each.graph)}
+        for each in models
+    ]
+    graph = models[0].graph
+    if graph.loss is None:
+        return [each | {"step_seconds": None, "loss": None, "metrics": {}} for each in figures]
+    settings = settings_for(graph, {})
+    batch = next(rows.batches(settings.batch)).data() if rows else random_inputs(graph)
+    # On copies, and at a rate of zero, so that no step can diverge.
+    copies = (Model(m.graph, m.params, seed=m.seed, backend=m.backend) for m in models)
+    trainers = [WatchingTrainer(copy, optim.adam(lr=0)) for copy in copies]
+    for trainer, found in zip(trainers, figures, strict=True):
+        scores = dict.fromkeys(settings.reported if rows else (), 0.0)
+        for part in rows.batches(settings.batch) if rows else ():
+            for path, value in trainer.evaluate(part.data(), settings.reported).items():
+                scores[path] += value * len(part) / len(rows or ())
+        found |= {"loss": scores.pop(graph.loss, None), "metrics": scores}
+    steppers = [Trainer(trainer.model, trainer.optimizer) for trainer in trainers]
+    turns: list[list[float]] = []
+    while len(turns) <= _LEAST_TURNS or sum(map(sum, turns[1:])) < _SECONDS:  # the first compiles
+        turns.append([_seconds(trainer, batch) for trainer in steppers])
+    for found, *times in zip(figures, *turns[1:], strict=True):
+        found["step_seconds"] = statistics.median(times)
+    return figures
+
+
+def _seconds(trainer: Trainer, batch: dict[str, Any]) -> float:
+    start = time.perf_counter()
+    trainer.step(batch)
+    return time.perf_counter() - start

@@ -1,0 +1,226 @@
+"""Removing vertices, and adding and removing edges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from graphad.edit.carrying import Learnt, Subject, model_of, warn_if_heard
+from graphad.edit.classes import Change, Classes
+from graphad.edit.inserting import added
+from graphad.edit.rebuilding import Rebuilding
+from graphad.edit.splicing import editable, fitted
+from graphad.errors import GraphadError, listing
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import needed
+from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
+
+_JOINS = ("concat", "concatenate")
+
+
+def line_of(vertex: Vertex) -> list[Vertex]:
+    """The vertices of a line, outermost first, without those of a body or beyond its arguments."""
+    found = reachable([vertex], lambda v: [each for each in v.operands if not _is_source(each)])
+    return [each for each in reversed(found) if each.region is vertex.region]
+
+
+def _is_source(vertex: Vertex) -> bool:
+    return bool(vertex.name) or vertex.op == "argument"
+
+
+def sources_of(vertex: Vertex) -> list[Vertex]:
+    """What a line reads, earliest first."""
+    read = {each for v in line_of(vertex) for each in v.operands if _is_source(each)}
+    visible = (v for v in read if v.op != "param" and _can_read(vertex, v))
+    return sorted(visible, key=lambda each: each.serial)
+
+
+def _can_read(reader: Vertex, source: Vertex) -> bool:
+    return source.region in (None, *(reader.region.enclosing() if reader.region else ()))
+
+
+def remove(model: Subject, path: str) -> Subject:
+    """Takes out a vertex, and whatever only it needed. Its readers read its earliest input."""
+    old = model_of(model)
+    graph, vertex = old.graph, editable(old.graph, path)
+    alike = (v for v in sources_of(vertex) if len(v.type.shape) == len(vertex.type.shape))
+    source = next((each for each in alike if each.type.dtype.startswith("float")), None)
+    if source is None:
+        message = f"'{path}' reads nothing with as many axes, which could take its place"
+        raise GraphadError(message, "Remove a layer that keeps the layout.", vertex.location)
+    for reader in graph.expressions:
+        if any(reader.arguments[key] is vertex for key in reader.definition.anchored):
+            message = f"'{graph.homes[reader][0].name}' is a derivative with respect to '{path}'"
+            raise GraphadError(message, f"So '{path}' must stay.", reader.location)
+    change = None
+    if source.shape != vertex.shape:
+        place = Classes(graph).channel_axis(vertex)
+        width = source.shape[place]
+        if width != vertex.shape[place] and isinstance(width, int):
+            change = fitted(old, vertex, place, width, source)
+    rebuilding = Rebuilding(graph, change)
+
+    def bypass() -> Vertex:
+        rebuilding.copy(vertex)  # for its parameters, which others may be tied to
+        return rebuilding.made[source]
+
+    return _finished(model, rebuilding, vertex, bypass)
+
+
+def _finished(
+    subject: Subject,
+    rebuilding: Rebuilding,
+    vertex: Vertex,
+    swap: Callable[[], Vertex],
+    first: Sequence[Vertex] = (),
+) -> Subject:
+    graph, learnt = rebuilding.run({vertex: swap}, first), Learnt(subject)
+    if rebuilding.change:
+        learnt.follow(rebuilding.change, graph, model_of(subject).seed)
+    return learnt.given_to(subject, graph)
+
+
+def connect(model: Subject, source: str, target: str, *, name: str | None = None) -> Subject:
+    """Adds an edge, which starts with weights of zero.
+
+    If the target's line has a concat, the source joins that. Otherwise a new vertex, which the
+    target's readers then read, adds a linear layer on the source to the target.
+    """
+    graph = model_of(model).graph
+    start, end = editable(graph, source), editable(graph, target)
+    join = next((each for each in line_of(end) if each.op in _JOINS), None)
+    if not _can_read(end, start):
+        message = (
+            f"'{source}' has a value only inside its loop or branch, and '{target}' is outside"
+        )
+        raise GraphadError(message, "Connect the result of that loop.", start.location)
+    if end in needed(graph, [start]) and not (start.region and end not in reachable([start])):
+        message = f"an edge from '{source}' to '{target}' would make a cycle"
+        raise GraphadError(message, f"'{source}' is computed from '{target}'.", end.location)
+    if join is None:
+        is_last = Classes(graph).channel_axis(end) == len(end.shape) - 1 if end.shape else True
+        return added(model, [end, start], _bridge(start, end, is_last=is_last), name, "joined")
+    if name is not None:
+        message = f"'{source}' joins the concat of '{target}', so there is no new vertex to name"
+        raise GraphadError(message, "Leave out the name.", end.location)
+    return _concatenated(model, start, end, join)
+
+
+def _concatenated(model: Subject, start: Vertex, end: Vertex, join: Vertex) -> Subject:
+    graph, place = model_of(model).graph, join.arguments.get("axis", 0) % len(join.shape)
+    rests = {each.shape[:place] + each.shape[place + 1 :] for each in (start, join)}
+    widths = [each.shape[place] for each in (start, join) if place < len(each.shape)]
+    if len(rests) > 1 or len(widths) < 2 or not all(isinstance(each, int) for each in widths):
+        raise _misfit(start, end, f"which joins to {join.shape} along axis {place}")
+    classes = Classes(graph, (join, place))
+    last, copies = classes.of(classes.seen)[-1], np.ones(len(classes.roots), int)
+    copies[last] += widths[0] // classes.counts(classes.seen)[last] * classes.can_grow[last]
+    change, count = Change(classes, copies), widths[1]
+    _require(change, end, [start], [*range(count), *[-1] * widths[0]])
+    rebuilding = Rebuilding(graph, change)
+    longer = partial(rebuilding.copy, join, arrays=(*_parts(join), start))
+    edited = _finished(model, rebuilding, join, longer, [start])
+    warn_if_heard(change)
+    return edited
+
+
+def _misfit(start: Vertex, end: Vertex, detail: str) -> GraphadError:
+    return GraphadError(
+        f"'{start.name}', of shape {start.shape}, cannot be connected to '{end.name}', {detail}",
+        "Connect vertices that differ only in their width.",
+        end.location,
+    )
+
+
+def _bridge(start: Vertex, end: Vertex, *, is_last: bool) -> Callable[[Vertex, Vertex], Vertex]:
+    """The target plus a layer that gives the source its shape."""
+    given, wanted = start.shape, end.shape
+    if is_last and given and wanted and isinstance(wanted[-1], int):
+        if given[:-1] == wanted[:-1]:
+            return lambda y, x: y + OPS["dense"](x, wanted[-1], bias=False)
+        if given[:1] == wanted[:-1]:
+            return lambda y, x: y + OPS["dense"](OPS["flatten"](x), wanted[-1], bias=False)
+    if not is_last and len(given) == len(wanted) in (3, 4) and given[0] == wanted[0]:
+        pairs = list(zip(given[2:], wanted[2:], strict=True))
+        strides = [-(-a // b) if type(a) is type(b) is int else 1 for a, b in pairs]
+        if all(
+            a == b or (s > 1 and -(-a // s) == b) for (a, b), s in zip(pairs, strides, strict=True)
+        ):
+            conv, stride = (
+                OPS[f"conv{len(pairs)}d"],
+                strides[0] if len({*strides}) == 1 else strides,
+            )
+            return lambda y, x: y + conv(x, wanted[1], kernel=1, stride=stride, bias=False)
+    raise _misfit(start, end, f"of shape {wanted}")
+
+
+def _parts(join: Vertex) -> tuple[Vertex, ...]:
+    parts = join.arguments["arrays"]
+    if not isinstance(parts, tuple) or not all(isinstance(part, Vertex) for part in parts):
+        message = "this concat does not list its parts as vertices, so its edges cannot be edited"
+        raise GraphadError(message, "Write it as concat([a, b]).", join.location)
+    return parts
+
+
+def _require(change: Change, end: Vertex, sources: Sequence[Vertex], wanted: Sequence[int]) -> None:
+    """The readers of a concat must change in just these places (-1 is new), and its parts not."""
+    classes = change.classes
+    move = change.move(classes.seen)
+    is_exact = move and np.where(move.is_new, -1, move.sources).tolist() == list(wanted)
+    tied = [each.name for each in sources if change.shape(each) != each.shape]
+    if is_exact and not tied and not change.move(classes.unseen):
+        return
+    reasons = classes.obstacles(classes.seen) or ["its readers tie those channels to others"]
+    raise GraphadError(
+        f"the concat of '{end.name}' cannot gain or lose just those channels, "
+        f"since {' and '.join(reasons)}",
+        "Put a layer after it first, with ga.edit.insert.",
+        end.location,
+    )
+
+
+def edges_into(graph: Graph, target: str) -> dict[str, tuple[Vertex, list[Vertex]]]:
+    """For each source that a line could do without: the sum or concat, and its other operands."""
+    edges: dict[str, tuple[Vertex, list[Vertex]]] = {}
+    for join in line_of(graph[target]):
+        if join.op in _JOINS or (join.op == "add" and len(join.operands) == 2):
+            parts = vertices_in(tuple(join.arguments.values()))
+            reads = [[part] if _is_source(part) else sources_of(part) for part in parts]
+            for source in (each for read in reads for each in read if each.name):
+                rest = [part for part, read in zip(parts, reads, strict=True) if source not in read]
+                if rest and source.op != "param":
+                    edges.setdefault(source.name, (join, rest))
+    return edges
+
+
+def disconnect(model: Subject, source: str, target: str) -> Subject:
+    """Takes a source out of the sum or the concat on the target's line, as if it were zero."""
+    graph = model_of(model).graph
+    end, edges = graph[target], edges_into(graph, target)
+    if graph[source].name not in edges:
+        raise GraphadError(
+            f"'{target}' has no sum or concat that could do without '{source}'",
+            f"It could lose {listing(edges)}." if edges else "To take it out, use ga.edit.remove.",
+            end.location,
+        )
+    (join, rest), change = edges[source], None
+    if join.op in _JOINS:
+        place = join.arguments.get("axis", 0) % len(join.shape)
+        if isinstance(join.shape[place], int):
+            widths = [part.shape[place] for part in _parts(join)]
+            stays = np.repeat([part in rest for part in _parts(join)], widths)
+            classes = Classes(graph, (join, place))
+            copies = np.ones(len(classes.roots), int)
+            copies[classes.of(classes.seen)[~stays]] = 0
+            change = Change(classes, np.where(classes.is_free, copies, 1))
+            _require(change, end, [], np.flatnonzero(stays).tolist())
+    rebuilding = Rebuilding(graph, change)
+
+    def shorter() -> Vertex:
+        if rest[1:]:
+            return rebuilding.copy(join, arrays=tuple(rest))
+        return rebuilding.copy(join, OPS["alias"], x=rest[0])
+
+    return _finished(model, rebuilding, join, shorter)

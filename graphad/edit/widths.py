@@ -1,0 +1,100 @@
+"""Growing and shrinking."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphad.edit import choosing
+from graphad.edit.carrying import Learnt, Subject, model_of, warn_if_heard
+from graphad.edit.classes import Change, Classes
+from graphad.edit.rebuilding import Rebuilding
+from graphad.edit.utility import utility_of
+from graphad.errors import GraphadError, listing
+from graphad.graph.channels import Axis
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+from graphad.tables.reading import Source
+
+_NEARBY = 256  # how far to look for a width that would do
+
+
+def resize(
+    model: Subject, path: str, width: int, *, data: Source | None = None, axis: int | None = None
+) -> Subject:
+    """Gives a vertex another width, and with it every width that is tied to it.
+
+    New channels get random incoming and zero outgoing weights. Shrinking keeps the channels with
+    the largest activation times gradient on `data`, or without data the largest weights. `axis` is
+    by default the channel axis.
+    """
+    old = model_of(model)
+    vertex, classes = old.graph[path], Classes(old.graph)
+    if not is_count(width):
+        message = f"the width of '{path}' must be a whole number, 1 or more, not {width!r}"
+        raise GraphadError(message, "To take a layer out, use ga.edit.remove.", vertex.location)
+    place, count = classes.channel_axis(vertex), len(vertex.shape)
+    if axis is not None and not (isinstance(axis, int) and -count <= axis < count):
+        raise GraphadError(f"'{path}' has the shape {vertex.shape}, with no axis {axis!r}")
+    target = classes.ties.axes[vertex][place if axis is None else axis]
+    counts = classes.counts(target)
+    change = changed(classes, target, counts, width, lambda: utility_of(old, classes, data))
+    if change is None:
+        raise _impossible(classes, vertex, target, width)
+    return applied(model, change)
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value > 0)
+
+
+def changed(
+    classes: Classes, axis: Axis, counts: Array, width: int, utility: Callable[[], Array]
+) -> Change | None:
+    """A change that gives the axis this width, using the classes that have `counts`."""
+    amount = int(width) - len(axis)
+    if amount < 0:
+        copies = choosing.dropping(classes, counts, -amount, utility())
+    elif amount:
+        copies = choosing.growing(classes, counts, amount, classes.of(axis))
+    else:
+        copies = np.ones(len(counts), int)
+    return None if copies is None else Change(classes, copies)
+
+
+def applied(subject: Subject, change: Change) -> Subject:
+    graph, learnt = Rebuilding(change.classes.graph, change).run(), Learnt(subject)
+    learnt.follow(change, graph, model_of(subject).seed)
+    warn_if_heard(change)
+    return learnt.given_to(subject, graph)
+
+
+def nearest_width(classes: Classes, axis: Axis, width: int, step: int) -> int | None:
+    """The first width that the axis can have, from `width` on in the direction of `step`."""
+    counts, flat = classes.counts(axis), np.ones(len(classes.roots))
+    unit = np.gcd.reduce(counts[classes.is_free])
+    widths = range(width, max(width + step * _NEARBY, 0), step) if unit else ()
+    fitting = (each for each in widths if (each - len(axis)) % unit == 0)
+    return next((n for n in fitting if changed(classes, axis, counts, n, lambda: flat)), None)
+
+
+def _impossible(classes: Classes, vertex: Vertex, axis: Axis, width: int) -> GraphadError:
+    message = f"'{vertex.name}' cannot go from a width of {len(axis)} to {width}"
+    obstacles = " and ".join(classes.obstacles(axis))
+    if not classes.is_free[classes.of(axis)].any():
+        message = f"the width of '{vertex.name}' is fixed, since {obstacles}"
+        return GraphadError(message, "Resize a layer that is not tied to that.", vertex.location)
+    own = classes.counts(axis) > 0
+    tied = [
+        classes.graph.homes[each][0].name
+        for each in classes.ties.followers
+        if not each.type.parts and any(own[classes.of(a)].any() for a in classes.ties.axes[each])
+    ]
+    if tied:
+        message += f": its channels come and go with those of {listing(dict.fromkeys(tied), 6)}"
+    message += f"; some are fixed, since {obstacles}" if obstacles else ""
+    nearest = {nearest_width(classes, axis, width, step) for step in (-1, 1)}
+    choices = " or ".join(str(each) for each in sorted(filter(None, nearest)))
+    return GraphadError(message, f"Use a width of {choices or len(axis)}.", vertex.location)

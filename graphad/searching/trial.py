@@ -1,0 +1,169 @@
+"""The work on one candidate: bred, trained and scored, wherever the executor runs it."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphad.dsl.loader import parse_spec
+from graphad.edit.pruning import count_params
+from graphad.errors import GraphadError, GraphadWarning
+from graphad.graph.graph import Graph
+from graphad.ir.node import Array
+from graphad.model.model import Model
+from graphad.searching.crossover import crossed
+from graphad.searching.mutations import Edited, Mutations
+from graphad.searching.settings import Settings
+from graphad.training.rows import Rows
+from graphad.training.settings import settings_for
+from graphad.training.trainer import State, Trainer
+from graphad.training.watching import Fault, WatchingTrainer
+
+_ATTEMPTS = 12  # at a change, since many that are drawn turn out impossible
+
+
+@dataclass(frozen=True)
+class Record:
+    """A line of `candidates.jsonl`. One that failed has an `error`, and no `score`."""
+
+    id: str
+    generation: int
+    parents: list[str]
+    changes: list[str] = field(default_factory=list)
+    params: int | None = None
+    score: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Plain data, the same in memory and on disk, so that a resumed search cannot tell."""
+
+    record: Record
+    spec: str
+    values: dict[str, Array]
+    state: State
+
+
+@dataclass(frozen=True)
+class Arena:
+    """What all trials of one search share."""
+
+    settings: Settings
+    seed: int
+    backend: str
+    rows: Rows
+    validation: Rows
+
+    @property
+    def batches(self) -> int:
+        """In an epoch. A last, smaller one would cost every candidate a second program."""
+        return max(len(self.rows) // self.settings.batch, 1)
+
+    def trainer(self, candidate: Candidate) -> WatchingTrainer:
+        graph = parse_spec(candidate.spec, f"<candidate {candidate.record.id}>", None)
+        model = Model(graph, candidate.values, seed=self.seed, backend=self.backend)
+        steps = self.settings.generations * self.settings.epochs * self.batches
+        trainer = WatchingTrainer.__new__(WatchingTrainer)
+        trainer.__setstate__((model, settings_for(graph, {}).optimizer, steps, candidate.state))
+        return trainer
+
+    def train(self, trainer: Trainer, random: np.random.Generator) -> None:
+        size = self.settings.batch
+        for _ in range(self.settings.epochs):
+            rows = self.rows.shuffled(int(random.integers(2**63)), 0)
+            for start in range(0, self.batches * size, size):
+                trainer.step(rows[start : start + size].data())
+
+    def score(self, trainer: WatchingTrainer, rows: Rows) -> float:
+        monitor, total = self.settings.monitor, 0.0
+        paths = tuple(dict.fromkeys([monitor, str(trainer.model.graph.loss)]))
+        for batch in rows.batches(self.settings.batch):
+            found = trainer.evaluate(batch.data(), paths)
+            if not all(map(math.isfinite, found.values())):
+                raise Fault("the loss or the score on held-out rows", None)
+            total += found[monitor] * len(batch)
+        return total / len(rows)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Picklable. Its result depends on nothing but these fields."""
+
+    arena: Arena
+    generation: int
+    index: int
+    parents: tuple[Candidate, ...]
+    changes: int
+    origin: int = field(default_factory=os.getpid)
+
+    def record(self, **found: Any) -> Record:
+        parents = [parent.record.id for parent in self.parents]
+        return Record(f"{self.generation}-{self.index}", self.generation, parents, **found)
+
+    def bred(self, random: np.random.Generator) -> tuple[Candidate, list[str]]:
+        child: Trainer = self.arena.trainer(self.parents[0])
+        first, notes = child.model.graph, []
+
+        def attempt(change: Callable[[], Edited]) -> Trainer:
+            for _ in range(_ATTEMPTS):
+                try:
+                    edited, note = change()
+                except GraphadError:
+                    continue
+                if self._is_allowed(first, edited.model.graph):
+                    notes.append(note)
+                    return edited
+            return child
+
+        for father in map(self.arena.trainer, self.parents[1:]):
+            child = attempt(partial(crossed, child, father, random))
+        for _ in range(self.changes):
+            child = attempt(Mutations(child, self.arena.settings, random).some)
+        model, state = child.model, child.__getstate__()[3]
+        return Candidate(self.record(), model.graph.to_yaml(), dict(model.params), state), notes
+
+    def _is_allowed(self, old: Graph, new: Graph) -> bool:
+        def outline(graph: Graph, path: str) -> list[Any]:
+            line = [*graph[path].line(), *graph[path].params] if path in graph else []
+            return sorted((vertex.op, str(vertex.shape)) for vertex in line)
+
+        settings = self.arena.settings
+        fits = count_params(new) <= (settings.max_params or math.inf)
+        is_whole = new.outputs == old.outputs and settings.monitor in new
+        return (
+            fits and is_whole and all(outline(old, p) == outline(new, p) for p in settings.protect)
+        )
+
+
+def run_trial(trial: Trial) -> Candidate | Record:
+    """The trained candidate, or the record of why there is none."""
+    if os.getpid() != trial.origin:  # the other cores have candidates of their own
+        os.environ["GRAPHAD_THREADS"] = "1"
+        warnings.simplefilter("ignore", GraphadWarning)
+    arena, found = trial.arena, dict[str, Any]()
+    random = np.random.default_rng([arena.seed % 2**64, trial.generation, trial.index])
+    try:
+        child, found["changes"] = trial.bred(random)
+        trainer = arena.trainer(child)
+        found["params"] = count_params(trainer.model.graph)
+        arena.train(trainer, random)
+        record = trial.record(**found, score=arena.score(trainer, arena.validation))
+    except Exception as error:  # whatever befalls one candidate, the search goes on
+        return trial.record(**found, error=reason_for(error))
+    return Candidate(record, child.spec, dict(trainer.model.params), trainer.state)
+
+
+def reason_for(error: BaseException) -> str:
+    if isinstance(error, Fault):
+        return f"it diverged: {error.what} is not finite"
+    if isinstance(error, MemoryError):
+        return "it ran out of memory"
+    return error.message if isinstance(error, GraphadError) else f"{type(error).__name__}: {error}"
