@@ -169,7 +169,8 @@ def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
 
 def _mutations(reader: Reader, node: Node, key: str) -> dict[str, float]:
     """Weights by name, or a list of those that are to be equally likely."""
-    known = ("width", "kernel", "activation", "insert", "remove", "connect", "disconnect", "lr")
+    known: tuple[str, ...] = ("grow", "shrink", "insert", "remove", "connect", "disconnect")
+    known += ("kernel", "activation", "lr")
     if not isinstance(node, document.Mapping):
         items = document.scalars(node, "a mutation")
         return {choice(item, item.text, "mutation", known): 1.0 for item in items}

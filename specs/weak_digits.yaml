@@ -19,11 +19,12 @@ train:
   optimizer: adam(lr=cosine(5e-3))
   metrics: [accuracy]
 search:
-  population: 10
-  generations: 12
-  epochs: 6
-  changes: 3
-  width_step: 2
-  max_params: 100000
+  population: 8
+  generations: 8
+  epochs: 12
+  changes: 5
+  mutations: {grow: 8, shrink: 1, insert: 3, remove: 0.5, connect: 0.5, disconnect: 0.5, kernel: 0.5, activation: 0.5, lr: 0.5}
+  width_step: 4
+  max_params: 60000
   validation: 0.15
   test: 0.2

@@ -25,7 +25,7 @@ def draw_front(history: Lines, front: Lines, monitor: str, sign: int, path: Path
     with canvas(path, 11, 4.4) as figure:
         left, right = figure.subplots(1, 2, sharey=True)
         left.set(title="Score against size", xlabel="parameters", ylabel=label, xscale="log")
-        left.xaxis.set_major_formatter("{x:,.0f}")
+        left.xaxis.set_major_formatter("{x:.0f}")
         left.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
         dots = left.scatter(sizes, scores, 16, generations, alpha=0.7)
         figure.colorbar(dots, ax=left, label="generation", ticks=MaxNLocator(integer=True))

@@ -61,11 +61,16 @@ class Mutations:
         """The outputs keep their names, so nothing may take their place."""
         return vertex.name not in self.graph.outputs
 
-    def width(self) -> Edited:
+    def grow(self) -> Edited:
+        return self._resized(1)
+
+    def shrink(self) -> Edited:
+        return self._resized(-1)
+
+    def _resized(self, step: int) -> Edited:
         vertex = self._pick(lambda v: self._is_inner(v) and v.params and v.op != "input")
         classes = Classes(self.graph)
         axis = classes.ties.axes[vertex][classes.channel_axis(vertex)]
-        step = pick([-1, 1], self.random)
         wanted = round(len(axis) * (1 + self.settings.width_step * self.random.random()) ** step)
         wanted = wanted + step if wanted == len(axis) else wanted
         width = nearest_width(classes, axis, wanted, step) or 0

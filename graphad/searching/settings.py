@@ -14,8 +14,7 @@ from graphad.training import calls
 from graphad.training.settings import settings_for
 
 MUTATIONS = {
-    "width": 4.0,
-    "insert": 2.0,
+    **dict.fromkeys(["grow", "shrink", "insert"], 2.0),
     **dict.fromkeys(["kernel", "activation", "remove", "connect", "disconnect", "lr"], 1.0),
 }
 _DEFAULTS: dict[str, Any] = {

@@ -26,6 +26,7 @@ from graphad.training.settings import settings_for
 from graphad.training.trainer import State, Trainer
 from graphad.training.watching import Fault, WatchingTrainer
 
+_BATCHES_AT_ONCE = 16  # when scoring, which stores nothing for a reverse pass
 _ATTEMPTS = 12  # at a change, since many that are drawn turn out impossible
 
 
@@ -85,7 +86,7 @@ class Arena:
     def score(self, trainer: WatchingTrainer, rows: Rows) -> float:
         monitor, total = self.settings.monitor, 0.0
         paths = tuple(dict.fromkeys([monitor, str(trainer.model.graph.loss)]))
-        for batch in rows.batches(self.settings.batch):
+        for batch in rows.batches(self.settings.batch * _BATCHES_AT_ONCE):
             found = trainer.evaluate(batch.data(), paths)
             if not all(map(math.isfinite, found.values())):
                 raise Fault("the loss or the score on held-out rows", None)

@@ -230,7 +230,7 @@ def test_settings():
           batch: 1e2
           validation: 0.2
           metrics: e
-        search: {generations: rounds, activations: [relu, "tanh"], mutations: {width: 1e-3}}
+        search: {generations: rounds, activations: [relu, "tanh"], mutations: {grow: 1e-3}}
     """)
     assert graph.settings == {
         "data": {
@@ -245,7 +245,7 @@ def test_settings():
         "search": {
             "generations": 5,
             "activations": ["relu", "tanh"],
-            "mutations": {"width": 0.001},
+            "mutations": {"grow": 0.001},
         },
     }
     assert (list(graph.params), graph.trainable) == (["x.mean", "x.scale"], ())
