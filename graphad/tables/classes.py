@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -18,6 +19,12 @@ from graphad.tables.table import Table, folded, matches
 
 # Amounts with units, dates and times, which would make a class of every value.
 _QUANTITY = r"[-+(<>~'=\x22]*\p{Sc}? ?[-+]?[0-9][-0-9.,:/' T]*\)?( ?[%°\p{Sc}]\pL?| \pL{1,3})?\x22?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
+_DATE = (
+    rf"([0-9]{{1,2}}\.?[- ]{_MONTH}|{_MONTH} [0-9]{{1,2}},?)[- ][0-9]{{2,4}}( .*)?"
+    r"|[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9].*"
+)
+_AMOUNT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^\W\d]+)")
 
 
 def found_classes(table: Table, column: int) -> list[str] | None:
@@ -27,8 +34,10 @@ def found_classes(table: Table, column: int) -> list[str] | None:
     cells = table.text(column).drop_null()
     for part in (cells[:100], cells):
         distinct = pc.unique(part)
-        if not len(distinct) or matches(distinct, f"{NUMBER}|{_QUANTITY}").any():
+        if not len(distinct) or matches(distinct, f"{NUMBER}|{_QUANTITY}|{_DATE}").any():
             return None
+    if matches(distinct, r"-+|\.").all() or _share_a_unit(distinct.to_pylist()):
+        return None
     names = sorted({_plain(name) for name in distinct.to_pylist()}, key=lambda n: (folded(n), n))
     counts = Counter(map(_loose, names))
     if alike := [name for name in names if counts[_loose(name)] > 1]:
@@ -40,6 +49,12 @@ def found_classes(table: Table, column: int) -> list[str] | None:
             stacklevel=2,
         )
     return names
+
+
+def _share_a_unit(cells: Sequence[str]) -> bool:
+    """As `5kg` and `7kg` do. `1st` and `2nd`, or `3a` and `3b`, are classes."""
+    units = {(amount := _AMOUNT.fullmatch(cell)) and amount[1].rstrip("s") for cell in cells}
+    return len(cells) > 1 and len(units) == 1 and None not in units
 
 
 def class_numbers(table: Table, column: int, classes: Sequence[str]) -> Array:

@@ -21,20 +21,20 @@ class Columns:
         self._by_folded_name: dict[str, list[int]] = {}
         self._by_stem: dict[str, list[int]] = {}  # `x` stands for `x[0]`, `x[1]` and so on
         for index, name in enumerate(table.header):
-            self._by_folded_name.setdefault(_key(name), []).append(index)
+            self._by_folded_name.setdefault(key_of(name), []).append(index)
             if stem := re.fullmatch(r"(.+?)(\[[0-9, ]+\])+", name):
-                self._by_stem.setdefault(_key(stem[1]), []).append(index)
+                self._by_stem.setdefault(key_of(stem[1]), []).append(index)
 
     def of(self, input: str) -> list[int]:
         return [index for name in self._names[input] for index in self._find(name, input)]
 
     def named(self, name: str) -> list[int]:
-        alike = self._by_folded_name.get(_key(name), [])
+        alike = self._by_folded_name.get(key_of(name), [])
         return [index for index in alike if self._table.header[index] == name] or alike
 
     def _find(self, name: str, input: str) -> list[int]:
         header = self._table.header
-        found = self.named(name)[:1] or self._by_stem.get(_key(name), [])
+        found = self.named(name)[:1] or self._by_stem.get(key_of(name), [])
         if not found and is_glob(name):
             found = self._matching(name)
         for index in found:
@@ -56,7 +56,7 @@ class Columns:
         """A glob passes over an index and what is named, so `*` never takes the target."""
         listed = (name for names in self._names.values() for name in names)
         taken = {
-            i for name in listed for i in self.named(name) or self._by_stem.get(_key(name), [])
+            i for name in listed for i in self.named(name) or self._by_stem.get(key_of(name), [])
         }
         return [
             index
@@ -65,5 +65,5 @@ class Columns:
         ]
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return folded(name).replace(" ", "")

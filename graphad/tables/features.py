@@ -27,7 +27,9 @@ def from_table(
     names: Mapping[str, Sequence[str]],
     section: Mapping[str, Any],
 ) -> Dataset:
-    finder, numbers = Columns(table, names), Numbers(table, section.get("decimal"))
+    finder = Columns(table, names)
+    used = (index for vertex in inputs for index in finder.of(vertex.name))
+    numbers = Numbers(table, section.get("decimal"), used)
     stated = {i: v for name, v in section.get("classes", {}).items() for i in finder.named(name)}
     if len(inputs) == len(names):  # or else the column may be that of an absent target
         for name in (name for name in section.get("classes", {}) if not finder.named(name)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -13,7 +14,8 @@ import pyarrow.compute as pc
 
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
-from graphad.tables.table import Cells, Table, flags, folded
+from graphad.model.gradients import is_glob
+from graphad.tables.table import MISSING, Cells, Table, flags, folded
 
 SAMPLE_ROWS = 300  # among which the header is looked for
 SPACES = " "  # as a delimiter, any run of blanks
@@ -55,6 +57,8 @@ class Grid(NamedTuple):
 def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = "") -> Layout:
     """The header is the first row with the most names that the spec reads, and rows that fit it."""
     wanted = {folded(name) for name in expected.names}
+    # In a file without a header, or with no letter of its own, a glob would match a row of data.
+    globs = [n for n in wanted if is_glob(n) and not expected.header and re.search(r"[^\W\d]", n)]
     filled = [i for i, row in enumerate(rows) if _trimmed(row)]
     shapes = np.array([(len(_trimmed(row)), len(row)) for row in rows]).reshape(-1, 2)
     shapes[[i for i in filled if rows[i][0].lstrip().startswith("# ")]] = 0
@@ -63,7 +67,9 @@ def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = ""
         least, most = shapes[start:].T
         count = int(((least > 0) & (least <= len(header)) & (most >= len(header))).sum())
         # Any title is a row of words, so among spaces names count only above rows that fit.
-        known = len(wanted & set(map(folded, header))) if count or delimiter != SPACES else 0
+        names = set(map(folded, header))
+        found = (wanted & names).union(glob for glob in globs if fnmatch.filter(names, glob))
+        known = len(found) if count or delimiter != SPACES or names == wanted else 0
         return Layout(known, count * (len(header) > 1), count, start, header)
 
     # Rows of data come after the header, so there is no need to weigh them all.
@@ -73,9 +79,15 @@ def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = ""
     best = max(choices, key=lambda each: each.merit, default=Layout(0, 0, 0, 0, []))
     if expected.header is None or (best.known_names and best.rows):
         return best
-    starts = (i for i in filled if any(_NUMBER.fullmatch(cell.strip()) for cell in rows[i]))
+    starts = (i for i in filled if any(map(_is_value, rows[i])))
     start = next((i for i in starts if shapes[i, 0] and len(rows[i]) >= len(expected.header)), 0)
     return layout(start, list(expected.header))._replace(known_names=0)
+
+
+def _is_value(cell: str) -> bool:
+    """A number or the mark of a missing one, which no title is."""
+    text = cell.strip()
+    return bool(text) and (text in MISSING or bool(_NUMBER.fullmatch(text)))
 
 
 def _trimmed(cells: list[str]) -> list[str]:

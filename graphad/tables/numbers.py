@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -40,10 +41,10 @@ def is_typed(cells: Cells) -> bool:
 
 
 class Numbers:
-    """Reads a table's columns. `decimal` is the mark to assume where the cells do not tell."""
+    """Reads a table's columns. `decimal` is the mark to assume where the `used` do not tell."""
 
-    def __init__(self, table: Table, decimal: str | None) -> None:
-        self._table, self._stated = table, MARKS.get(decimal or "")
+    def __init__(self, table: Table, decimal: str | None, used: Iterable[int]) -> None:
+        self._table, self._stated, self._used = table, MARKS.get(decimal or ""), set(used)
 
     def read(self, column: int) -> Array:
         """In float64, with NaN for the missing cells."""
@@ -86,13 +87,18 @@ class Numbers:
         unsure = np.flatnonzero(matches(cells, _EITHER))
         if not len(unsure):
             return "."
-        if len(self._marks) == 1:
-            return next(iter(self._marks))
+        if len(marks := {mark for i, mark in self._marks.items() if i in self._used}) == 1:
+            return marks.pop()
         if self._stated:
             return self._stated
         # Semicolons are the delimiter of those who write decimal commas and group with points.
         with_comma = unsure[flags(pc.match_substring(cells.take(unsure), ","))]
-        if not len(with_comma) and self._table.delimiter != ";":
+        usual = {","} if self._table.delimiter == ";" else {".", ","} if len(with_comma) else {"."}
+        # Unread cells may be dates or lists, such as 01.02 or 3,4, so they overrule no custom.
+        marks = set(self._marks.values())
+        if len(marks) == 1 and marks <= usual:
+            return marks.pop()
+        if len(marks) != 1 and usual == {"."}:
             return "."
         raise self._table.refusal(
             [*with_comma[:1], unsure[0]][0],
@@ -102,12 +108,14 @@ class Numbers:
         )
 
     @functools.cached_property
-    def _marks(self) -> set[str]:
+    def _marks(self) -> dict[int, str]:
         """Those that the table's columns of numbers prove."""
         table = self._table
-        texts = (table.text(i) for i, cells in enumerate(table.columns) if cells.type == "string")
-        numeric = (cells for cells in texts if matches(cells[:_GLANCE].drop_null(), NUMBER).all())
-        return {mark for cells in numeric if (mark := _proven_mark(cells))}
+        texts = (
+            (i, table.text(i)) for i, each in enumerate(table.columns) if each.type == "string"
+        )
+        numeric = ((i, c) for i, c in texts if matches(c[:_GLANCE].drop_null(), NUMBER).all())
+        return {i: mark for i, cells in numeric if (mark := _proven_mark(cells))}
 
 
 def _proven_mark(cells: Cells) -> str | None:

@@ -47,7 +47,7 @@ def predict(
     graph = model.graph
     dataset = read_data(graph, inputs_for(graph, graph.outputs), data)
     section = graph.settings.get("data", {})
-    if guessed := dataset.learnt.get("classes", {}).keys() - section.get("classes", {}).keys():
+    if guessed := _without_classes(dataset, section):
         warnings.warn(
             f"the model has no classes for the column {listing(sorted(guessed))}, so it numbers "
             "those of this data. A model that `train` saved knows its own.",
@@ -71,6 +71,16 @@ def predict(
         else:
             results[path] = _aligned(values[path], batch_axis(graph[path]), dataset)
     return results
+
+
+def _without_classes(dataset: Dataset, section: Mapping[str, Any]) -> list[str]:
+    """The columns of text whose classes the model does not list, however the file spells them."""
+    if not (found := dataset.learnt.get("classes")):
+        return []
+    from graphad.tables.columns import key_of
+
+    listed = set(map(key_of, section.get("classes", {})))
+    return [name for name in found if key_of(name) not in listed]
 
 
 def _classifiers(

@@ -59,10 +59,28 @@ def inputs_for(graph: Graph, paths: Iterable[str]) -> list[Vertex]:
 def targets_of(graph: Graph) -> list[Vertex]:
     """The inputs that are to be predicted: those that the outputs do without."""
     features = set(inputs_for(graph, graph.outputs))
-    if len(features) == len(graph.inputs):  # an output is the loss, which takes its target last
-        losses = ("mse", "mae", "huber", "cross_entropy", "bce_with_logits", "kl_div")
-        features -= {v.arguments["target"] for v in graph.expressions if v.op in losses}
-    return [vertex for vertex in graph.inputs.values() if vertex not in features]
+    used = {operand for vertex in graph.expressions for operand in vertex.operands} | features
+    if features == used.intersection(graph.inputs.values()):  # as when an output is the loss
+        features -= _compared_inputs(graph)
+    return [v for v in graph.inputs.values() if v in used and v not in features]
+
+
+def _compared_inputs(graph: Graph) -> set[Vertex]:
+    """Those that a loss takes as its target, or that the loss subtracts from a prediction."""
+    losses = ("mse", "mae", "huber", "cross_entropy", "bce_with_logits", "kl_div")
+    reads = {vertex: frozenset([vertex]) for vertex in graph.inputs.values()}
+    learning, found = {graph[path] for path in graph.trainable}, set[Vertex]()
+    for vertex in graph.expressions:
+        parts = {each: reads.get(each, frozenset()) for each in vertex.operands}
+        reads.setdefault(vertex, frozenset().union(*parts.values()))
+        if not learning.isdisjoint(parts):
+            learning.add(vertex)
+        if vertex.op in losses:
+            found.add(vertex.arguments["target"])
+        if vertex.op in losses or (vertex.op == "subtract" and graph.loss in graph.outputs):
+            guessed = {each for side in learning.intersection(parts) for each in parts[side]}
+            found |= reads[vertex] - guessed if guessed else set()
+    return found
 
 
 def read_data(graph: Graph, inputs: Sequence[Vertex], source: Source | None = None) -> Dataset:

@@ -16,8 +16,8 @@ from graphad.ir.node import Array
 
 Cells: TypeAlias = Any  # an Arrow array, of text unless the file has types
 
-_MISSING = ["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan"]
-_MISSING += ["null", "NULL", "Null", "\\N"]
+MISSING = ["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan"]
+MISSING += ["null", "NULL", "Null", "\\N"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Table:
         except pa.ArrowException:
             kind = self.columns[column].type
             raise self.error(0, column, f"{kind} is neither a number nor text") from None
-        return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
+        return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
     def error(self, row: int, column: int, cause: str, hint: str = "") -> GraphadError:
         place = f"row {self.row_numbers[row]}, column '{abridge(self.header[column], 40)}'"

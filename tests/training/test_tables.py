@@ -78,6 +78,14 @@ def test_spellings_of_one_table(read, content):
         (gzip.compress(CLEAN.encode())[:-9], "is damaged or cut short"),
         (b"PAR1 and so on PAR1", "is no Parquet file"),
         ("width,höhe,label\n1,2 kg,0\n1,3 kg,0\n", "row 2, column 'höhe': '2 kg' is not a number"),
+        ("width,höhe,label\n1,2,5kg\n1,3,10kg\n", "'5kg' is not a number"),
+        ("width,höhe,label\n1,2,1 year\n1,3,10 years\n", "'1 year' is not a number"),
+        ("width,höhe,label\n1,2,3 Jan 2020\n1,3,4-Feb-20\n", "'3 Jan 2020' is not a number"),
+        ("width,höhe,label\n1,2,2020-01-03T10:00:00Z\n", "is not a number"),
+        ("width,höhe,label\n1,-,0\n1,-,0\n", "row 2, column 'höhe': the value is missing"),
+        ('width,höhe,label,tags\n1.250,2,0,"3,4"\n', "'1.250' may have a decimal"),
+        ("day;width;höhe;label\n01.02;1.250;2;0\n", "'1.250' may have a decimal"),
+        ("width höhe label\n1 1.5 2 0\n", "row 2 has 4 cells, but the header in row 1 has 3"),
         ("width,höhe,label\n1,2,$5\n1,3,$6\n", "row 2, column 'label': .* is not a number"),
         ("width,höhe,label\n1,a,0\n1,b,0\n1,c,0", "given 4: .*\n.*\n.*'höhe' is text"),
     ],
@@ -107,6 +115,45 @@ def test_the_spec_settles_what_the_file_does_not(read):
     for title in ("", "A title\n", "width höhe label\n"):
         arrays = read(f"{title}1.5 2 0\n3 4 1\n", header=["width", "höhe", "label"])
         assert arrays["x"].tolist() == [[1.5, 2], [3, 4]]
+
+
+def test_a_column_that_is_not_read_does_not_overrule_the_stated_mark(read):
+    assert read("day;width;höhe;label\n01.02;1.250;2;0\n", decimal="comma")["x"][0, 0] == 1250
+
+
+def test_codes_with_a_digit_are_classes(read):
+    assert read("width,höhe,label\n1,2,2nd\n1,3,1st\n")["label"].tolist() == [1, 0]
+
+
+def test_a_first_row_without_numbers_is_no_title(read):
+    arrays = read("?,NA,b\n3,4,a\n", header=["width", "höhe", "label"], missing="keep")
+    assert arrays["label"].tolist() == [1, 0]
+
+
+def test_globs_find_the_header(tmp_path):
+    (tmp_path / "table.csv").write_text("Report, May\np1,p2\n1,2\n")
+    model = ga.loads("inputs: {x: [batch, 2]}\nvertices: {y: -x}\ndata: {columns: {x: 'p*'}}")
+    assert ga.load_data(model, tmp_path / "table.csv")["x"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("loss", ["mse(w * x, y)", "mse(w * x, log(y))", "sum((y - w * x) ** 2)"])
+@pytest.mark.parametrize("unused", ["", ", z: [batch]"])
+def test_a_target_never_gets_the_mean(loss, unused):
+    model = ga.loads(
+        f"inputs: {{x: [batch], y: [batch]{unused}}}\nparams: {{w: 1}}\n"
+        f"vertices:\n  error: {loss}\nloss: error\ndata: {{missing: mean}}"
+    )
+    with pytest.warns(ga.GraphadWarning, match="missing values: 3"):
+        arrays = ga.load_data(model, {"x": [1, np.nan, 1], "y": [1, 2, np.nan], "z": [0, 0, 0]})
+    assert (arrays["x"].tolist(), arrays["y"].tolist()) == ([1, 1], [1, 2])
+
+
+def test_classes_are_known_under_another_spelling_of_their_column(tmp_path, recwarn):
+    (tmp_path / "table.csv").write_text("SHIRT_SIZE\nL\n")
+    data = "data: {columns: {x: Shirt size}, classes: {Shirt size: [S, L]}}"
+    model = ga.loads(f"inputs: {{x: [batch]}}\nvertices: {{y: 2 * x}}\n{data}")
+    assert ga.predict(model, tmp_path / "table.csv")["y"].tolist() == [2]
+    assert not recwarn
 
 
 def test_a_glob_takes_neither_the_index_nor_the_target(read):
