@@ -45,6 +45,7 @@ def command(
     from graphad.model.gradients import variables
     from graphad.tables.writing import write_arrays
 
+    options.spare_sources(out, model, data)
     paths = [vertex.name for vertex in variables(model.graph, wrt or None)]
     inputs = options.data_or_random(model, data, [p for p in paths if p in model.graph.inputs])
     with _tracing_hook() as hook:

@@ -105,13 +105,25 @@ def out_file(*suffixes: str, help: str, required: bool = False) -> Callable[[Com
     return click.option("--out", type=kind, callback=checked, required=required, help=help)
 
 
-def data_or_random(model: Model, file: str | None, also: Iterable[str] = ()) -> dict[str, Array]:
+def spare_sources(out: Path | None, model: Model, file: str | None) -> None:
+    """Refuses an `--out` that would replace the data that it is made from."""
+    from graphad.tables.reading import data_file
+
+    for source in (file, data_file(model.graph)):
+        if out and source and out.exists() and Path(source).exists() and out.samefile(source):
+            raise GraphadError(f"--out would replace the data in '{source}'", "Name another file.")
+
+
+def data_or_random(
+    model: Model, file: str | None, also: Iterable[str] = (), *, needs_loss: bool = True
+) -> dict[str, Array]:
     """What the loss and the vertices in `also` need, from the file, the spec's file or the seed."""
     from graphad.model import questions
     from graphad.model.samples import random_inputs
     from graphad.tables.reading import inputs_for, read_data
 
-    inputs = inputs_for(model.graph, [questions.scalar(model.graph, None).name, *also])
+    loss = [questions.scalar(model.graph, None).name] if needs_loss or model.graph.loss else []
+    inputs = inputs_for(model.graph, [*loss, *also])
     if inputs and say_if_random(model, file):
         return random_inputs(model.graph, model.seed)
     return read_data(model.graph, inputs, file).arrays

@@ -37,7 +37,7 @@ def command(
 
     from graphad.profiling import profile
 
-    inputs = options.data_or_random(model, data, model.graph.outputs)
+    inputs = options.data_or_random(model, data, model.graph.outputs, needs_loss=False)
     batch = batch or model.graph.settings.get("train", {}).get("batch")
     for name, array in inputs.items() if isinstance(batch, int) else ():
         for axis in (i for i, size in enumerate(model.graph[name].shape) if size == "batch"):

@@ -32,6 +32,7 @@ def command(
     from graphad.tables.predicting import predict
     from graphad.tables.writing import write_arrays
 
+    options.spare_sources(out, model, data)
     outputs = predict(model, data, training=training)
     if out:
         write_arrays(out, outputs)

@@ -214,3 +214,16 @@ def test_a_closed_pipe_is_quiet():
     done = subprocess.run(command, cwd=ROOT, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_results_never_replace_their_data():
+    np.savez("line.npz", x=[1], y=[1])
+    for command, file in (("run", "line.csv"), ("grad", "line.npz")):
+        before = Path(file).read_bytes()
+        assert "replace" in graphad(f"{command} line.yaml --data {file} --out ./{file}", 2).stderr
+        assert Path(file).read_bytes() == before
+
+
+def test_profile_needs_no_loss():
+    Path("plain.yaml").write_text("inputs: {x: [batch, 2]}\nvertices: {y: tanh(x)}")
+    assert {each["pass"] for each in answer("profile plain.yaml")["costs"]} == {"forward"}
