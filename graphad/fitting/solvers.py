@@ -288,7 +288,7 @@ def _is_minimum(problem: Problem, x: Array, loss: float, shape: Curvature) -> bo
 def _is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
     """Whether the gradients just around the point pull against one another, as at that of `abs`."""
     count, random = int(shape.is_free.sum()), np.random.default_rng(0)
-    if (shape.strengths < 0).any() or not 0 < count <= 50:
+    if not 0 < count <= 50:
         return False
     radii = problem.eps**0.4 * np.maximum(np.abs(x), 1e-3 * np.abs(problem.start)) * shape.is_free
     radii = np.where(radii > 0, radii, problem.eps**0.4 * shape.is_free)
@@ -298,6 +298,12 @@ def _is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
     pulls = np.array([problem.value_and_grad(each)[1][shape.is_free] for each in around]).T
     if not np.isfinite(pulls).all():
         return False
+    if (shape.strengths < 0).any():
+        # They do so around a saddle too, unless they jump in every direction by more than it bends.
+        jumps = (pulls - pulls.mean(axis=1, keepdims=True)) * shape.units[:, None]
+        bend = np.abs(shape.strengths).max() * np.linalg.norm(radii[shape.is_free] / shape.units)
+        if np.linalg.svd(jumps, compute_uv=False).min() < 30 * bend * math.sqrt(len(around)):
+            return False
     pulls /= np.abs(pulls).max(axis=1, keepdims=True).clip(1e-300)
     _, distance = optimize.nnls(np.vstack([pulls, np.ones(len(around))]), np.r_[np.zeros(count), 1])
     return bool(distance < 1e-6)

@@ -105,6 +105,14 @@ def test_other_losses_have_no_errors_and_may_have_kinks():
     assert "--likelihood" in found.notes[0]
 
 
+def test_a_kink_is_a_minimum_however_its_sides_bend():
+    found = fit("abs(a - 1) + abs(b - 2) + cos(a + b - 3) / 10", params="a: 0.5, b: 1.5")
+    assert found.converged
+    assert_found(found, {"a": 1, "b": 2}, rtol=1e-5)
+    ridge = fit("abs(a - b) + cos(a + b)", params="a: 0, b: 0")
+    assert ridge.loss == pytest.approx(-1, abs=1e-5)
+
+
 def test_a_difference_of_squares_is_no_least_squares():
     found = fit("(a - 1) ** 2 * 2 - a ** 2 + (b - 3) ** 2")
     assert_found(found, {"a": 2, "b": 3})
