@@ -43,6 +43,11 @@ def findings(graph: Graph) -> Iterator[Finding]:
 
 
 def _behind(value: object) -> Vertex | None:
-    while isinstance(value, Vertex) and value.op in _KEEPING:
-        value = next(iter(value.arguments.values()))
+    while isinstance(value, Vertex):
+        if value.op == "checkpoint" and len(results := value.arguments["f"].results) == 1:
+            value = results[0]
+        elif value.op in _KEEPING:
+            value = next(iter(value.arguments.values()))
+        else:
+            break
     return value if isinstance(value, Vertex) else None

@@ -60,9 +60,9 @@ def _cause(fault: Fault, op: str, *, is_derivative: bool) -> tuple[str, str]:
         return f"where a hook returns {value}", "Return finite numbers, or None to observe."
     if fault.is_literal:
         return f"where {op} uses a constant {value}", "Discard it with where, not by multiplying."
-    is_singular = math.isnan(value) or any(abs(each) in (0, 1) for each in operands)
-    is_singular = is_singular or not (operands or fault.node.prim.is_bilinear or name == "reduce")
-    if not is_singular:
+    is_singular = math.isnan(value) or not operands or any(abs(each) in (0, 1) for each in operands)
+    # A sum of finite terms is NaN only if its parts overflow in both directions.
+    if fault.node.prim.is_bilinear or name == "reduce" or not is_singular:
         what = f"the derivative of {op}" if is_derivative else op
         return f"where {what} overflows {fault.node.dtype}", _SCALE
     if is_derivative:

@@ -63,6 +63,10 @@ BROKEN = {
         "not_logits forward h10",
         {"h10": "softmax(dense(_, 16))", "loss": "cross_entropy(h10, label)"},
     ),
+    "softmax under checkpoint": (
+        "not_logits forward h10",
+        {"h10": "checkpoint(softmax, h9)", "loss": "cross_entropy(h10, label)"},
+    ),
     "sigmoid": (
         "not_logits forward h9",
         {
@@ -237,3 +241,9 @@ def test_the_command(tmp_path):
     assert (result.exit_code, first["vertex"]) == (1, "h6")
     assert "h6:" in file.read_text().splitlines()[first["line"] - 1]
     assert {"kind", "pass", "message", "remedy"} <= set(first)
+
+
+def test_a_product_that_overflows_both_ways_is_an_overflow():
+    model = ga.loads("inputs: {x: [batch, 64]}\nvertices: {y: x @ transpose(abs(x))}")
+    data = {"x": np.tile([1e30, -1e30], (2, 32))}
+    assert "overflows float32" in ga.diagnose(model, data).findings[0].message
