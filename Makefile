@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-browser lint reference test-wheel
+.PHONY: demo test test-mpi test-browser lint reference test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -10,7 +10,11 @@ demo: .venv/installed
 	$(BIN)/graphad draw specs/digits.yaml --pass both --out runs/demo/digits.svg
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not mpi"
+
+# Real jobs under the mpiexec of the mpich wheel.
+test-mpi: .venv/installed-test
+	GRAPHAD_NEEDS_MPI=1 $(BIN)/pytest -m mpi tests/distributed
 
 # The HTML report in Chromium, from PATH or $CHROMIUM. `make test` skips these tests without it.
 test-browser: .venv/installed-browser

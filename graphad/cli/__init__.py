@@ -13,6 +13,7 @@ from graphad.cli import (
     gradcheck,
     profile,
     prune,
+    ranks,
     run,
     search,
     train,
@@ -22,7 +23,8 @@ from graphad.cli.failures import CleanGroup
 
 @click.group(cls=CleanGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="graphad", message="%(prog)s %(version)s")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Automatic differentiation over a declarative computation graph.
 
     MODEL is a YAML spec or a saved .safetensors model. To begin:
@@ -31,6 +33,8 @@ def main() -> None:
         graphad example digits
         graphad train digits.yaml
     """
+    if ctx.invoked_subcommand in ranks.SHARED_COMMANDS:
+        ctx.obj.enter_context(ranks.one_voice())
 
 
 for module in (

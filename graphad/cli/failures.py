@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import sys
@@ -23,7 +24,7 @@ class CleanGroup(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), contextlib.ExitStack() as ctx.obj:
                 warnings.simplefilter("default", GraphadWarning)
                 warnings.showwarning = _show_warning
                 return super().invoke(ctx)

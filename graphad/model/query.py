@@ -188,10 +188,11 @@ class Query:
                 program = finish(outputs, answer.updates)
             runner: backends.Runner = functools.partial(self._run_and_explain, program)
             if care is not _CARES[-1]:
-                runner = backends.runner(
-                    program, self._backend, steady=self._steady, is_warm=self.calls > 2
-                )
+                runner = self._runner(program)
         return Plan(program, runner, self._stored, notes)
+
+    def _runner(self, program: Program) -> backends.Runner:
+        return backends.runner(program, self._backend, steady=self._steady, is_warm=self.calls > 2)
 
     def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:
         """Runs to the end on NumPy. Updates are made only if every result is finite."""

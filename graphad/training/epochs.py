@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from graphad.distributed.world import World
 from graphad.model.hooks import Hook
 from graphad.model.measuring import NonFiniteError
 from graphad.tables.writing import strict_json
@@ -32,6 +33,7 @@ class Epochs:
     rows: Rows
     held_out: Rows
     good: Checkpoint  # a copy of where the run began, and then of each whole epoch
+    world: World
     hooks: Sequence[Hook] = ()
     folder: Folder = field(init=False)
     _signals: list[int] = field(default_factory=list)
@@ -65,6 +67,9 @@ class Epochs:
                     self.folder.save(self.good)
                 raise
             self.folder.save(self.good)
+            # Only now may a signal end a rank, as the launcher then ends the one that saves.
+            if self.world.anywhere(bool(self._signals)):
+                self._signals[:] = max(self.world.from_all(self._signals))
 
     def _fall_back(self) -> None:
         self.trainer.model.params.update(self.good.params)
@@ -80,10 +85,11 @@ class Epochs:
         if self.settings.shuffle:
             rows = rows.shuffled(self.trainer.model.seed, progress.epochs + 1)
         for batch in rows.batches(self.settings.batch, progress.batches):
-            if self._signals:
+            if self.world.anywhere(bool(self._signals)):
                 return False
             try:
-                progress.loss += self.trainer.step(batch.data(), hooks=self.hooks) * len(batch)
+                data = self.trainer.data_for(batch)
+                progress.loss += self.trainer.step(data, hooks=self.hooks) * len(batch)
             except NonFiniteError as error:
                 raise Fault("a guarded value or gradient", error.origin) from None
             progress.batches += 1
@@ -115,12 +121,13 @@ class Epochs:
         model, rows, paths = self.trainer.model, self.held_out or self.rows, self.settings.reported
         totals = dict.fromkeys(paths, 0.0)
         for batch in rows.batches(self.settings.batch):
-            for path, value in self.trainer.evaluate(batch.data(), paths).items():
+            for path, value in self.trainer.evaluate(self.trainer.data_for(batch), paths).items():
                 totals[path] += value * len(batch)
             if not math.isfinite(totals[paths[0]]):
                 what = "the validation loss" if self.held_out else "the loss"
                 raise Fault(what, origin_of(model, batch.data(), paths[0]))
-        return {path: total / len(rows) for path, total in totals.items()}
+        # From one rank, so that rounding cannot make another stop early by itself.
+        return self.world.from_first(lambda: {k: total / len(rows) for k, total in totals.items()})
 
 
 @contextmanager

@@ -84,6 +84,22 @@ class Folder:
             file.write(f"{line}\n".encode())
 
 
+class OthersFolder(Folder):
+    """The folder that another rank keeps. This one may not even see it."""
+
+    def clear(self) -> None:
+        pass
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self.due = math.inf
+
+    def restart_metrics(self, checkpoint: Checkpoint) -> None:
+        pass
+
+    def append(self, line: str) -> None:
+        pass
+
+
 def fresh(name: str) -> Path:
     """A new folder: `runs/name`, or else `runs/name-2` and so on."""
     with _writing(Path("runs")):

@@ -10,19 +10,23 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from graphad.distributed.launch import current_world
+from graphad.distributed.messages import MpiWorld
+from graphad.distributed.world import World
 from graphad.errors import GraphadError
 from graphad.model import faults
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, MeasuringHook, as_hooks, hooked, shapes_of
 from graphad.model.model import Model
 from graphad.tables.reading import Source, data_file, inputs_for, portable, read_unfilled, spec_file
-from graphad.training import calls, checkpoint
+from graphad.training import calls, checkpoint, ranks
 from graphad.training.checkpoint import Checkpoint, Progress, Recipe
 from graphad.training.epochs import Epochs
-from graphad.training.folder import CHECKPOINT, CURVES, LAST, Folder, fresh, latest
+from graphad.training.folder import CHECKPOINT, CURVES, LAST, Folder, OthersFolder, fresh, latest
 from graphad.training.optimizer import Optimizer
 from graphad.training.rows import Rows, standardize
 from graphad.training.settings import settings_for
@@ -99,47 +103,56 @@ def train(
         plot: Whether to draw `curves.png`.
 
     Ctrl-C saves a checkpoint first. A run that diverges goes back to its last whole epoch.
+    Under an MPI launcher, every rank calls this alike, and they share each batch.
     """
-    graph, hooks = require_model(model, "train").graph, as_hooks(hooks)
-    hooked(graph, shapes_of(hooks))
-    if resume and overwrite:
-        raise GraphadError("a run is either resumed or overwritten", "Ask for one of the two.")
     given = {"optimizer": optimizer, "epochs": epochs, "batch": batch, "validation": validation}
     given |= {"shuffle": shuffle, "patience": patience}
     chosen = {**given, "metrics": as_paths(metrics), "monitor": monitor}
-    overrides = {key: calls.described(value) for key, value in chosen.items() if value is not None}
-    spec = spec_file(graph)
-    name = spec.stem if spec else "model"
-    if out is None and resume:
-        out = spec.parent if spec and spec.with_name(CHECKPOINT).exists() else latest(name)
-    with ExitStack() as stack:
-        folder = Folder(Path(out)) if out is not None else None
+    world = current_world()
+    with world.together(), ExitStack() as stack:
+        graph, hooks = require_model(model, "train").graph, as_hooks(hooks)
+        hooked(graph, shapes_of(hooks))
+        if resume and overwrite:
+            raise GraphadError("a run is either resumed or overwritten", "Ask for one of the two.")
+        overrides = {key: calls.described(v) for key, v in chosen.items() if v is not None}
+        spec = spec_file(graph)
+        name = spec.stem if spec else "model"
+        if out is None and resume:
+            out = spec.parent if spec and spec.with_name(CHECKPOINT).exists() else latest(name)
+        folder = Folder(Path(out)) if out is not None and world.is_first else None
         # Nothing is made or removed until the data and the settings are known to be sound.
         is_held = folder is not None and folder.path.is_dir()
         if folder and is_held:
             stack.enter_context(folder.held())
-        earlier = _earlier(folder, resume=resume, overwrite=overwrite) if folder else None
+        earlier = world.from_first(lambda: _earlier(folder, resume=resume, overwrite=overwrite))
         if earlier:
             overrides = earlier.recipe.overrides | overrides
             is_elsewhere = earlier.recipe.is_data_given or data_file(graph) is None
             data = earlier.recipe.data_file if data is None and is_elsewhere else data
-        loop = _prepared(model, data, overrides, earlier)
-        loop.folder = folder = folder or Folder(fresh(name))
+        loop = _prepared(model, data, overrides, earlier, world)
         loop.hooks = hooks
-        if not is_held:
+        if world.size > 1:
+            ranks.align(loop)
+        path = world.from_first(lambda: folder.path if folder else fresh(name))
+        loop.folder = folder = Folder(path) if world.is_first else OthersFolder(path)
+        if world.is_first and not is_held:
             stack.enter_context(folder.held())
             _earlier(folder, resume=False, overwrite=overwrite)
         if earlier:
             folder.restart_metrics(earlier)
         else:
             folder.clear()
-        for hook in (hook for hook in hooks if isinstance(hook, MeasuringHook)):
+        for hook in (hook for hook in loop.hooks if isinstance(hook, MeasuringHook)):
             hook.begin(folder.path, loop.trainer.steps)
-        return _carried_out(loop, progress=progress, plot=plot)
+        return _carried_out(
+            loop, progress=progress and world.is_first, plot=plot and world.is_first
+        )
 
 
-def _earlier(folder: Folder, *, resume: bool, overwrite: bool) -> Checkpoint | None:
+def _earlier(folder: Folder | None, *, resume: bool, overwrite: bool) -> Checkpoint | None:
     """A run that was killed before its first checkpoint left nothing, and simply begins again."""
+    if folder is None:
+        return None
     has_checkpoint = (folder.path / CHECKPOINT).exists()
     if resume and has_checkpoint:
         return checkpoint.read(folder.path / CHECKPOINT)
@@ -151,7 +164,11 @@ def _earlier(folder: Folder, *, resume: bool, overwrite: bool) -> Checkpoint | N
 
 
 def _prepared(
-    model: Model, data: Source | None, overrides: Mapping[str, Any], earlier: Checkpoint | None
+    model: Model,
+    data: Source | None,
+    overrides: Mapping[str, Any],
+    earlier: Checkpoint | None,
+    world: World,
 ) -> Epochs:
     graph = model.graph
     settings = settings_for(graph, overrides)
@@ -161,7 +178,8 @@ def _prepared(
     dataset = dataset.filled(graph, rows.indices)
     rows, held_out = (replace(each, arrays=dataset.arrays) for each in (rows, held_out))
     steps = settings.epochs * len(rows.starts(settings.batch))
-    trainer = WatchingTrainer(model, settings.optimizer, total_steps=steps)
+    kind = partial(ranks.SharedTrainer, world) if isinstance(world, MpiWorld) else WatchingTrainer
+    trainer = kind(model, settings.optimizer, total_steps=steps)
     described = dataset.described(graph)
     file = data_file(graph) if data is None else data
     recipe = Recipe(
@@ -183,7 +201,7 @@ def _prepared(
         standardize(model, rows)
         start = Checkpoint(recipe, Progress(), *copy.deepcopy((dict(model.params), trainer.state)))
     model._graph = described  # the same vertices, so that `save` and `predict` know the classes
-    return Epochs(trainer, settings, rows, held_out, start)
+    return Epochs(trainer, settings, rows, held_out, start, world)
 
 
 def _require_same(old: Recipe, new: Recipe) -> None:

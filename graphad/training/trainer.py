@@ -83,7 +83,11 @@ class Trainer:
 
         watch = Watch({target}, set(params), *hooked(graph, hooks))
         options: dict[str, Any] = {"training": True, "backend": self._model.backend, "steady": True}
-        return Query(graph, [target], watch, ask, self._stored, report=self._report, **options)
+        options["report"] = self._report
+        return self._new_query(graph, [target], watch, ask, self._stored, **options)
+
+    def _new_query(self, *args: Any, **options: Any) -> Query:
+        return Query(*args, **options)
 
     def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
         """All that follows from the gradients."""

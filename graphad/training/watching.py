@@ -15,6 +15,7 @@ from graphad.model.faults import NonFinite
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query
 from graphad.training.optimizer import energy
+from graphad.training.rows import Rows
 from graphad.training.trainer import State, Trainer
 
 _ENERGY = "gradient_energy"
@@ -28,6 +29,10 @@ class Fault(Exception):
 
 
 class WatchingTrainer(Trainer):
+    def data_for(self, batch: Rows) -> Any:
+        """What `step` and `evaluate` take."""
+        return batch.data()
+
     def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
         sums = {leaf(key=(k, _ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
         return super()._updates(found) | {old: old + energy(g) for old, g in sums.items()}
@@ -52,7 +57,7 @@ class WatchingTrainer(Trainer):
         def make() -> Query:
             targets, watch, ask = questions.values(model.graph, paths, ())
             options: dict[str, Any] = {"training": False, "backend": model.backend, "steady": True}
-            return Query(model.graph, targets, watch, ask, model.params, **options)
+            return self._new_query(model.graph, targets, watch, ask, model.params, **options)
 
         query = self._queries.get(paths) or self._queries.add(paths, make)
         arrays, places = query(batch, model.seed, 0)

@@ -1,0 +1,35 @@
+"""Under an MPI launcher, a command is one job with one voice."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graphad.distributed import launch
+from graphad.errors import GraphadError
+
+SHARED_COMMANDS = ("train",)
+_SECONDS_TO_SPEAK = 1.0
+
+
+@contextmanager
+def one_voice() -> Iterator[None]:
+    """The first rank prints the results, or the error of any rank."""
+    try:
+        world = launch.current_world()
+    except GraphadError:
+        if not launch.is_first_on_host():
+            _fall_silent()
+            time.sleep(_SECONDS_TO_SPEAK)  # some launchers kill all ranks when one exits
+        raise
+    if not world.is_first:
+        _fall_silent()
+    with world.together():
+        yield
+
+
+def _fall_silent() -> None:
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 (until the process ends)

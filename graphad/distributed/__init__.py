@@ -1,0 +1,1 @@
+"""One job on several processes, which an MPI launcher has started."""

@@ -1,0 +1,77 @@
+"""What changes in a run when several ranks share it."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import graphad
+from graphad.distributed.messages import MpiWorld
+from graphad.distributed.query import SharedQuery
+from graphad.model import faults
+from graphad.model.hooks import Hook, MeasuringHook, shapes_of
+from graphad.model.query import Query
+from graphad.training.epochs import Epochs
+from graphad.training.rows import Rows
+from graphad.training.watching import WatchingTrainer
+
+
+class SharedTrainer(WatchingTrainer):
+    """Each rank takes its share of a batch, and all make the same update."""
+
+    def __init__(self, world: MpiWorld, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._world = world
+
+    def _new_query(self, *args: Any, **options: Any) -> Query:
+        return SharedQuery(self._world, *args, **options)
+
+    def data_for(self, batch: Rows) -> Any:
+        return batch
+
+
+def align(loop: Epochs) -> None:
+    """Refuses ranks that would train different models, and leaves the records to the first."""
+    world, recipe, params = loop.world, loop.good.recipe, loop.trainer.model.params
+    world.require_same(
+        {
+            "the version of graphad": graphad.__version__,
+            "the version of NumPy": np.__version__,  # which shuffles the rows
+            "the spec": recipe.structure,
+            "the seed": recipe.seed,
+            "the back end": recipe.backend,
+            **{f"'{key}'": value for key, value in recipe.settings.items()},
+            **{f"'{key}'": getattr(loop.settings, key) for key in ("epochs", "patience")},
+            "the metrics": loop.settings.reported,
+            "the hooks": [(*shape[:3], bool(shape[3])) for shape in shapes_of(loop.hooks)],
+            "the data": f"checksum {recipe.data_fingerprint:08x}",
+        }
+    )
+    # Starting values may round differently on another machine, which is no disagreement.
+    first = world.from_first(lambda: dict(params))
+    is_close = all(np.allclose(params[k], first[k], 1e-5, 1e-6, equal_nan=True) for k in first)
+    if is_close:
+        params.update(first)
+    world.require_same({"the starting values": f"checksum {_checksum(params.values()):08x}"})
+    if not world.is_first:
+        loop.hooks = _unrecorded(loop.hooks)
+    elif (rows := loop.settings.batch if loop.rows.axes else 0) < world.size:
+        why = f"a batch has {rows} rows" if rows else "no input has a size named 'batch'"
+        faults.warn(f"{why}, so not all of the {world.size} ranks have a share of the work")
+
+
+def _checksum(arrays: Any) -> int:
+    checksum = 0
+    for array in arrays:
+        checksum = zlib.crc32(array.tobytes(), checksum)
+    return checksum
+
+
+def _unrecorded(hooks: Sequence[Hook]) -> list[Hook]:
+    return [
+        MeasuringHook(hook.measure, hook.match) if isinstance(hook, MeasuringHook) else hook
+        for hook in hooks
+    ]
