@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-mpi test-browser lint reference test-wheel
+.PHONY: demo test test-mpi test-browser test-models lint reference test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -10,11 +10,15 @@ demo: .venv/installed
 	$(BIN)/graphad draw specs/digits.yaml --pass both --out runs/demo/digits.svg
 
 test: .venv/installed-test
-	$(BIN)/pytest -m "not mpi"
+	$(BIN)/pytest -m "not mpi and not models"
 
 # Real jobs under the mpiexec of the mpich wheel.
 test-mpi: .venv/installed-test
 	GRAPHAD_NEEDS_MPI=1 $(BIN)/pytest -m mpi tests/distributed
+
+# ONNX's own node tests, and two pretrained models from Hugging Face (135 MB).
+test-models: .venv/installed-test
+	$(BIN)/pytest -m models tests/onnx_files
 
 # The HTML report in Chromium, from PATH or $CHROMIUM. `make test` skips these tests without it.
 test-browser: .venv/installed-browser

@@ -39,6 +39,7 @@ class Interpreter:
     def __init__(self, blocks: Mapping[str, Block], shared: Scope) -> None:
         self.blocks = blocks
         self.shared = shared  # what every block sees
+        self.models: Mapping[str, Any] = {}  # other files, which are called as blocks are
         self._budget = limits.Budget()
         self._active: list[str] = []  # the blocks that are being called
 
@@ -220,7 +221,9 @@ class Interpreter:
     def _callee(self, node: ast.Name, context: Context) -> Block | Op | Callable[..., Any]:
         name = context.expression.name(node)
         is_plain = "." not in name and not isinstance(context.scope.find(name), str)
-        known = is_plain and (self.blocks.get(name) or calls.op_named(name))
+        known = is_plain and (
+            self.blocks.get(name) or self.models.get(name) or calls.op_named(name)
+        )
         return known or self._function(self._function_word(node, context))
 
     def _function_word(self, node: ast.Name, context: Context) -> Word:
@@ -232,13 +235,14 @@ class Interpreter:
         return held if isinstance(held, Word) else word
 
     def _function(self, word: Word) -> Block | Op | Callable[..., Any]:
-        function = self.blocks.get(word) or calls.op_named(word) or calls.constant_function(word)
+        function = self.blocks.get(word) or self.models.get(word) or calls.op_named(word)
+        function = function or calls.constant_function(word)
         if function is None:
             plugins.load_installed()
             function = calls.op_named(word)
         if function is None:
             tail = word.rpartition(".")[2]  # as in np.sum
-            hint = did_you_mean(tail, [*self.blocks, *calls.callable_ops()])
+            hint = did_you_mean(tail, [*self.blocks, *self.models, *calls.callable_ops()])
             hint += " For an op of your own, give the file that defines it with --plugin."
             if word == "input":
                 hint = "Declare data under `inputs`."
@@ -250,6 +254,7 @@ class Interpreter:
         if isinstance(function, Block):
             return self._call_block(function, path, args, kwargs)
         if not isinstance(function, Op):
+            self._budget.count_vertex(getattr(function, "size", 0))
             return function(*args, **kwargs)
         times = None
         if function.name == "repeat":
@@ -258,7 +263,8 @@ class Interpreter:
 
     def _for_form(self, word: Word, path: str, times: Any) -> Callable[..., Any]:
         """A block or an op as the Python function that a form takes."""
-        function, steps = self._function(word), itertools.count()
+        function: Any = self._function(word)
+        steps = itertools.count()
 
         def called(*args: Any, **kwargs: Any) -> Any:
             if not isinstance(times, int):
@@ -267,7 +273,7 @@ class Interpreter:
             with self._budget.repeated(step, times):
                 return self._invoke(function, scopes.join(path, str(step)), list(args), kwargs)
 
-        if isinstance(function, Block):
+        if isinstance(function, Block) or word in self.models:
             vars(called)["__signature__"] = function.signature
         elif isinstance(function, Op):
             vars(called)["__signature__"] = inspect.signature(function.public)

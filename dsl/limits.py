@@ -11,6 +11,7 @@ FILE_BYTES = 200_000_000
 NESTING = 100  # of YAML collections, and of brackets and calls in one expression
 ALIASED_NODES = 1_000_000  # what YAML aliases may add to a file
 BLOCK_DEPTH = 50
+MODEL_FILES = 30  # that one spec opens, also through other specs
 INTEGER_BITS = 1023  # so that every integer is a float too
 SIZE_LENGTH = 1000  # characters in a formula of sizes
 LIST_ITEMS = 1_000_000  # what lists may gain by holding other lists by name
@@ -24,9 +25,9 @@ class Budget:
         self._made = self._foreseen = self._items = 0
         self._copies = 1  # how often the present work will be done; 0 if that is counted already
 
-    def count_vertex(self) -> None:
-        self._made += 1
-        self._foreseen += self._copies
+    def count_vertex(self, count: int = 1) -> None:
+        self._made += count
+        self._foreseen += count * self._copies
         self.expect(0)
 
     def expect(self, vertices: int) -> None:

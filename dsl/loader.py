@@ -5,28 +5,43 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphad import collector
-from graphad.dsl import calls, document, sections
+from graphad import collector, onnx
+from graphad.dsl import calls, document, limits, sections
 from graphad.dsl.blocks import Line, declared_name, parse_blocks, parse_lines
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse
+from graphad.dsl.files import Files, Opened
 from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import CONSTANTS, MISSING, Scope, Word
 from graphad.dsl.ordering import mentions, ordered
 from graphad.dsl.source import Source, read_text
-from graphad.errors import GraphadError, Location, abridge, did_you_mean
+from graphad.errors import GraphadError, Location, abridge, did_you_mean, listing
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import OPS, Vertex
 from graphad.ir.sizes import Size
+from graphad.model import storage
+from graphad.model.params import matched
 
 FORMAT = 1
-_KEYS = ("graphad", "dtype", "vars", "inputs", "params", "blocks", "vertices", "outputs", "loss")
+_KEYS: tuple[str, ...] = (
+    "graphad",
+    "dtype",
+    "vars",
+    "inputs",
+    "params",
+    "blocks",
+    "vertices",
+    "outputs",
+    "loss",
+)
+_KEYS += ("models", "weights", "aliases")
 _PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds")
 # Understood where a whole YAML value is a constant, as in `trainable: no`.
 _YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
@@ -35,16 +50,52 @@ _YAML_WORDS |= {"true": True, "false": False}
 
 def read_spec(path: str | os.PathLike[str], vars: Mapping[str, Any] | None = None) -> Graph:
     """The graph of a spec file. `vars` replaces some of its vars."""
-    return parse_spec(read_text(path), os.fspath(path), vars)
+    return open_text(read_text(path), os.fspath(path), vars, Path(path)).graph
 
 
 def parse_spec(text: str, filename: str, vars: Mapping[str, Any] | None = None) -> Graph:
     """The graph of a spec, whose errors name `filename`."""
+    return open_text(text, filename, vars, None).graph
+
+
+def open_model(
+    path: str | os.PathLike[str],
+    vars: Mapping[str, Any] | None = None,
+    opened: list[Path] | None = None,
+) -> Opened:
+    """A spec, a saved model or an ONNX file. `opened` gathers those that lead to others."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".onnx":
+        if vars:
+            raise GraphadError(f"'{path}' has no vars to set", "Only a spec has them.")
+        graph, values = onnx.read(path)
+        return Opened(graph, lambda: values)
+    if suffix not in (".safetensors", ".npz"):
+        return open_text(read_text(path), os.fspath(path), vars, Path(path), opened)
+    saved = storage.read(path)
+    if saved.spec is None:
+        raise GraphadError(
+            f"'{path}' holds parameters but no spec",
+            "Load the spec, and give this file as its params (--params on the command line).",
+        )
+    whole = parse_spec(saved.spec, os.fspath(path), vars)
+    return Opened(whole, lambda: matched(whole, saved.params), saved.seed)
+
+
+def open_text(
+    text: str,
+    filename: str,
+    vars: Mapping[str, Any] | None,
+    file: Path | None,
+    opened: list[Path] | None = None,
+) -> Opened:
+    """A spec, which may name the files that lie beside `file`."""
     if not isinstance(text, str):
         raise GraphadError(f"a spec is text, not {type(text).__name__}")
     source = Source(text, filename)
     with collector.paused(), located(source.at(0, 0)):
-        return _Loader(document.compose(source)).graph(vars or {})
+        loader = _Loader(document.compose(source), file, [] if opened is None else opened)
+        return loader.load(vars or {})
 
 
 def parse_value(text: str) -> Any:
@@ -59,8 +110,8 @@ def _as_quoted(text: str, location: Location) -> Scalar:
 
 
 class _Loader:
-    def __init__(self, root: Node) -> None:
-        self.root = root
+    def __init__(self, root: Node, file: Path | None, opened: list[Path]) -> None:
+        self.root, self.file, self.opened = root, file, opened
         if isinstance(root, document.Mapping) and "graphad" in root.entries:
             _check_format(root.entries["graphad"][1])  # first, since a newer one has unknown keys
         self.spec = document.fields(root, "the spec", (*_KEYS, *sections.SECTIONS))
@@ -70,7 +121,7 @@ class _Loader:
         self.interpreter = Interpreter(parse_blocks(self.spec.get("blocks")), self.shared)
         self.keys: dict[str, Scalar] = {}
 
-    def graph(self, overrides: Mapping[str, Any]) -> Graph:
+    def load(self, overrides: Mapping[str, Any]) -> Opened:
         if "vertices" not in self.spec:
             hint = "List them under `vertices`, each as `name: expression`."
             raise GraphadError("the spec has no vertices", hint, self.root.location)
@@ -80,6 +131,9 @@ class _Loader:
         dtype = self._dtype()
         reader = sections.Reader(self.interpreter, self.variables, inputs)
         settings = sections.read_settings(self.spec, reader)
+        files = Files(self.file, reader, overrides)
+        files.open_models(self.spec.get("models"), self._open)
+        self.interpreter.models = files.models
         if dtype == "float32":  # which a fit obeys only where it is stated
             settings.setdefault("fit", {}).setdefault("dtype", dtype)
         standardized = settings.get("data", {}).pop("standardize", ())
@@ -90,16 +144,40 @@ class _Loader:
         self.shared.unseen = {*inputs, *lines}
         self.interpreter.run(lines, self.top)
 
+        aliases = settings["aliases"] = self._aliases()
+        roots = [v for name, v in self.top.values.items() if not scopes.is_temporary(name)]
         graph = Graph(
             self._outputs(lines),
             self._find(self.spec["loss"]) if "loss" in self.spec else None,
-            vertices=[v for name, v in self.top.values.items() if not scopes.is_temporary(name)],
+            vertices=roots,
             dtype=dtype,
             settings={section: keys for section, keys in settings.items() if keys},
         )
         for path in reader.paths:
             sections.choice(path, path.text, "vertex", graph.vertices)
-        return graph
+        if len(graph.aliases) < len(aliases):
+            lost = [path for path in aliases if graph.aliases.get(aliases[path]) != path]
+            raise GraphadError(
+                f"the alias of {listing(lost)} is for no path, or is a name that is taken",
+                'Write each as `path: "other name"`, or remove it.',
+                self.spec["aliases"].location,
+            )
+        return Opened(graph, files.values(graph, roots, self.spec.get("weights")))
+
+    def _open(self, path: Path) -> Opened:
+        self.opened.append(path)
+        if len(self.opened) > limits.MODEL_FILES:
+            hint = "A spec cannot be a model of its own, even by way of another."
+            raise GraphadError(f"the spec opens more than {limits.MODEL_FILES} models", hint)
+        return open_model(path, None, self.opened)
+
+    def _aliases(self) -> dict[str, str]:
+        aliases = {}
+        for path, (key, node) in document.entries(self.spec.get("aliases"), "aliases").items():
+            if not isinstance(node, Scalar) or node.is_empty:
+                raise GraphadError("expected a name here", location=node.location)
+            aliases[declared_name(path, key)] = node.text
+        return aliases
 
     def _declarations(self, section: str) -> dict[str, tuple[Scalar, Node]]:
         declared = {}

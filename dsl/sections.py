@@ -112,7 +112,7 @@ def _number(noun: str, kind: type, fits: Callable[[float], bool]) -> Read:
     return read
 
 
-def _flag(reader: Reader, node: Node, key: str) -> bool:
+def flag(reader: Reader, node: Node, key: str) -> bool:
     value = reader.constant(node)
     words = ("true", "yes", "on", "false", "no", "off")
     return choice(node, str(value).lower(), f"value for '{key}':", words) in words[:3]
@@ -206,7 +206,7 @@ SECTIONS: dict[str, dict[str, Read]] = {
         "standardize": _inputs,
         "missing": _one_of("error", "drop", "mean", "keep"),
         "classes": _classes,
-        "infer_classes": _flag,
+        "infer_classes": flag,
         "fill": _fill,
         "decimal": _one_of("point", "comma"),
         "header": _names,
@@ -217,7 +217,7 @@ SECTIONS: dict[str, dict[str, Read]] = {
         "epochs": _COUNT,
         "batch": _COUNT,
         "validation": _SHARE,
-        "shuffle": _flag,
+        "shuffle": flag,
         "metrics": _paths,
         "monitor": _monitor,
         "patience": _COUNT,

@@ -67,6 +67,7 @@ class _Spec:
             "vertices": vertices or "{}",
             "outputs": emitter.data(graph.outputs),
             "loss": graph.loss and emitter.data(graph.loss),
+            "aliases": {_key(path): emitter.quoted(name) for name, path in graph.aliases.items()},
             **_settings(graph),
         }
         return {name: content for name, content in sections.items() if content}

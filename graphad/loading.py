@@ -1,4 +1,4 @@
-"""Opening a model from a spec or a saved file."""
+"""Opening a model from a spec, a saved model or an ONNX file."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from graphad.dsl.loader import parse_spec, read_spec
+from graphad.dsl.files import Opened
+from graphad.dsl.loader import open_model, open_text
 from graphad.errors import GraphadError
 from graphad.model import storage
 from graphad.model.model import Model
+from graphad.model.params import starting_values
+from graphad.model.weights import Rename, fitted
 
 Values = Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -20,25 +23,22 @@ def load(
     *,
     vars: Mapping[str, Any] | None = None,
     params: Values = None,
+    rename: Rename | None = None,
+    strict: bool = True,
     seed: int | None = None,
     backend: str = "auto",
 ) -> Model:
-    """A model from a spec or a saved `.safetensors`.
+    """A model from a spec, a saved `.safetensors` or an `.onnx` file.
 
-    `vars` replaces vars of the spec. `params` is a mapping, or a `.safetensors` or `.npz` file.
-    `seed` is 0 unless given, or saved with the model.
+    Args:
+        vars: Replaces vars of the spec.
+        params: A mapping, or a `.safetensors` or `.npz` file, such as PyTorch's weights.
+        rename: Maps the first parts of names in `params` to those of paths, or to None to drop them.
+        strict: If false, what is unknown or wrongly shaped in `params` is left out, and what is
+            missing keeps its starting value. One warning lists them.
+        seed: 0 unless given, or saved with the model.
     """
-    if Path(path).suffix.lower() not in (".safetensors", ".npz"):
-        return Model(read_spec(path, vars), _values(params), seed=seed or 0, backend=backend)
-    saved = storage.read(path)
-    if saved.spec is None:
-        raise GraphadError(
-            f"'{path}' holds parameters but no spec",
-            "Load the spec, and give this file as its params (--params on the command line).",
-        )
-    graph = parse_spec(saved.spec, os.fspath(path), vars)
-    values = saved.params if params is None else _values(params)
-    return Model(graph, values, seed=(saved.seed or 0) if seed is None else seed, backend=backend)
+    return _model(open_model(path, vars), params, rename, strict, seed, backend)
 
 
 def loads(
@@ -46,12 +46,33 @@ def loads(
     *,
     vars: Mapping[str, Any] | None = None,
     params: Values = None,
+    rename: Rename | None = None,
+    strict: bool = True,
     seed: int = 0,
     backend: str = "auto",
 ) -> Model:
     """A model from the text of a spec, with the arguments of `load`."""
-    return Model(parse_spec(text, "<spec>", vars), _values(params), seed=seed, backend=backend)
+    return _model(
+        open_text(text, "<spec>", vars, Path("<spec>")), params, rename, strict, seed, backend
+    )
 
 
-def _values(params: Values) -> Mapping[str, Any] | None:
-    return storage.read(params).params if isinstance(params, str | os.PathLike) else params
+def _model(
+    opened: Opened,
+    params: Values,
+    rename: Rename | None,
+    strict: bool,
+    seed: int | None,
+    backend: str,
+) -> Model:
+    graph, seed = opened.graph, (opened.seed or 0) if seed is None else seed
+    if params is None and (rename or not strict):
+        raise GraphadError("rename and strict apply to params, but none were given")
+    values = dict(opened.values()) if params is None or not strict else {}
+    if params is not None:
+        given = storage.read(params).params if isinstance(params, str | os.PathLike) else params
+        values |= fitted(graph, given, rename, strict)
+    if not values:
+        return Model(graph, seed=seed, backend=backend)
+    fresh = starting_values(graph, seed, [path for path in graph.params if path not in values])
+    return Model(graph, values | fresh, seed=seed, backend=backend)

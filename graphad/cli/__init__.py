@@ -5,6 +5,7 @@ import click
 from graphad import __version__
 from graphad.cli import (
     check,
+    convert,
     doctor,
     draw,
     example,
@@ -27,7 +28,7 @@ from graphad.cli.failures import CleanGroup
 def main(ctx: click.Context) -> None:
     """Automatic differentiation over a declarative computation graph.
 
-    MODEL is a YAML spec or a saved .safetensors model. To begin:
+    MODEL is a YAML spec, a saved .safetensors model or an .onnx file. To begin:
 
     \b
         graphad example digits
@@ -40,6 +41,7 @@ def main(ctx: click.Context) -> None:
 for module in (
     example,
     check,
+    convert,
     run,
     grad,
     gradcheck,

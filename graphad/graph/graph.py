@@ -110,8 +110,15 @@ class Graph:
         """A copy of the spec's `data` and `train` sections."""
         return copy.deepcopy(self._settings)
 
+    @cached_property
+    def aliases(self) -> Mapping[str, str]:
+        """The path for each name of an imported file that could not be one itself."""
+        names = self._settings.get("aliases", {}).items()
+        return {name: path for path, name in names if path in self and name not in self}
+
     def __getitem__(self, path: str) -> Vertex:
-        """The vertex or parameter at a path."""
+        """The vertex or parameter at a path, or under an alias."""
+        path = self.aliases.get(path, path)
         found = self._vertices.get(path, self._params.get(path))
         if found is None:
             hint = did_you_mean(path, [*self._vertices, *self._params])

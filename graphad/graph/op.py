@@ -294,7 +294,8 @@ def _refuse_accidental_outer(values: Mapping[str, Any], made_axes: set[Node]) ->
 def _definitions(arguments: Mapping[str, Any]) -> str:
     """A sentence on where the named operands come from."""
     operands = dict.fromkeys(vertices_in(tuple(arguments.values())))
-    places = [(v.name, v.location.line) for v in operands if v.name and v.location][:4]
+    places = [(v.name, v.location.line) for v in operands if v.name and v.location]
+    places = [(name, line) for name, line in places if line][:4]  # an imported file has no lines
     if not places:
         return ""
     rest = [f"'{name}' on line {line}" for name, line in places[1:]]

@@ -10,7 +10,7 @@ from graphad.graph.initial import Init
 from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, current
 from graphad.ir.pointwise import as_float
-from graphad.ir.sizes import Shape, Size
+from graphad.ir.sizes import Dim, Shape, Size
 
 
 class Wanted(NamedTuple):
@@ -43,6 +43,9 @@ class Site:
     def gives_tuple(self) -> bool:
         """Whether the vertex was declared as a tuple, which a form cannot tell from one result."""
         return False
+
+    def needs_number(self, size: Dim) -> None:
+        """Notes that the op's result has only its shape right for as long as this is a formula."""
 
     def held(self, x: Node) -> Node:
         """`x`, which finite differences must not move."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from graphad.errors import OpError
 
@@ -117,6 +117,11 @@ def evaluate(size: Dim, sizes: Mapping[str, int]) -> int:
         return evaluate(atom.numerator, sizes) // denominator
 
     return sum(c * math.prod(map(value, monomial)) for monomial, c in _terms(size).items())
+
+
+def substituted(size: Dim, sizes: Mapping[str, Dim]) -> Dim:
+    """`size`, with numbers or other formulas in place of its names."""
+    return evaluate(size, cast("Mapping[str, int]", sizes))  # its arithmetic works on both
 
 
 def product(sizes: Iterable[Dim]) -> Dim:

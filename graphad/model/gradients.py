@@ -46,7 +46,7 @@ def variables(graph: Graph, wrt: Sequence[str] | None) -> list[Vertex]:
     floats = [path for path, v in graph.vertices.items() if v.type.dtype.startswith("float")]
     chosen: list[str] = []
     for path in wrt:
-        if not is_glob(path):
+        if not is_glob(path) or path in graph.aliases:
             refuse_integer(graph[path])
             chosen.append(path)
         elif any(fnmatchcase(each, path) for each in (*graph.trainable, *floats)):

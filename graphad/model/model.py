@@ -15,6 +15,7 @@ from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model import derivatives, faults, questions
+from graphad.model.aliases import aliased, by_path
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
 from graphad.model.objective import Objective
@@ -88,7 +89,8 @@ class Model:
         hooks = as_hooks(hooks) if hooks else ()
         key = (questions.values, as_paths(outputs), shapes_of(hooks), training)
         arrays, layout = self._ask(key, data, step, None, hooks)
-        return {name: mapped(place, arrays.__getitem__) for name, place in layout.items()}
+        results = {name: mapped(place, arrays.__getitem__) for name, place in layout.items()}
+        return aliased(results, self._graph.aliases)
 
     def value_and_grad(
         self,
@@ -110,7 +112,7 @@ class Model:
             key = (key[0], as_paths(of), as_paths(wrt), shapes_of(hooks), training)
         query = self._queries.get(key) or self._new_query(key)
         arrays, notes = query(data, self._seed, step, hooks)
-        return arrays.pop().flat[0], _by_path(arrays, notes)
+        return arrays.pop().flat[0], _by_path(self._graph, arrays, notes)
 
     def jvp(
         self,
@@ -125,7 +127,7 @@ class Model:
 
         Here and in `vjp` and `jacobian`, `of` is by default the loss, or else the one output.
         """
-        moved, extras = _directions(tangents)
+        moved, extras = _directions(by_path(tangents, self._graph.aliases))
         key = (derivatives.jvp, as_paths(of), moved, training)
         (value, tangent), warning = self._ask(key, data, step, extras)
         _warn_if(warning)
@@ -146,7 +148,7 @@ class Model:
         hooks = as_hooks(hooks)
         key = (derivatives.vjp, as_paths(of), as_paths(wrt), shapes_of(hooks), training)
         arrays, notes = self._ask(key, data, step, {derivatives.COTANGENT: cotangent}, hooks)
-        return arrays.pop(), _by_path(arrays, notes)
+        return arrays.pop(), _by_path(self._graph, arrays, notes)
 
     def jacobian(
         self,
@@ -159,7 +161,7 @@ class Model:
     ) -> dict[str, Array]:
         """By path, the derivatives with the axes of `of` first and then the variable's."""
         key = (derivatives.jacobian, as_paths(of), as_paths(wrt), training)
-        return _by_path(*self._ask(key, data, step))
+        return _by_path(self._graph, *self._ask(key, data, step))
 
     def hvp(
         self,
@@ -172,9 +174,9 @@ class Model:
         step: int = 0,
     ) -> dict[str, Array]:
         """The Hessian times a vector, both by path. Paths that the vector lacks count as zeros."""
-        moved, extras = _directions(vector)
+        moved, extras = _directions(by_path(vector, self._graph.aliases))
         key = (derivatives.hvp, as_paths(of), as_paths(wrt), moved, training)
-        return _by_path(*self._ask(key, data, step, extras))
+        return _by_path(self._graph, *self._ask(key, data, step, extras))
 
     def hessian(
         self,
@@ -190,7 +192,8 @@ class Model:
         arrays, (paths, warning) = self._ask(key, data, step)
         _warn_if(warning)
         blocks = iter(arrays)
-        return {a: {b: next(blocks) for b in paths} for a in paths}
+        names = self._graph.aliases
+        return aliased({a: aliased({b: next(blocks) for b in paths}, names) for a in paths}, names)
 
     def objective(
         self,
@@ -207,7 +210,7 @@ class Model:
         return Objective(copy, data, {"of": name, "training": training, "step": step})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes `.safetensors` (the values, with the spec as metadata) or `.yaml` (the spec)."""
+        """Writes `.safetensors` (values and spec), `.yaml` (the spec) or `.onnx` (the outputs)."""
         from graphad.model.storage import save
 
         save(self, path)
@@ -259,11 +262,14 @@ def _warn_if(message: str) -> None:
         faults.warn(message)
 
 
-def _by_path(arrays: Sequence[Array], notes: tuple[Sequence[str], str]) -> dict[str, Array]:
+def _by_path(
+    graph: Graph, arrays: Sequence[Array], notes: tuple[Sequence[str], str]
+) -> dict[str, Array]:
     paths, warning = notes
     if warning:
         faults.warn(warning)
-    return dict(zip(paths, arrays))  # noqa: B905 (the keyword doubles the time)
+    found = dict(zip(paths, arrays))  # noqa: B905 (the keyword doubles the time)
+    return aliased(found, graph.aliases) if graph.aliases else found
 
 
 def _directions(given: Mapping[str, Any]) -> tuple[Sequence[str], dict[Any, Any]]:

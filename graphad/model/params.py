@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,16 @@ class Params(MutableMapping[str, Array]):
     """Arrays by path. They may be changed in place, and assigning to an entry copies into it."""
 
     def __init__(self, graph: Graph, values: Mapping[str, Any] | None, seed: int) -> None:
-        given = _starting_values(graph, seed) if values is None else _matched(graph, values)
+        given = (
+            starting_values(graph, seed, graph.params) if values is None else matched(graph, values)
+        )
+        self._aliases = graph.aliases
         self._arrays = {
             path: np.array(given[path], graph.dtype, order="C") for path in graph.params
         }
 
     def __getitem__(self, path: str) -> Array:
+        path = self._aliases.get(path, path)
         if path not in self._arrays:
             hint = did_you_mean(path, self._arrays)
             raise UnknownParameterError(f"the model has no parameter {path!r}", hint)
@@ -47,7 +51,7 @@ class Params(MutableMapping[str, Array]):
         raise GraphadError(f"the parameter {path!r} cannot be removed from its model")
 
     def __contains__(self, path: object) -> bool:
-        return path in self._arrays
+        return self._aliases.get(str(path), path) in self._arrays
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._arrays)
@@ -60,34 +64,47 @@ class Params(MutableMapping[str, Array]):
         return f"<{count:,} numbers in {len(self):,} parameters: {listing(self)}>"
 
 
-def _starting_values(graph: Graph, seed: int) -> Mapping[str, Array]:
+def starting_values(graph: Graph, seed: int, paths: Iterable[str]) -> dict[str, Array]:
     def start(path: str) -> Array:
         init = graph.params[path].arguments["init"]
         if isinstance(init, Data):
             return init.array
         return initial.draw(init, graph.params[path].shape, seed, path).astype(graph.dtype)
 
-    return {path: start(path) for path in graph.params}
+    return {path: start(path) for path in paths}
 
 
-def _matched(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:
-    """The values by the graph's paths. All that is wrong with them is one error."""
+def matched(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:
+    found, problems = sorted_out(graph, values)
+    if problems:
+        raise mismatch(problems)
+    return found
+
+
+Problem = tuple[str, str, str]  # its kind, the name, and any detail
+
+
+def sorted_out(graph: Graph, values: Mapping[str, Any]) -> tuple[dict[str, Array], list[Problem]]:
+    """The values that fit, by the graph's paths, and all that is wrong with the rest."""
     if not isinstance(values, Mapping):
         raise GraphadError(f"params must map paths to arrays, not be a {type(values).__name__}")
     found: dict[str, Array] = {}
-    problems = []
+    problems: list[Problem] = []
     for key, value in values.items():
-        name = str(key)
+        name = graph.aliases.get(str(key), str(key))
         if name in graph.params or not name.endswith("num_batches_tracked"):
             path = name if name in graph.params else name.removesuffix("_l0")
             if path not in graph.params or path in found:
-                problems.append(f"unknown: '{name}'")
+                problems.append(("unknown", name, ""))
                 continue
             found[path] = converted(value, graph.dtype, f"the parameter '{name}'")
             if found[path].shape != graph.params[path].shape:
-                shapes = f"{found[path].shape}, not {graph.params[path].shape}"
-                problems.append(f"wrong shape: '{name}' is {shapes}")
-    problems += [f"missing: '{p}' {v.shape}" for p, v in graph.params.items() if p not in found]
-    if problems:
-        raise GraphadError("\n  ".join(["the parameters do not fit the graph:", *problems]))
-    return found
+                shapes = f" is {found[path].shape}, not {graph.params[path].shape}"
+                problems.append(("wrong shape", name, shapes))
+    problems += [("missing", p, f" {v.shape}") for p, v in graph.params.items() if p not in found]
+    return {p: x for p, x in found.items() if x.shape == graph.params[p].shape}, problems
+
+
+def mismatch(problems: Sequence[Problem], hint: str = "") -> GraphadError:
+    lines = [f"{kind}: '{name}'{detail}" for kind, name, detail in problems]
+    return GraphadError("\n  ".join(["the parameters do not fit the graph:", *lines]), hint)

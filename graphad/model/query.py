@@ -24,6 +24,7 @@ from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import Program, finish
 from graphad.ir.random import mix
 from graphad.ir.sizes import Size
+from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
 from graphad.model.faults import NonFinite, explained, warn_of_derivative
 from graphad.model.hooks import Hook, MeasuringHook, listener_for
@@ -161,7 +162,7 @@ class Query:
                     break
             else:
                 return arrays
-        converted = gathered(self.inputs, {} if data is None else data)
+        converted = gathered(self.inputs, {} if data is None else by_path(data, self.graph.aliases))
         return {vertex.name: array for vertex, array in zip(self.inputs, converted, strict=True)}
 
     def sizes(self, data: Any) -> dict[str, int]:

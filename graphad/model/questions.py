@@ -25,7 +25,7 @@ def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShap
     for path in graph.outputs if outputs is None else outputs:
         paths += (
             gradients.matching(path, graph.vertices, "vertex")
-            if gradients.is_glob(path)
+            if gradients.is_glob(path) and path not in graph.aliases
             else [path]
         )
     wanted = dict.fromkeys(graph[path] for path in paths)

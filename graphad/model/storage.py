@@ -30,14 +30,21 @@ class Saved(NamedTuple):
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, content_for(model, path))
+
+
+def content_for(model: Model, path: str | os.PathLike[str]) -> bytes:
+    """The model in the format that the suffix names."""
     suffix = Path(path).suffix.lower()
     if suffix in (".yaml", ".yml"):
-        content = model.graph.to_yaml().encode()
-    elif suffix == ".safetensors":
-        content = model_content(model.params, model.graph.to_yaml(), model.seed)
-    else:
-        raise GraphadError(f"cannot save a model as '{path}'", "Use .safetensors or .yaml.")
-    write_atomically(path, content)
+        return model.graph.to_yaml().encode()
+    if suffix == ".safetensors":
+        return model_content(model.params, model.graph.to_yaml(), model.seed)
+    if suffix == ".onnx":
+        from graphad.onnx import content
+
+        return content(model)
+    raise GraphadError(f"cannot save a model as '{path}'", "Use .safetensors, .onnx or .yaml.")
 
 
 def model_content(params: Mapping[str, Array], spec: str, seed: int) -> bytes:
@@ -95,7 +102,13 @@ def read(path: str | os.PathLike[str]) -> Saved:
                     f"and this graphad reads up to {FORMAT}",
                     "Upgrade graphad.",
                 )
-            params = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (no dict)
+            kinds = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
+            params = {key: file.get_tensor(key) for key in kinds if kinds[key] != "BF16"}
+        if len(params) < len(kinds):  # NumPy has no bfloat16, which is the upper half of a float32
+            for key, entry in safetensors.deserialize(Path(path).read_bytes()):
+                if key not in params:
+                    bits = np.frombuffer(entry["data"], "<u2").astype("uint32") << 16
+                    params[key] = bits.view("float32").reshape(entry["shape"])
         seed = int(metadata[_SEED_KEY]) if _SEED_KEY in metadata else None
     except OSError as error:
         raise GraphadError(f"cannot read '{path}': {error.strerror or error}") from None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op
+from graphad.graph.site import site
 from graphad.ir import leaves, views
 from graphad.ir.node import Node, current
 from graphad.ir.pointwise import as_float, cast, equal, where
@@ -84,6 +85,8 @@ def linspace(start: Node, stop: Node, num: Dim = 50, endpoint: bool = True) -> N
     """`num` evenly spaced numbers from `start` to `stop`."""
     at_least(0, num=num)
     intervals = num - 1 if endpoint and num != 1 else num
+    if endpoint and isinstance(num, Size):
+        intervals += 1 // num  # which is 1 for a single number, and else 0
     gap = as_float(stop - start)
     shares = cast(leaves.iota(length=num), dtype=gap.dtype) / intervals
     return start + views.spread(shares, (num, *gap.shape), [0]) * gap
@@ -126,6 +129,8 @@ def diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     length = columns if is_below(columns - rows, 0) else rows
     length = 0 if is_below(length, 0) else length
     width = x.shape[-1]
+    for size in (size for size in x.shape[-2:] if isinstance(size, Size)):
+        site().needs_number(size)
     flat = views.reshape(x, shape=(*x.shape[:-2], x.shape[-2] * width))
     step = width + 1 if isinstance(width, int) else 1  # only the shape matters until it is known
     return views.narrow(flat, flat.ndim - 1, top * width + left, length, step)

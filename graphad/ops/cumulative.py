@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from graphad.errors import OpError
 from graphad.graph.op import op
+from graphad.graph.site import site
 from graphad.ir import ordered, views
 from graphad.ir import pointwise as p
 from graphad.ir.node import Node
-from graphad.ir.sizes import is_below, product
+from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis
 from graphad.ops.reductions import kept
@@ -35,6 +36,11 @@ def cumsum(x: Node, axis: int | None = None) -> Node:
     return ordered.cumsum(x, axis=axis)
 
 
+def _unrolled(length: Dim) -> None:
+    if isinstance(length, Size):
+        site().needs_number(length)
+
+
 # Both products only multiply, never divide, so their derivatives of every order are right at zeros.
 
 
@@ -42,6 +48,7 @@ def cumsum(x: Node, axis: int | None = None) -> Node:
 def cumprod(x: Node, axis: int | None = None) -> Node:
     """The running product along an axis, or else of all the elements."""
     x, axis = _along(p.promote([x], "int64")[0], axis)
+    _unrolled(x.shape[axis])
     shift = 1
     while is_below(shift, x.shape[axis]):
         x = x * views.pad(x, _widths(x, axis, shift, -shift), 1)
@@ -55,6 +62,7 @@ def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     axes = sorted_axes(axis, x.shape)
     rows = _joined_last(p.promote([x], "int64")[0], axes)
     last = rows.ndim - 1
+    _unrolled(rows.shape[last])
     while isinstance(length := rows.shape[last], int) and length != 1:
         half = max((length + 1) // 2, 1)
         rows = views.pad(rows, _widths(rows, last, 0, 2 * half - length), 1)

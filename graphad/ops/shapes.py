@@ -174,6 +174,8 @@ def roll(x: Node, shift: int, axis: int | None = None) -> Node:
     if axis is None:
         return views.reshape(roll(ravel(x), shift, 0), shape=x.shape)
     length = x.shape[one_axis(axis, x.shape)]
+    if isinstance(length, Size):
+        site().needs_number(length)
     if not isinstance(length, int) or length == 0:
         return x  # only the shape matters until the size is known
     return concat(split(x, [-shift % length], axis)[::-1], axis)

@@ -14,6 +14,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
+from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
 from graphad.model.query import required_inputs
 from graphad.tables import files
@@ -110,6 +111,7 @@ class _Reader:
         self.section = graph.settings.get("data", {})
         if self.section.get("missing") == "mean":
             self.section["targets"] = [vertex.name for vertex in targets_of(graph)]
+        self.aliases = graph.aliases
         names = {path: self.section.get("columns", {}).get(path, path) for path in graph.inputs}
         self.names = {k: [v] if isinstance(v, str) else list(v) for k, v in names.items()}
 
@@ -162,6 +164,7 @@ class _Reader:
         """Arrays under the names of inputs or of their one column, or else columns of a table."""
         if not hasattr(source, "keys"):
             gathered(self.inputs, source)
+        source = by_path(source, self.aliases)
         keys = {
             vertex: next((key for key in (vertex.name, *only) if key in source), None)
             for vertex in self.inputs

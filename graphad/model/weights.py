@@ -1,0 +1,56 @@
+"""Fitting weights that were saved under other names, or for another head, to a graph."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from graphad.errors import GraphadError, GraphadWarning, did_you_mean, listing
+from graphad.graph.graph import Graph
+from graphad.ir.node import Array
+from graphad.model.params import mismatch, sorted_out
+
+Rename = Mapping[str, str | None]
+
+
+def fitted(
+    graph: Graph, values: Mapping[str, Any], rename: Rename | None, strict: bool
+) -> dict[str, Array]:
+    """The values by path. Unless `strict`, those that do not fit are left out, with a warning."""
+    found, problems = sorted_out(graph, renamed(values, rename) if rename else values)
+    if problems and (strict or not found):
+        hint = "Map other names with `rename`."
+        hint += " To load only what fits, set `strict` to false." if found else ""
+        raise mismatch(problems, hint)
+    if problems:
+        fresh = [path for path in graph.params if path not in found]
+        unused = [name for kind, name, _ in problems if kind != "missing"]
+        notes = [f"{listing(fresh)} keep their starting values"] if fresh else []
+        notes += [f"the weights {listing(unused)} were not used"] if unused else []
+        warnings.warn("; ".join(notes), GraphadWarning, stacklevel=4)
+    return found
+
+
+def renamed(values: Mapping[str, Any], rename: Rename) -> dict[str, Any]:
+    """Each name with its longest run of leading parts that is in `rename` replaced."""
+    is_mapping = isinstance(rename, Mapping) and isinstance(values, Mapping)
+    if not is_mapping or not all(isinstance(each, str | None) for each in rename.values()):
+        raise GraphadError("rename maps the start of a weight's name to a path, or to None")
+    table = {str(old).rstrip("."): new and new.rstrip(".") for old, new in rename.items()}
+    unused, sources = set(table), dict[str, str]()
+    for name in values:
+        head = str(name)
+        while head and head not in table:
+            head = head.rpartition(".")[0]
+        unused.discard(head)
+        new = table.get(head, "")
+        if new is not None:
+            path = ".".join(filter(None, [new, str(name)[len(head) :].lstrip(".")]))
+            if sources.setdefault(path, name) != name:
+                raise GraphadError(f"'{sources[path]}' and '{name}' are both renamed to '{path}'")
+    if unused:
+        heads = {str(name).rpartition(".")[0] or str(name): 0 for name in values}
+        message = f"no weight's name starts with {listing(sorted(unused))}, which is to be renamed"
+        raise GraphadError(message, did_you_mean(min(unused), heads))
+    return {path: values[name] for path, name in sources.items()}

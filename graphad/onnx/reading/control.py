@@ -1,0 +1,203 @@
+"""Branches, loops and recurrent layers, as `cond` and `scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphad.errors import GraphadError
+from graphad.graph.vertex import Vertex
+from graphad.ir.sizes import is_below
+from graphad.onnx.reading.arithmetic import ACTIVATIONS
+from graphad.onnx.reading.use import Use, rule
+from graphad.onnx.reading.values import Value, computed, conformed, ops, vertex_of
+
+Vertices = Sequence[Vertex]
+
+
+def _called(use: Use, key: str, *arguments: Vertex) -> tuple[Vertex, ...]:
+    return tuple(map(vertex_of, use.scope.body(use.attribute(key), arguments)))
+
+
+@rule("If")
+def _if(use: Use) -> list[Value]:
+    branches = [use.attribute(key) for key in ("else_branch", "then_branch")]
+    known = computed(use[0])
+    if known is not None:
+        return use.scope.body(branches[bool(known.item())], [])
+    return list(
+        ops.cond(use[0], lambda: _called(use, "then_branch"), lambda: _called(use, "else_branch"))
+    )
+
+
+def _scanned(
+    step: Callable[[Vertices, Vertices], Vertices], starts: Vertices, sequences: Vertices
+) -> tuple[list[Vertex], list[Vertex]]:
+    """The last states, and the stacks of all that `step` gives. `scan` stacks only carries."""
+    length = sequences[0].shape[0]
+    if is_below(length, 1):
+        raise GraphadError("takes no steps")
+    sequences = [conformed(each, 0, length) for each in sequences]
+    samples = step(starts, [each[0] for each in sequences])
+    if any(a.shape != b.shape for a, b in zip(starts, samples, strict=False)):
+        raise GraphadError("has a state whose shape changes from step to step")
+    blanks = [ops.zeros(each.shape, each.type.dtype) for each in samples[len(starts) :]]
+    stacks = list(
+        ops.scan(
+            lambda carry, items: tuple(step(carry[: len(starts)], items)),
+            (*starts, *blanks),
+            over=tuple(sequences),
+        )
+    )
+    return [each[-1] for each in stacks[: len(starts)]], stacks
+
+
+@rule("Scan")
+def _scan(use: Use) -> list[Vertex]:
+    given = list(map(vertex_of, use.all()))
+    count = len(given) - use.attribute("num_scan_inputs")
+
+    def arranged(arrays: Vertices, side: str) -> list[Vertex]:
+        axes = use.attribute(f"scan_{side}_axes") or [0] * len(arrays)
+        directions = use.attribute(f"scan_{side}_directions") or [0] * len(arrays)
+        results = []
+        for x, axis, is_reversed in zip(arrays, axes, directions, strict=True):
+            x = ops.flip(x, axis if side == "input" else 0) if is_reversed else x
+            order = (axis, 0) if side == "input" else (0, axis)
+            results.append(ops.moveaxis(x, *order) if axis else x)
+        return results
+
+    def step(states: Vertices, items: Vertices) -> Vertices:
+        return _called(use, "body", *states, *items)
+
+    finals, stacks = _scanned(step, given[:count], arranged(given[count:], "input"))
+    return finals + arranged(stacks[count:], "output")
+
+
+@rule("Loop")
+def _loop(use: Use) -> list[Vertex]:
+    true = ops.identity(True)
+
+    def require_true(condition: Vertex) -> None:
+        if (known := computed(condition)) is None or not known.item():
+            raise GraphadError("may end early", "graphad reads loops with a set number of steps.")
+
+    def step(states: Vertices, items: Vertices) -> Vertices:
+        goes_on, *results = _called(use, "body", items[0], true, *states)
+        require_true(goes_on)
+        return results
+
+    require_true(use[1] if use.has(1) else true)
+    starts = [use[slot] for slot in range(2, len(use.inputs))]
+    finals, stacks = _scanned(step, starts, [ops.arange(use.number(0))])
+    return finals + stacks[len(starts) :]
+
+
+_USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def _activations(use: Use, directions: int) -> list[Callable[[Vertex], Vertex]]:
+    names = use.attribute("activations") or _USUAL[use.op] * directions
+    settings = {key: iter(use.attribute(f"activation_{key}", [])) for key in ("alpha", "beta")}
+    limit = use.attribute("clip")
+
+    def function(name: str) -> Callable[[Vertex], Vertex]:
+        if name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"):
+            apply, values = getattr(ops, name.lower()), []
+        elif name in ACTIVATIONS and name != "Selu":
+            apply, defaults = ACTIVATIONS[name]
+            values = [next(settings[key], default) for key, default in defaults.items()]
+        else:
+            raise GraphadError(f"has the activation {name}")
+        return lambda x: apply(x if limit is None else ops.clip(x, -limit, limit), *values)
+
+    if limit is not None and use.op == "LSTM":  # runtimes differ on whether the memory is clipped
+        raise GraphadError("has a clip")
+    return list(map(function, names))
+
+
+def _cell(
+    use: Use, side: int, units: int, activations: Sequence[Callable[[Vertex], Vertex]]
+) -> Callable[[Vertices, Vertex], list[Vertex]]:
+    """The next states, from the states and the input's share of the gates."""
+    width = _GATES[use.op] * units
+    weight, bias = use[2][side], use[3][side, width:] if use.has(3) else ops.zeros(width)
+    f, g, h = [*activations, *activations, *activations][:3]
+
+    def gate(x: Vertex, index: int) -> Vertex:
+        return x[..., index * units : (index + 1) * units]
+
+    def fed_back(state: Vertex) -> Vertex:
+        return ops.dense(state, width, bias, weight)
+
+    def gru(states: Vertices, given: Vertex) -> list[Vertex]:
+        back = fed_back(states[0])
+        keep, reset = (f(gate(given, i) + gate(back, i)) for i in (0, 1))
+        if use.attribute("linear_before_reset"):
+            recalled = reset * gate(back, 2)
+        else:
+            recalled = ops.dense(reset * states[0], units, gate(bias, 2), weight[2 * units :])
+        return [(1 - keep) * g(gate(given, 2) + recalled) + keep * states[0]]
+
+    def lstm(states: Vertices, given: Vertex) -> list[Vertex]:
+        gates, memory = given + fed_back(states[0]), states[1]
+
+        def opened(index: int, seen: Vertex) -> Vertex:
+            total = gate(gates, index)
+            return f(total + gate(peepholes[0], index) * seen if peepholes else total)
+
+        enter = opened(0, memory)
+        forget = 1 - enter if use.attribute("input_forget") else opened(2, memory)
+        memory = forget * memory + enter * g(gate(gates, 3))
+        return [opened(1, memory) * h(memory), memory]
+
+    peepholes = [use[7][side]] if use.has(7) else []
+    return {"GRU": gru, "LSTM": lstm}.get(use.op, lambda s, given: [f(given + fed_back(s[0]))])
+
+
+def _direction(
+    use: Use, side: int, is_reversed: bool, activations: Sequence[Callable[[Vertex], Vertex]]
+) -> list[Vertex]:
+    """All the outputs `[time, batch, units]`, and the last states."""
+
+    def timed(x: Vertex) -> Vertex:
+        return ops.swapaxes(x, 0, 1) if use.attribute("layout") else x
+
+    def ordered(x: Vertex) -> Vertex:
+        return ops.flip(x, 0) if is_reversed else x
+
+    x, units = conformed(timed(use[0]), 2, use[1].shape[2]), use[2].shape[2]
+    use.choice("hidden_size", units)
+    width, batch = _GATES[use.op] * units, x.shape[1]
+    given = ops.dense(x, width, use[3][side, :width] if use.has(3) else False, use[1][side])
+    starts = [
+        conformed(timed(use[slot])[side], 0, batch) if use.has(slot) else ops.zeros([batch, units])
+        for slot in ((5, 6) if use.op == "LSTM" else (5,))
+    ]
+    cell, sequences = _cell(use, side, units, activations), [given]
+    if use.has(4):
+        sequences.append((ops.arange(x.shape[0])[:, None] < conformed(use[4], 0, batch))[..., None])
+
+    def step(states: Vertices, items: Vertices) -> Vertices:
+        pairs = zip(cell(states, items[0]), states, strict=True)
+        return [ops.where(items[1], new, old) if items[1:] else new for new, old in pairs]
+
+    finals, stacks = _scanned(step, starts, list(map(ordered, sequences)))
+    y = ordered(stacks[0])
+    return [ops.where(sequences[1], y, 0.0) if use.has(4) else y, *finals]
+
+
+@rule(*_USUAL)
+def _recurrent(use: Use) -> list[Vertex]:
+    kind = use.choice("direction", "forward", "reverse", "bidirectional")
+    reversals = [False, True] if kind == "bidirectional" else [kind == "reverse"]
+    activations, count = _activations(use, len(reversals)), len(_USUAL[use.op])
+    sides: list[Any] = [
+        _direction(use, side, is_reversed, activations[side * count : (side + 1) * count])
+        for side, is_reversed in enumerate(reversals)
+    ]
+    outputs, *finals = zip(*sides, strict=True)
+    if use.attribute("layout"):
+        return [ops.moveaxis(ops.stack(outputs, 1), 2, 0), *(ops.stack(f, 1) for f in finals)]
+    return [ops.stack(outputs, 1), *map(ops.stack, finals)]

@@ -1,0 +1,111 @@
+"""The bytes of an ONNX file, and of its external data, as messages and arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, numpy_helper
+
+from graphad.errors import GraphadError, abridge
+from graphad.ir.node import Array
+from graphad.model.folders import beside
+
+FILE_BYTES = 2**31 - 1  # protobuf's own limit
+MOST_AXES = 32
+# All integers are held in 64 bits, so those that wrap round sooner may only be moved and cast.
+NARROW = {TensorProto.INT8, TensorProto.INT16, TensorProto.UINT8}
+NARROW |= {TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64}
+_KINDS: dict[int, str] = {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
+_KINDS |= {TensorProto.BOOL: "bool"}
+_KINDS |= dict.fromkeys([TensorProto.INT32, TensorProto.INT64, *NARROW], "int64")
+
+
+def read_model(path: str) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    try:
+        if Path(path).stat().st_size > FILE_BYTES:
+            hint = "A larger model keeps its weights in external data files."
+            raise GraphadError(f"'{path}' is larger than the 2 GiB that an ONNX file can be", hint)
+        model.ParseFromString(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise GraphadError(f"cannot read '{path}': {reason}") from None
+    except DecodeError:
+        model.Clear()
+    if not model.graph.output or not all(isinstance(name, str) for name in _names(model)):
+        hint = "Export or download it again. A file of about 130 bytes is a Git LFS pointer."
+        raise GraphadError(f"'{path}' is damaged or is no ONNX model", hint)
+    return model
+
+
+def _names(model: onnx.ModelProto) -> Iterator[object]:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    graph = model.graph
+    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+    yield from (dim.dim_param for each in graph.input for dim in each.type.tensor_type.shape.dim)
+    yield from (each.domain for each in model.opset_import)
+    for node in all_nodes(model):
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.HasField("g")]
+
+
+def nested(nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and all those in their bodies."""
+    pending = nodes[::-1]
+    while pending:
+        yield (node := pending.pop())
+        pending += [inner for graph in subgraphs(node) for inner in graph.node]
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return nested([*model.graph.node, *(node for each in model.functions for node in each.node)])
+
+
+def kind_of(code: int, what: str) -> str:
+    """The dtype in which graphad holds an ONNX element type."""
+    if code not in _KINDS:
+        is_known = code in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(code).lower() if is_known else f"of type {code}"
+        raise GraphadError(
+            f"{what} is {name}", "graphad computes in float32, float64, int64 and bool."
+        )
+    return _KINDS[code]
+
+
+def array_of(tensor: TensorProto, path: str) -> Array:
+    what = f"the tensor '{abridge(str(tensor.name))}'"
+    kind, shape = kind_of(tensor.data_type, what), tuple(tensor.dims)
+    try:
+        if len(shape) > MOST_AXES or min(shape, default=0) < 0:
+            raise ValueError(f"its shape is {abridge(str(list(shape)))}")
+        if tensor.data_location == TensorProto.EXTERNAL:
+            array = _external(tensor, Path(path)).reshape(shape)
+        else:
+            array = numpy_helper.to_array(tensor)
+        if array.dtype == "uint64" and array.max(initial=0) >= 2**63:
+            raise GraphadError(f"{what} has numbers that do not fit in int64")
+    except (ValueError, TypeError, OSError, OverflowError) as error:
+        raise GraphadError(f"{what} is damaged: {error}") from None
+    return array.astype(kind, copy=False)
+
+
+def _external(tensor: TensorProto, path: Path) -> Array:
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    hint = "External data must be in the model's folder, or below it."
+    file = beside(path, str(fields.get("location", "")), hint)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).newbyteorder("<")
+    count, offset = math.prod(tensor.dims), int(fields.get("offset") or 0)
+    length = count * dtype.itemsize
+    if int(fields.get("length") or length) != length:
+        raise ValueError(f"it needs {length:,} bytes, but has {fields['length']}")
+    if not 0 <= offset <= file.stat().st_size - length:
+        raise ValueError(f"'{file.name}' is too short to hold it")
+    return np.fromfile(file, dtype, count, offset=offset)

@@ -1,0 +1,84 @@
+"""Gathering, scattering and sorting."""
+
+from __future__ import annotations
+
+from graphad.errors import GraphadError
+from graphad.graph.vertex import Vertex
+from graphad.ir.sizes import Size, product
+from graphad.onnx.reading.shapes import sliced
+from graphad.onnx.reading.use import Use, rule
+from graphad.onnx.reading.values import along, conformed, is_float, ops
+
+
+@rule("Gather")
+def _gather(use: Use) -> Vertex:
+    x, indices = use[0], use.operand(1)
+    axis = use.axis(len(x.shape))
+    return x[along(axis, indices)] if type(indices) is int else ops.take(x, indices, axis)
+
+
+def _picked(x: Vertex, indices: Vertex, axis: int) -> Vertex:
+    """The indices may cover only the start of the other axes."""
+    for other, size in enumerate(indices.shape):
+        if other != axis and size != x.shape[other]:
+            x = conformed(sliced(x, other, 0, size, 1), other, size)
+    return ops.take_along_axis(x, indices, axis)
+
+
+@rule("GatherElements")
+def _gather_elements(use: Use) -> Vertex:
+    return _picked(use[0], use[1], use.axis(len(use[0].shape)))
+
+
+def _at(x: Vertex, indices: Vertex, batch_axes: int = 0) -> Vertex:
+    ndim, depth = len(indices.shape) - 1, indices.shape[-1]
+    if isinstance(depth, Size) or depth > len(x.shape):
+        raise GraphadError(f"has indices of shape {indices.shape} for {x.shape}")
+    rows = [
+        ops.reshape(ops.arange(size), [size] + [1] * (ndim - axis - 1))
+        for axis, size in enumerate(indices.shape[:batch_axes])
+    ]
+    return x[(*rows, *(indices[..., each] for each in range(depth)))]
+
+
+@rule("GatherND")
+def _gather_nd(use: Use) -> Vertex:
+    return _at(use[0], use[1], use.attribute("batch_dims", 0))
+
+
+@rule("ScatterElements", "ScatterND")
+def _scatter(use: Use) -> Vertex:
+    """Gathering from the places of `x` tells where each update goes."""
+    x, indices, updates = use[0], use[1], ops.ravel(use[2])
+    places = ops.reshape(ops.arange(product(x.shape)), x.shape)
+    if use.op == "ScatterND":
+        targets = ops.ravel(_at(places, indices))
+    else:
+        targets = ops.ravel(_picked(places, indices, use.axis(len(x.shape))))
+    updates, flat = conformed(updates, 0, targets.shape[0]), ops.ravel(x)
+    if use.choice("reduction", "none", "add") == "add":
+        return ops.reshape(ops.scatter_add(flat, targets, updates), x.shape)
+    # ONNX leaves repeated indices undefined here. Exporters repeat them with equal updates.
+    hits = ops.scatter_add(ops.zeros(flat.shape, "int"), targets, 1)
+    sums = ops.scatter_add(ops.zeros_like(flat), targets, updates)
+    new = (ops.divide if is_float(x) else ops.floor_divide)(sums, ops.maximum(hits, 1))
+    return ops.reshape(ops.where(hits > 0, ops.cast(new, x.type.dtype), flat), x.shape)
+
+
+@rule("OneHot")
+def _one_hot(use: Use) -> Vertex:
+    indices, depth = ops.cast(use[0], "int"), use.number(1)
+    depth = depth if isinstance(depth, Size) else int(depth)
+    labels = ops.where(indices < 0, indices + depth, indices)
+    hot = ops.where(ops.equal(labels[..., None], ops.arange(depth)), use[2][1], use[2][0])
+    return ops.moveaxis(hot, -1, use.axis(len(hot.shape)))
+
+
+@rule("TopK")
+def _top_k(use: Use) -> list[Vertex]:
+    x = use[0]
+    axis = use.axis(len(x.shape))
+    use.attribute("sorted")  # any order will do if not
+    order = ops.argsort(-x if use.attribute("largest") else x, axis)
+    indices = sliced(order, axis, 0, use.number(1), 1)
+    return [ops.take_along_axis(x, indices, axis), indices]

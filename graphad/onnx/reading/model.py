@@ -1,0 +1,167 @@
+"""A whole file: its inputs and their sizes, its outputs, and the report of what is unsupported."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Mapping
+
+import onnx
+
+from graphad import collector
+from graphad.errors import GraphadError, abridge, listing
+from graphad.graph import scopes
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import OPS, Vertex
+from graphad.ir import sizes as symbolic
+from graphad.ir.node import Array
+from graphad.ir.sizes import Dim, Size
+from graphad.onnx import FIXED_KEY
+from graphad.onnx.reading import files, names
+from graphad.onnx.reading.values import Equate, vertex_of
+from graphad.onnx.reading.walk import Reader, Scope, opsets_of
+
+for _rules in ("arithmetic", "control", "indexing", "layers", "resizing", "shapes", "windows"):
+    importlib.import_module(f"graphad.onnx.reading.{_rules}")
+
+_MOST_READINGS = 100
+_MOST_LINES = 60
+Shapes = dict[str, list[Dim]]
+
+
+def imported(path: str) -> tuple[Graph, dict[str, Array]]:
+    model = files.read_model(path)
+    opset = opsets_of(model.opset_import).get("", 0)
+    newest = onnx.defs.onnx_opset_version()
+    if opset > newest:
+        message = f"'{path}' has opset {opset}, and the onnx package knows those up to {newest}"
+        raise GraphadError(message, "Upgrade it with `pip install --upgrade onnx`.")
+    _untie(model.graph)
+    shapes = _input_shapes(model)
+    with collector.paused():
+        for _ in range(_MOST_READINGS):
+            try:
+                return _read(model, path, shapes)
+            except Equate as found:
+                shapes = _equated(shapes, found.name, found.size)
+    hint = "Give the axes that are equal one name."
+    raise GraphadError(f"'{path}' has over {_MOST_READINGS} sizes that must equal others", hint)
+
+
+def _untie(graph: onnx.GraphProto) -> None:
+    """PyTorch stores weights that happen to be equal once, and gives the others by `Identity`."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    outputs = {each.name for each in graph.output}
+    for index, node in reversed(list(enumerate(graph.node))):
+        is_copy = node.op_type == "Identity" and re.fullmatch(r"Identity_\d+", node.name)
+        if not is_copy or len(node.input) != 1 or len(node.output) != 1:
+            continue
+        if node.input[0] in tensors and node.output[0] not in outputs:
+            graph.initializer.append(tensors[node.input[0]])
+            graph.initializer[-1].name = node.output[0]
+            del graph.node[index]
+
+
+def _input_shapes(model: onnx.ModelProto) -> Shapes:
+    """Each dynamic axis has a size of its own, unless it shares a name with another."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = [each for each in model.graph.input if each.name not in stored]
+    sizes: dict[object, Size] = {}
+    taken = names.Paths(())
+    # Other exporters' formulas are only labels, which need not hold.
+    has_formulas = any(entry.key == FIXED_KEY for entry in model.metadata_props)
+    labels = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
+
+    def size(name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        if has_formulas and (formula := names.as_formula(dim.dim_param, labels)) is not None:
+            return formula
+        given = dim.dim_param if dim.dim_param not in ("?", "None", "-1") else ""
+        key = given or (name, axis)
+        if key not in sizes:
+            sizes[key] = Size.named(taken.fresh(names.as_size_name(given or f"{name}_{axis}")))
+        return sizes[key]
+
+    return {
+        each.name: [size(each.name, *pair) for pair in enumerate(each.type.tensor_type.shape.dim)]
+        for each in inputs
+    }
+
+
+def _equated(shapes: Shapes, name: str, size: Dim) -> Shapes:
+    every = (each for shape in shapes.values() for each in shape if isinstance(each, Size))
+    meanings: dict[str, Dim] = {n: Size.named(n) for each in every for n in each.names()}
+    meanings[name] = size
+    return {
+        key: [symbolic.substituted(each, meanings) for each in shape]
+        for key, shape in shapes.items()
+    }
+
+
+def _dtype(graph: onnx.GraphProto) -> str:
+    codes = {each.type.tensor_type.elem_type for each in graph.input}
+    codes |= {tensor.data_type for tensor in graph.initializer if tensor.dims}
+    return "float64" if onnx.TensorProto.DOUBLE in codes else "float32"
+
+
+def _read(model: onnx.ModelProto, path: str, shapes: Shapes) -> tuple[Graph, dict[str, Array]]:
+    graph = model.graph
+    outputs = [each.name for each in graph.output]
+    paths = names.Paths([*shapes, *outputs, *(tensor.name for tensor in graph.initializer)])
+    reader = Reader(model, path, _dtype(graph), paths)
+    scope = Scope(reader, opsets_of(model.opset_import))
+    scope.is_top = True
+    scope.add_initializers(graph)
+    inputs = []
+    for each in (each for each in graph.input if each.name in shapes):
+        try:
+            inputs.append(_input(each, shapes[each.name], scope))
+        except GraphadError as error:
+            reader.note("input", each.name, error)
+            scope.values[each.name] = None
+    results = scope.run(graph.node, outputs)
+    if reader.problems or any(value is None for value in results):
+        raise _report(path, reader.problems)
+    shown: dict[str, Vertex] = {}
+    with scopes.at(reader.location, ""):
+        for name, value in zip(outputs, results, strict=True):
+            assert value is not None
+            vertex = shown.get(name, vertex_of(value))
+            shown[name] = vertex if vertex.name == paths.of[name] else vertex.named(paths.of[name])
+        built = Graph(shown.values(), vertices=inputs, dtype=reader.dtype)
+    weights = reader.weights
+    originals = [(weights.origins[p], p) for p in built.params] + list(paths.of.items())
+    aliases = {path: name for name, path in originals if path in built and name not in built}
+    built = built.replace(settings={"aliases": aliases} if aliases else {})
+    return built, {path: weights.values[path] for path in built.params}
+
+
+def _input(declared: onnx.ValueInfoProto, shape: list[Dim], scope: Scope) -> Vertex:
+    tensor, reader = declared.type.tensor_type, scope.reader
+    if not declared.type.HasField("tensor_type"):
+        raise GraphadError("is no tensor", "graphad has no sequences, maps or optional values.")
+    if not tensor.HasField("shape") or len(shape) > files.MOST_AXES:
+        raise GraphadError("has no shape", f"Declare its axes, at most {files.MOST_AXES}.")
+    if declared.name in scope.values:
+        raise GraphadError("is declared twice")
+    scope.narrow |= {declared.name} if tensor.elem_type in files.NARROW else set()
+    path, kind = reader.paths.of[declared.name], files.kind_of(tensor.elem_type, "the tensor")
+    with scopes.at(reader.location, path):
+        vertex: Vertex = OPS["input"].public(path, shape, kind)
+    scope.values[declared.name] = vertex
+    return vertex
+
+
+def _report(path: str, problems: Mapping[tuple[str, str, str], Mapping[str, None]]) -> GraphadError:
+    lines = [
+        f"  {abridge(op, 60)} {listing(nodes, 4)}: {message}. {hint}".rstrip()
+        for (op, message, hint), nodes in problems.items()
+    ]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"  and {len(lines) - _MOST_LINES:,} more"]
+    return GraphadError(
+        "\n".join([f"cannot import '{path}':", *lines]),
+        "Export the model without these, or cut them off with onnx.utils.extract_model. "
+        "The manual's page on ONNX lists what graphad reads.",
+    )

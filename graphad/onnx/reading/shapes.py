@@ -1,0 +1,231 @@
+"""Ops that make arrays, read their shapes, or rearrange their elements."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from graphad.errors import GraphadError
+from graphad.graph.scopes import as_vertex
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+from graphad.ir.sizes import Dim, Size, may_equal, product
+from graphad.onnx.bounds import is_at_least
+from graphad.onnx.reading import files
+from graphad.onnx.reading.use import RULES, Use, counted, rule
+from graphad.onnx.reading.values import (
+    Value,
+    along,
+    conformed,
+    known_array,
+    operand,
+    ops,
+    shape_of,
+)
+
+_ENDLESS = 2**31 - 1  # a bound from here on means the end of the axis
+
+RULES["Identity"] = lambda use: use.value(0)
+RULES["Size"] = lambda use: known_array(product(shape_of(use.value(0))))
+RULES["Tile"] = lambda use: ops.tile(use[0], use.sizes(1))
+RULES["Transpose"] = lambda use: ops.transpose(use[0], use.attribute("perm"))
+
+
+@rule("Shape")
+def _shape(use: Use) -> Array:
+    return known_array(shape_of(use.value(0))[use.attribute("start") : use.attribute("end")])
+
+
+@rule("Constant")
+def _constant(use: Use) -> Value:
+    reader, (key,) = use.scope.reader, (each.name for each in use.node.attribute)
+    value = use.attribute(key)
+    if isinstance(value, TensorProto):
+        array = files.array_of(value, reader.path)
+        use.scope.narrow.update(use.node.output if value.data_type in files.NARROW else ())
+    elif key.startswith(("value_float", "value_int")):
+        array = np.array(value, "float32" if "float" in key else "int64")
+    else:
+        raise GraphadError(f"has a {key}")
+    if use.scope.caller:
+        return array
+    return reader.weights.value(use.node.output[0], array, is_initializer=False)
+
+
+@rule("ConstantOfShape")
+def _constant_of_shape(use: Use) -> Vertex:
+    tensor = use.attribute("value")
+    if tensor is None:
+        return ops.zeros(use.sizes(0))
+    use.dtype_of(tensor.data_type)
+    return ops.full(
+        use.sizes(0), operand(files.array_of(tensor, use.scope.reader.path).reshape(()))
+    )
+
+
+@rule("Range")
+def _range(use: Use) -> Vertex:
+    return ops.arange(*map(use.number, range(3)))
+
+
+@rule("EyeLike")
+def _eye_like(use: Use) -> Vertex:
+    code, eye = use.attribute("dtype"), ops.eye(*use[0].shape, k=use.attribute("k"))
+    return ops.cast(eye, use[0].type.dtype if code is None else use.dtype_of(code))
+
+
+@rule("Trilu")
+def _trilu(use: Use) -> Vertex:
+    x, k, is_upper = use[0], use.operand(1, 0), use.attribute("upper")
+    if isinstance(k, int):
+        return (ops.triu if is_upper else ops.tril)(x, k)
+    above = ops.arange(x.shape[-1]) - ops.arange(x.shape[-2])[:, None]
+    return ops.where(above >= k if is_upper else above <= k, x, ops.zeros_like(x))
+
+
+@rule("Reshape")
+def _reshape(use: Use) -> Vertex:
+    x, sizes = use[0], use.sizes(1)
+    if not use.attribute("allowzero"):
+        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    if -1 not in sizes and not may_equal(product(sizes), product(x.shape)):
+        # An export with a dynamic axis may still hold the size that it was traced with.
+        loose = [axis for axis, size in enumerate(x.shape) if isinstance(size, Size)]
+        if len(loose) == 1 and (rest := product(x.shape) // x.shape[loose[0]]):
+            x = conformed(x, loose[0], product(sizes) // rest)
+    return x if tuple(sizes) == x.shape else ops.reshape(x, sizes)
+
+
+@rule("Flatten")
+def _flatten(use: Use) -> Vertex:
+    x, axis = use[0], use.attribute("axis")
+    counted([axis - (axis > 0)], max(len(x.shape), 1))
+    if axis == 1:
+        return ops.flatten(x)
+    return ops.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
+
+
+@rule("Squeeze")
+def _squeeze(use: Use) -> Vertex:
+    x, axes = use[0], use.listed("axes", 1)
+    if axes is None and any(isinstance(size, Size) for size in x.shape):
+        message = f"has no axes, so the number of axes left of {x.shape} would depend on the data"
+        raise GraphadError(message, "Name the axes to squeeze.")
+    for axis in counted(axes or [], len(x.shape)):
+        x = conformed(x, axis, 1)
+    return ops.squeeze(x, axes)
+
+
+@rule("Unsqueeze")
+def _unsqueeze(use: Use) -> Vertex:
+    return ops.expand_dims(use[0], use.listed("axes", 1))
+
+
+@rule("Expand")
+def _expand(use: Use) -> Vertex:
+    x, sizes = use[0], use.sizes(1)
+    sizes[:0] = [1] * (len(x.shape) - len(sizes))
+    for axis in range(-len(x.shape), 0):
+        if sizes[axis] == 1:
+            sizes[axis] = x.shape[axis]
+        elif x.shape[axis] != 1:
+            x = conformed(x, axis, sizes[axis])
+    return x if tuple(sizes) == x.shape else ops.broadcast_to(x, sizes)
+
+
+@rule("Concat")
+def _concat(use: Use) -> Vertex:
+    parts, first = [operand(each) for each in use.all()], shape_of(use.value(0))
+    axis = use.axis(len(first))
+    for slot, other in itertools.product(range(len(parts)), range(len(first))):
+        if other != axis and shape_of(use.value(slot))[other] != first[other]:
+            parts[slot] = conformed(as_vertex(parts[slot]), other, first[other])
+    return ops.concat(parts, axis)
+
+
+@rule("Split")
+def _split(use: Use) -> list[Vertex]:
+    x, count = use[0], len(use.node.output)
+    axis = use.axis(len(x.shape))
+    length, sizes = x.shape[axis], use.listed("split", 1)
+    if use.attribute("num_outputs", count) != count:
+        raise GraphadError(f"has {count} outputs, but another number in num_outputs")
+    if not sizes:
+        share = (length + count - 1) // count
+        sizes = [share] * (count - 1) + [length - share * (count - 1)]
+    x = conformed(x, axis, sum(sizes))
+    edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [sliced(x, axis, start, stop, 1) for start, stop in edges]
+
+
+def _bound(index: Dim, length: Dim, step: int, is_start: bool) -> Dim | None:
+    """The bound as NumPy reads it, or None for the end of the axis."""
+    if is_at_least(index, _ENDLESS) or is_at_least(index, length):
+        return None if (step > 0) != is_start else length
+    if is_at_least(-_ENDLESS, index) or is_at_least(-length - 1, index):
+        return None if (step > 0) == is_start else 0
+    if isinstance(index, Size) and is_at_least(-1, index):
+        return length + index
+    return None if is_start and step > 0 and index == 0 else index
+
+
+def sliced(x: Vertex, axis: int, start: Dim, stop: Dim, step: int) -> Vertex:
+    length = x.shape[axis]
+    bounds = _bound(start, length, step, True), _bound(stop, length, step, False)
+    if bounds == (None, None) and step == 1:
+        return x
+    y = x[along(axis, slice(*bounds, None if step == 1 else step))]
+    places = [length + b if is_at_least(-1, b) else b for b in bounds if b is not None]
+    is_within = all(is_at_least(b, 0) and is_at_least(length, b) for b in places)
+    if is_within or not any(isinstance(each, Size) for each in (length, *bounds)):
+        return y
+    # Later shapes take the axis to be long enough. If it is not, this fails rather than they.
+    return ops.reshape(y, y.shape)
+
+
+@rule("Slice")
+def _slice(use: Use) -> Vertex:
+    x, starts = use[0], use.sizes(1)
+    axes = counted(use.sizes(3) if use.has(3) else range(len(starts)), len(x.shape))
+    steps = use.sizes(4) if use.has(4) else [1] * len(starts)
+    for axis, start, stop, step in zip(axes, starts, use.sizes(2), steps, strict=True):
+        x = sliced(x, axis, start, stop, step)
+    return x
+
+
+@rule("Pad")
+def _pad(use: Use) -> Vertex:
+    x, pads = use[0], use.sizes(1)
+    axes = counted(use.sizes(3) if use.has(3) else range(len(x.shape)), len(x.shape))
+    pairs = zip(pads[: len(axes)], pads[len(axes) :], strict=True)
+    by_axis = dict(zip(axes, pairs, strict=True))
+    widths = [by_axis.get(axis, (0, 0)) for axis in range(len(x.shape))]
+    mode = use.choice("mode", "constant", "reflect", "edge", "wrap")
+    if mode != "constant":
+        return padded(x, widths, mode=mode)
+    value = use.operand(2, 0)
+    if isinstance(value, int | float):
+        return padded(x, widths, constant_values=value if type(value) is float else int(value))
+    inside = padded(ops.ones(x.shape, "bool"), widths)
+    return ops.where(inside, padded(x, widths), ops.reshape(value, []))
+
+
+def padded(x: Vertex, widths: Sequence[tuple[Any, Any]], **options: Any) -> Vertex:
+    """A negative width crops: after padding with a constant, but before the other modes."""
+    crops = [[-n if is_at_least(0, n) else 0 for n in pair] for pair in widths]
+    widths = [(a + cut, b + end) for (a, b), (cut, end) in zip(widths, crops, strict=True)]
+
+    def cropped(x: Vertex) -> Vertex:
+        for axis, (before, after) in enumerate(crops):
+            x = sliced(x, axis, before, x.shape[axis] - after, 1)
+        return x
+
+    if not any(a or b for a, b in widths):
+        return cropped(x)
+    if "mode" in options:
+        return ops.pad(cropped(x), widths, **options)
+    return cropped(ops.pad(x, widths, **options))

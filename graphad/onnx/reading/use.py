@@ -1,0 +1,155 @@
+"""One node as the rule for its op sees it, and the table of those rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, defs, helper
+
+from graphad.errors import GraphadError, abridge
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+from graphad.ir.sizes import Size
+from graphad.onnx.reading import files, values
+from graphad.onnx.reading.values import Value, Weight
+
+if TYPE_CHECKING:
+    from graphad.onnx.reading.walk import Scope
+
+Rule: TypeAlias = Callable[["Use"], Value | Sequence[Value]]
+_R = TypeVar("_R", bound=Rule)
+RULES: dict[str, Rule] = {}
+MOST_ITEMS = 100_000  # in a list of sizes or axes, and of the vertices that one node unfolds to
+_HINTS = {"stash_type", "saturate", "round_mode", "seed"}  # for types and modes that are refused
+
+
+def rule(*op_types: str) -> Callable[[_R], _R]:
+    def register(function: _R) -> _R:
+        RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+class Use:
+    """`use[i]` is an input as a vertex. What no rule asked about is refused, never ignored."""
+
+    def __init__(
+        self,
+        node: NodeProto,
+        schema: defs.OpSchema,
+        inputs: Sequence[Value | None],
+        scope: Scope,
+        wanted: Sequence[bool],
+    ) -> None:
+        self.node, self.op, self.version = node, node.op_type, schema.since_version
+        self.inputs, self.scope, self.wanted = list(inputs), scope, wanted
+        self._given = {each.name: each for each in node.attribute}
+        self._declared: Mapping[str, Any] = dict[str, Any](schema.attributes)
+        self._unread = set(self._given) - _HINTS
+        if not schema.min_input <= len(inputs) <= schema.max_input:
+            raise GraphadError(f"has {len(inputs)} inputs, which its version cannot have")
+        for name, each in self._given.items():
+            if name not in self._declared or each.type != int(self._declared[name].type):
+                raise GraphadError(f"has an attribute '{name}' that its version cannot have")
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """As given, or else as this version of the op defines it, or else `default`."""
+        self._unread.discard(name)
+        proto = self._given.get(name)
+        if proto is None and name in self._declared:
+            if self._declared[name].required:
+                raise GraphadError(f"lacks the attribute '{name}'")
+            proto = self._declared[name].default_value
+        if proto is None or proto.type == AttributeProto.UNDEFINED:
+            return default
+        value = helper.get_attribute_value(proto)
+        if proto.type == AttributeProto.FLOAT and self.scope.reader.dtype == "float32":
+            return float(str(np.float32(value)))
+        if proto.type == AttributeProto.STRINGS:
+            return [each.decode() for each in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *choices: Any) -> Any:
+        """An attribute of which only these values are supported. The first is its default."""
+        value = self.attribute(name, choices[0])
+        if value not in choices:
+            raise GraphadError(f"has {name}={abridge(str(value), 40)}")
+        return value
+
+    def refuse_unread(self) -> None:
+        for name in sorted(self._unread):
+            default = self._declared[name].default_value
+            value = helper.get_attribute_value(self._given[name])
+            if not default.type or value != helper.get_attribute_value(default):
+                raise GraphadError(f"has {name}={abridge(str(value), 40)}")
+
+    def has(self, slot: int) -> bool:
+        return slot < len(self.inputs) and self.inputs[slot] is not None
+
+    def value(self, slot: int) -> Value:
+        value = self.inputs[slot] if self.has(slot) else None
+        if value is None:
+            raise GraphadError(f"lacks its input {slot}")
+        return value
+
+    def all(self) -> list[Value]:
+        return [self.value(slot) for slot in range(len(self.inputs))]
+
+    def __getitem__(self, slot: int) -> Vertex:
+        return values.vertex_of(self.value(slot))
+
+    def operand(self, slot: int, default: Any = None) -> Any:
+        return values.operand(self.value(slot)) if self.has(slot) else default
+
+    def known(self, slot: int) -> Array:
+        """An input that decides a shape. It may hold sizes."""
+        value = self.value(slot)
+        if isinstance(value, Weight):
+            return value.array
+        array = values.computed(value) if isinstance(value, Vertex) else value
+        if array is None:
+            raise GraphadError(
+                f"needs to know '{abridge(self.node.input[slot], 60)}' while loading",
+                "A shape may depend on the sizes of the data, never on its values.",
+            )
+        return array
+
+    def number(self, slot: int, default: Any = None) -> Any:
+        return self.known(slot).item() if self.has(slot) else default
+
+    def sizes(self, slot: int) -> list[Any]:
+        if (array := self.known(slot)).size > MOST_ITEMS:
+            raise GraphadError(f"has a list of {array.size:,} numbers for its input {slot}")
+        return list(array.ravel().tolist())
+
+    def listed(self, name: str, slot: int) -> list[Any] | None:
+        """A list that earlier versions have as an attribute, and later ones as an input."""
+        found: list[Any] | None = self.sizes(slot) if self.has(slot) else self.attribute(name)
+        return found
+
+    def dtype_of(self, code: int) -> str:
+        """The dtype of a result, as the builder spells it."""
+        if code in files.NARROW:
+            raise GraphadError("gives integers narrower than 32 bits, or unsigned", "Use int64.")
+        kind = files.kind_of(code, "its result")
+        return "float" if kind == self.scope.reader.dtype else kind
+
+    def axis(self, ndim: int, default: int = 0) -> int:
+        return counted([self.attribute("axis", default)], ndim)[0]
+
+
+def counted(axes: Sequence[Any], ndim: int) -> list[int]:
+    """The axes from the front."""
+    if any(isinstance(axis, Size) or not -ndim <= axis < ndim for axis in axes):
+        raise GraphadError(f"asks for the axes {abridge(str(axes))} of an array that has {ndim}")
+    return [axis % ndim for axis in axes]
+
+
+def fixed(size: Any, what: str) -> int:
+    if isinstance(size, Size):
+        hint = "Export the model with a fixed size on that axis."
+        raise GraphadError(f"needs a fixed size for {what}, which is {size}", hint)
+    return int(size)

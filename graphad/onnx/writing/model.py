@@ -1,0 +1,144 @@
+"""A whole file: its inputs, weights and outputs under their names, and what cannot be written."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+
+import onnx
+from onnx import helper, numpy_helper
+
+import graphad
+from graphad import collector
+from graphad.errors import GraphadError, listing
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import Watch, needed
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Care, Node, tracing
+from graphad.ir.program import simplify
+from graphad.ir.sizes import Dim, Size
+from graphad.model.model import Model
+from graphad.model.query import required_inputs
+from graphad.onnx import FIXED_KEY
+from graphad.onnx.reading.files import FILE_BYTES, nested
+from graphad.onnx.writing.builder import Builder, declared
+from graphad.onnx.writing.primitives import Writer
+from graphad.onnx.writing.tracing import Symbolic
+
+_ROOM = 2**24  # bytes, for all but the weights
+
+
+def exported(model: Model) -> bytes:
+    graph = model.graph
+    vertices = needed(graph, [graph[path] for path in graph.outputs])
+    originals = {path: name for name, path in graph.aliases.items()}
+    names = {path: originals.get(path, path) for path in (*graph.vertices, *graph.params)}
+    used = set(required_inputs(graph, vertices, Watch()))
+    # An input that nothing reads is still one that callers of the original give.
+    unread = set(graph.inputs.values()).difference(*(v.operands for v in graph.expressions))
+    inputs = [vertex for vertex in graph.inputs.values() if vertex in used or vertex in unread]
+    axes = {
+        size.text: (names[vertex.name], axis)
+        for vertex in reversed(inputs)
+        for axis, size in enumerate(vertex.shape)
+        if isinstance(size, Size) and size.is_name
+    }
+    builder = Builder(axes, set(names.values()))
+    with collector.paused(), tracing(graph.dtype.name) as trace:
+        trace.care = Care.GUARDED  # a runtime cannot start again with more care
+        outputs = _write(graph, vertices, names, builder)
+    read = {name for node in nested(builder.nodes) for name in node.input}
+    read.update(each.name for each in outputs)
+    params = [path for path in graph.params if names[path] in read]
+    if sum(model.params[path].nbytes for path in params) > FILE_BYTES - _ROOM:
+        hint = "Save it as .safetensors."
+        raise GraphadError("the weights are larger than the 2 GiB that an ONNX file holds", hint)
+    content = helper.make_graph(
+        builder.nodes,
+        "graphad",
+        [declared(names[v.name], v.shape, v.dtype.name) for v in inputs],
+        outputs,
+    )
+    proto = helper.make_model_gen_version(
+        content,
+        opset_imports=[helper.make_opsetid("", builder.opset)],
+        producer_name="graphad",
+        producer_version=graphad.__version__,
+    )
+    proto.graph.initializer.extend(
+        numpy_helper.from_array(model.params[path], names[path]) for path in params
+    )
+    fixed = sorted(names[path] for path in set(params) - set(graph.trainable))
+    helper.set_model_props(proto, {FIXED_KEY: json.dumps(fixed)})
+    return bytes(proto.SerializeToString())
+
+
+def _write(
+    graph: Graph, vertices: Sequence[Vertex], names: Mapping[str, str], b: Builder
+) -> list[onnx.ValueInfoProto]:
+    sizes = {s.text: s for v in graph.inputs.values() for s in v.shape if isinstance(s, Size)}
+    lowering = Symbolic(graph, vertices, sizes)
+    shown: dict[str, Node] = {}
+    for path in graph.outputs:
+        value = lowering.value_of(graph[path])
+        is_standardized = graph[path].op == "input" and graph[path].operands
+        if is_standardized:
+            raise GraphadError(f"cannot export the standardised input '{path}' as an output")
+        parts = enumerate(value) if isinstance(value, tuple) else [(None, value)]
+        shown |= {names[path] if i is None else f"{names[path]}[{i}]": x for i, x in parts}
+    lines = {
+        names[v.name]: lowering.value_of(v)
+        for v in vertices
+        if v.name and v.op not in ("input", "param") and v.region is None and not v.type.parts
+    }
+    nodes = simplify([*shown.values(), *lines.values()], {})
+    writer = Writer(b, names)
+    writer.write(nodes[: len(shown)])
+    _refuse(graph, lowering.refused, writer.refused)
+    checks = [_checked(b, margin, path) for margin, path in lowering.assumed.items()]
+    renames: dict[str, str] = {}
+    for name, node in zip(shown, nodes, strict=False):
+        value = writer.whole(node)
+        if value == name:  # an input or a parameter
+            continue
+        for zero in checks:
+            value = b("Or" if node.dtype == "bool" else "Sub", value, b.cast(zero, node.dtype))
+        if value in renames or value in names.values():
+            b.nodes.append(helper.make_node("Identity", [value], [name], b.fresh("Identity")))
+        else:
+            renames[value] = name
+    public = set(names.values())
+    for name, node in zip(lines, nodes[len(shown) :], strict=True):
+        value, shape = writer.written.get(node, ("", None))
+        if name not in shown and shape == node.shape and value not in public:
+            renames.setdefault(value, name)
+    for each in nested(b.nodes):
+        each.input[:] = [renames.get(name, name) for name in each.input]
+        each.output[:] = [renames.get(name, name) for name in each.output]
+    return [declared(name, node.shape, node.dtype) for name, node in shown.items()]
+
+
+def _checked(b: Builder, margin: Dim, path: str) -> str:
+    """Zero, from a node that fails with a telling name if the data's sizes make `margin` negative."""
+    b.line = f"{path} needs {margin} >= 0"
+    is_short = b.cast(b("Less", b.size(margin), b.constant(0)), "int64")
+    return b("Gather", b.constant([0]), is_short)
+
+
+def _refuse(
+    graph: Graph, unsized: Mapping[Vertex, str], unknown: Mapping[tuple[str, str], str]
+) -> None:
+    problems: dict[tuple[str, str], list[str]] = {}
+    for vertex, reason in unsized.items():
+        problems.setdefault((vertex.op, reason), []).append(graph.homes[vertex][0].name)
+    for (path, op), primitive in unknown.items():
+        lack = f"needs {primitive}, which ONNX lacks" if primitive != op else "has no like in ONNX"
+        reason = "cannot tell in ONNX that it failed" if primitive == "require" else lack
+        problems.setdefault((op, reason), []).append(path)
+    if problems:
+        lines = [f"  {op} in {listing(at, 4)}: {why}" for (op, why), at in problems.items()]
+        raise GraphadError(
+            "\n".join(["cannot export to ONNX:", *lines]),
+            "Choose outputs that do without these, with graph.replace(outputs=...), "
+            "or save the model as .safetensors.",
+        )

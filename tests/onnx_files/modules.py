@@ -1,0 +1,84 @@
+"""Small PyTorch models of each kind, and their files from both exporters."""
+
+import warnings
+
+import torch
+from torch import nn
+
+
+class Convolutional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.BatchNorm2d(8))
+        self.pool = nn.MaxPool2d(3, 2, 1)
+        self.depthwise = nn.Conv2d(8, 8, 3, padding=1, groups=8, bias=False)
+        self.norm = nn.GroupNorm(2, 8)
+        self.up = nn.ConvTranspose2d(8, 4, 4, 2, 1)
+        self.head = nn.Linear(4, 5)
+        nn.init.normal_(self.stem[2].running_mean)
+        nn.init.uniform_(self.stem[2].running_var, 0.5, 2)
+
+    def forward(self, x):
+        x = self.pool(self.stem(x))
+        x = x + nn.functional.silu(self.norm(self.depthwise(x)))
+        x = nn.functional.interpolate(self.up(x), scale_factor=2, mode="bilinear")
+        x = nn.functional.avg_pool2d(x, 2).tanh()
+        return self.head(nn.functional.adaptive_avg_pool2d(x, 1).flatten(1))
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(5, 6, batch_first=True, bidirectional=True)
+        self.gru = nn.GRU(12, 4, batch_first=True)
+        self.head = nn.Linear(4, 3)
+
+    def forward(self, x):
+        states, (last, memory) = self.lstm(x)
+        return self.head(self.gru(states)[0][:, -1] + (last[1] * memory[0])[:, :4])
+
+
+class Transformer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(11, 8)
+        self.position = nn.Parameter(torch.randn(16, 8))
+        self.layer = nn.TransformerEncoderLayer(8, 2, 12, 0.0, "gelu", batch_first=True)
+        self.qkv = nn.Linear(8, 24)
+        self.head = nn.Linear(8, 3)
+
+    def forward(self, ids):
+        batch, time = ids.shape
+        x = self.embed(ids) + self.position[:time]
+        q, k, v = (t.view(batch, time, 2, 4).transpose(1, 2) for t in self.qkv(x).split(8, 2))
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return self.head(self.layer(x + mixed.transpose(1, 2).reshape(batch, time, 8)))
+
+
+def perceptron():
+    layers = nn.Linear(5, 7), nn.GELU(), nn.LayerNorm(7), nn.Dropout(), nn.Linear(7, 3)
+    return nn.Sequential(*layers, nn.LogSoftmax(1))
+
+
+# The module, and its input for a batch size.
+KINDS = {
+    "perceptron": (perceptron, lambda batch: torch.randn(batch, 5)),
+    "convolutional": (Convolutional, lambda batch: torch.randn(batch, 3, 8, 10)),
+    "recurrent": (Recurrent, lambda batch: torch.randn(batch, 4, 5)),
+    "transformer": (Transformer, lambda batch: torch.randint(11, (batch, 6))),
+}
+
+
+def exported(kind, path, dynamo):
+    """The module, once it is written to `path` with a dynamic batch."""
+    torch.manual_seed(0)
+    make, sample = KINDS[kind]
+    module = make().eval()
+    with torch.no_grad():
+        for param in module.parameters():  # the exporters merge weights that are equal
+            param += 0.1 * torch.randn_like(param)
+    axes = {"dynamic_shapes": [{0: "batch"}]} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    names = {"input_names": ["x"], "output_names": ["y"]}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, (sample(3),), path, dynamo=dynamo, verbose=False, **names, **axes)
+    return module

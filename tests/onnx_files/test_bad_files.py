@@ -1,0 +1,139 @@
+"""A file that cannot be right is refused in words, at once and without reaching elsewhere."""
+
+import contextlib
+import random
+import sys
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+import graphad as ga
+from tests.onnx_files.helpers import floats, written
+from tests.onnx_files.test_import import CASES
+
+LINEAR = "g (float[n, 40] x) => (float[] y) { y = MatMul(x, w) }"
+
+
+def refusal(path):
+    with pytest.raises(ga.GraphadError) as caught:
+        ga.load(path)
+    return str(caught.value)
+
+
+def test_everything_unsupported_is_reported_at_once(tmp_path):
+    text = """g (float[n, 2, 3, 3, 3] x, float16[n] half, int64[2] s, uint8[n] bytes) => (float[] y) {
+        [first] a = NonZero(x)  [second] b = Unique(a)  [third] c = Conv(x, k)
+        [fourth] d = Reshape(x, s)  [fifth] e = com.example.Thing(d)  [sixth] f = Add(bytes, bytes)
+        [unused] g = Det(x)  y = Sum(b, c, e, f) }"""
+    message = refusal(written(tmp_path / "m.onnx", text, k=floats(1, 2, 1, 1, 1)))
+    for part in (
+        "input 'half': the tensor is float16",
+        "NonZero 'first': is not supported",
+        "Unique 'second': is not supported",
+        "Conv 'third': slides over 3 axes",
+        "Reshape 'fourth': needs to know 's' while loading",
+        "com.example.Thing 'fifth': is not supported",
+        "Add 'sixth': computes with integers narrower",
+    ):
+        assert part in message
+    assert "unused" not in message
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "words"),
+    [
+        ("y = Softmax(x)", 9, "Softmax 'y': is of opset 9"),
+        ("y = Relu(x)", 999, "has opset 999"),
+        ("y = Relu<alpha = 1.0>(x)", 20, "attribute 'alpha'"),
+        ("y = Squeeze(x)", 20, "would depend on the data"),
+        ("y = Add(x, later)  later = Relu(y)", 20, "which no earlier node gives"),
+        ("z = Relu(x)", 20, "is computed by no node"),
+        ("y = Cast<to = 2>(x)", 20, "narrower than 32 bits"),
+    ],
+)
+def test_refusals(body, opset, words, tmp_path):
+    path = written(tmp_path / "m.onnx", f"g (float[n] x) => (float[] y) {{ {body} }}", opset)
+    assert words in refusal(path)
+
+
+@pytest.mark.parametrize("content", [b"", b"version https://git-lfs", b"\x08" * 99, None])
+def test_what_is_no_model(content, tmp_path):
+    if content is not None:
+        (tmp_path / "m.onnx").write_bytes(content)
+    assert "m.onnx" in refusal(tmp_path / "m.onnx")
+
+
+def test_a_missing_extra_names_its_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert "pip install onnx" in refusal(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("calls", ["c = own.f0(a)", "b = own.f{0}(a)  c = own.f{0}(b)"])
+def test_functions_that_never_end_or_double_at_each_level(calls, tmp_path):
+    head = '<domain: "own", opset_import: ["": 20, "own": 1]>'
+    text = '<opset_import: ["": 20, "own": 1]> g (float[n] x) => (float[n] y) { y = own.f0(x) }'
+    text += "".join(f"{head} f{i}(a) => (c) {{ {calls.format(i + 1)} }}" for i in range(22))
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    assert "unfolds to more than" in refusal(tmp_path / "m.onnx")
+
+
+@pytest.fixture
+def external(tmp_path):
+    """A model in `inside/`, and a function that changes what it says about its data."""
+    path = tmp_path / "inside" / "m.onnx"
+    path.parent.mkdir()
+    model = onnx.load(written(path, LINEAR, w=floats(40, 10)))
+    onnx.save(model, path, save_as_external_data=True, location="data.bin")
+    (tmp_path / "outside.bin").write_bytes((path.parent / "data.bin").read_bytes())
+
+    def changed(**fields):
+        model = onnx.load(path, load_external_data=False)
+        for entry in model.graph.initializer[0].external_data:
+            entry.value = str(fields.get(entry.key, entry.value))
+        path.write_bytes(model.SerializeToString())
+        return path
+
+    return changed
+
+
+def test_external_data_loads_from_inside_the_folder_only(external, tmp_path):
+    assert np.array_equal(ga.load(external()).params["w"], floats(40, 10))
+    (tmp_path / "inside" / "link.bin").symlink_to(tmp_path / "outside.bin")
+    for location in ("../outside.bin", tmp_path / "outside.bin", "link.bin"):
+        assert "lies outside the folder" in refusal(external(location=location))
+    assert "there is no file" in refusal(external(location="absent.bin"))
+    assert "too short" in refusal(external(location="data.bin", offset=8))
+
+
+def test_external_data_in_a_download_cache_of_links(external, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    for file in external().parent.iterdir():
+        (tmp_path / "snapshot" / file.name).symlink_to(file)
+    assert ga.load(tmp_path / "snapshot" / "m.onnx").params["w"].shape == (40, 10)
+
+
+def test_a_tensor_that_claims_more_than_it_holds(tmp_path):
+    model = onnx.load(written(tmp_path / "m.onnx", LINEAR, w=floats(40, 10)))
+    model.graph.initializer[0].dims[:] = [2**40, 2**20]
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "initializer 'w': the tensor is damaged" in refusal(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_damaged_bytes_give_a_model_or_an_error(name, tmp_path, rounds=60):
+    text, opset, weights = CASES[name]
+    path, rng = written(tmp_path / "m.onnx", f"g {text}", opset, **weights), random.Random(name)
+    whole = path.read_bytes()
+    for _ in range(rounds):
+        content = bytearray(whole)
+        for _ in range(rng.choice([1, 1, 2])):
+            content[rng.randrange(len(content))] = rng.choice([0, 1, 2, 7, 127, rng.randrange(256)])
+        path.write_bytes(content)
+        with contextlib.suppress(ga.GraphadError), warnings.catch_warnings(action="ignore"):
+            model = ga.load(path, backend="numpy")
+            inputs = model.graph.inputs.items()
+            model.run(
+                {k: np.ones([n if type(n) is int else 4 for n in v.shape]) for k, v in inputs}
+            )

@@ -1,0 +1,132 @@
+"""Exports pass ONNX's checker, match in onnxruntime, and import back."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import graphad as ga
+from graphad.model.samples import random_inputs
+from tests.onnx_files.helpers import assert_same, floats, round_trip, run
+
+SPECS = sorted((Path(__file__).parents[2] / "specs").glob("*.yaml"))
+LAYERS = {"dense", "conv2d", "batchnorm", "layernorm", "max_pool2d", "avg_pool2d"}
+
+
+def spec(*lines, x="[batch, 3]"):
+    body = "\n".join(f"  {line}" for line in lines)
+    return ga.loads(f"inputs: {{x: {x}}}\nvertices:\n{body}", backend="numpy")
+
+
+def layers_of(graph):
+    behind = ga.Graph([graph[path] for path in graph.outputs]).expressions
+    return Counter(vertex.op for vertex in behind if vertex.op in LAYERS)
+
+
+@pytest.mark.parametrize("file", SPECS, ids=lambda file: file.stem)
+def test_every_bundled_spec_round_trips_or_names_the_op(file, tmp_path):
+    model = ga.load(file, backend="numpy")
+    if file.stem == "implicit_layer":
+        with pytest.raises(ga.GraphadError, match="fixed_point in 'state'"):
+            model.save(tmp_path / "m.onnx")
+        return
+    data = random_inputs(model.graph)
+    one = {k: v[:1] if model.graph[k].shape[:1] == ("batch",) else v for k, v in data.items()}
+    again = round_trip(model, tmp_path / "m.onnx", data, one)
+    assert set(again.graph.trainable) == set(again.params) & set(model.graph.trainable)
+    assert layers_of(again.graph) >= layers_of(model.graph)  # any product by a weight is dense now
+
+
+@pytest.mark.parametrize(("name", "output"), [("burgers", "u_xx"), ("gradient_penalty", "slope")])
+def test_derivatives_export_as_ordinary_ops(name, output, tmp_path):
+    model = ga.load(SPECS[0].with_stem(name))
+    model = ga.Model(model.graph.replace(outputs=[output]), model.params, backend="numpy")
+    round_trip(model, tmp_path / "m.onnx", random_inputs(model.graph), tolerance=1e-4)
+
+
+def test_an_exported_gradient_discards_what_graphad_does(tmp_path):
+    model = spec("y: grad(sum(where(x > 0, sqrt(x), x)), x)", x="[n]")
+    model.save(tmp_path / "m.onnx")
+    assert run(tmp_path / "m.onnx", {"x": np.float32([-1, 4])})["y"].tolist() == [1, 0.25]
+
+
+def test_loops_branches_and_their_gradients(tmp_path):
+    model = ga.loads("""
+inputs: {x: [time, 3]}
+blocks:
+  step(h, item): cond(sum(item) > 0, tanh, sin, dense(h, 3) + item)
+vertices:
+  states: scan(step, zeros([3]), over=x)
+  slope: grad(sum(states ** 2), x)
+outputs: [states, slope]
+""")
+    round_trip(model, tmp_path / "m.onnx", {"x": floats(1, 3)}, {"x": floats(6, 3)})
+
+
+def test_inference_mode_with_statistics_and_standardisation(tmp_path):
+    x = ga.input("x", ["batch", 3], standardize=True)
+    model = ga.Model(ga.Graph([ga.dropout(ga.batchnorm(x, name="norm"), 0.5, name="y")]))
+    for seed, path in enumerate(model.params):
+        model.params[path] = 1 + floats(3, seed=seed) ** 2
+    again = round_trip(model, tmp_path / "m.onnx", {"x": floats(5, 3)})
+    assert set(again.graph.trainable) == {"norm.weight", "norm.bias"}
+    (declared,) = onnx.load(tmp_path / "m.onnx").graph.output
+    assert declared.type.tensor_type.shape.dim[0].dim_param == "batch"
+
+
+@pytest.mark.parametrize(
+    "call", ["roll(x, 1, 0)", "prod(x, 0)", "cumprod(x, 0)", "diagonal(x)", "trace(x)"]
+)
+def test_what_needs_a_fixed_size_is_refused_for_a_dynamic_one(call, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(b"earlier")
+    with pytest.raises(ga.GraphadError, match=rf"{call.partition('(')[0]} in 'y'.*fixed size"):
+        spec(f"y: {call}").save(path)
+    assert path.read_bytes() == b"earlier"
+    round_trip(spec(f"y: {call}", x="[4, 3]"), path, {"x": floats(4, 3)})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("x[:5]", "x[-5:][0]", "x[:5][-3:][:1]", "x[3:]", "x[::-2]", "x[4::-1]", "x[-5:-4]"),
+        *("mean(x[:5], 0)", "grad(mean(x[:5]), x)", "split(x, [4])[1]", "diff(x, 3, 0)"),
+        *("pad(x, [[4, 0], [0, 0]], mode=reflect)", "x[3]", "arange(3, batch)", "x[1:batch:2]"),
+        *("linspace(0, 1, batch)", "median(x, 0)", "tril(x @ transpose(x))"),
+    ],
+)
+def test_a_short_axis_gives_the_right_answer_or_an_error(call, tmp_path):
+    model, path = spec(f"y: {call}"), tmp_path / "m.onnx"
+    model.save(path)
+    again = ga.load(path, backend="numpy")
+    for size in range(1, 9):
+        for answer in (lambda data: run(path, data), again.run):
+            data = {"x": floats(size, 3)}
+            try:
+                found = answer(data)
+            except Exception:
+                assert size < 5
+            else:
+                assert_same(found, model.run(data))
+
+
+def test_all_that_prevents_an_export_is_named_at_once(tmp_path):
+    model = spec("a: gammaln(x)", "b: inv(transpose(x) @ x)")
+    with pytest.raises(ga.GraphadError, match=r"(?s)gammaln in 'a'.*inv in 'b'"):
+        model.save(tmp_path / "m.onnx")
+
+
+def test_outputs_that_are_inputs_parameters_tuples_or_equal(tmp_path):
+    model = ga.loads("""
+inputs: {x: [batch, 2]}
+params: {w: [1.0, 2.0]}
+vertices: {a: x * w, b: x * w, c: x, parts: "split(x, 2, axis=1)"}
+outputs: [x, w, a, b, c, parts]
+""")
+    model.save(tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    expected = model.run(data := {"x": floats(3, 2)})
+    expected["parts[0]"], expected["parts[1]"] = expected.pop("parts")
+    assert_same(run(tmp_path / "m.onnx", data), expected)
+    assert_same(ga.load(tmp_path / "m.onnx").run(data), expected)
