@@ -33,7 +33,7 @@ def load(
     Args:
         vars: Replaces vars of the spec.
         params: A mapping, or a `.safetensors` or `.npz` file, such as PyTorch's weights.
-        rename: Maps the first parts of names in `params` to those of paths, or to None to drop them.
+        rename: Maps the first parts of names in `params` to those of paths. None drops them.
         strict: If false, what is unknown or wrongly shaped in `params` is left out, and what is
             missing keeps its starting value. One warning lists them.
         seed: 0 unless given, or saved with the model.

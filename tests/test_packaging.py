@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SETUP = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 HEAVY = {"scipy", "llvmlite", "networkx", "pygraphviz", "pyarrow", "matplotlib", "torch", "jax"}
+HEAVY |= {"onnx"}
 
 
 def test_every_package_is_listed():

@@ -105,7 +105,8 @@ def read(path: str | os.PathLike[str]) -> Saved:
             kinds = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
             params = {key: file.get_tensor(key) for key in kinds if kinds[key] != "BF16"}
         if len(params) < len(kinds):  # NumPy has no bfloat16, which is the upper half of a float32
-            for key, entry in safetensors.deserialize(Path(path).read_bytes()):
+            raw = safetensors.deserialize(Path(path).read_bytes())  # type: ignore[no-untyped-call]
+            for key, entry in raw:
                 if key not in params:
                     bits = np.frombuffer(entry["data"], "<u2").astype("uint32") << 16
                     params[key] = bits.view("float32").reshape(entry["shape"])

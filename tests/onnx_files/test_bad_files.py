@@ -23,7 +23,8 @@ def refusal(path):
 
 
 def test_everything_unsupported_is_reported_at_once(tmp_path):
-    text = """g (float[n, 2, 3, 3, 3] x, float16[n] half, int64[2] s, uint8[n] bytes) => (float[] y) {
+    text = """g (float[n, 2, 3, 3, 3] x, float16[n] half, int64[2] s, uint8[n] bytes)
+        => (float[] y) {
         [first] a = NonZero(x)  [second] b = Unique(a)  [third] c = Conv(x, k)
         [fourth] d = Reshape(x, s)  [fifth] e = com.example.Thing(d)  [sixth] f = Add(bytes, bytes)
         [unused] g = Det(x)  y = Sum(b, c, e, f) }"""

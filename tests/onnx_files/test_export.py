@@ -12,6 +12,8 @@ from graphad.model.samples import random_inputs
 from tests.onnx_files.helpers import assert_same, floats, round_trip, run
 
 SPECS = sorted((Path(__file__).parents[2] / "specs").glob("*.yaml"))
+SLOW = ("resnet18", "transformer", "predator_prey", "alphazero")
+MARKED = [pytest.param(f, marks=[pytest.mark.models] * (f.stem in SLOW)) for f in SPECS]
 LAYERS = {"dense", "conv2d", "batchnorm", "layernorm", "max_pool2d", "avg_pool2d"}
 
 
@@ -25,7 +27,7 @@ def layers_of(graph):
     return Counter(vertex.op for vertex in behind if vertex.op in LAYERS)
 
 
-@pytest.mark.parametrize("file", SPECS, ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", MARKED, ids=lambda file: file.stem)
 def test_every_bundled_spec_round_trips_or_names_the_op(file, tmp_path):
     model = ga.load(file, backend="numpy")
     if file.stem == "implicit_layer":

@@ -117,7 +117,8 @@ def test_an_axis_too_short_for_a_slice_never_gives_a_wrong_size(tmp_path):
 
 def test_a_function_of_the_file(tmp_path):
     text = """<ir_version: 10, opset_import: ["": 20, "own": 1]>
-        g (float[n] x) => (float[n] y) { h = own.Leaky<slope = 0.5>(x, w)  y = own.Leaky<slope = 2.0>(h, w) }
+        g (float[n] x) => (float[n] y) { h = own.Leaky<slope = 0.5>(x, w)
+            y = own.Leaky<slope = 2.0>(h, w) }
         <domain: "own", opset_import: ["": 20]>
         Leaky<slope>(a, b) => (c) { d = Mul(a, b)  c = LeakyRelu<alpha: float = @slope>(d) }"""
     model = onnx.parser.parse_model(text)

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 
 import graphad as ga
 from benchmarks.pytorch_models import ResNet18
-from tests.onnx_files.helpers import assert_same, floats, run, session
+from tests.onnx_files.helpers import assert_same, floats, round_trip, run, session
 
 pytestmark = pytest.mark.models
 RESNET = Path(__file__).parents[2] / "specs" / "resnet18.yaml"
@@ -53,6 +53,14 @@ def test_resnet_matches_pytorch(resnet_weights, training):
     wide = ga.Model(model.graph.replace(dtype="float64"), model.params, backend="native")
     grads = wide.value_and_grad(data, training=training)[1]
     assert_same(grads, {name: p.grad.numpy() for name, p in module.named_parameters()}, 1e-8)
+
+
+def test_resnet_pruned_by_30_percent_runs_in_onnxruntime(resnet_weights, tmp_path):
+    whole = ga.load(RESNET, params=resnet_weights)
+    pruned = ga.prune(whole, 0.3)
+    counts = [sum(each.size for each in model.params.values()) for model in (pruned, whole)]
+    assert counts[0] < 0.7 * counts[1]
+    round_trip(pruned, tmp_path / "pruned.onnx", {"image": floats(2, 3, 224, 224)}, tolerance=1e-4)
 
 
 def tokens(batch, time):

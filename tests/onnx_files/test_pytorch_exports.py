@@ -32,7 +32,7 @@ def test_values_and_gradients(kind, dynamo, tmp_path):
         y.backward(cotangent)
         value, grads = model.vjp({"x": x.numpy()}, cotangent.numpy())
         assert_same({"y": value}, {"y": y.detach().numpy()})
-        # The exporters rename, transpose, join and reorder weights, so each number is found by value.
+        # The exporters rename, transpose, join and reorder weights, so each is found by value.
         pairs = [(p.detach().numpy().ravel(), p.grad.numpy().ravel()) for p in module.parameters()]
         numbers, slopes = (np.concatenate(each) for each in zip(*pairs, strict=True))
         own = np.concatenate([model.params[name].ravel() for name in grads])

@@ -69,10 +69,10 @@ def _of_sizes(use: Use, arrays: Sequence[Array]) -> list[Value]:
     is_whole = all(array.dtype.kind in "iO" for array in arrays)
     if use.op not in _ARITHMETIC or not is_whole or np.broadcast(*arrays).size > SMALL:
         raise _Undecided
-    use.attribute("fmod")  # makes no difference to what is not negative
+    combine = _floored if use.attribute("fmod") == 0 else _ARITHMETIC[use.op]
     spread = np.broadcast_arrays(*(array.astype(object) for array in arrays))
     items = [
-        _short(_ARITHMETIC[use.op](*each)) for each in zip(*(a.flat for a in spread), strict=True)
+        _short(combine(*each)) for each in zip(*(a.flat for a in spread), strict=True)
     ]
     return [known_array(items).reshape(spread[0].shape)]
 
@@ -132,8 +132,12 @@ def _quotient(a: Dim, b: Dim) -> Dim:
 
 def _remainder(a: Dim, b: Dim) -> Dim:
     if is_at_least(a, 0) and is_at_least(b, 0):
-        return a - a // b * b
+        return _floored(a, b)
     raise _Undecided
+
+
+def _floored(a: Dim, b: Dim) -> Dim:
+    return a - a // b * b
 
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {

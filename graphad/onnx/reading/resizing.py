@@ -92,9 +92,9 @@ def _places(mapping: str, length: int, count: int, scale: float) -> Array:
     """Where in the old axis each new element lies."""
     steps = np.arange(count, dtype="float64")
     if mapping == "asymmetric":
-        return steps / scale
+        return np.asarray(steps / scale)
     if mapping == "align_corners" or (mapping == "pytorch_half_pixel" and count == 1):
-        return steps * (length - 1) / max(count - 1, 1)
+        return np.asarray(steps * (length - 1) / max(count - 1, 1))
     shift = length / 2 * (1 - count / (scale * length)) if mapping.endswith("symmetric") else 0
     places: Array = shift + (steps + 0.5) / scale - 0.5
     return places

@@ -119,7 +119,7 @@ def _write(
 
 
 def _checked(b: Builder, margin: Dim, path: str) -> str:
-    """Zero, from a node that fails with a telling name if the data's sizes make `margin` negative."""
+    """Zero, from a node with a telling name that fails if the data makes `margin` negative."""
     b.line = f"{path} needs {margin} >= 0"
     is_short = b.cast(b("Less", b.size(margin), b.constant(0)), "int64")
     return b("Gather", b.constant([0]), is_short)
