@@ -71,9 +71,7 @@ def _of_sizes(use: Use, arrays: Sequence[Array]) -> list[Value]:
         raise _Undecided
     combine = _floored if use.attribute("fmod") == 0 else _ARITHMETIC[use.op]
     spread = np.broadcast_arrays(*(array.astype(object) for array in arrays))
-    items = [
-        _short(combine(*each)) for each in zip(*(a.flat for a in spread), strict=True)
-    ]
+    items = [_short(combine(*each)) for each in zip(*(a.flat for a in spread), strict=True)]
     return [known_array(items).reshape(spread[0].shape)]
 
 
