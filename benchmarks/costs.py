@@ -55,6 +55,8 @@ def changes():
         warmed(stepper("fork_cnn", batch, model))
         wait = extra_wait(stepper("fork_cnn", batch + 5, model))
         yield f"`fork_cnn`, from a batch of {batch} to {batch + 5}", f"{wait:.2f} s"
+        wait = extra_wait(stepper("fork_cnn", batch, ga.edit.resize(model, "v4b3", 300)))
+        yield f"`fork_cnn:{batch}`, one layer from 256 to 300 wide", f"{wait:.2f} s"
 
 
 def safety_tests():

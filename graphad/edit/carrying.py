@@ -80,6 +80,7 @@ class Learnt:
                     param.location,
                 )
         model = Model(graph, values, seed=old.seed, backend=old.backend)
+        model._earlier_calls = old._calls()
         made: Any = model
         if isinstance(subject, Trainer):
             _, optimizer, total_steps, _ = subject.__getstate__()

@@ -15,7 +15,7 @@ from graphad.ir import pointwise as p
 from graphad.ir.cost import size_of
 from graphad.ir.leaves import full
 from graphad.ir.node import Node
-from graphad.ir.reductions import reduce
+from graphad.ir.reductions import reduce, total
 from graphad.ir.views import stack
 from graphad.model.hooks import Globs
 from graphad.model.measuring import Measure, Reading
@@ -27,11 +27,16 @@ _HEAD = ("step", "pass", "vertex")
 def _sums(node: Node, *, extremes: bool = False) -> Node:
     """In float64, in which the squares of float32 neither vanish nor overflow."""
     if not size_of(node):
-        return full(value=0, shape=(7 if extremes else 5,), dtype="float64")
+        return full(value=0, shape=(8 if extremes else 6,), dtype="float64")
     x = node if node.is_float else p.cast(node, dtype="float64")
     is_finite = p.absolute(x) < math.inf
     wide = p.cast(p.where(is_finite, x, 0), dtype="float64")
     counted = (p.cast(each, dtype="float64") for each in (p.equal(x, 0), is_finite))
+    # Squares of float64 have no spare digits for a large mean, so they are taken about it.
+    centre = full(value=0, shape=(), dtype="float64")
+    if x.dtype == "float64":
+        centre = total(wide) / p.maximum(total(p.cast(is_finite, dtype="float64")), 1)
+        wide = p.where(is_finite, x - centre, 0)
     terms = [("sum", term) for term in (wide, p.square(wide), *counted)]
     if extremes:
         terms += [
@@ -40,7 +45,7 @@ def _sums(node: Node, *, extremes: bool = False) -> Node:
         ]
     axes = tuple(range(x.ndim))
     sums = [p.cast(reduce(term, kind=kind, axes=axes), dtype="float64") for kind, term in terms]
-    return stack([full(value=size_of(node), shape=(), dtype="float64"), *sums], 0)
+    return stack([full(value=size_of(node), shape=(), dtype="float64"), centre, *sums], 0)
 
 
 def _sums_and_extremes(node: Node) -> Node:
@@ -48,10 +53,10 @@ def _sums_and_extremes(node: Node) -> Node:
 
 
 def _line(step: int, reading: Reading) -> dict[str, Any]:
-    size, total, squares, zeros, finite, *extremes = reading.array.tolist()
-    mean, mean_square = (each / (finite or 1) for each in (total, squares))
-    std = math.sqrt(max(mean_square - mean * mean, 0))
-    figures = {"mean": mean, "std": std, "norm": math.sqrt(squares)}
+    size, centre, offsets, squares, zeros, finite, *extremes = reading.array.tolist()
+    offset, mean_square = (each / (finite or 1) for each in (offsets, squares))
+    mean, std = centre + offset, math.sqrt(max(mean_square - offset * offset, 0))
+    figures = {"mean": mean, "std": std, "norm": math.sqrt(finite) * math.hypot(mean, std)}
     figures |= dict(zip(("min", "max"), extremes, strict=False))
     return {
         **dict(zip(_HEAD, (step, reading.which, reading.path), strict=True)),

@@ -226,6 +226,9 @@ class Model:
         query = self._queries.get(key) or self._new_query(key)
         return query(data, self._seed, step, hooks, extras)
 
+    def _calls(self) -> int:
+        return max([self._earlier_calls, *(query.calls for query in self._queries.values())])
+
     def _new_query(self, key: tuple[Any, ...]) -> Query:
         question, *details, training = key
 

@@ -44,6 +44,9 @@ class Recent(Generic[_T]):
         self._lock = threading.RLock()
         self.get = self._entries.get
 
+    def values(self) -> list[_T]:
+        return list(self._entries.values())
+
     def add(self, key: Hashable, make: Callable[[], _T]) -> _T:
         with self._lock:
             if key not in self._entries:

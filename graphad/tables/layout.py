@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -22,6 +23,8 @@ SPACES = " "  # as a delimiter, any run of blanks
 _CHUNK_ROWS = 20_000
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
+_FORMULA_ERROR = "^#(N/A|[A-Z/0]+[!?])$"  # which a spreadsheet writes in place of a number
+_LABEL_COLUMNS = 3  # in which subtotals are looked for
 _HEADER_HINT = "Add a header row, or name the columns in the spec with `data: {header: [x, y]}`."
 
 
@@ -147,6 +150,7 @@ def tabulated(
     is_comment = flags(pc.match_substring_regex(first, "^#( |$)")) | (
         flags(pc.starts_with(first, "#")) & (is_ragged | (rest_is_blank & (len(header) > 1)))
     )
+    is_comment &= ~flags(pc.match_substring_regex(first, _FORMULA_ERROR))
     kept = ~(is_blank | is_comment)
     for row in np.flatnonzero(kept & is_ragged)[:1]:
         where = f"the header in row {layout.start}"
@@ -181,3 +185,18 @@ def _refuse_strays(table: Table) -> None:
         cell = cells[last].as_py()
         if _TOTAL.fullmatch(cell.strip()) and flags(pc.equal(cells, cell)).sum() == 1:
             raise table.refusal(last, column, "marks a summary, not data", "Remove the row.")
+    for column, cells in enumerate(table.columns[:_LABEL_COLUMNS]):
+        rows = np.flatnonzero(flags(pc.match_substring(cells, "total", ignore_case=True)))
+        if len(rows) and any(_sums_those_above(each, int(rows[0])) for each in table.columns):
+            raise table.refusal(
+                int(rows[0]), column, "marks a subtotal, not data", "Remove such rows."
+            )
+
+
+def _sums_those_above(cells: Cells, row: int) -> bool:
+    """A class may be called 'total', so a subtotal is known by its arithmetic."""
+    try:
+        *above, last = (float(cell.replace(",", ".")) for cell in cells[: row + 1].to_pylist())
+    except ValueError:
+        return False
+    return len(above) > 1 and last != max(above) and math.isclose(sum(above), last, rel_tol=1e-3)

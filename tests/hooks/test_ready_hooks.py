@@ -96,6 +96,13 @@ def test_statistics_of_awkward_numbers(backend, values):
     assert plain.latest == [{k: v for k, v in hook.latest[0].items() if k not in ("min", "max")}]
 
 
+@backends
+def test_the_spread_of_float64_survives_a_large_mean(backend):
+    model = ga.Model(ga.Graph(ga.input("x", [3]), dtype="float64"), backend=backend)
+    model.run({"x": 1e9 + np.arange(3)}, hooks=[hook := ga.hooks.statistics()])
+    assert hook.latest[0]["std"] == pytest.approx((2 / 3) ** 0.5)
+
+
 def test_statistics_never_leave_compiled_code(monkeypatch):
     monkeypatch.setattr(Executable, "_finish", lambda *_: pytest.fail("it called out"))
     trainer = ga.Trainer(ga.loads(NET, backend="native"), ga.optim.sgd(lr=0.1))

@@ -70,6 +70,11 @@ def test_spellings_of_one_table(read, content):
         (CLEAN.replace("width", "widht"), "no column 'width' for the input 'x'\nDid you mean"),
         ("width,width,höhe,label\n1,2,3,0\n", "columns 1 and 2 are all called 'width'"),
         ("id,width,höhe,label\na,1,2,0\nTotal,1,2,0\n", "row 3, column 'id': 'Total' marks"),
+        (
+            "id,width,höhe,label\na,1,2,0\nb,3,4,1\nNorth total,4,6,1\nc,5,6,0\n",
+            "row 4, column 'id': 'North total' marks a subtotal",
+        ),
+        (CLEAN + "#DIV/0!,,\n", "row 4, column 'width'"),
         (CLEAN.partition("\n")[2], "row 1 holds numbers"),
         (CLEAN.partition("\n")[0], "has a header but no rows"),
         ("", "is empty"),
