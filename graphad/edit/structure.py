@@ -42,10 +42,15 @@ def _can_read(reader: Vertex, source: Vertex) -> bool:
 
 
 def remove(model: Subject, path: str) -> Subject:
-    """Takes out a vertex, and whatever only it needed. Its readers read its earliest input."""
+    """Takes out a vertex, and whatever only it needed. Its readers read its input.
+
+    Of several inputs, that is the earliest that passes through no layer on the line.
+    """
     old = model_of(model)
     graph, vertex = old.graph, editable(old.graph, path)
-    alike = (v for v in sources_of(vertex) if len(v.type.shape) == len(vertex.type.shape))
+    bare = reachable([vertex], lambda v: () if _is_layer(v, vertex) else v.operands)
+    inputs = sorted(sources_of(vertex), key=lambda each: each not in bare)
+    alike = (v for v in inputs if len(v.type.shape) == len(vertex.type.shape))
     source = next((each for each in alike if each.type.dtype.startswith("float")), None)
     if source is None:
         message = f"'{path}' reads nothing with as many axes, which could take its place"
@@ -67,6 +72,12 @@ def remove(model: Subject, path: str) -> Subject:
         return rebuilding.made[source]
 
     return _finished(model, rebuilding, vertex, bypass)
+
+
+def _is_layer(vertex: Vertex, line: Vertex) -> bool:
+    """Or the end of the line."""
+    is_end = vertex is not line and _is_source(vertex)
+    return is_end or any(each.op == "param" for each in vertex.operands)
 
 
 def _finished(

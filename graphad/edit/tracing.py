@@ -161,10 +161,10 @@ class TracedUse(Use):
             self.fixed(arg.shape[along]) if part is None else part
             for part, arg in zip(parts, node.args, strict=True)
         ]
-        if isinstance(node.shape[along], Size) or all(axis.is_fixed for axis in axes):
+        if isinstance(node.shape[along], Size):
             self.pin(*axes)
             return self.fixed(node.shape[along])
-        return Axis(np.concatenate([axis.rows for axis in axes]))
+        return Axis(np.concatenate([a.rows for a in axes]), all(a.is_fixed for a in axes))
 
     def _contracted(self, a: Axes, b: Axes, batch: int, inner: int) -> Axes:
         for pair in zip(a[len(a) - inner :], b[batch : batch + inner], strict=True):

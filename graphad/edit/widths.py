@@ -90,10 +90,13 @@ def _impossible(classes: Classes, vertex: Vertex, axis: Axis, width: int) -> Gra
     tied = [
         classes.graph.homes[each][0].name
         for each in classes.ties.followers
+        if classes.graph.homes[each][0] is not vertex
         if not each.type.parts and any(own[classes.of(a)].any() for a in classes.ties.axes[each])
     ]
+    if (unit := np.gcd.reduce(classes.counts(axis)[classes.is_free])) > 1:
+        message += f": it changes {unit} at a time"
     if tied:
-        message += f": its channels come and go with those of {listing(dict.fromkeys(tied), 6)}"
+        message += f"; its channels come and go with those of {listing(dict.fromkeys(tied), 6)}"
     message += f"; some are fixed, since {obstacles}" if obstacles else ""
     nearest = {nearest_width(classes, axis, width, step) for step in (-1, 1)}
     choices = " or ".join(str(each) for each in sorted(filter(None, nearest)))

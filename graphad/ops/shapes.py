@@ -271,7 +271,7 @@ def _split_channels(use: Use) -> tuple[list[Axis], ...]:
     along = one_axis(use["axis"], use.vertex.type.parts[0].shape)
     whole, sizes = axes[along], [part.shape[along] for part in use.vertex.type.parts]
     counts = [size for size in sizes if isinstance(size, int) and size]
-    if whole.is_fixed or len(counts) < len(sizes) or sum(counts) != len(whole):
+    if len(counts) < len(sizes) or sum(counts) != len(whole):
         use.pin(whole)
         parts = list(map(use.fixed, sizes))
     else:
