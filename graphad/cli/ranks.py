@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from graphad.distributed import launch
 from graphad.errors import GraphadError
 
-SHARED_COMMANDS = ("train",)
+SHARED_COMMANDS = ("train", "search")
 _SECONDS_TO_SPEAK = 1.0
 
 

@@ -14,12 +14,13 @@ import socket
 import time
 import traceback
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+import graphad
 from graphad.distributed.world import World
 from graphad.errors import GraphadError
 from graphad.ir.alarms import NotFinite
@@ -87,6 +88,20 @@ class MpiWorld(World):
 
     def anywhere(self, condition: bool) -> bool:
         return bool(self._meet("anywhere", np.array([condition]))[0])
+
+    def require_same(self, facts: Mapping[str, object]) -> None:
+        """`facts` maps a noun to what this rank has for it."""
+        versions = {"graphad": graphad.__version__, "NumPy": np.__version__}  # which shuffles rows
+        own = {f"the version of {name}": version for name, version in versions.items()}
+        first, *others = self.from_all({**own, **facts})
+        for rank, other in enumerate(others, 1):
+            if noun := next((noun for noun in first if other.get(noun) != first[noun]), None):
+                pair = f" ({other.get(noun)} and {first[noun]})"
+                raise GraphadError(
+                    f"rank {rank} and rank 0 differ in {noun}{pair if len(pair) < 60 else ''}",
+                    "Every rank needs the same command, files and packages. "
+                    "For a separate job on each, set GRAPHAD_MPI=0.",
+                )
 
     def sum(self, vector: Array) -> Array:
         purpose = f"sum {vector.size} {vector.dtype.char}"

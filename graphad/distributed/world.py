@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
-
-from graphad.errors import GraphadError
 
 _T = TypeVar("_T")
 
@@ -36,18 +34,6 @@ class World:
 
     def anywhere(self, condition: bool) -> bool:
         return condition
-
-    def require_same(self, facts: Mapping[str, object]) -> None:
-        """`facts` maps a noun to what this rank has for it."""
-        first, *others = self.from_all(dict(facts))
-        for rank, other in enumerate(others, 1):
-            if noun := next((noun for noun in first if other.get(noun) != first[noun]), None):
-                pair = f" ({other.get(noun)} and {first[noun]})"
-                raise GraphadError(
-                    f"rank {rank} and rank 0 differ in {noun}{pair if len(pair) < 60 else ''}",
-                    "Every rank needs the same command, files and packages. "
-                    "For a separate job on each, set GRAPHAD_MPI=0.",
-                )
 
 
 ALONE = World()

@@ -14,6 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from graphad.distributed.futures import with_workers
+from graphad.distributed.launch import current_world
+from graphad.distributed.messages import MpiWorld
 from graphad.edit.pruning import count_params
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.graph.graph import Graph
@@ -70,7 +73,8 @@ def search(
         model: The ancestor of every candidate. Its seed decides all that is random.
         data: A file, a data frame, or arrays by input name.
         out: The search's folder: by default a new one under `runs/`, or the latest with `resume`.
-        executor: Runs the candidates, with the same result whichever it is.
+        executor: Runs the candidates, with the same result whichever it is. Under an MPI
+            launcher, by default the ranks after the first; every rank then calls this alike.
         workers: Without an executor, how many local processes: by default one for each core.
         resume: Whether to go on from the state in `out`, if there is one.
         overwrite: Whether to replace a search that `out` already holds.
@@ -85,6 +89,16 @@ def search(
     if executor is not None and (workers or not hasattr(executor, "submit")):
         hint = "Pass a concurrent.futures executor, or else a number of workers."
         raise GraphadError(f"search cannot use executor={executor!r}, workers={workers}", hint)
+    if executor is None and isinstance(world := current_world(), MpiWorld):
+        if workers:
+            raise GraphadError(
+                "under an MPI launcher, the ranks are the workers", "Give no number."
+            )
+        with world.together():
+            world.require_same({"the spec": portable(graph).to_yaml()})
+        options: dict[str, Any] = {"out": out, "resume": resume, "overwrite": overwrite}
+        options |= {"progress": progress, "plot": plot, **settings}
+        return with_workers(world, lambda ranks: search(model, data, executor=ranks, **options))
     chosen = search_settings(graph, settings)
     arena, founder, test = prepared(model, data, chosen)
     spec = spec_file(graph)

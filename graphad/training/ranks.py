@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-import graphad
 from graphad.distributed.messages import MpiWorld
 from graphad.distributed.query import SharedQuery
+from graphad.ir.node import Array
 from graphad.model import faults
 from graphad.model.hooks import Hook, MeasuringHook, shapes_of
 from graphad.model.query import Query
@@ -33,13 +33,11 @@ class SharedTrainer(WatchingTrainer):
         return batch
 
 
-def align(loop: Epochs) -> None:
+def align(loop: Epochs, world: MpiWorld) -> None:
     """Refuses ranks that would train different models, and leaves the records to the first."""
-    world, recipe, params = loop.world, loop.good.recipe, loop.trainer.model.params
+    recipe, params = loop.good.recipe, loop.trainer.model.params
     world.require_same(
         {
-            "the version of graphad": graphad.__version__,
-            "the version of NumPy": np.__version__,  # which shuffles the rows
             "the spec": recipe.structure,
             "the seed": recipe.seed,
             "the back end": recipe.backend,
@@ -63,7 +61,7 @@ def align(loop: Epochs) -> None:
         faults.warn(f"{why}, so not all of the {world.size} ranks have a share of the work")
 
 
-def _checksum(arrays: Any) -> int:
+def _checksum(arrays: Iterable[Array]) -> int:
     checksum = 0
     for array in arrays:
         checksum = zlib.crc32(array.tobytes(), checksum)

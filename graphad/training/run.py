@@ -131,8 +131,8 @@ def train(
             data = earlier.recipe.data_file if data is None and is_elsewhere else data
         loop = _prepared(model, data, overrides, earlier, world)
         loop.hooks = hooks
-        if world.size > 1:
-            ranks.align(loop)
+        if isinstance(world, MpiWorld):
+            ranks.align(loop, world)
         path = world.from_first(lambda: folder.path if folder else fresh(name))
         loop.folder = folder = Folder(path) if world.is_first else OthersFolder(path)
         if world.is_first and not is_held:

@@ -131,3 +131,13 @@ ga.train(model, out="script", plot=False, overwrite=True)
     done = launched(project, 2, "-c", script)
     assert done.returncode == 1 and "AssertionError: only here" in done.stderr
     assert_same_run(project / "script", project / "one")
+
+
+def test_a_search_finds_what_a_local_one_does(project):
+    search = ["-m", "graphad", "search", "net.yaml", "--backend=numpy", "--json"]
+    search += ["--population=4", "--generations=2"]
+    local = json.loads(succeeded(project, 0, *search, "--out=local", "--workers=1"))
+    spread = json.loads(succeeded(project, 3, *search, "--out=spread"))
+    assert spread == local | {"out": "spread"} and local["candidates"] > 4 > local["failed"]
+    for name in ("candidates.jsonl", "best.safetensors", "search.safetensors"):
+        assert (project / "spread" / name).read_bytes() == (project / "local" / name).read_bytes()

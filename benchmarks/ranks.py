@@ -1,0 +1,81 @@
+"""A training step on one process and on several single-threaded ranks of this machine.
+
+The two take turns inside one job, so that drift hits both alike. The exit status is 1 if their
+losses disagree.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import graphad as ga
+from benchmarks.workloads import seeded_data, spec_file
+from graphad.distributed.launch import current_world
+from graphad.training.ranks import SharedTrainer
+from graphad.training.rows import Rows
+from graphad.training.watching import WatchingTrainer
+
+
+def timed(function, *args):
+    start = time.perf_counter()
+    result = function(*args)
+    return time.perf_counter() - start, result
+
+
+def measure(world, spec, batch, turns):
+    models = [ga.load(spec_file(spec), backend="native") for _ in range(2)]
+    graph, optimizer = models[0].graph, ga.optim.adam(lr=1e-4)
+    rows = Rows.of(graph, seeded_data(spec, graph, batch))
+    alone, shared = (
+        WatchingTrainer(models[0], optimizer),
+        SharedTrainer(world, models[1], optimizer),
+    )
+    gradient = np.concatenate([models[0].params[path].ravel() for path in graph.trainable])
+
+    def turn():
+        # The other ranks sleep while the first takes a whole step by itself.
+        one = world.from_first(lambda: timed(lambda: alone.step(rows.data())))
+        return one, timed(shared.step, rows), timed(world.sum, gradient)
+
+    found = [turn() for _ in range(turns + 1)]
+    (_, expected), (_, loss), _ = found[0]  # which also compiles
+    one, many, sending = (statistics.median(each[i][0] for each in found[1:]) for i in range(3))
+    if world.is_first:
+        print(f"| Step | 1 process | {world.size} ranks | Ratio | Gradients | Their all-reduce |")
+        print("| --- | --- | --- | --- | --- | --- |")
+        print(
+            f"| {spec}:{batch} | {one * 1e3:.3g} ms | {many * 1e3:.3g} ms | {one / many:.2f} "
+            f"| {gradient.nbytes / 1e6:.2g} MB | {sending * 1e3:.2g} ms |"
+        )
+    if not np.isclose(loss, expected, rtol=1e-4):
+        sys.exit(f"the ranks have a loss of {loss}, and one process has {expected}")
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.ranks", description=__doc__)
+    parser.add_argument("workload", nargs="?", default="alphazero:256", metavar="SPEC:BATCH")
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=15)
+    options = parser.parse_args()
+    spec, _, batch = options.workload.partition(":")
+    if options.ranks < 2 or not batch.isdecimal() or not spec_file(spec).exists():
+        parser.error("give a bundled spec with its batch, and at least two ranks")
+    if (world := current_world()).size > 1:
+        return measure(world, spec, int(batch), options.turns)
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    if not launcher:
+        parser.error("there is no mpiexec: pip install mpi4py mpich")
+    job = [launcher, "-n", str(options.ranks), sys.executable, "-m", "benchmarks.ranks"]
+    variables = os.environ | {"GRAPHAD_THREADS": "1", "GRAPHAD_MPI": "1"}
+    return subprocess.run([*job, *sys.argv[1:]], env=variables).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
