@@ -7,7 +7,6 @@ losses disagree.
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -38,22 +37,35 @@ def measure(world, spec, batch, turns):
         SharedTrainer(world, models[1], optimizer),
     )
     gradient = np.concatenate([models[0].params[path].ravel() for path in graph.trainable])
+    share = rows[: batch // world.size]
+
+    def whole_step():
+        return alone.step(rows.data())
 
     def turn():
-        # The other ranks sleep while the first takes a whole step by itself.
-        one = world.from_first(lambda: timed(lambda: alone.step(rows.data())))
-        return one, timed(shared.step, rows), timed(world.sum, gradient)
+        one = world.from_first(lambda: timed(whole_step))  # while the other ranks sleep
+        return one, timed(shared.step, rows), timed(world.sum, gradient), timed(unconnected_step)
+
+    def unconnected_step():
+        """What the cores give with no messages: each rank trains on a share by itself."""
+        world.from_all(alone.step(share.data()))
 
     found = [turn() for _ in range(turns + 1)]
-    (_, expected), (_, loss), _ = found[0]  # which also compiles
-    one, many, sending = (statistics.median(each[i][0] for each in found[1:]) for i in range(3))
+    (_, expected), (_, loss), *_ = found[0]  # which also compiles
+    one, many, sending, apart = np.array([[each[0] for each in row] for row in found[1:]]).T
+    low, ratio, high = np.percentile(one / many, [25, 50, 75])
+    cells = {
+        "Step": f"{spec}:{batch}",
+        "1 process": f"{np.median(one) * 1e3:.3g} ms",
+        f"{world.size} ranks": f"{np.median(many) * 1e3:.3g} ms",
+        "Ratio (quartiles)": f"{ratio:.2f} ({low:.2f} to {high:.2f})",
+        "With no messages": f"{np.median(one / apart):.2f}",
+        "Gradients": f"{gradient.nbytes / 1e6:.2g} MB",
+        "Their all-reduce": f"{np.median(sending) * 1e3:.2g} ms",
+    }
     if world.is_first:
-        print(f"| Step | 1 process | {world.size} ranks | Ratio | Gradients | Their all-reduce |")
-        print("| --- | --- | --- | --- | --- | --- |")
-        print(
-            f"| {spec}:{batch} | {one * 1e3:.3g} ms | {many * 1e3:.3g} ms | {one / many:.2f} "
-            f"| {gradient.nbytes / 1e6:.2g} MB | {sending * 1e3:.2g} ms |"
-        )
+        for line in (cells, ["---"] * len(cells), cells.values()):
+            print(f"| {' | '.join(line)} |")
     if not np.isclose(loss, expected, rtol=1e-4):
         sys.exit(f"the ranks have a loss of {loss}, and one process has {expected}")
 
