@@ -90,7 +90,7 @@ def kernel(generate: Callable[..., str], *variant: Any) -> int:
     address = _addresses.get(key)
     if address is None:
         # Writing the text takes longer than loading its code, so the cache goes by its recipe.
-        recipe = f"{_generators()} {generate.__module__}.{generate.__name__} {variant}"
+        recipe = f"{generate.__module__}.{generate.__name__} {variant}"
         address = _addresses[key] = address_of(lambda: generate(target, *variant), recipe)
     return address
 
@@ -105,7 +105,8 @@ def _generators() -> str:
 
 def address_of(write: Callable[[], str], recipe: str) -> int:
     target = host()
-    digest = hashlib.blake2b(f"{llvmlite.__version__}{target}{recipe}".encode(), digest_size=16)
+    identity = f"{_generators()} {llvmlite.__version__} {target} {recipe}"
+    digest = hashlib.blake2b(identity.encode(), digest_size=16)
     name = f"k{digest.hexdigest()}"
     with _lock:
         if name not in _loaded:
