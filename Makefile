@@ -1,8 +1,10 @@
 # Every target makes .venv and installs what it needs there. `make PYTHON=python3.12 ...` picks the Python.
 PYTHON ?= python3
 BIN := .venv/bin
+CUDA ?= 13
+CUDA_TESTS ?= tests/cuda tests/core/test_hooks.py tests/derivatives/test_discarded.py
 
-.PHONY: demo test test-mpi test-browser test-models lint reference test-wheel
+.PHONY: demo test test-mpi test-cuda test-gpu test-browser test-models lint reference test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -23,6 +25,17 @@ test-models: .venv/installed-test
 # The HTML report in Chromium, from PATH or $CHROMIUM. `make test` skips these tests without it.
 test-browser: .venv/installed-browser
 	GRAPHAD_NEEDS_BROWSER=1 $(BIN)/pytest tests/viz/test_report.py
+
+# The GPU back end without a GPU: its kernels through NVRTC, and run on the CPU through g++.
+test-cuda: .venv/installed-test .venv/installed-test-cuda
+	$(BIN)/pytest --cuda=simulated $(CUDA_TESTS)
+
+# The same tests and the benchmark on a real GPU. The peers for a GPU get a .venv of their own.
+test-gpu:
+	test -d .venv-gpu || $(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --editable '.[cuda$(CUDA)]' pytest torch 'jax[cuda$(CUDA)]'
+	.venv-gpu/bin/pytest --cuda=gpu $(CUDA_TESTS)
+	.venv-gpu/bin/python -m benchmarks --backend cuda --quick
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -47,6 +60,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/installed-test .venv/installed-lint .venv/installed-browser: .venv/installed-%: pyproject.toml | $(BIN)/python
+.venv/installed-test .venv/installed-lint .venv/installed-browser .venv/installed-test-cuda: .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ .venv/installed

@@ -20,6 +20,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 PEERS = [name for name in ENGINES if name != OURS]
 TOO_LONG_FOR_QUICK = ("resnet18:16", "fork_cnn:32")
+AHEAD_ON_A_GPU = ("mlp_small", "burgers", "mixture", "predator_prey", "fork_cnn")
 
 
 def workloads_named(text):
@@ -50,6 +51,7 @@ def parse_options(arguments):
     add("--time-limit", type=positive, default=120, metavar="SECONDS", help="to wait for an engine")
     add("--quick", action="store_true", help="3 turns, no torch.compile, not the longest workloads")
     add("--train", action="store_true", help="time a whole training step with Adam")
+    add("--backend", choices=["auto", "cuda"], default="auto", help="cuda puts all on the GPU")
     add("--json", type=Path, metavar="FILE", help="also write the figures there")
     options = parser.parse_args(arguments)
 
@@ -59,6 +61,14 @@ def parse_options(arguments):
     installed = [name for name in PEERS if importlib.util.find_spec(ENGINES[name].library)]
     if options.peers is None:
         options.peers = [name for name in installed if not (options.quick and name == "compile")]
+    options.gpu = None
+    if options.backend == "cuda":
+        try:
+            options.gpu = report.gpu()
+        except graphad.GraphadError as error:
+            parser.error(str(error))
+        goals = {w: 1 if w.spec in AHEAD_ON_A_GPU else 0.5 for w in options.workloads}
+        options.workloads = [w._replace(goal=goal) for w, goal in goals.items()]
     if missing := [name for name in options.peers if name not in installed]:
         parser.error(f"{ENGINES[missing[0]].library} is missing: pip install -e '.[bench]'")
     return options
@@ -69,10 +79,16 @@ def main(arguments=None):
     for module in (graphad, graphad.dsl):  # as pip did for the peers; a checkout may lack bytecode
         compileall.compile_dir(Path(module.__file__).parent, quiet=1)
     setting, results = report.setting(options.peers) | {"train": options.train}, {}
+    setting["gpu"] = options.gpu
     for count, workload in enumerate(options.workloads, 1):
         print(f"[{count}/{len(options.workloads)}] {workload}", file=sys.stderr)
         results[workload] = measure(
-            workload, options.peers, options.repeats, options.time_limit, options.train
+            workload,
+            options.peers,
+            options.repeats,
+            options.time_limit,
+            options.train,
+            bool(options.gpu),
         )
         if options.json:  # after each, so that an interrupted run is not lost
             options.json.write_text(json.dumps(report.as_json(results, setting), indent=2) + "\n")

@@ -4,6 +4,8 @@ An engine takes a `Problem` and gives `step()`, which is timed, and `unpack(step
 the loss and the gradients by path. Only graphad converts from and to NumPy within its step. Each
 imports its library itself, so that a process pays for no other.
 
+On a GPU, data and results stay there, each step waits for its end, and no engine uses TF32.
+
 If the problem `trains`, `step()` also makes an update with Adam, and gives only the loss.
 """
 
@@ -24,6 +26,7 @@ class Problem(NamedTuple):
     fixed: dict[str, np.ndarray]
     data: dict[str, np.ndarray]
     trains: bool = False
+    on_gpu: bool = False
 
 
 def judged_by_its_fall(step):
@@ -46,11 +49,23 @@ def judged_by_its_fall(step):
 def graphad(problem):
     import graphad as ga
 
-    model = ga.load(spec_file(problem.spec), params=problem.trainable | problem.fixed)
+    params, data = problem.trainable | problem.fixed, problem.data
+    backend = "cuda" if problem.on_gpu else "auto"
+    model = ga.load(spec_file(problem.spec), params=params, backend=backend)
+    if problem.on_gpu:
+        import cupy
+
+        data = {name: cupy.asarray(array) for name, array in data.items()}
     if problem.trains:
         trainer = ga.Trainer(model, ga.optim.adam(RATE))
-        return judged_by_its_fall(functools.partial(trainer.step, problem.data))
-    return functools.partial(model.value_and_grad, problem.data, training=True), lambda found: found
+        return judged_by_its_fall(functools.partial(trainer.step, data))
+
+    def unpack(found):
+        if not problem.on_gpu:
+            return found
+        return found[0].item(), {path: g.get() for path, g in found[1].items()}
+
+    return functools.partial(model.value_and_grad, data, training=True), unpack
 
 
 def pytorch(problem, *, channels_last=False, compiled=False):
@@ -58,8 +73,13 @@ def pytorch(problem, *, channels_last=False, compiled=False):
 
     from benchmarks.pytorch_models import with_weights
 
-    module = with_weights(problem.spec, problem.trainable | problem.fixed)
-    data = {name: torch.from_numpy(array) for name, array in problem.data.items()}
+    def finished(step):
+        return (lambda: (step(), torch.cuda.synchronize())[0]) if problem.on_gpu else step
+
+    device = "cuda" if problem.on_gpu else "cpu"
+    torch.backends.cudnn.allow_tf32 = False
+    module = with_weights(problem.spec, problem.trainable | problem.fixed).to(device)
+    data = {name: torch.from_numpy(array).to(device) for name, array in problem.data.items()}
     if channels_last:
         layout = {"memory_format": torch.channels_last}
         module.to(**layout)
@@ -78,16 +98,17 @@ def pytorch(problem, *, channels_last=False, compiled=False):
             optimizer.step()
             return loss.detach()
 
-        return judged_by_its_fall(train)
+        return judged_by_its_fall(finished(train))
 
     def step():
         loss = module(**data)
         return loss, torch.autograd.grad(loss, tensors)
 
     def unpack(found):
-        return found[0].item(), {path: g.numpy() for path, g in zip(params, found[1], strict=True)}
+        gradients = (g.cpu().numpy() for g in found[1])
+        return found[0].item(), dict(zip(params, gradients, strict=True))
 
-    return step, unpack
+    return finished(step), unpack
 
 
 def jax_jit(problem):
@@ -102,6 +123,8 @@ def jax_jit(problem):
         }
 
     jax.config.update("jax_enable_x64", any(x.dtype == "float64" for x in problem.data.values()))
+    if problem.on_gpu:
+        jax.config.update("jax_default_matmul_precision", "highest")
     loss = getattr(jax_models, problem.spec)
     params, fixed = on_device(problem.trainable, True), on_device(problem.fixed, True)
     data = on_device(problem.data, False)
@@ -200,6 +223,6 @@ ENGINES = {
         "CasADi",
         "casadi",
         casadi,
-        lambda problem: problem.spec == "predator_prey" and not problem.trains,
+        lambda problem: problem.spec == "predator_prey" and not (problem.trains or problem.on_gpu),
     ),
 }

@@ -38,17 +38,17 @@ class Figures:
     details: str | None = None
 
 
-def make_problem(workload, trains=False):
+def make_problem(workload, trains=False, on_gpu=False):
     model = ga.load(spec_file(workload.spec), backend="numpy")
     fixed = seeded_weights(model)
     trainable = {path: fixed.pop(path) for path in model.graph.trainable}
     data = seeded_data(workload.spec, model.graph, workload.batch)
-    return Problem(workload.spec, trainable, fixed, data, trains)
+    return Problem(workload.spec, trainable, fixed, data, trains, on_gpu)
 
 
-def measure(workload, peers, repeats, time_limit, trains=False):
+def measure(workload, peers, repeats, time_limit, trains=False, on_gpu=False):
     """The figures by engine."""
-    problem = make_problem(workload, trains)
+    problem = make_problem(workload, trains, on_gpu)
     figures = {name: Figures() for name in (OURS, *peers) if ENGINES[name].suits(problem)}
     workers, early_calls, durations = {}, {}, {name: [] for name in figures}
 
@@ -61,7 +61,7 @@ def measure(workload, peers, repeats, time_limit, trains=False):
                 figures[name].failure, figures[name].details = failure.args
 
     def start(name):
-        workers[name] = cleanup.enter_context(Worker(name, folder, time_limit))
+        workers[name] = cleanup.enter_context(Worker(name, folder, time_limit, on_gpu))
         early_calls[name] = _warmed_up(workers[name])
         figures[name].first_gradient = early_calls[name][0][0]
 
@@ -84,7 +84,7 @@ def measure(workload, peers, repeats, time_limit, trains=False):
         if name == OURS:
             ours = figures[name]
             ours.full_speed_cold = full_speed(early_calls[name], ours.step)
-            with Worker(name, folder, time_limit) as again:
+            with Worker(name, folder, time_limit, on_gpu) as again:
                 calls = _warmed_up(again)
             ours.full_speed_warm = full_speed(calls, ours.step)
             ours.wait_warm = ours.full_speed_warm - (calls[0][0] - calls[0][1])

@@ -19,7 +19,7 @@ def cores():
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def _environment(caches):
+def _environment(caches, on_gpu):
     """Every library gets as many threads as there are cores, and keeps its files in `caches`."""
     threads = ("GRAPHAD_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     inherited = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
@@ -29,14 +29,16 @@ def _environment(caches):
         "GRAPHAD_CACHE": str(caches / "graphad"),
         "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
         "TMPDIR": str(caches),  # where torch.compile keeps precompiled headers
-        "JAX_PLATFORMS": "cpu",
+        "JAX_PLATFORMS": "cuda" if on_gpu else "cpu",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the engines share one card
+        "GRAPHAD_TF32": "0",
     }
 
 
 class Worker:
     """Runs `benchmarks.worker`. A second one for the same engine and folder finds warm caches."""
 
-    def __init__(self, engine, folder, time_limit):
+    def __init__(self, engine, folder, time_limit, on_gpu=False):
         caches = folder / f"{engine}-caches"
         caches.mkdir(exist_ok=True)
         self._time_limit, self._log = time_limit, folder / f"{engine}.log"
@@ -45,7 +47,7 @@ class Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "benchmarks.worker", engine, folder],
                 cwd=Path(__file__).parent.parent,
-                env=_environment(caches),
+                env=_environment(caches, on_gpu),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -23,6 +23,16 @@ def setting(peers):
     return {"processor": _processor(), "cores": cores(), "system": system, "versions": versions}
 
 
+def gpu():
+    """The card, and the versions of CuPy and of the driver's CUDA."""
+    from graphad.backends.cuda import device
+
+    found = device.current()
+    runtime = found.cupy.cuda.runtime
+    name = runtime.getDeviceProperties(found.id)["name"].decode()
+    return f"{name}, CuPy {found.cupy.__version__}, driver for CUDA {runtime.driverGetVersion()}"
+
+
 def _processor():
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
@@ -67,6 +77,7 @@ def as_markdown(results, setting):
     return "\n\n".join(
         [
             f"{setting['cores']} cores of {setting['processor']}, {setting['system']}. {versions}.",
+            *([f"On {setting['gpu']}. Memory is the host's."] if setting.get("gpu") else []),
             "A ratio is the best figure of PyTorch and JAX over graphad's: above 1, it is ahead.",
             f"### One {'step with Adam' if setting.get('train') else 'loss and gradient'} (median)",
             _table(results, "step", _seconds, goals),

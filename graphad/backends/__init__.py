@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+import os
+from collections.abc import Callable, Collection, MutableMapping, Sequence
+from typing import Any, TypeAlias
 
 from graphad.errors import GraphadError, did_you_mean
 from graphad.ir.node import Array
@@ -13,13 +14,31 @@ from graphad.ir.program import Program
 # outputs that belong to the caller.
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
-NAMES = ("auto", "numpy", "native")
+NAMES = ("auto", "numpy", "native", "cuda")
 
 
 def checked(name: str) -> str:
     if name not in NAMES:
         raise GraphadError(f"there is no back end {name!r}", did_you_mean(name, NAMES))
     return name
+
+
+def switch(variable: str, default: str) -> bool:
+    chosen = os.environ.get(variable, "").strip() or default
+    if chosen not in ("0", "1"):
+        raise GraphadError(f"{variable} must be 0 or 1, not '{chosen}'")
+    return chosen == "1"
+
+
+def store(
+    arrays: dict[Any, Array], backend: str, on_host: Collection[Any] = ()
+) -> MutableMapping[Any, Array]:
+    """A home for arrays that last from call to call. Whoever holds one keeps it off the GPU."""
+    if backend != "cuda":
+        return arrays
+    from graphad.backends.cuda.mirrors import Mirrors
+
+    return Mirrors(arrays, on_host)
 
 
 def runner(
@@ -37,6 +56,10 @@ def runner(
         from graphad.backends.native.executable import Executable
 
         return Executable(program)
+    if backend == "cuda":
+        from graphad.backends.cuda import executable
+
+        return executable.Executable(program)
     from graphad.backends.auto import Tiered
 
     return Tiered(program, steady=steady, is_warm=is_warm)

@@ -41,7 +41,7 @@ _seed = click.option(
     "--seed", type=int, metavar="N", help="Decides all that is random. By default 0, or as saved."
 )
 _backend = click.option(
-    "--backend", default="auto", metavar="NAME", help="auto (the default), numpy or native."
+    "--backend", default="auto", metavar="NAME", help="auto (the default), numpy, native or cuda."
 )
 
 

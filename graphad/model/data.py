@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,9 @@ def converted(value: Any, dtype: np.dtype[Any], what: str) -> Array:
     return result
 
 
-def gathered(inputs: Sequence[Vertex], data: Any) -> list[Array]:
+def gathered(
+    inputs: Sequence[Vertex], data: Any, convert: Callable[..., Array] = converted
+) -> list[Array]:
     """The array for each of the inputs."""
     if not hasattr(data, "keys"):
         example = ", ".join(f"'{vertex.name}': ..." for vertex in inputs)
@@ -51,7 +53,7 @@ def gathered(inputs: Sequence[Vertex], data: Any) -> list[Array]:
         spare = [str(key) for key in data if all(key != vertex.name for vertex in inputs)]
         hint = f"It has {listing(spare)}. {did_you_mean(missing[0], spare)}" if spare else ""
         raise GraphadError(f"the data lacks the input {listing(missing)}", hint.split(" The ")[0])
-    return [converted(data[v.name], v.dtype, f"the input '{v.name}'") for v in inputs]
+    return [convert(data[v.name], v.dtype, f"the input '{v.name}'") for v in inputs]
 
 
 def sizes_from(inputs: Sequence[Vertex], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

@@ -32,7 +32,7 @@ class Model:
         graph: The structure.
         params: Values by path, which are copied. Without them, they start from `seed`.
         seed: Decides the starting values and the dropout masks.
-        backend: `"numpy"`, `"native"`, or `"auto"`: NumPy first, then native code.
+        backend: `"numpy"`, `"native"`, `"cuda"`, or `"auto"`: NumPy first, then native code.
 
     Every method that evaluates takes `training` (batch statistics and dropout) and `step` (which
     dropout masks). None of them changes the model, and their results belong to the caller.
@@ -54,7 +54,7 @@ class Model:
         if not isinstance(seed, int | np.integer):
             raise GraphadError(f"the seed must be a whole number, not {seed!r}")
         self._graph, self._seed, self._backend = graph, int(seed), backends.checked(backend)
-        self._params = Params(graph, params, self._seed)
+        self._params = Params(graph, params, self._seed, self._backend)
         self._queries: Recent[Query] = Recent(32)
         self._is_steady = False  # whether `auto` keeps to one back end from the first call
         self._earlier_calls = 0  # of the model that it was edited from
@@ -236,6 +236,7 @@ class Model:
             targets, watch, ask = question(self._graph, *details)
             options: dict[str, Any] = {"training": bool(training), "backend": self._backend}
             options |= {"steady": self._is_steady, "calls": self._earlier_calls}
+            options["follows_data"] = not self._is_steady  # which serves SciPy, on the host
             return Query(self._graph, targets, watch, ask, self._params, **options)
 
         return self._queries.add(key, make)

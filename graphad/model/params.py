@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphad import backends
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph import initial
 from graphad.graph.graph import Graph
@@ -24,14 +25,15 @@ class UnknownParameterError(GraphadError, KeyError):
 class Params(MutableMapping[str, Array]):
     """Arrays by path. They may be changed in place, and assigning to an entry copies into it."""
 
-    def __init__(self, graph: Graph, values: Mapping[str, Any] | None, seed: int) -> None:
+    def __init__(
+        self, graph: Graph, values: Mapping[str, Any] | None, seed: int, backend: str = "auto"
+    ) -> None:
         given = (
             starting_values(graph, seed, graph.params) if values is None else matched(graph, values)
         )
         self._aliases = graph.aliases
-        self._arrays = {
-            path: np.array(given[path], graph.dtype, order="C") for path in graph.params
-        }
+        arrays = {path: np.array(given[path], graph.dtype, order="C") for path in graph.params}
+        self._arrays = backends.store(arrays, backend)
 
     def __getitem__(self, path: str) -> Array:
         path = self._aliases.get(path, path)

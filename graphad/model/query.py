@@ -24,6 +24,7 @@ from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import Program, finish
 from graphad.ir.random import mix
 from graphad.ir.sizes import Size
+from graphad.model import gpu
 from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
 from graphad.model.faults import NonFinite, explained, warn_of_derivative
@@ -90,6 +91,7 @@ class Query:
     `stored` has the arrays, such as parameters, that keep their addresses from call to call.
     `report` is told where it began if a tested node is not finite however careful the program is.
     `calls` counts those of the like question to the model from which this one was made.
+    With `follows_data`, the outputs stay on the GPU when the data is there.
     """
 
     def __init__(
@@ -104,13 +106,15 @@ class Query:
         backend: str,
         steady: bool = False,
         calls: int = 0,
+        follows_data: bool = False,
         report: Callable[[NonFinite], None] = warn_of_derivative,
     ) -> None:
         self.graph, self._watch, self._ask, self._stored = graph, watch, ask, stored
         self._training, self._backend, self._steady = training, backend, steady
         self._is_strict = any(measure.is_strict for measure, _ in watch.measures)
         self._report = refuse if self._is_strict else report
-        self.calls = calls
+        self.calls, self._follows_data = calls, follows_data
+        self._convert = gpu.converted if backend == "cuda" else converted
         self.vertices = needed(graph, targets)
         self.inputs = required_inputs(graph, self.vertices, watch)
         self._expected = [(vertex.name, vertex.dtype) for vertex in self.inputs]
@@ -143,7 +147,7 @@ class Query:
         for care in _CARES:
             plan = self._plans.get((shapes, care)) or self.plan(shapes, care)
             if extras:
-                given |= _fitted(extras, plan.program)
+                given |= _fitted(extras, plan.program, self._convert)
             try:
                 return plan.runner(plan.arguments(given, seed, step)), plan.notes
             except NotFinite:
@@ -165,7 +169,8 @@ class Query:
                     break
             else:
                 return arrays
-        converted = gathered(self.inputs, {} if data is None else by_path(data, self.graph.aliases))
+        given = {} if data is None else by_path(data, self.graph.aliases)
+        converted = gathered(self.inputs, given, self._convert)
         return {vertex.name: array for vertex, array in zip(self.inputs, converted, strict=True)}
 
     def sizes(self, data: Any) -> dict[str, int]:
@@ -186,6 +191,7 @@ class Query:
                 effects = [*lowering.effects, *answer.effects]
                 effects += map(vetted, outputs if self._is_strict else ())
                 outputs[:1] = [after(first, *effects) for first in outputs[:1]]
+                following = len(outputs) * self._follows_data
                 if self._watch.measures:
                     measurements = Measurements(lowering)
                     outputs, notes = [*outputs, *measurements.nodes], (notes, measurements)
@@ -193,6 +199,9 @@ class Query:
             runner: backends.Runner = functools.partial(self._run_and_explain, program)
             if care is not _CARES[-1]:
                 runner = self._runner(program)
+        if self._backend == "cuda":
+            runner = gpu.adapted(runner, following, is_on_host=care is _CARES[-1])
+            return Plan(program, runner, gpu.resident(self._stored, program.keys), notes)
         return Plan(program, runner, self._stored, notes)
 
     def _runner(self, program: Program) -> backends.Runner:
@@ -227,13 +236,15 @@ def required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> l
     return inputs
 
 
-def _fitted(extras: Mapping[Any, Any], program: Program) -> dict[Any, Array]:
+def _fitted(
+    extras: Mapping[Any, Any], program: Program, convert: Callable[..., Array]
+) -> dict[Any, Array]:
     """Native code trusts its arguments, so those from a caller must fit their leaves."""
     arrays = {}
     for key, leaf in zip(program.keys, program.function.params, strict=True):
         if key in extras:
             what = str(key)
-            array = arrays[key] = converted(extras[key], np.dtype(leaf.dtype), what)
+            array = arrays[key] = convert(extras[key], np.dtype(leaf.dtype), what)
             if array.shape != leaf.shape:
                 raise GraphadError(f"{what} needs the shape {leaf.shape}, not {array.shape}")
     return arrays

@@ -174,7 +174,7 @@ def _recipe(arena: Arena, founder: Candidate) -> dict[str, Any]:
         "the seed": arena.seed,
         "the spec": graph.replace(settings=rest).to_yaml(),
         "the data": [arena.rows.fingerprint(), arena.validation.fingerprint()],
-        "the back end": arena.backend == "numpy",
+        "the back end": arena.backend.replace("auto", "native"),
     }
     plain: dict[str, Any] = json.loads(json.dumps(recipe))
     return plain

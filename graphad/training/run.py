@@ -227,7 +227,7 @@ def _require_same(old: Recipe, new: Recipe) -> None:
         )
     if rates[0] != rates[1]:
         faults.warn("the run goes on with lr={1}, in place of {0}".format(*calls.rebuilt(rates)))
-    if (old.backend == "numpy") != (new.backend == "numpy"):
+    if old.backend.replace("auto", "native") != new.backend.replace("auto", "native"):
         faults.warn(f"the run began on the back end '{old.backend}', so its rounding will differ")
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphad import backends
 from graphad.errors import GraphadError
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.alarms import tested
@@ -100,7 +102,7 @@ class Trainer:
         for node in updates:
             key, shape = node.attrs["key"], node.attrs["shape"]
             if key not in self._stored:
-                self._state[key] = self._stored[key] = np.zeros(shape, node.dtype)
+                self._state[key] = np.zeros(shape, node.dtype)
             if self._stored[key].shape != shape or self._stored[key].dtype.name != node.dtype:
                 raise GraphadError(f"the optimiser's state {key} does not fit the model")
         return {old: new for old, new in updates.items() if old.attrs["key"] not in self._frozen}
@@ -114,7 +116,7 @@ class Trainer:
         return f"<Trainer with {self._optimizer} after {self.steps:,} steps>"
 
     def __getstate__(self) -> tuple[Model, Optimizer, int | None, State]:
-        return self._model, self._optimizer, self._total_steps, self._state
+        return self._model, self._optimizer, self._total_steps, dict(self._state)
 
     def __setstate__(self, state: tuple[Model, Optimizer, int | None, State]) -> None:
         self._model, self._optimizer, self._total_steps, arrays = state
@@ -124,8 +126,9 @@ class Trainer:
         if self._frozen.issuperset(graph.trainable):
             but = " that are not frozen" if graph.trainable else ""
             raise GraphadError(f"the model has no trainable parameters{but}")
-        self._state: State = {key: np.array(array) for key, array in arrays.items()}
-        self._stored: dict[Any, Array] = {**self._model.params, **self._state}
+        copies = {key: np.array(array) for key, array in arrays.items()}
+        self._state = backends.store(copies, self._model.backend, on_host=[STEPS])
+        self._stored: Mapping[Any, Array] = ChainMap[Any, Array](self._model.params, self._state)
         self._queries: Recent[Query] = Recent(4)
         self._lock = threading.RLock()
 

@@ -65,7 +65,7 @@ class WatchingTrainer(Trainer):
 
     @property
     def state(self) -> State:
-        return self._state
+        return dict(self._state)
 
     def restore(self, params: Mapping[str, Array], state: State) -> None:
         self.model.params.update(params)

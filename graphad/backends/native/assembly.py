@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphad.backends import switch
 from graphad.backends.native import (
     control,
     elementary,
@@ -35,7 +35,6 @@ from graphad.backends.planning.steps import (
     Sweep,
     Transform,
 )
-from graphad.errors import GraphadError
 from graphad.ir.node import Array, Node
 from graphad.ir.program import Program
 
@@ -45,11 +44,10 @@ _KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny
 
 
 class Abilities:
+    splits_products = True
+
     def __init__(self) -> None:
-        chosen = os.environ.get("GRAPHAD_WINOGRAD", "").strip() or "1"
-        if chosen not in ("0", "1"):
-            raise GraphadError(f"GRAPHAD_WINOGRAD must be 0 or 1, not '{chosen}'")
-        self.has_winograd = chosen == "1"
+        self.has_winograd = switch("GRAPHAD_WINOGRAD", "1")
 
     def fuses(self, node: Node) -> bool:
         return elementary.knows(node.prim.name)

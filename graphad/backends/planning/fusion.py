@@ -34,7 +34,7 @@ _REPEATED_COST, _REPEATED_READS = 10, 2  # what a shared node may take and still
 _MOST_COST, _MOST_READS = 64, 8  # of one expression, which bounds compile time and registers
 _MOST_OPERANDS, _MOST_INSTRUCTIONS = 16, 96  # of a merged sweep
 _LEAST_UNROLLED = 1 << 14  # elements, for which a kernel of its own is worth compiling
-_COMBINING = {"sum": "add", "max": "maximum", "min": "minimum"}
+COMBINING = {"sum": "add", "max": "maximum", "min": "minimum"}
 _MOST_UNROLLED_READS = 18
 _MOST_TESTS = 5  # in a sweep that does nothing else: each count is another kernel
 _LOOK_BACK = 12  # steps among which a sweep looks for one to join
@@ -123,7 +123,7 @@ def express(
         return known[key]
 
     def combined(a: int, b: int) -> int:
-        return sweep.add(Instruction(_COMBINING[kind], root.dtype, (a, b)))
+        return sweep.add(Instruction(COMBINING[kind], root.dtype, (a, b)))
 
     walks = tuple((axis, 1) for axis in range(root.ndim))
     places = (range(n if axis in window else 1) for axis, n in enumerate(shape_of(root)))

@@ -38,6 +38,7 @@ class Abilities(Protocol):
     """What a back end has code for."""
 
     has_winograd: bool = False
+    splits_products: bool = True  # into parts along their depth, for threads to share
 
     def fuses(self, node: Node) -> bool:
         """Whether it is a pointwise node that a sweep can compute."""
@@ -207,7 +208,8 @@ class _Planner:
 
     def _contract(self, node: Node) -> Ref:
         a, b = map(self._ref, node.args)
-        step, parts, wanted = products.plan_product(node, a, b, self.wishes.get(node))
+        wish, may_split = self.wishes.get(node), self.abilities.splits_products
+        step, parts, wanted = products.plan_product(node, a, b, wish, may_split)
         self.steps.append(step)
         if parts.shape[0] == 1:
             self.products[parts.buffer] = step

@@ -95,7 +95,7 @@ def _in_runs(ref: Ref) -> float:
 
 
 def plan_product(
-    node: Node, a: Ref, b: Ref, wish: Sequence[int] | None
+    node: Node, a: Ref, b: Ref, wish: Sequence[int] | None, may_split: bool = True
 ) -> tuple[Product, Ref, list[int]]:
     """The step; its result, with a first axis of parts still to be summed; and the order to have.
 
@@ -124,7 +124,7 @@ def plan_product(
     way = min([*ways, *map(as_wished, ways)], key=cycles)
     # The split depends on the shape alone, so that results do not depend on the threads.
     parts = 1
-    if math.prod(shape) <= _SMALL_RESULT:
+    if may_split and math.prod(shape) <= _SMALL_RESULT:
         most = min(depth // _LEAST_STRETCH, _MOST_PARTS, 4 * _SMALL_RESULT // math.prod(shape))
         parts = 1 << max(most.bit_length() - 1, 0)
     result = allocate((parts, *shape), node.dtype, [0, *(1 + axis for axis in layout(way))])

@@ -1,0 +1,115 @@
+"""The op catalogue and the shared specs on the GPU back end, against the NumPy one."""
+
+import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphad as ga
+from benchmarks.workloads import WORKLOADS, seeded_data, seeded_weights, spec_file
+from graphad.backends.cuda import compiler, device, executable, sweeps
+from tests.cuda import simulated
+from tests.ops.cases import CASES
+from tests.ops.test_catalogue import TOLERANCE, assert_close
+from tests.ops.trial import Trial
+
+pytestmark = pytest.mark.cuda
+DTYPES = ["float32", "float64"]
+
+
+class Planned(Exception):
+    pass
+
+
+def planned(calls):
+    """The kernels that the calls need. Nothing is compiled or run."""
+    kernels = {}
+
+    def stop(*_):
+        raise Planned
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compiler, "load", lambda _, found: kernels.update(found))
+        patch.setattr(executable.Executable, "__call__", stop)
+        for call in calls:
+            with contextlib.suppress(Planned):
+                call()
+    return kernels
+
+
+def compile_together(kernels):
+    """A translation unit for each program would take minutes."""
+    count, listed = min(os.cpu_count(), 8), list(kernels.items())
+    shares = [dict(listed[i::count]) for i in range(count)]
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(compiler.load, [device.current()] * count, shares))
+
+
+@pytest.fixture(scope="module", params=DTYPES)
+def trials(request):
+    found = {str(case): Trial(case, "cuda", request.param) for case in CASES}
+    compile_together(planned(trial.run for trial in found.values()))
+    return found
+
+
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames:  # a skip for each case would bury the others
+        cases = dict.fromkeys(map(str, CASES)) if metafunc.config.getoption("cuda") else ["all"]
+        metafunc.parametrize("case", list(cases))
+
+
+def test_value_and_gradients(trials, case):
+    trial = trials[case]
+    found, graph = trial.run(), trial.model.graph
+    trial.model = ga.Model(graph, backend="numpy")
+    for name, expected in trial.run().items():
+        assert found[name].dtype == expected.dtype
+        tolerance = TOLERANCE["float32" if expected.dtype == "float32" else graph.dtype.name]
+        assert_close(found[name], expected, tolerance, name)
+
+
+@pytest.mark.parametrize("spec", sorted({workload.spec for workload in WORKLOADS}))
+def test_shared_spec(spec, monkeypatch):
+    monkeypatch.setitem(simulated.limits, "g++", ["-Og"])
+    start = ga.load(spec_file(spec), backend="numpy")
+    graph, weights = start.graph.replace(dtype="float64"), seeded_weights(start)
+    data = seeded_data(spec, graph, 1 if spec in ("resnet18", "fork_cnn") else 3)
+    (loss, found), (wanted, expected) = (
+        ga.Model(graph, weights, backend=backend).value_and_grad(data, training=True)
+        for backend in ("cuda", "numpy")
+    )
+    assert loss == pytest.approx(wanted, 1e-10)
+    # What is mathematically zero holds only the rounding of the larger terms that cancelled.
+    floor = 1e-5 * max(np.abs(each).max() for each in expected.values())
+    for path, exact in expected.items():
+        scale = max(np.abs(exact).max(), floor)
+        np.testing.assert_allclose(found[path], exact, rtol=0, atol=1e-8 * scale, err_msg=path)
+
+
+def _outputs(backend, build, x):
+    results = build(ga.input("x", list(x.shape)))
+    graph = ga.Graph([each.named(f"y{i}") for i, each in enumerate(results)], dtype=x.dtype.name)
+    return ga.Model(graph, backend=backend).run({"x": x})
+
+
+@pytest.mark.parametrize("narrow", [sweeps.NARROW, 0], ids=["32-bit", "64-bit"])
+@pytest.mark.parametrize("shape", [(3, 2, 5001), (5001, 2, 3), (67, 130, 65)], ids=str)
+def test_long_reductions_that_share_a_sweep(shape, narrow, monkeypatch):
+    def build(x):
+        y = ga.tanh(x)
+        axes = [0, 1, 2, [0, 2], None]
+        return [y, *(reduce(y, axis=axis) for axis in axes for reduce in (ga.sum, ga.max))]
+
+    monkeypatch.setattr(sweeps, "NARROW", narrow)
+    x = np.random.default_rng(0).normal(size=shape)
+    found = _outputs("cuda", build, x)
+    for name, expected in _outputs("numpy", build, x).items():
+        assert_close(found[name], expected, 1e-12, name)
+
+
+def test_a_long_float32_sum_does_not_drift_and_denormals_are_kept():
+    found = _outputs("cuda", lambda x: [ga.sum(x), x[0] * 1e-38], np.full(1 << 20, 0.1, "float32"))
+    assert found["y0"] == pytest.approx(0.1 * 2**20, 1e-6)
+    assert found["y1"] == np.float32(0.1) * np.float32(1e-38) > 0
