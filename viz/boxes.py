@@ -107,12 +107,22 @@ def _places(graph: Graph) -> dict[Vertex, str]:
             places[vertex] = places[vertex.operands[0]]
         elif vertex.name:
             places[vertex] = vertex.name
-    for vertex in graph.vertices.values() if graph.params else ():
-        for param in vertex.params:
+    reads = {vertex: vertex.params for vertex in graph.vertices.values()} if graph.params else {}
+    readers = Counter(param for params in reads.values() for param in params)
+    for vertex, params in reads.items():
+        for param in params:
             holders = (each for each in reversed(prefixes(param.name)) if each in graph.vertices)
-            if next(holders, None) == vertex.name:
+            is_own = readers[param] == 1 and _is_weight(param, vertex)  # as in an imported model
+            if next(holders, vertex.name if is_own else None) == vertex.name:
                 places[param] = places[vertex]
     return places
+
+
+def _is_weight(param: Vertex, layer: Vertex) -> bool:
+    given = (
+        x for key, x in layer.arguments.items() if key.startswith(("weight", "bias", "running"))
+    )
+    return any(param in (x, *x.operands) for x in vertices_in(tuple(given)))
 
 
 def _equal_steps(block: Box) -> list[Box]:

@@ -16,6 +16,7 @@ from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, current
 from graphad.ir.pointwise import cast
+from graphad.ir.sizes import Size
 from graphad.ops.blocks import block
 
 
@@ -88,6 +89,8 @@ class ComposedOp(CustomOp):
         outputs = [graph[each.name] for each in roots]
         given = {vertex.name: arg for vertex, arg in zip(inputs, args, strict=True)}
         vertices, watch = needed(graph, outputs), Watch(outputs)
-        lowering = Lowering(graph, vertices, {}, watch, training, given=given, key=key)
+        open_sizes = (size for x in args for size in x.shape if isinstance(size, Size))  # in export
+        sizes: dict[str, Any] = {n: Size.named(n) for size in open_sizes for n in size.names()}
+        lowering = Lowering(graph, vertices, sizes, watch, training, given=given, key=key)
         values = (lowering.values[output] for output in outputs)
         return [None if result is None else next(values) for result in results]

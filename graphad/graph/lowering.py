@@ -22,7 +22,7 @@ from graphad.ir.marks import after, callback, mark, tap
 from graphad.ir.node import Node, Origin, current
 from graphad.ir.pointwise import cast
 from graphad.ir.random import mix
-from graphad.ir.sizes import Shape, Size, product
+from graphad.ir.sizes import Dim, Shape, Size, product
 from graphad.ir.views import reshape
 
 # The leaf that holds the seed mixed with the step. No path is spelt like it.
@@ -90,6 +90,7 @@ class Lowering(Site):
             for name in vertex.definition.anchored:
                 self._variables.update(map(self._source, vertices_in(vertex.arguments[name])))
         self._marked = {*self._variables, *watch.backward_hooks, *self.measured}
+        self._outer = active.get(Site())
         token = active.set(self)
         try:
             self._run(None)
@@ -264,6 +265,12 @@ class Lowering(Site):
     def declared_shape(self, x: Node) -> Shape:
         first = next(iter(self._vertex.arguments.values()))
         return first.type.shape if isinstance(first, Vertex) else x.shape
+
+    def needs_number(self, size: Dim) -> None:
+        self._outer.needs_number(size)
+
+    def assumes(self, *margins: Dim) -> None:
+        self._outer.assumes(*margins)
 
     def held(self, x: Node) -> Node:
         return callback(x, key=("held", self._vertex)) if self.is_checked else x

@@ -47,6 +47,9 @@ class Site:
     def needs_number(self, size: Dim) -> None:
         """Notes that the op's result has only its shape right for as long as this is a formula."""
 
+    def assumes(self, *margins: Dim) -> None:
+        """Notes that the op's result is right only for data that leaves none of these negative."""
+
     def held(self, x: Node) -> Node:
         """`x`, which finite differences must not move."""
         return x

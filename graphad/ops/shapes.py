@@ -10,7 +10,7 @@ from typing import Literal
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Resized, Use, channels
 from graphad.graph.op import op, op_with
-from graphad.graph.site import site
+from graphad.graph.site import Site, active, site
 from graphad.ir import views
 from graphad.ir.leaves import full_like
 from graphad.ir.node import Node
@@ -157,7 +157,11 @@ def span(length: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[D
     first = place(start, 0 if step > 0 else length - 1)
     distance = (place(stop, length if step > 0 else -1) - first) * (1 if step > 0 else -1)
     count = (distance + abs(step) - 1) // abs(step)
-    return first, 0 if is_below(count, 0) else count
+    if is_below(count, 1):
+        return first, 0
+    low, high = [first, first + (count - 1) * step][:: 1 if step > 0 else -1]
+    active.get(Site()).assumes(count, low, length - 1 - high)
+    return first, count
 
 
 @op

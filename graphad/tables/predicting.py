@@ -12,6 +12,7 @@ from graphad.errors import GraphadWarning, listing
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
+from graphad.model.aliases import aliased
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model
 from graphad.tables.dataset import Dataset, batch_axis
@@ -70,7 +71,7 @@ def predict(
                 results[f"{path}[{index}]"] = _aligned(part, axis, dataset)
         else:
             results[path] = _aligned(values[path], batch_axis(graph[path]), dataset)
-    return results
+    return aliased(results, graph.aliases)
 
 
 def _without_classes(dataset: Dataset, section: Mapping[str, Any]) -> list[str]:

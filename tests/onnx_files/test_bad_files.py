@@ -115,6 +115,19 @@ def test_external_data_in_a_download_cache_of_links(external, tmp_path):
     assert ga.load(tmp_path / "snapshot" / "m.onnx").params["w"].shape == (40, 10)
 
 
+def test_stored_bytes_cannot_be_multiplied_without_end(external, monkeypatch):
+    monkeypatch.setattr("graphad.onnx.reading.files.REPEATED_BYTES", 2000)
+    model = onnx.load(path := external(), load_external_data=False)
+    for name in "ab":
+        model.graph.initializer.append(model.graph.initializer[0])
+        model.graph.initializer[-1].name = name
+    path.write_bytes(model.SerializeToString())
+    assert "many times over" in refusal(path)
+    copies = "[Identity_0] a = Identity(w)  [Identity_1] b = Identity(w)  y ="
+    written(path, LINEAR.replace("y =", copies), w=floats(40, 10))
+    assert "Identity nodes copy" in refusal(path)
+
+
 def test_a_tensor_that_claims_more_than_it_holds(tmp_path):
     model = onnx.load(written(tmp_path / "m.onnx", LINEAR, w=floats(40, 10)))
     model.graph.initializer[0].dims[:] = [2**40, 2**20]

@@ -132,3 +132,25 @@ outputs: [x, w, a, b, c, parts]
     expected["parts[0]"], expected["parts[1]"] = expected.pop("parts")
     assert_same(run(tmp_path / "m.onnx", data), expected)
     assert_same(ga.load(tmp_path / "m.onnx").run(data), expected)
+
+
+def test_a_custom_op_exports_under_the_same_checks(tmp_path):
+    @ga.op
+    def third(x):
+        return x[:5][-3:][:1] / x.shape[0]
+
+    @ga.op
+    def turned(x):
+        return ga.roll(x, 1, 0)
+
+    for each in (third, turned):  # with a rule, an op is one vertex
+        each.forward(lambda dx, y, x: dx[: y.shape[0]])
+
+    x, path = ga.input("x", ["n"]), tmp_path / "m.onnx"
+    round_trip(ga.Model(ga.Graph([third(x, name="y")])), path, {"x": floats(6)})
+    with pytest.raises(Exception, match="y needs n - 5 >= 0"):
+        run(path, {"x": floats(4)})
+    with pytest.raises(ga.GraphadError, match=r"turned in 'y'.*fixed size"):
+        ga.Model(ga.Graph([turned(x, name="y")])).save(path)
+    with pytest.raises(ga.GraphadError, match="sinc in 'y'"):
+        ga.Model(ga.Graph([ga.external(np.sinc)(x, name="y")])).save(path)

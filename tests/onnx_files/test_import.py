@@ -65,6 +65,13 @@ CASES = {
         20,
         {"a": floats(2, 6, 6), "b": floats(2, 6, 2)},
     ),
+    "repeated updates": (
+        f"""(float[n, t] x) => (float[] y) {{ {ints("rows", 0, -1, 0)} {ints("picks", 0, 1, -1)}
+        {ints("axis", 1)}  places = Unsqueeze(rows, axis)  u = Transpose(x)
+        updates = Gather(u, picks)  y = ScatterND(u, places, updates) }}""",
+        20,
+        {},
+    ),
     "branch": (
         """(float[n, t] x) => (float[] y) { s = ReduceSum<keepdims = 0>(x)
         zero = Constant<value_float = 0.0>()  c = Less(s, zero)
@@ -167,4 +174,4 @@ def test_any_name_works_in_data_and_results_in_every_format(name, role, tmp_path
         assert (grads[x].tolist(), grads[w].tolist()) == ([-5], [[-5], [-5]])
         assert model.jvp({x: [5]}, {x: [1]})[1].tolist() == [[-2], [-3]]
     assert list(run(tmp_path / "again.onnx", {x: np.float32([5])})) == [y]
-    assert ga.predict(first, {x: [5]}).popitem()[1].tolist() == [[-10], [-15]]
+    assert ga.predict(first, {x: [5]})[y].tolist() == [[-10], [-15]]

@@ -15,6 +15,11 @@ EXPORTERS = [
 ]
 
 
+def trainable_names(graph):
+    names = {path: name for name, path in graph.aliases.items()}
+    return {names.get(path, path) for path in graph.trainable}
+
+
 def weights_in(path):
     return {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer}
 
@@ -48,7 +53,7 @@ def test_values_and_gradients(kind, dynamo, tmp_path):
     again = round_trip(
         model, tmp_path / "again.onnx", *({"x": KINDS[kind][1](n).numpy()} for n in (1, 5))
     )
-    assert set(again.graph.trainable) == set(model.graph.trainable)
+    assert trainable_names(again.graph) == trainable_names(model.graph)
 
 
 def test_layers_are_layers_under_their_pytorch_names(tmp_path):
@@ -57,6 +62,7 @@ def test_layers_are_layers_under_their_pytorch_names(tmp_path):
     ops = [graph[path].op for path in ("stem.0", "stem.2", "depthwise", "up", "y")]
     assert ops == ["conv2d", "batchnorm", "conv2d", "conv_transpose2d", "dense"]
     assert set(graph.params) - set(graph.trainable) == {"stem.2.running_mean", "stem.2.running_var"}
+    assert sum(path.startswith("norm.") for path in graph.trainable) == 2  # which have no names
     assert graph["x"].shape == ("batch", 3, 8, 10)
 
 

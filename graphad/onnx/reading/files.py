@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from graphad.ir.node import Array
 from graphad.model.folders import beside
 
 FILE_BYTES = 2**31 - 1  # protobuf's own limit
+REPEATED_BYTES = 2**30  # what tensors that are stored once and used as several may add
 MOST_AXES = 32
 # All integers are held in 64 bits, so those that wrap round sooner may only be moved and cast.
 NARROW = {TensorProto.INT8, TensorProto.INT16, TensorProto.UINT8}
@@ -80,14 +82,15 @@ def kind_of(code: int, what: str) -> str:
     return _KINDS[code]
 
 
-def array_of(tensor: TensorProto, path: str) -> Array:
+def array_of(tensor: TensorProto, path: str, taken: Counter[Path]) -> Array:
+    """`taken` counts the bytes that have been read from each external file."""
     what = f"the tensor '{abridge(str(tensor.name))}'"
     kind, shape = kind_of(tensor.data_type, what), tuple(tensor.dims)
     try:
         if len(shape) > MOST_AXES or min(shape, default=0) < 0:
             raise ValueError(f"its shape is {abridge(str(list(shape)))}")
         if tensor.data_location == TensorProto.EXTERNAL:
-            array = _external(tensor, Path(path)).reshape(shape)
+            array = _external(tensor, Path(path), taken).reshape(shape)
         else:
             array = numpy_helper.to_array(tensor)
         if array.dtype == "uint64" and array.max(initial=0) >= 2**63:
@@ -97,7 +100,7 @@ def array_of(tensor: TensorProto, path: str) -> Array:
     return array.astype(kind, copy=False)
 
 
-def _external(tensor: TensorProto, path: Path) -> Array:
+def _external(tensor: TensorProto, path: Path, taken: Counter[Path]) -> Array:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     hint = "External data must be in the model's folder, or below it."
     file = beside(path, str(fields.get("location", "")), hint)
@@ -108,4 +111,7 @@ def _external(tensor: TensorProto, path: Path) -> Array:
         raise ValueError(f"it needs {length:,} bytes, but has {fields['length']}")
     if not 0 <= offset <= file.stat().st_size - length:
         raise ValueError(f"'{file.name}' is too short to hold it")
+    taken[file.resolve()] += length
+    if taken[file.resolve()] > file.stat().st_size + REPEATED_BYTES:
+        raise ValueError(f"other tensors hold the same bytes of '{file.name}' many times over")
     return np.fromfile(file, dtype, count, offset=offset)

@@ -64,14 +64,14 @@ def _of_sizes(use: Use, arrays: Sequence[Array]) -> list[Value]:
         return [arrays[0]]
     if use.op == "ReduceProd" and arrays[0].ndim == 1 and not use.attribute("noop_with_empty_axes"):
         use.attribute("axes")  # there is only one
-        whole = _short(functools.reduce(lambda a, b: _short(a * b), arrays[0].tolist()))
+        whole = short(functools.reduce(lambda a, b: short(a * b), arrays[0].tolist()))
         return [known_array([whole] if use.attribute("keepdims") else whole)]
     is_whole = all(array.dtype.kind in "iO" for array in arrays)
     if use.op not in _ARITHMETIC or not is_whole or np.broadcast(*arrays).size > SMALL:
         raise _Undecided
     combine = _floored if use.attribute("fmod") == 0 else _ARITHMETIC[use.op]
     spread = np.broadcast_arrays(*(array.astype(object) for array in arrays))
-    items = [_short(combine(*each)) for each in zip(*(a.flat for a in spread), strict=True)]
+    items = [short(combine(*each)) for each in zip(*(a.flat for a in spread), strict=True)]
     return [known_array(items).reshape(spread[0].shape)]
 
 
@@ -96,7 +96,7 @@ def _moved(use: Use, slots: slice) -> list[Value]:
     return [known_array([table[i] for i in each.flat]).reshape(each.shape) for each in arrays]
 
 
-def _short(size: Any) -> Any:
+def short(size: Any) -> Any:
     if isinstance(size, Size) and len(size.text) > _LONGEST_FORMULA:
         raise GraphadError(f"has a formula of sizes of more than {_LONGEST_FORMULA:,} characters")
     return size

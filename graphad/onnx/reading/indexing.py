@@ -7,7 +7,7 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Size, product
 from graphad.onnx.reading.shapes import sliced
 from graphad.onnx.reading.use import Use, rule
-from graphad.onnx.reading.values import along, conformed, is_float, ops
+from graphad.onnx.reading.values import along, conformed, ops
 
 
 @rule("Gather")
@@ -58,11 +58,14 @@ def _scatter(use: Use) -> Vertex:
     updates, flat = conformed(updates, 0, targets.shape[0]), ops.ravel(x)
     if use.choice("reduction", "none", "add") == "add":
         return ops.reshape(ops.scatter_add(flat, targets, updates), x.shape)
-    # ONNX leaves repeated indices undefined here. Exporters repeat them with equal updates.
+    # Of the updates for one place the last wins, as in runtimes that go through them in order.
+    order = ops.argsort(targets)
+    targets = ops.take(targets, order)
+    is_last = ops.not_equal(targets, ops.concat([targets, [-1]])[1:])
+    kept = ops.where(is_last, ops.take(updates, order), 0)
+    new = ops.cast(ops.scatter_add(ops.zeros_like(flat), targets, kept), x.type.dtype)
     hits = ops.scatter_add(ops.zeros(flat.shape, "int"), targets, 1)
-    sums = ops.scatter_add(ops.zeros_like(flat), targets, updates)
-    new = (ops.divide if is_float(x) else ops.floor_divide)(sums, ops.maximum(hits, 1))
-    return ops.reshape(ops.where(hits > 0, ops.cast(new, x.type.dtype), flat), x.shape)
+    return ops.reshape(ops.where(hits > 0, new, flat), x.shape)
 
 
 @rule("OneHot")

@@ -52,11 +52,15 @@ def _untie(graph: onnx.GraphProto) -> None:
     """PyTorch stores weights that happen to be equal once, and gives the others by `Identity`."""
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     outputs = {each.name for each in graph.output}
+    added = 0
     for index, node in reversed(list(enumerate(graph.node))):
         is_copy = node.op_type == "Identity" and re.fullmatch(r"Identity_\d+", node.name)
         if not is_copy or len(node.input) != 1 or len(node.output) != 1:
             continue
         if node.input[0] in tensors and node.output[0] not in outputs:
+            added += tensors[node.input[0]].ByteSize()
+            if added > files.REPEATED_BYTES:
+                raise GraphadError(f"the Identity nodes copy over {files.REPEATED_BYTES:,} bytes")
             graph.initializer.append(tensors[node.input[0]])
             graph.initializer[-1].name = node.output[0]
             del graph.node[index]
@@ -99,6 +103,16 @@ def _equated(shapes: Shapes, name: str, size: Dim) -> Shapes:
     }
 
 
+def _homes(graph: onnx.GraphProto) -> dict[str, str]:
+    """PyTorch's nameless weights go under the module that reads them, where globs find them."""
+    return {
+        name: names.of_result(node.name).rpartition("/")[0]
+        for node in reversed(graph.node)
+        for name in node.input
+        if name.startswith("onnx::")
+    }
+
+
 def _dtype(graph: onnx.GraphProto) -> str:
     codes = {each.type.tensor_type.elem_type for each in graph.input}
     codes |= {tensor.data_type for tensor in graph.initializer if tensor.dims}
@@ -108,7 +122,8 @@ def _dtype(graph: onnx.GraphProto) -> str:
 def _read(model: onnx.ModelProto, path: str, shapes: Shapes) -> tuple[Graph, dict[str, Array]]:
     graph = model.graph
     outputs = [each.name for each in graph.output]
-    paths = names.Paths([*shapes, *outputs, *(tensor.name for tensor in graph.initializer)])
+    stored = [tensor.name for tensor in graph.initializer]
+    paths = names.Paths([*shapes, *outputs, *stored], _homes(graph))
     reader = Reader(model, path, _dtype(graph), paths)
     scope = Scope(reader, opsets_of(model.opset_import))
     scope.is_top = True

@@ -7,7 +7,7 @@ import operator
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from graphad.graph.scopes import is_temporary
@@ -74,11 +74,12 @@ def of_result(name: str) -> str:
 class Paths:
     """Hands out each path once. Of the `public` names, those that are paths already keep them."""
 
-    def __init__(self, public: Iterable[str]) -> None:
+    def __init__(self, public: Iterable[str], homes: Mapping[str, str] | None = None) -> None:
         names = list(dict.fromkeys(public))
         self.taken = {name for name in names if as_path(name) == name}
         self._counts: Counter[str] = Counter()
-        self.of = {name: name if as_path(name) == name else self.fresh(name) for name in names}
+        wanted = {name: f"{(homes or {}).get(name, '')}/{name}" for name in names}
+        self.of = {n: n if as_path(n) == n else self.fresh(wanted[n]) for n in names}
 
     def fresh(self, name: str) -> str:
         stem = path = as_path(name)

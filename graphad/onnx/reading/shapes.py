@@ -45,7 +45,7 @@ def _constant(use: Use) -> Value:
     reader, (key,) = use.scope.reader, (each.name for each in use.node.attribute)
     value = use.attribute(key)
     if isinstance(value, TensorProto):
-        array = files.array_of(value, reader.path)
+        array = reader.array_of(value)
         use.scope.narrow.update(use.node.output if value.data_type in files.NARROW else ())
     elif key.startswith(("value_float", "value_int")):
         array = np.array(value, "float32" if "float" in key else "int64")
@@ -62,9 +62,7 @@ def _constant_of_shape(use: Use) -> Vertex:
     if tensor is None:
         return ops.zeros(use.sizes(0))
     use.dtype_of(tensor.data_type)
-    return ops.full(
-        use.sizes(0), operand(files.array_of(tensor, use.scope.reader.path).reshape(()))
-    )
+    return ops.full(use.sizes(0), operand(use.scope.reader.array_of(tensor).reshape(())))
 
 
 @rule("Range")

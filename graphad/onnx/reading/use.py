@@ -11,7 +11,7 @@ from onnx import AttributeProto, NodeProto, defs, helper
 from graphad.errors import GraphadError, abridge
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.ir.sizes import Size
+from graphad.ir.sizes import Size, is_below, product
 from graphad.onnx.reading import files, values
 from graphad.onnx.reading.values import Value, Weight
 
@@ -107,6 +107,8 @@ class Use:
     def known(self, slot: int) -> Array:
         """An input that decides a shape. It may hold sizes."""
         value = self.value(slot)
+        if is_below(MOST_ITEMS, count := product(values.shape_of(value))):
+            raise GraphadError(f"has a list of {count:,} numbers for its input {slot}")
         if isinstance(value, Weight):
             return value.array
         array = values.computed(value) if isinstance(value, Vertex) else value
@@ -121,9 +123,7 @@ class Use:
         return self.known(slot).item() if self.has(slot) else default
 
     def sizes(self, slot: int) -> list[Any]:
-        if (array := self.known(slot)).size > MOST_ITEMS:
-            raise GraphadError(f"has a list of {array.size:,} numbers for its input {slot}")
-        return list(array.ravel().tolist())
+        return list(self.known(slot).ravel().tolist())
 
     def listed(self, name: str, slot: int) -> list[Any] | None:
         """A list that earlier versions have as an attribute, and later ones as an input."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs
@@ -12,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs
 from graphad.errors import GraphadError, Location, abridge
 from graphad.graph import scopes
 from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
 from graphad.onnx.reading import files, folding, functions, names
 from graphad.onnx.reading.use import RULES, Use
 from graphad.onnx.reading.values import Value, shape_of, unnamed
@@ -36,6 +38,7 @@ class Reader:
         self.weights = Weights(model, paths, self.location)
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.problems: dict[tuple[str, str, str], dict[str, None]] = {}  # op, fault, hint: nodes
+        self._taken: Counter[Path] = Counter()
         self._counts: dict[tuple[str, str, str], int] = {}
         if self._count(model.graph.node, 0) > _MOST_NODES:
             raise GraphadError(
@@ -53,6 +56,9 @@ class Reader:
             bodies = sum(self._count(graph.node, depth + 1) for graph in files.subgraphs(node))
             total += 1 + self._counts.get(key, 0) + 3 * bodies
         return total
+
+    def array_of(self, tensor: onnx.TensorProto) -> Array:
+        return files.array_of(tensor, self.path, self._taken)
 
     def note(self, op: str, node: str, error: GraphadError) -> None:
         self.problems.setdefault((op, error.message, error.hint), {})[node] = None
@@ -72,7 +78,7 @@ class Scope:
     def add_initializers(self, graph: GraphProto) -> None:
         for tensor in graph.initializer:
             try:
-                array = files.array_of(tensor, self.reader.path)
+                array = self.reader.array_of(tensor)
             except GraphadError as error:
                 error.message = error.message.replace(f"the tensor '{tensor.name}'", "the tensor")
                 self.reader.note("initializer", tensor.name, error)
@@ -156,6 +162,8 @@ class Scope:
         use.refuse_unread()
         if any(len(shape_of(each)) > files.MOST_AXES for each in results):
             raise GraphadError(f"gives an array of more than {files.MOST_AXES} axes")
+        for size in (size for each in results for size in shape_of(each)):
+            folding.short(size)
         return results
 
     def _schema(self, node: NodeProto) -> defs.OpSchema:

@@ -23,6 +23,8 @@ _LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "LSTM", "GRU", "R
 _LAYERS += [f"{kind}Normalization" for kind in ("Batch", "Layer", "Group", "RMS")]
 _WEIGHTS = {(op, slot) for op in _LAYERS for slot in (1, 2, 3)}
 _STATISTICS = {("BatchNormalization", 3), ("BatchNormalization", 4)}
+_SCALES = {(op, 1) for op in _LAYERS if op.endswith("Normalization")}
+_SCALES |= {("InstanceNormalization", 1), ("BatchNormalization", 4), ("Mul", 0), ("Mul", 1)}
 _SETTINGS = {("Clip", 1), ("Clip", 2), ("Pow", 1), ("OneHot", 2)}
 # The names that exporters make up for what had none in the source.
 _MADE_UP = re.compile(r"\d+|(val_|_v_|onnx::|/|scalar_tensor|convert_element).*|.*[cC]onst.*")
@@ -74,8 +76,9 @@ class Weights:
         if path is None or path in self.values:
             path = self.paths.fresh(name)
         self.values[path], self.origins[path] = array, name
+        init = 1.0 if self._uses[name] & _SCALES and array.ndim == 1 else None  # if started afresh
         with scopes.at(self.location, path):
-            return ops.param(name=path, shape=array.shape, trainable=trains)
+            return ops.param(name=path, shape=array.shape, init=init, trainable=trains)
 
 
 def _listed_as_fixed(model: onnx.ModelProto) -> set[str] | None:

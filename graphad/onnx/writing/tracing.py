@@ -49,6 +49,17 @@ class Symbolic(Lowering):
     def needs_number(self, size: Dim) -> None:
         self.refused[self._vertex] = f"needs a fixed size in place of {size}"
 
+    def assumes(self, *margins: Dim) -> None:
+        for margin in margins:
+            if is_at_least(-1, margin):
+                raise OpError(
+                    "reaches outside an axis whose size comes from the data, or counts a size "
+                    "from the end of one, so it cannot be exported",
+                    "Count from the front, as in x[:, length - n:].",
+                )
+            if not is_at_least(margin, 0):
+                self.assumed.setdefault(margin, self.graph.homes[self._vertex][0].name)
+
     def _lower(self, vertex: Vertex) -> Any:
         definition, result = vertex.definition, super()._lower(vertex)
         if definition.builder or definition.reads or definition.anchored:
@@ -71,15 +82,7 @@ class Symbolic(Lowering):
             return mapped(value, placeholder_like) if isinstance(atom, Vertex) else value
 
         for node in ancestors(atoms(vertex.definition.apply(vertex.arguments, alone))):
-            for margin in _margins(node):
-                if is_at_least(-1, margin):
-                    raise OpError(
-                        "reaches outside an axis whose size comes from the data, or counts a size "
-                        "from the end of one, so it cannot be exported",
-                        "Count from the front, as in x[:, length - n:].",
-                    )
-                if not is_at_least(margin, 0):
-                    self.assumed.setdefault(margin, self.graph.homes[vertex][0].name)
+            self.assumes(*_margins(node))
 
 
 def _margins(node: Node) -> Iterator[Dim]:
