@@ -20,11 +20,11 @@ train:
   metrics: [accuracy]
 search:
   population: 8
-  generations: 6
+  generations: 8
   epochs: 12
   changes: 5
   mutations: {grow: 8, shrink: 1, insert: 3, remove: 0.5, connect: 0.5, disconnect: 0.5, kernel: 0.5, activation: 0.5, lr: 0.5}
   width_step: 4
-  max_params: 30000
+  max_params: 80000
   validation: 0.15
   test: 0.2

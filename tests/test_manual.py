@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/python.md", "docs/derivatives.md", "docs/custom-ops.md"]
 PAGES += ["docs/onnx.md", "docs/pretrained.md"]
-PAGES += ["docs/doctor.md", "docs/hooks.md"]
+PAGES += ["docs/doctor.md", "docs/hooks.md", "docs/editing.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

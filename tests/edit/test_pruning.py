@@ -89,7 +89,7 @@ def test_the_pruned_digits_recover(tmp_path):
     data = "--data", SPECS / "digits.csv"
     whole = answer("train", SPECS / "digits.yaml", "--out", tmp_path / "a")["validation"]
     files = tmp_path / "a" / "model.safetensors", tmp_path / "half.safetensors"
-    found = answer("prune", files[0], *data, "--max-params", 0.5, "--out", files[1])
+    found = answer("prune", files[0], *data, "--max-params=0.5", "--multiple=4", "--out", files[1])
     before, after = found["before"], found["after"]
     assert before["metrics"]["accuracy"] == pytest.approx(whole["accuracy"])
     assert after["parameters"] == size(ga.load(files[1])) <= before["parameters"] / 2
