@@ -66,6 +66,9 @@ def test_most_pass_and_the_rest_are_refused_by_name(tmp_path):
     passed, refused, wrong = {}, {}, {}
     for case in cases():
         ops = [node.op_type for node in case.model.graph.node]
+        inner = [
+            n.op_type for node in case.model.graph.node for a in node.attribute for n in a.g.node
+        ]
         try:
             refusal = outcome(case, tmp_path / "case.onnx")
         except Exception as error:
@@ -73,12 +76,12 @@ def test_most_pass_and_the_rest_are_refused_by_name(tmp_path):
             continue
         if refusal is None:
             passed[case.name] = ops[-1]
-        elif any(op in refusal for op in ops) and "malformed" not in refusal:
+        elif any(op in refusal for op in ops + inner) and "malformed" not in refusal:
             refused[case.name] = refusal
         else:
             wrong[case.name] = refusal
     print(f"{len(passed)} pass, {len(refused)} are refused")
     assert wrong == {}
-    assert len(passed) >= 780
+    assert len(passed) >= 851
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
     assert set(passed.values()) <= set(re.findall(r"\w+", page.partition("## Ops")[2]))
