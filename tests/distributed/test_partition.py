@@ -17,6 +17,7 @@ from tests.ops.trial import Trial
 BATCHED = [case for case in CASES if case.has_batch]
 
 
+@pytest.mark.mpi
 @pytest.mark.filterwarnings("ignore:.*ops that cut the gradient")
 @pytest.mark.parametrize("case", BATCHED, ids=str)
 def test_every_op_and_its_gradient(case):
