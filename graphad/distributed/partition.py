@@ -178,8 +178,6 @@ class _Builder:
         elif node.prim is convolve and task.form is not None:
             rows = args[task.sources[0][1] is None].shape[0]
             attrs["form"] = attrs["form"]._replace(image=(rows, *attrs["form"].image[1:]))
-        elif "types" in attrs and task.form is not None:
-            attrs["types"] = tuple((args[0].shape, dtype) for _, dtype in attrs["types"])
         made = node.prim(*args, **attrs)
         return results_of(made) if node.dtype == "tuple" else made
 

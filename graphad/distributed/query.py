@@ -71,7 +71,8 @@ class SharedQuery(Query):
                 # Again for the whole batch, so that the error counts rows as one process does.
                 with world.together(), contextlib.suppress(NotFinite), np.errstate(all="ignore"):
                     if world.is_first:
-                        program.function(*self._read(slice(None), keys, arguments))
+                        on_host = list(map(self._stored.get, keys, arguments))
+                        program.function(*self._read(slice(None), keys, on_host))
                 raise
             return results
 

@@ -28,9 +28,12 @@ class Way(NamedTuple):
 
 
 def ways(node: Node, rows: int) -> list[Way]:
-    """Those that cut a batch of `rows`. A primitive without any takes whole arguments."""
+    """Those that cut a batch of `rows`. A primitive without any takes whole arguments.
+
+    So does a user's NumPy function, which may look at other rows whatever it claims.
+    """
     rule = _RULES.get(node.prim.name)
-    if p.is_pointwise(node) or node.attrs.get("elementwise"):
+    if p.is_pointwise(node):
         rule = _elementwise
     elif node.prim.takes_matrices:
         rule = _matrices
@@ -62,8 +65,7 @@ def _alike(node: Node, axes: Iterator[int] | range) -> Iterator[Way]:
 
 
 def _elementwise(node: Node) -> Iterator[Way]:
-    shapes = {arg.shape for arg in node.args} | {shape for shape, _ in node.attrs.get("types", ())}
-    return _alike(node, range(len(shapes.pop()) if len(shapes) == 1 else 0))
+    return _alike(node, range(node.ndim))
 
 
 def _matrices(node: Node) -> Iterator[Way]:

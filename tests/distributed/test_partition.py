@@ -114,6 +114,23 @@ def test_compiled_loops_meet_in_step(name):
     assert_same_steps(name, "native", [2])
 
 
+def test_a_numpy_function_sees_all_rows_even_if_it_passes_for_elementwise():
+    @ga.external()
+    def less_mean(x):
+        return x - x.mean(0)
+
+    x = ga.input("x", ["batch", 2])
+    graph = ga.Graph([less_mean(x).named("y")], dtype="float64")
+    rows = Rows.of(graph, {"x": np.arange(10.0).reshape(5, 2)})
+
+    def values(world):
+        question = questions.values(graph, None, ())
+        return SharedQuery(world, graph, *question, {}, training=False, backend="numpy")(rows, 0, 0)
+
+    for (found,), _ in results_on_ranks(2, values):
+        np.testing.assert_array_equal(found, [[each] * 2 for each in (-4, -2, 0, 2, 4)])
+
+
 def test_a_batch_of_one_row():
     assert_same_steps("lstm", "numpy", [1, 3])
 
