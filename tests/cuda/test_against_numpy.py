@@ -27,7 +27,7 @@ def planned(calls):
     """The kernels that the calls need. Nothing is compiled or run."""
     kernels = {}
 
-    def stop(*_):
+    def stop(*_, **__):
         raise Planned
 
     with pytest.MonkeyPatch.context() as patch:

@@ -31,6 +31,7 @@ ATTRIBUTES = {
 def real(cuda):
     if cuda != "simulated":
         pytest.skip("a real GPU compiles the kernels and calls CuPy itself")
+    device.current()  # stays the simulated one
     with pytest.MonkeyPatch.context() as patch:
         for name in simulated.MODULES:
             patch.delitem(sys.modules, name)
