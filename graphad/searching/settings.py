@@ -9,6 +9,7 @@ from typing import Any
 from graphad.edit.layers import ACTIVATIONS
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
+from graphad.graph.lowering import needed
 from graphad.model.gradients import as_paths, matching
 from graphad.training import calls
 from graphad.training.settings import settings_for
@@ -96,6 +97,13 @@ def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
     accuracies = [path for path, vertex in graph.vertices.items() if vertex.op == "accuracy"]
     stated = chosen["monitor"] or graph.settings.get("train", {}).get("monitor")
     train = settings_for(graph, {"monitor": stated or next(iter(accuracies), None)})
+    predicting = needed(graph, [graph[path] for path in graph.outputs])
+    for path in (path for path in (str(graph.loss), train.monitor) if graph[path] in predicting):
+        raise GraphadError(
+            f"the outputs include '{path}', so a search cannot tell the model from its judge",
+            "List only the predictions under `outputs`.",
+            graph[path].location,
+        )
     globs = as_paths(chosen["protect"]) or ()
     chosen["protect"] = [
         path for glob in globs for path in matching(glob, graph.vertices, "vertex")

@@ -16,6 +16,7 @@ from graphad.dsl.loader import parse_spec
 from graphad.edit.pruning import count_params
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.graph.graph import Graph
+from graphad.graph.lowering import needed
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.searching.crossover import crossed
@@ -138,10 +139,17 @@ class Trial:
 
         settings = self.arena.settings
         fits = count_params(new) <= (settings.max_params or math.inf)
-        is_whole = new.outputs == old.outputs and settings.monitor in new
+        is_whole = new.outputs == old.outputs and _judging(new) == _judging(old)
         return (
             fits and is_whole and all(outline(old, p) == outline(new, p) for p in settings.protect)
         )
+
+
+def _judging(graph: Graph) -> dict[str, set[str]]:
+    """What the loss and the metrics read. A child that changed it could learn its own target."""
+    predicting = set(needed(graph, [graph[path] for path in graph.outputs]))
+    rest = (v for v in graph.vertices.values() if v not in predicting and v.op != "input")
+    return {vertex.name: {each.name for each in vertex.inputs} for vertex in rest}
 
 
 def run_trial(trial: Trial) -> Candidate | Record:

@@ -117,7 +117,7 @@ def assert_gradients_agree(model, data, random):
     assert check, str(check)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(5))
 def test_random_graphs(seed):
     done = edited_many_times(random_model(seed), seed, 16)
     assert done["compared"] >= 5

@@ -141,6 +141,15 @@ def test_limits_and_protection_hold(tmp_path):
     assert changes and not any(c.split()[1] == "first" for c in changes if "cross" not in c)
 
 
+def test_no_child_changes_what_it_is_judged_by(tmp_path):
+    spec = SPEC.replace("cross_entropy(logits, y)", "mse(logits, x)")
+    found = search(tmp_path / "a", spec, mutations={"insert": 1}, generations=1, changes=4)
+    changes = [change for line in found.history for change in line["changes"]]
+    assert len(changes) == 16 and not any(change.endswith("after x") for change in changes)
+    with pytest.raises(ga.GraphadError, match="only the predictions"):
+        search(tmp_path / "b", spec.replace("outputs: [logits]", ""))
+
+
 def test_crossover_brings_a_segment_with_its_weights():
     random = np.random.default_rng(0)
     mother, father = (ga.loads(SPEC, seed=seed, backend="numpy") for seed in (1, 2))
