@@ -14,7 +14,7 @@ Lines = Sequence[Mapping[str, Any]]
 
 
 def draw_front(history: Lines, front: Lines, monitor: str, sign: int, path: Path) -> None:
-    from matplotlib.ticker import LogFormatter, MaxNLocator
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
     scored = [line for line in history if line["score"] is not None]
     sizes, scores, generations = (
@@ -24,9 +24,12 @@ def draw_front(history: Lines, front: Lines, monitor: str, sign: int, path: Path
     failed = f", {len(history) - len(scored)} failed" if len(scored) < len(history) else ""
     with canvas(path, 11, 4.4) as figure:
         left, right = figure.subplots(1, 2, sharey=True)
-        left.set(title="Score against size", xlabel="parameters", ylabel=label, xscale="log")
-        left.xaxis.set_major_formatter("{x:.0f}")
-        left.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+        left.set(title="Score against size", xlabel="parameters", ylabel=label)
+        if (spread := sizes.max() / sizes.min()) > 10:
+            left.set_xscale("log")
+            left.xaxis.set_major_locator(LogLocator(subs=(1, 3) if spread < 1000 else (1,)))
+            left.xaxis.set_minor_formatter(NullFormatter())
+        left.xaxis.set_major_formatter("{x:,.0f}")
         dots = left.scatter(sizes, scores, 16, generations, alpha=0.7)
         figure.colorbar(dots, ax=left, label="generation", ticks=MaxNLocator(integer=True))
         corners = [[line[key] for line in front] for key in ("params", "score")]
