@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CUDA ?= 13
-CUDA_TESTS ?= tests/cuda tests/core/test_hooks.py tests/derivatives/test_discarded.py
+CUDA_TESTS ?= tests/cuda tests/core/test_hooks.py tests/derivatives/test_discarded.py \
+	tests/derivatives/test_control_flow.py
 
 .PHONY: demo test test-mpi test-cuda test-gpu test-browser test-models lint reference test-wheel
 

@@ -134,6 +134,17 @@ def test_copies_and_saved_files_hold_the_trained_values(tmp_path):
         assert_same(twin.model.params, theirs.model.params)
 
 
+def test_an_edit_carries_over_what_the_gpu_has_learnt():
+    """New channels start unheard, so the next loss and the next bias are those without the edit."""
+    ours, theirs = trainers()
+    for trainer in (ours, theirs) * 3:
+        trainer.step(DATA)
+    wider = ga.edit.resize(ours, "hidden", 60)
+    assert wider.model.backend == "cuda"
+    assert wider.step(DATA) == pytest.approx(theirs.step(DATA), 1e-9)
+    assert_same(*({"bias": each.model.params["logits.bias"]} for each in (wider, theirs)))
+
+
 def test_a_training_run_agrees_with_the_cpu(tmp_path):
     data = {name: np.concatenate([array] * 5) for name, array in DATA.items()}
     models = [ga.loads(SPEC, backend=backend) for backend in BOTH]
