@@ -13,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/graphad draw specs/digits.yaml --pass both --out runs/demo/digits.svg
 
 test: .venv/installed-test
-	$(BIN)/pytest -m "not mpi and not models"
+	$(BIN)/pytest -m "not mpi and not models" --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Real jobs under the mpiexec of the mpich wheel.
 test-mpi: .venv/installed-test
