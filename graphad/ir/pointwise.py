@@ -42,7 +42,9 @@ cast.transposes(lambda node, ct, _: [cast(ct, dtype=node.args[0].dtype)])
 
 def promote(operands: Sequence[Operand | Data], least: str = "bool") -> list[Node]:
     """Casts the operands to one dtype. Literals take the precision of the floats that they meet."""
-    nodes = [as_node(operand) for operand in operands]
+    nodes = list(map(as_node, operands))
+    if len(nodes) <= 2 and nodes[0].is_float and nodes[0].dtype == nodes[-1].dtype:
+        return nodes  # nearly every node of a large graph comes this way
     floats = [node for node in nodes if node.is_float]
     if floats:
         firm = [node for node in floats if node.args or node.prim not in (full, constant)]
@@ -94,7 +96,7 @@ class Pointwise(Primitive[...]):
     def _build(self, *operands: Operand) -> Node:
         args = self._typed(operands)
         shape = args[0].shape
-        if any(arg.shape != shape for arg in args):
+        if len(args) > 1 and any(arg.shape != shape for arg in args):
             shape = self._common_shape(args)
             args = [broadcast(arg, shape) for arg in args]
         simpler = (self.shortcut and self.shortcut(*args)) or self._before_broadcasting(args)
@@ -113,8 +115,9 @@ class Pointwise(Primitive[...]):
 
     def _before_broadcasting(self, args: Sequence[Node]) -> Node | None:
         """Computes once along the axes on which every argument only repeats."""
-        if any(arg.prim is not view and arg.prim is not full for arg in args):
-            return None
+        for arg in args:
+            if arg.prim is not view and arg.prim is not full:
+                return None
         shape = args[0].shape
         walks = [arg.attrs["walks"] for arg in args if arg.prim is view]
         kept = [a for a, size in enumerate(shape) if size == 1 or any(walk[a] for walk in walks)]
