@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+import signal
 
 import pytest
 
@@ -59,3 +60,11 @@ def cuda(request, tmp_path_factory):
         if kind == "simulated":
             gc.collect()
             assert not simulated.counts["broken fences"], "a kernel wrote outside its memory"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_works():
+    """A shell starts a background job with the signal ignored, and its children inherit that."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
