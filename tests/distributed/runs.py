@@ -15,6 +15,7 @@ vertices:
   logits: dense(hidden, 3)
   error: cross_entropy(logits, y) + 0.01 * l2_penalty(logits)
   correct: accuracy(logits, y)
+outputs: [logits]
 loss: error
 data: {file: rows.npz, standardize: [x]}
 train:
