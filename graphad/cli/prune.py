@@ -30,9 +30,16 @@ if TYPE_CHECKING:
 @click.option(
     "--multiple", type=click.IntRange(min=1), default=1, metavar="N", help="Round widths up to it."
 )
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 @options.json
 def command(
-    model: Model, data: str | None, out: Path, by: str | None, as_json: bool, **goal: Any
+    model: Model,
+    data: str | None,
+    out: Path,
+    by: str | None,
+    overwrite: bool,
+    as_json: bool,
+    **goal: Any,
 ) -> None:
     """Drop the least useful channels, ranked over the whole model.
 
@@ -44,6 +51,8 @@ def command(
     from graphad.model.model import Model
     from graphad.tables.reading import portable
 
+    if out.exists() and not overwrite:
+        raise GraphadError(f"'{out}' exists already", "Choose another name, or --overwrite.")
     split = rows_for(model, data)
     if by == "gradient" and split is None:
         hint = "Give a file with --data, or rank with --by norm."

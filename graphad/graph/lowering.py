@@ -39,6 +39,7 @@ class Watch:
     backward_hooks: Collection[Vertex] = ()
     measures: Sequence[tuple[Any, Sequence[Vertex]]] = ()  # each with the vertices that it takes
     is_checked: bool = False
+    frozen: Collection[str] = ()  # the paths of the parameters that training leaves alone
 
 
 def needed(graph: Graph, targets: Iterable[Vertex]) -> list[Vertex]:
@@ -275,9 +276,12 @@ class Lowering(Site):
     def held(self, x: Node) -> Node:
         return callback(x, key=("held", self._vertex)) if self.is_checked else x
 
+    def is_frozen(self, param: Node) -> bool:
+        param = _unmarked(param)
+        return param.prim is leaf and param.attrs["key"] in self.watch.frozen
+
     def blend(self, param: Node, statistic: Node, momentum: float) -> None:
-        while param.prim is mark:
-            param = param.args[0]
+        param = _unmarked(param)
         if param.prim is leaf and param.attrs["key"] in self.graph.params:
             # A branch that is not taken exports zeros, and a momentum of 0 changes nothing.
             use = object()
@@ -314,6 +318,12 @@ def _warn_if_unrelated(derivative: Vertex) -> None:
         hint = "Compute y from that very vertex: a slice or a copy made apart is another one."
     message = f"this {derivative.op}(y, x) is zero whatever x is, since y {reason}"
     warnings.warn(describe(message, hint, derivative.location), GraphadWarning, stacklevel=2)
+
+
+def _unmarked(node: Node) -> Node:
+    while node.prim is mark:
+        node = node.args[0]
+    return node
 
 
 def _blend(state: Node, statistic: Node, momentum: Node) -> Node:

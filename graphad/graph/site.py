@@ -54,6 +54,10 @@ class Site:
         """`x`, which finite differences must not move."""
         return x
 
+    def is_frozen(self, param: Node) -> bool:
+        """Whether the trainer leaves it alone."""
+        return False
+
     def blend(self, param: Node, statistic: Node, momentum: float) -> None:
         """Asks a trainer to move `param` the share `momentum` of the way to `statistic`."""
 

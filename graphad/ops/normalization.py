@@ -67,7 +67,8 @@ def batchnorm(
         shift = parameter("bias", bias, channels, 0.0)
     old_mean = parameter("running_mean", running_mean, channels, 0.0, trainable=False)
     old_var = parameter("running_var", running_var, channels, 1.0, trainable=False)
-    if not site().training:
+    # Later layers must learn from the features that inference will give them.
+    if not site().training or site().is_frozen(old_mean):
         centred = x - restore(old_mean, x.shape, axes)
         y = centred * restore(_inverse_root(old_var, eps), x.shape, axes)
         return _affine(y, 1, scale, shift)

@@ -83,7 +83,7 @@ class Trainer:
                 updates = lowering.blended() | self._updates(named)
             return Answer([checked], effects, self._allocated(updates))
 
-        watch = Watch({target}, set(params), *hooked(graph, hooks))
+        watch = Watch({target}, set(params), *hooked(graph, hooks), frozen=self._frozen)
         options: dict[str, Any] = {"training": True, "backend": self._model.backend, "steady": True}
         options["report"] = self._report
         return self._new_query(graph, [target], watch, ask, self._stored, **options)

@@ -105,6 +105,8 @@ def test_the_command_without_data(tmp_path):
     result = graphad("prune", *options, "--max-flops", 100)
     assert "rank by their weights" in result.stderr and "training step" in result.stdout
     assert 90 < json.loads(graphad("check", out, "--json").stdout)["flops"] <= 100
+    assert "exists already" in graphad("prune", *options, "--fraction", 0.5, status=2).stderr
+    options += ("--overwrite",)
     for words, message in {
         (): "how far to go",
         ("--fraction", 1.5): "'fraction' must be",

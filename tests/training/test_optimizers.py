@@ -217,3 +217,11 @@ def test_python_and_specs_refuse_alike(call, message):
     with pytest.raises(ga.GraphadError, match=message):
         settings = ga.loads(f"{SPEC}train:\n  optimizer: {call}").graph.settings
         step(rebuilt(settings["train"]["optimizer"]))
+
+
+def test_a_frozen_batch_norm_trains_its_readers_on_what_inference_gives():
+    x = ga.input("x", [4, 1])
+    loss = ga.mean(ga.param("gain", 1.0) * ga.batchnorm(x, eps=0, name="base"))
+    trainer = ga.Trainer(ga.Model(ga.Graph(loss=loss)), ga.optim.sgd(lr=1, freeze="base.*"))
+    assert trainer.step({"x": [[4], [5], [5], [6]]}) == 5
+    assert trainer.model.params["gain"] == -4
