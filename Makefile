@@ -1,11 +1,12 @@
 # Every target makes .venv and installs what it needs there. `make PYTHON=python3.12 ...` picks the Python.
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 CUDA ?= 13
 CUDA_TESTS ?= tests/cuda tests/core/test_hooks.py tests/derivatives/test_discarded.py \
 	tests/derivatives/test_control_flow.py
 
-.PHONY: demo test test-mpi test-cuda test-gpu test-browser test-models lint reference test-wheel
+.PHONY: demo test test-slow test-mpi test-cuda test-gpu test-browser test-models lint reference test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -13,15 +14,19 @@ demo: .venv/installed
 	$(BIN)/graphad draw specs/digits.yaml --pass both --out runs/demo/digits.svg
 
 test: .venv/installed-test
-	$(BIN)/pytest -m "not mpi and not models" --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -m "not slow and not mpi and not models" $(PARALLEL)
+
+# Long property tests, and every example in the manual.
+test-slow: .venv/installed-test
+	$(BIN)/pytest -m slow $(PARALLEL)
 
 # Real jobs under the mpiexec of the mpich wheel.
 test-mpi: .venv/installed-test
-	GRAPHAD_NEEDS_MPI=1 $(BIN)/pytest -m mpi tests/distributed
+	GRAPHAD_NEEDS_MPI=1 $(BIN)/pytest -m mpi tests/distributed tests/test_manual.py
 
 # ONNX's own node tests, and two pretrained models from Hugging Face (135 MB).
 test-models: .venv/installed-test
-	$(BIN)/pytest -m models tests/onnx_files
+	$(BIN)/pytest -m models tests/onnx_files tests/test_manual.py
 
 # The HTML report in Chromium, from PATH or $CHROMIUM. `make test` skips these tests without it.
 test-browser: .venv/installed-browser
@@ -45,13 +50,14 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/python -m tools.reference --check
 
-# Writes docs/ops.md and the typed public names again, after an op has changed.
+# Writes docs/ops.md, the typed public names and the schema again, after an op or a key has changed.
 reference: .venv/installed-lint
 	$(BIN)/python -m tools.reference
+	$(BIN)/python -m tools.surface
 
 # Installs a wheel with nothing beside it, and trains the digits from it in an empty folder.
-test-wheel: .venv/installed-lint
-	.ci/wheel $(BIN)/python
+test-wheel: $(BIN)/python
+	.ci/install $(BIN)/python wheel
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("graphad needs Python 3.11+: make PYTHON=..." if sys.version_info < (3, 11) else 0)'

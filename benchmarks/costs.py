@@ -9,6 +9,7 @@ import time
 from unittest import mock
 
 import graphad as ga
+from benchmarks.clock import seconds
 from benchmarks.processes import cores
 from benchmarks.workloads import seeded_data, spec_file
 from graphad.ir.alarms import tested
@@ -22,12 +23,6 @@ def stepper(spec, batch, model=None):
     return lambda: model.value_and_grad(data, training=True)
 
 
-def timed(step):
-    start = time.perf_counter()
-    step()
-    return time.perf_counter() - start
-
-
 def warmed(step):
     for _ in range(3):
         step()
@@ -38,14 +33,14 @@ def ratio(step, other):
     """The median over turns that alternate, so that drift hits both alike."""
     ratios, end = [], time.perf_counter() + _SECONDS
     while time.perf_counter() < end or len(ratios) < 10:
-        a, b, c, d = map(timed, (step, other, other, step))
+        a, b, c, d = map(seconds, (step, other, other, step))
         ratios.append((a + d) / (b + c))
     return statistics.median(ratios)
 
 
 def extra_wait(step):
     """What the first three calls take beyond three later ones."""
-    calls = [timed(step) for _ in range(12)]
+    calls = [seconds(step) for _ in range(12)]
     return sum(calls[:3]) - 3 * statistics.median(calls[3:])
 
 
@@ -76,7 +71,7 @@ def busy_cores():
         rivals = [subprocess.Popen(spinning) for _ in range(cores())]
         try:
             # Turns of many steps, since one can fit between two slices of a rival's time.
-            count = 1 + int(0.1 / timed(single))
+            count = 1 + int(0.1 / seconds(single))
             turns = (lambda s=s, n=count: [s() for _ in range(n)] for s in (threaded, single))
             found = ratio(*turns)
         finally:
@@ -87,7 +82,8 @@ def busy_cores():
 
 def main():
     print("| Case | Extra time |\n| --- | --- |")
-    with tempfile.TemporaryDirectory() as os.environ["GRAPHAD_CACHE"]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["GRAPHAD_CACHE"] = folder
         for measure in (changes, safety_tests, busy_cores):
             if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
                 for row in measure():

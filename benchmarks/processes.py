@@ -10,13 +10,15 @@ import sys
 import time
 from pathlib import Path
 
+from graphad import capacity
+
 
 class EngineFailure(Exception):
     """The arguments are a word for the table, and the details."""
 
 
 def cores():
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return len(capacity.cores())
 
 
 def _environment(caches, on_gpu):

@@ -4,8 +4,6 @@ All three use the same rows. The validation rows choose the result, and the test
 """
 
 import argparse
-import dataclasses
-import os
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import graphad as ga
+from benchmarks.processes import cores
 from graphad.searching.evolution import outcomes_of
 from graphad.searching.run import prepared
 from graphad.searching.settings import search_settings
@@ -21,20 +20,19 @@ from graphad.searching.trial import Candidate, Trial
 from graphad.searching.workers import Workers
 
 SPEC = Path(__file__).parent.parent / "specs" / "weak_digits.yaml"
-WORKERS = len(os.sched_getaffinity(0))
+WORKERS = cores()
 
 
 def evolution(model, _):
     with tempfile.TemporaryDirectory() as folder:
         found = ga.search(model, out=folder, workers=WORKERS, progress=False, plot=False)
-    return len(found.history), found.front[-1]["params"], found.validation, found.test
+    return len(found.history), found.front[-1]["parameters"], found.validation, found.test
 
 
 def random_search(model, deadline):
     """The same mutations, twice as many at once, and each candidate trained from the start."""
     settings = search_settings(model.graph, {})
-    settings = dataclasses.replace(settings, generations=1, epochs=2 * settings.epochs)
-    arena, founder, test = prepared(model, None, settings)
+    arena, founder, test = prepared(model, None, {"generations": 1, "epochs": 2 * settings.epochs})
     tried = []
     with Workers(WORKERS, {}) as workers:
         while time.perf_counter() < deadline:
@@ -42,20 +40,20 @@ def random_search(model, deadline):
             trials = [Trial(arena, 1, i, (founder,), 2 * settings.changes) for i in indices]
             tried += outcomes_of(trials, workers, lambda: None)
     best = ranked([each for each in tried if isinstance(each, Candidate)], settings.sign)[0]
-    return len(tried), best.record.params, best.record.score, arena.score(arena.trainer(best), test)
+    scores = (arena.scores(arena.trainer(best), rows) for rows in (arena.validation, test))
+    return len(tried), best.record.parameters, *scores
 
 
 def training(model, deadline):
     """At the spec's first rate, keeping the epoch that is best on the validation rows."""
-    settings = search_settings(model.graph, {"epochs": 1, "generations": 10**9})
-    arena, founder, test = prepared(model, None, settings)
-    trainer, best = arena.trainer(founder), (-1, None)
+    arena, founder, test = prepared(model, None, {"epochs": 1, "generations": 10**9})
+    trainer, least = arena.trainer(founder), np.inf
     random = np.random.default_rng(model.seed)
     while time.perf_counter() < deadline:
         arena.train(trainer, random)
-        if (score := arena.score(trainer, arena.validation)) > best[0]:
-            best = score, arena.score(trainer, test)
-    return 1, sum(value.size for value in model.params.values()), *best
+        if (cost := arena.settings.sign * arena.score(trainer, arena.validation)) < least:
+            least, scores = cost, [arena.scores(trainer, rows) for rows in (arena.validation, test)]
+    return 1, sum(value.size for value in model.params.values()), *scores
 
 
 def main():
@@ -73,7 +71,8 @@ def main():
     for name in [options.only] if options.only else methods:
         start = time.perf_counter()
         model = ga.load(SPEC, seed=options.seed)
-        count, size, validation, test = methods[name](model, start + seconds)
+        count, size, *scores = methods[name](model, start + seconds)
+        validation, test = (each["accuracy"] for each in scores)
         spent = time.perf_counter() - start
         seconds = seconds or spent
         print(f"| {name} | {spent:.0f} s | {count} | {size:,} | {validation:.1%} | {test:.1%} |")

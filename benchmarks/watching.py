@@ -6,12 +6,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 import graphad as ga
+from benchmarks.clock import seconds
 from benchmarks.scaling import chain_spec, ladder_spec
+from benchmarks.workloads import seeded_data, spec_file
 
-RESNET = Path(__file__).parent.parent / "specs" / "resnet18.yaml"
 REPEATED = """
 inputs: {x: [batch, 8]}
 blocks:
@@ -23,19 +22,10 @@ loss: error
 """
 
 
-def seconds(function, *args, **kwargs):
-    start = time.perf_counter()
-    function(*args, **kwargs)
-    return time.perf_counter() - start
-
-
 def cost_of_statistics(batch, turns):
-    random = np.random.default_rng(0)
-    data = {
-        "image": random.normal(size=(batch, 3, 224, 224)).astype("float32"),
-        "label": random.integers(0, 1000, batch),
-    }
-    trainer = ga.Trainer(ga.load(RESNET, backend="native"), ga.optim.sgd(lr=1e-3))
+    model = ga.load(spec_file("resnet18"), backend="native")
+    data = seeded_data("resnet18", model.graph, batch)
+    trainer = ga.Trainer(model, ga.optim.sgd(lr=1e-3))
     with tempfile.TemporaryDirectory() as folder:
         choices = [], [ga.hooks.statistics(out=Path(folder, "statistics.jsonl"))]
         # In turns, so that both meet the same load. The first turn compiles.

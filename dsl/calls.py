@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 import graphad.ops  # noqa: F401  (registers them)
+from graphad.dsl import plugins
 from graphad.dsl.names import Word
 from graphad.errors import GraphadError, OpError
 from graphad.graph import initial, scopes
@@ -17,6 +18,7 @@ from graphad.graph.op import Op
 from graphad.graph.parameters import Parameter
 from graphad.graph.vertex import CUSTOM_OPS, OPS
 from graphad.ir.leaves import Data
+from graphad.ir.sizes import check_shape
 
 EMPTY = "__empty"  # spells the constants that no list can, such as one of shape (0, 3)
 
@@ -26,7 +28,7 @@ def callable_ops() -> dict[str, Op]:
 
 
 def op_named(name: str) -> Op | None:
-    op = CUSTOM_OPS.get(name) or OPS.get(name)
+    op = plugins.custom_op(name) or OPS.get(name)
     return op if op and op.is_public and name != "input" else None
 
 
@@ -44,8 +46,13 @@ def _scheme(name: str, /, *args: Any, **kwargs: Any) -> Any:
         raise error.about("this parameter", scopes.here()) from None
 
 
-def _empty(shape: Sequence[int], dtype: str) -> Data:
-    return Data(np.zeros(0, str(dtype)).reshape(shape))
+def _empty(*args: Any, **kwargs: Any) -> Data:
+    match args:
+        case (list(shape), "bool" | "int64" | "float64" as dtype) if not kwargs:
+            if all(type(size) is int and size >= 0 for size in shape) and 0 in shape:
+                check_shape(tuple(shape))
+                return Data(np.zeros(shape, str(dtype)))
+    raise GraphadError(f"{EMPTY} takes a shape with a 0 in it, and 'bool', 'int64' or 'float64'")
 
 
 @functools.lru_cache(maxsize=4096)

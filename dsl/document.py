@@ -156,6 +156,7 @@ class _Composer:
         node: Node
         if isinstance(event, yaml.ScalarEvent):
             node = self._scalar(event, in_flow)
+            self._nodes += len(node.text) // 4
         elif depth >= limits.NESTING:
             message = f"the YAML is nested more than {limits.NESTING} levels deep"
             raise GraphadError(message, location=self._at(event))

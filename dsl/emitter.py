@@ -18,7 +18,7 @@ _LONGEST_KEY = 1000  # YAML needs a `?` before a longer one
 def quoted(text: str) -> str:
     if text.isprintable() and '"' not in text and "\\" not in text:
         return f'"{text}"'
-    return yaml.safe_dump(text, default_style='"', width=2**31 - 1, allow_unicode=True).strip()
+    return yaml.safe_dump(str(text), default_style='"', width=2**31 - 1, allow_unicode=True).strip()
 
 
 def expression(text: str) -> str:

@@ -21,11 +21,13 @@ from graphad.errors import GraphadError, Location, abridge
 # Goes before a path that could not be read otherwise, such as `0.weight`.
 HERE = "__."
 
-_LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
+# What a name is made of: ASCII letters, digits and underscores, and all but blanks beyond ASCII.
+_PART = r"[^\x00-/:-@\[-^`{-\x7f\s]"
 _TOKEN = re.compile(
-    rf"""(?P<name>{_LETTER}(?:\.?(?:[0-9]|{_LETTER}))*)
+    rf"""(?P<name>(?![0-9]){_PART}+(?:\.{_PART}+)*)
     |(?P<number>0[xXoObB][0-9a-fA-F_]+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?)
-    |(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+    |(?P<string>"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')
+    |(?P<unclosed>["'])
     |(?P<blank>\#.*|[^\S ])""",
     re.VERBOSE,
 )
@@ -136,6 +138,8 @@ def parse_expression(scalar: Scalar) -> Expression:
 def _masked(text: str) -> str:
     def mask(token: re.Match[str]) -> str:
         typed, kind = token[0], token.lastgroup
+        if kind == "unclosed":
+            raise SyntaxError("a quotation mark is not closed", ("", 1, token.start() + 1, ""))
         if kind == "string":
             return '"' + "s" * (len(typed) - 2) + '"'
         if kind != "name":

@@ -12,16 +12,16 @@ from graphad.dsl import calls, document, sections
 from graphad.dsl.blocks import declared_name
 from graphad.dsl.document import Node
 from graphad.dsl.locating import located
-from graphad.errors import GraphadError, OpError, did_you_mean, listing
+from graphad.errors import GraphadError, OpError, describe, did_you_mean, listing, warn
+from graphad.folders import beside
 from graphad.graph import naming, scopes
 from graphad.graph.copying import copied
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import Watch, needed
+from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import Vertex, reachable
 from graphad.ir.node import Array
 from graphad.model import storage, weights
-from graphad.model.folders import beside
-from graphad.model.query import required_inputs
+from graphad.model.params import unstandardized
 from graphad.ops.blocks import vertices_of
 
 
@@ -62,10 +62,20 @@ class ModelBlock:
                 drafts = copied(self._vertices, given, call)
         except OpError as error:
             raise error.about(scopes.subject(self.name), scopes.here()) from None
+        self._warn_if_standardized_twice(given)
         self.params |= {drafts[v]: v.name for v in self._vertices if v.op == "param"}
         call.results = [drafts[vertex] for vertex in self._outputs]
         results = [scopes.make("alias", {"x": x}, x.type, owns=call) for x in call.results]
         return tuple(results) if results[1:] else results[0]
+
+    def _warn_if_standardized_twice(self, given: Mapping[str, Vertex]) -> None:
+        graph = self.opened.graph
+        scaled = (path for path, x in given.items() if x.op == "input" and "axes" in x.arguments)
+        for path in (path for path in scaled if "axes" in graph[path].arguments):
+            if not unstandardized(graph, self.opened.values(), [path]):
+                name = given[path].name
+                message = f"'{name}' is standardised twice, since {self.name} takes it raw"
+                warn(describe(message, f"Take '{name}' out of `standardize`.", scopes.here()))
 
     def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Vertex]:
         given = dict(zip(self._inputs, args, strict=False))
@@ -84,10 +94,8 @@ class ModelBlock:
 class Files:
     """`spec` is None for a spec inside a saved model, which is whole and names no files."""
 
-    def __init__(
-        self, spec: Path | None, reader: sections.Reader, set_vars: Collection[str]
-    ) -> None:
-        self._spec, self._reader, self._set_vars = spec, reader, set_vars
+    def __init__(self, spec: Path | None, reader: sections.Reader) -> None:
+        self._spec, self._reader = spec, reader
         self.models: dict[str, ModelBlock] = {}
 
     def _fields(self, node: Node, what: str, keys: Collection[str]) -> tuple[Path, dict[str, Node]]:
@@ -99,7 +107,7 @@ class Files:
             if self._spec is None:
                 raise GraphadError("the spec of a saved model cannot name other files")
             name = self._reader.text(given["file"], "a file name")
-            if document.scalar(given["file"], "").text in self._set_vars:  # the user's own choice
+            if self._reader.is_set(given["file"]):
                 return Path(name), given
             hint = "Put it in the spec's folder, or make its name a var and give that with --set."
             return beside(self._spec, name.replace("\\", "/"), hint), given

@@ -40,8 +40,9 @@ class Interpreter:
         self.blocks = blocks
         self.shared = shared  # what every block sees
         self.models: Mapping[str, Any] = {}  # other files, which are called as blocks are
-        self._budget = limits.Budget()
+        self.budget = limits.Budget()
         self._active: list[str] = []  # the blocks that are being called
+        self._recursive_calls = 0  # since a block was last called from outside any recursion
 
     def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
         """Makes a named vertex of each line, and puts it in the scope."""
@@ -53,7 +54,7 @@ class Interpreter:
         with located(formula.location, path):
             value = self._line_value(formula, scope, path, name)
             if not isinstance(formula, Expression) or isinstance(formula.tree, ast.Name):
-                self._budget.count_vertex()
+                self.budget.count_vertex()
             return scopes.named(calls.settled(value), name)
 
     def _line_value(self, formula: Formula, scope: Scope, path: str, name: str = "") -> Any:
@@ -87,7 +88,7 @@ class Interpreter:
             items = [self.value(item, scope, path, words=words) for item in formula.items]
             for item, written in zip(items, formula.items, strict=True):
                 if isinstance(written, Expression):
-                    self._budget.count_items(item)
+                    self.budget.count_items(item)
             return items
         try:
             return self.evaluate(formula.tree, Context(formula, scope, path), words=words)
@@ -130,7 +131,7 @@ class Interpreter:
         assert isinstance(node, ast.Subscript)
         value, key = self.evaluate(node.value, context), self.evaluate(node.slice, context)
         with context.at(node):
-            self._budget.count_vertex()
+            self.budget.count_vertex()
             return operators.index(value, calls.settled(key))
 
     def _name(self, node: ast.Name, context: Context, words: bool) -> Any:
@@ -151,7 +152,7 @@ class Interpreter:
         items = [evaluate(item) for item in node.elts]
         for item, written in zip(items, node.elts, strict=True):
             if not isinstance(written, ast.List | ast.Constant):
-                self._budget.count_items(item)
+                self.budget.count_items(item)
         return items if isinstance(node, ast.List) else tuple(items)
 
     def _binary(self, node: ast.BinOp, context: Context) -> Any:
@@ -179,7 +180,7 @@ class Interpreter:
         with context.at(node):
             value = operators.apply(OPERATORS[type(sign)], *map(calls.settled, operands))
             if isinstance(value, Vertex):
-                self._budget.count_vertex()
+                self.budget.count_vertex()
             return value
 
     def _holds(self, node: ast.expr, context: Context) -> bool:
@@ -250,16 +251,19 @@ class Interpreter:
         return function
 
     def _invoke(self, function: Any, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        self._budget.count_vertex()
+        self.budget.count_vertex()
         if isinstance(function, Block):
             return self._call_block(function, path, args, kwargs)
         if not isinstance(function, Op):
-            self._budget.count_vertex(getattr(function, "size", 0))
+            self.budget.count_vertex(getattr(function, "size", 0))
             return function(*args, **kwargs)
         times = None
         if function.name == "repeat":
             times = _computed(kwargs.get("times", args[2] if len(args) > 2 else None))
-        return calls.call_op(function, args, kwargs, lambda word: self._for_form(word, path, times))
+        made = calls.call_op(function, args, kwargs, lambda word: self._for_form(word, path, times))
+        if isinstance(made, Vertex) and made.type.parts:
+            self.budget.count_vertex(len(made.type.parts))
+        return made
 
     def _for_form(self, word: Word, path: str, times: Any) -> Callable[..., Any]:
         """A block or an op as the Python function that a form takes."""
@@ -270,7 +274,7 @@ class Interpreter:
             if not isinstance(times, int):
                 return self._invoke(function, path, list(args), kwargs)
             step = next(steps)
-            with self._budget.repeated(step, times):
+            with self.budget.repeated(step, times):
                 return self._invoke(function, scopes.join(path, str(step)), list(args), kwargs)
 
         if isinstance(function, Block) or word in self.models:
@@ -291,13 +295,8 @@ class Interpreter:
             with located(block.result.location, path):
                 return self._line_value(block.result, scope, path)
 
-        if len(self._active) >= limits.BLOCK_DEPTH:
-            raise GraphadError(
-                f"blocks call each other more than {limits.BLOCK_DEPTH} deep: "
-                f"... {' -> '.join([*self._active[-3:], block.name])}",
-                "End a recursion with `a if condition else b`, or use repeat or scan.",
-            )
-        self._budget.expect(fewest_calls(block, self.blocks))
+        self._refuse_runaway(block)
+        self.budget.expect(fewest_calls(block, self.blocks))
         self._active.append(block.name)
         try:
             # A temporary has no path, so what such a block names stands under the call around it.
@@ -305,6 +304,19 @@ class Interpreter:
             return body() if is_bare else call_block(body, *args, *kwargs.values())
         finally:
             self._active.pop()
+
+    def _refuse_runaway(self, block: Block) -> None:
+        stack = [*self._active, block.name]
+        if len(set(stack)) == len(stack):
+            self._recursive_calls = 0
+        self._recursive_calls += block.name in self._active
+        is_deep = len(stack) > limits.BLOCK_DEPTH
+        if is_deep or self._recursive_calls > limits.RECURSIVE_CALLS:
+            most = f"{limits.BLOCK_DEPTH} deep" if is_deep else f"{limits.RECURSIVE_CALLS:,} times"
+            raise GraphadError(
+                f"blocks call each other more than {most}: ... {' -> '.join(stack[-4:])}",
+                "End a recursion with `a if condition else b`, or use repeat or scan.",
+            )
 
 
 def _word(node: ast.Name, context: Context) -> Word:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from graphad import collector, onnx
-from graphad.dsl import calls, document, limits, sections
+from graphad import capacity, collector, onnx
+from graphad.dsl import calls, document, limits, plugins, sections
 from graphad.dsl.blocks import Line, declared_name, parse_blocks, parse_lines
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse
@@ -27,9 +28,11 @@ from graphad.graph.graph import Graph
 from graphad.graph.vertex import OPS, Vertex
 from graphad.ir.sizes import Size
 from graphad.model import storage
+from graphad.model.formats import SPEC
 from graphad.model.params import matched
 
-FORMAT = 1
+TEXT = "<spec>"  # in place of the name of a file, for a spec that a program gives
+_FORMAT_LINE = re.compile(r"(?m)^\ufeff?graphad: +([1-9][0-9]*)\b")
 _KEYS: tuple[str, ...] = (
     "graphad",
     "dtype",
@@ -41,7 +44,7 @@ _KEYS: tuple[str, ...] = (
     "outputs",
     "loss",
 )
-_KEYS += ("models", "weights", "aliases")
+_KEYS += ("models", "weights", "aliases", "custom_ops")
 _PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds")
 # Understood where a whole YAML value is a constant, as in `trainable: no`.
 _YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
@@ -92,10 +95,12 @@ def open_text(
     """A spec, which may name the files that lie beside `file`."""
     if not isinstance(text, str):
         raise GraphadError(f"a spec is text, not {type(text).__name__}")
-    source = Source(text, filename)
-    with collector.paused(), located(source.at(0, 0)):
-        loader = _Loader(document.compose(source), file, [] if opened is None else opened)
-        return loader.load(vars or {})
+    with collector.paused(), located(Location(filename, 1, 1)):
+        hint = "Keep large arrays in a .safetensors file, and use repeat or scan."
+        capacity.require(limits.BYTES_PER_CHARACTER * len(text), "reading the spec", hint)
+        loader = _Loader(_composed(text, filename), file, [] if opened is None else opened)
+        with loader.interpreter.budget.metered(), plugins.only(loader.custom_ops()):
+            return loader.load(vars or {})
 
 
 def parse_value(text: str) -> Any:
@@ -112,14 +117,13 @@ def _as_quoted(text: str, location: Location) -> Scalar:
 class _Loader:
     def __init__(self, root: Node, file: Path | None, opened: list[Path]) -> None:
         self.root, self.file, self.opened = root, file, opened
-        if isinstance(root, document.Mapping) and "graphad" in root.entries:
-            _check_format(root.entries["graphad"][1])  # first, since a newer one has unknown keys
         self.spec = document.fields(root, "the spec", (*_KEYS, *sections.SECTIONS))
         self.variables = Scope({}, Scope(CONSTANTS))
         self.shared = Scope({}, self.variables)  # adds the sizes and the params
         self.top = Scope({}, self.shared)  # the inputs, params and vertices, by path
         self.interpreter = Interpreter(parse_blocks(self.spec.get("blocks")), self.shared)
         self.keys: dict[str, Scalar] = {}
+        self.sizes: set[str] = set()  # of the inputs so far
 
     def load(self, overrides: Mapping[str, Any]) -> Opened:
         if "vertices" not in self.spec:
@@ -129,9 +133,12 @@ class _Loader:
         lines = parse_lines(vertices)
         self._evaluate_vars(overrides)
         dtype = self._dtype()
-        reader = sections.Reader(self.interpreter, self.variables, inputs)
+        origin = self.root.location.file
+        holder = Path(origin) if origin != TEXT else None
+        set_vars = [name for name in overrides if isinstance(self.variables.values.get(name), str)]
+        reader = sections.Reader(self.interpreter, self.variables, inputs, holder, set_vars)
         settings = sections.read_settings(self.spec, reader)
-        files = Files(self.file, reader, overrides)
+        files = Files(self.file, reader)
         files.open_models(self.spec.get("models"), self._open)
         self.interpreter.models = files.models
         if dtype == "float32":  # which a fit obeys only where it is stated
@@ -163,6 +170,12 @@ class _Loader:
                 self.spec["aliases"].location,
             )
         return Opened(graph, files.values(graph, roots, self.spec.get("weights")))
+
+    def custom_ops(self) -> list[Scalar] | None:
+        """The spec inside a saved file lists them all, so no op of the user's can change it."""
+        if "custom_ops" in self.spec:
+            return document.scalars(self.spec["custom_ops"], "the name of an op")
+        return None if self.file else []
 
     def _open(self, path: Path) -> Opened:
         self.opened.append(path)
@@ -221,7 +234,7 @@ class _Loader:
                 value = self.interpreter.constant(lines[name].formula, self.variables, name)
             except GraphadError as error:
                 if error.message.startswith("unknown name"):
-                    error.hint = f"{error.hint} If the var is text, put it in quotes.".strip()
+                    error.remedy = f"{error.remedy} If the var is text, put it in quotes.".strip()
                 raise
             self.variables.values[name] = _yaml_constant(value)
 
@@ -261,9 +274,11 @@ class _Loader:
         return vertex
 
     def _add_sizes(self, vertex: Vertex) -> None:
-        sizes = {
-            size.text: size for size in vertex.shape if isinstance(size, Size) and size.is_name
-        }
+        named = (size for size in vertex.shape if isinstance(size, Size) and size.is_name)
+        sizes = {size.text: size for size in named if size.text not in self.sizes}
+        if not sizes:
+            return
+        self.sizes.update(sizes)
         for name, value in self.variables.values.items():
             if isinstance(value, str) and value in sizes:
                 self.shared.values[name] = sizes[value]
@@ -304,14 +319,19 @@ class _Loader:
         return vertex
 
 
-def _check_format(node: Node) -> None:
-    typed = document.scalar(node, "the number of the format").text
-    if typed not in (str(FORMAT), f"{FORMAT}.0"):
-        raise GraphadError(
-            f"the spec is in format {abridge(typed, 20)}, and this graphad reads format {FORMAT}",
-            f"Upgrade graphad, or write `graphad: {FORMAT}`.",
-            node.location,
-        )
+def _composed(text: str, filename: str) -> Node:
+    """The tree of a spec whose format is known. A later one may break any rule of this one."""
+    try:
+        root = document.compose(Source(text, filename))
+    except GraphadError:
+        if stated := _FORMAT_LINE.search(text):
+            line = text.count("\n", 0, stated.start(1)) + 1
+            SPEC.check(stated[1], "the spec", Location(filename, line))
+        raise
+    if isinstance(root, document.Mapping) and "graphad" in root.entries:
+        number = document.scalar(root.entries["graphad"][1], "the number of the format")
+        SPEC.check(number.text, "the spec", number.location)
+    return root
 
 
 def _yaml_constant(value: Any) -> Any:

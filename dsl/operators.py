@@ -11,7 +11,7 @@ from graphad.dsl import limits
 from graphad.errors import GraphadError
 from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import OPS, Vertex
-from graphad.ir.sizes import Size
+from graphad.ir.sizes import Size, check_formula
 
 
 class Operator(NamedTuple):
@@ -72,8 +72,7 @@ def _folded(sign: Operator, operands: tuple[Any, ...]) -> Any:
             result = sign.function(*operands)
         if isinstance(result, int) and result.bit_length() > limits.INTEGER_BITS:
             raise OverflowError
-        if isinstance(result, Size) and len(result.text) > limits.SIZE_LENGTH:
-            raise OverflowError
+        check_formula(result)
     except OverflowError:
         raise GraphadError("this constant is too large", "Numbers end near 1e308.") from None
     except ZeroDivisionError:

@@ -7,6 +7,7 @@ import math
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from graphad.dsl import document
@@ -17,6 +18,7 @@ from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
 from graphad.errors import GraphadError, abridge, did_you_mean
+from graphad.folders import HeldName
 
 
 @dataclass
@@ -24,10 +26,16 @@ class Reader:
     interpreter: Interpreter
     variables: Scope
     inputs: Collection[str]
+    holder: Path | None  # the file that the spec came from
+    set_vars: Collection[str]
     paths: list[Scalar] = field(default_factory=list)  # to be checked once the graph is whole
 
     def constant(self, node: Node) -> Any:
         return self.interpreter.constant(parse(node), self.variables)
+
+    def is_set(self, node: Node) -> bool:
+        """Whether it names a var that the user has set, and so is their own choice."""
+        return isinstance(node, Scalar) and not node.style and node.text in self.set_vars
 
     def text(self, node: Node, what: str) -> str:
         """As typed, unless it is the name of a var that holds text."""
@@ -48,7 +56,12 @@ def choice(node: Node, text: str, what: str, choices: Collection[str]) -> str:
 
 
 def _file(reader: Reader, node: Node, key: str) -> str:
-    return reader.text(node, "a file name")
+    name = reader.text(node, "a file name")
+    if reader.holder is None or reader.is_set(node):
+        return name
+    held = HeldName(name.replace("\\", "/"))
+    held.holder = reader.holder
+    return held
 
 
 def _columns(reader: Reader, node: Node, key: str) -> dict[str, str | list[str]]:
@@ -75,7 +88,7 @@ def _classes(reader: Reader, node: Node, key: str) -> dict[str, list[str]]:
 
 
 def _fill(reader: Reader, node: Node, key: str) -> dict[str, list[float]]:
-    number = _number("a finite number", float, math.isfinite)
+    number = Number("a finite number", float, math.isfinite)
     return {
         choice(at, name, "input", reader.inputs): [
             number(reader, item, key) for item in document.scalars(value, "a number")
@@ -95,21 +108,26 @@ def _paths(reader: Reader, node: Node, key: str) -> list[str]:
     return [unicodedata.normalize("NFKC", item.text) for item in items]
 
 
-def _one_of(*choices: str) -> Read:
-    return lambda reader, node, key: choice(
-        node, reader.text(node, "a word"), f"value for '{key}':", choices
-    )
+@dataclass(frozen=True)
+class OneOf:
+    choices: tuple[str, ...]
+
+    def __call__(self, reader: Reader, node: Node, key: str) -> str:
+        return choice(node, reader.text(node, "a word"), f"value for '{key}':", self.choices)
 
 
-def _number(noun: str, kind: type, fits: Callable[[float], bool]) -> Read:
-    def read(reader: Reader, node: Node, key: str) -> Any:
+@dataclass(frozen=True)
+class Number:
+    noun: str
+    kind: type
+    fits: Callable[[float], bool]
+
+    def __call__(self, reader: Reader, node: Node, key: str) -> Any:
         value = settled(reader.constant(node))
-        if type(value) not in (int, float) or not fits(value):
-            message = f"'{key}' must be {noun}, not {abridge(repr(value), 40)}"
+        if type(value) not in (int, float) or not self.fits(value):
+            message = f"'{key}' must be {self.noun}, not {abridge(repr(value), 40)}"
             raise GraphadError(message, location=node.location)
-        return kind(value)
-
-    return read
+        return self.kind(value)
 
 
 def flag(reader: Reader, node: Node, key: str) -> bool:
@@ -120,8 +138,8 @@ def flag(reader: Reader, node: Node, key: str) -> bool:
 
 def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
     """A call of `ga.optim`, with calls among its arguments, as nested names and arguments."""
-    from graphad.training import calls
-    from graphad.training.optimizer import Optimizer
+    from graphad.optim import calls
+    from graphad.optim.optimizer import Optimizer
 
     expression = parse_expression(document.scalar(node, "a call such as adam(lr=1e-3)"))
 
@@ -174,7 +192,7 @@ def _mutations(reader: Reader, node: Node, key: str) -> dict[str, float]:
     if not isinstance(node, document.Mapping):
         items = document.scalars(node, "a mutation")
         return {choice(item, item.text, "mutation", known): 1.0 for item in items}
-    weight = _number("a weight, 0 or more", float, lambda n: 0 <= n < math.inf)
+    weight = Number("a weight, 0 or more", float, lambda n: 0 <= n < math.inf)
     entries = document.entries(node, key).items()
     return {
         choice(at, k, "mutation", known): weight(reader, value, k) for k, (at, value) in entries
@@ -189,26 +207,26 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-_COUNT = _number("a whole number, 1 or more", int, lambda n: n >= 1 and n % 1 == 0)
-_WHOLE = _number("a whole number, 0 or more", int, lambda n: n >= 0 and n % 1 == 0)
-_SHARE = _number("a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1)
+_COUNT = Number("a whole number, 1 or more", int, lambda n: n >= 1 and n % 1 == 0)
+_WHOLE = Number("a whole number, 0 or more", int, lambda n: n >= 0 and n % 1 == 0)
+_SHARE = Number("a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1)
 
 
 def _monitor(reader: Reader, node: Node, key: str) -> str:
     return reader.text(node, "a vertex, as in max(accuracy)")
 
 
-# How to read each key of each section.
+# How to read each key of each section. `make reference` writes schema.json from this.
 SECTIONS: dict[str, dict[str, Read]] = {
     "data": {
         "file": _file,
         "columns": _columns,
         "standardize": _inputs,
-        "missing": _one_of("error", "drop", "mean", "keep"),
+        "missing": OneOf(("error", "drop", "mean", "keep")),
         "classes": _classes,
         "infer_classes": flag,
         "fill": _fill,
-        "decimal": _one_of("point", "comma"),
+        "decimal": OneOf(("point", "comma")),
         "header": _names,
         "sheet": lambda reader, node, key: reader.text(node, "the name of a sheet"),
     },
@@ -223,10 +241,10 @@ SECTIONS: dict[str, dict[str, Read]] = {
         "patience": _COUNT,
     },
     "fit": {
-        "likelihood": _one_of("sum", "mean"),
-        "level": _number("a number between 0 and 1", float, lambda n: 0 < n < 1),
+        "likelihood": OneOf(("sum", "mean")),
+        "level": Number("a number between 0 and 1", float, lambda n: 0 < n < 1),
         "evaluations": _COUNT,
-        "dtype": _one_of("float32", "float64"),
+        "dtype": OneOf(("float32", "float64")),
     },
     "search": {
         **dict.fromkeys(
@@ -235,16 +253,28 @@ SECTIONS: dict[str, dict[str, Read]] = {
         **dict.fromkeys(["elites", "changes"], _WHOLE),
         **dict.fromkeys(["validation", "test"], _SHARE),
         **dict.fromkeys(["activations", "protect"], _names),
-        "crossover": _number("a chance from 0 to 1", float, lambda n: 0 <= n <= 1),
+        "crossover": Number("a chance from 0 to 1", float, lambda n: 0 <= n <= 1),
         "mutations": _mutations,
-        "width_step": _number("a number above 0", float, lambda n: 0 < n < math.inf),
+        "width_step": Number("a number above 0", float, lambda n: 0 < n < math.inf),
         "monitor": _monitor,
     },
 }
 
 
+def _refuse_loose_arguments(train: Node | None) -> None:
+    """An optimiser's arguments are often written beside it, as other tools have them."""
+    for name, (key, value) in document.entries(train, "train").items():
+        argument = "lr" if name in ("learning_rate", "learning-rate", "rate") else name
+        if argument in ("lr", "weight_decay", "momentum", "betas", "eps"):
+            text = abridge(value.text, 40) if isinstance(value, Scalar) else "..."
+            call = f"{'sgd' if argument == 'momentum' else 'adam'}({argument}={text})"
+            hint = f"It is an argument of the optimiser, as in `optimizer: {call}`."
+            raise GraphadError(f"train has the unknown key '{name}'", hint, key.location)
+
+
 def read_settings(spec: Mapping[str, Node], reader: Reader) -> dict[str, Any]:
     settings: dict[str, Any] = {}
+    _refuse_loose_arguments(spec.get("train"))
     for section, table in SECTIONS.items():
         for key, (_, node) in document.entries(spec.get(section), section, table).items():
             with located(node.location):

@@ -10,18 +10,17 @@ from graphad import collector
 from graphad.dsl import emitter
 from graphad.dsl.expressions import HERE
 from graphad.dsl.layout import Layout
-from graphad.dsl.loader import FORMAT
 from graphad.dsl.names import CONSTANTS
-from graphad.dsl.printer import Printer, bodies_of, line_text
+from graphad.dsl.printer import Printer, bodies_of
 from graphad.dsl.sections import SECTIONS
+from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
 from graphad.graph.initial import Init
 from graphad.graph.values import Body, Region
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, vertices_in
 from graphad.ir.leaves import Data
 from graphad.ir.sizes import Size
-
-__all__ = ["line_text", "to_yaml"]
+from graphad.model.formats import SPEC
 
 _DTYPES = {"int64": "int", "bool": "bool"}
 
@@ -29,6 +28,17 @@ _DTYPES = {"int64": "int", "bool": "bool"}
 def to_yaml(graph: Graph) -> str:
     with collector.paused():
         return "".join(f"{line}\n" for line in emitter.lines(_Spec(graph).sections()))
+
+
+def _custom_ops(graph: Graph) -> str | None:
+    """Listed wherever a name could be taken for another op: a built-in one, now or later."""
+    ops = {vertex.definition for vertex in graph.expressions}
+    built_in = {op.name for op in ops if OPS.get(op.name) is op}
+    custom = sorted({op.name for op in ops if OPS.get(op.name) is not op})
+    if both := built_in.intersection(custom):
+        message = f"a spec cannot call both the built-in and the custom op {listing(sorted(both))}"
+        raise GraphadError(message, "Give the custom one another name.")
+    return emitter.data(custom) if custom or not built_in.isdisjoint(CUSTOM_OPS) else None
 
 
 class _Spec:
@@ -58,8 +68,9 @@ class _Spec:
         inputs = {_key(name): _input(vertex, top) for name, vertex in graph.inputs.items()}
         params = {_key(vertex.name): _param(vertex) for vertex in self.declared}
         sections = {
-            "graphad": str(FORMAT),
+            "graphad": str(SPEC.number),
             "dtype": "float64" if graph.dtype == "float64" else None,
+            "custom_ops": _custom_ops(graph),
             "vars": {name: emitter.expression(value) for value, name in self._vars.items()},
             "inputs": inputs,
             "params": params,

@@ -23,7 +23,6 @@ _HOMES = {
     "external": "graphad.custom",
     "Model": "graphad.model.model",
     "Hook": "graphad.model.hooks",
-    "logging_hook": "graphad.model.hooks",
     "load": "graphad.loading",
     "loads": "graphad.loading",
     "gradcheck": "graphad.checking",

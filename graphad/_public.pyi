@@ -16,7 +16,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Size
 from graphad.loading import load, loads
-from graphad.model.hooks import Hook, logging_hook
+from graphad.model.hooks import Hook
 from graphad.model.model import Model
 from graphad.ops.arithmetic import DType
 from graphad.ops.blocks import block
@@ -102,6 +102,7 @@ __all__ = [
     "einsum",
     "elu",
     "embedding",
+    "ensure_size",
     "equal",
     "erf",
     "erfc",
@@ -159,7 +160,6 @@ __all__ = [
     "log_sigmoid",
     "log_softmax",
     "logaddexp",
-    "logging_hook",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -441,7 +441,7 @@ def identity(x: Value, *, name: str | None = None) -> Vertex:
     """`x` itself."""
 
 def power(x: Value, y: Value, *, name: str | None = None) -> Vertex:
-    """`x ** y`. It is an integer only for an integer raised to a constant that is not negative."""
+    """`x ** y`. It is an integer only for an integer raised to a written one, 0 or more."""
 
 def reciprocal(x: Value, *, name: str | None = None) -> Vertex:
     """`1 / x`."""
@@ -529,9 +529,6 @@ def arccos(x: Value, *, name: str | None = None) -> Vertex:
 def arctan(x: Value, *, name: str | None = None) -> Vertex:
     """The inverse tangent."""
 
-def arctan2(x: Value, y: Value, *, name: str | None = None) -> Vertex:
-    """The angle whose tangent is `x / y`, in the right quadrant."""
-
 def hypot(x: Value, y: Value, *, name: str | None = None) -> Vertex:
     """`sqrt(x ** 2 + y ** 2)`, without overflow, and with slope 0 at 0."""
 
@@ -588,6 +585,9 @@ def digamma(x: Value, *, name: str | None = None) -> Vertex:
 
 def polygamma(n: int, x: Value, *, name: str | None = None) -> Vertex:
     """The `n`th derivative of `digamma`."""
+
+def arctan2(y: Value, x: Value, *, name: str | None = None) -> Vertex:
+    """The angle whose tangent is `y / x`, in the right quadrant."""
 
 def betaln(a: Value, b: Value, *, name: str | None = None) -> Vertex:
     """The logarithm of the magnitude of the beta function."""
@@ -694,6 +694,9 @@ def median(
 
 def reshape(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
     """The same elements in another shape, in which one size may be -1."""
+
+def ensure_size(x: Value, size: Dim, axis: int = -1, *, name: str | None = None) -> Vertex:
+    """`x` itself. Data that gives the axis another size is an error."""
 
 def flatten(x: Value, *, name: str | None = None) -> Vertex:
     """Keeps axis 0 and joins all the others."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any, NamedTuple
 
 _WIDTH = 100  # of the quoted source line
@@ -20,7 +23,7 @@ class Location(NamedTuple):
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
 
-    def excerpt(self) -> list[str]:
+    def _excerpt(self) -> list[str]:
         """The source line with carets under the place, cut to the width of a terminal."""
         if not self.text.strip():
             return []
@@ -40,17 +43,21 @@ class Location(NamedTuple):
 class GraphadError(Exception):
     """The base of every error that a user can cause: what is wrong, where, and what to do."""
 
-    def __init__(self, message: str, hint: str = "", location: Location | None = None) -> None:
+    message: str
+    remedy: str
+    location: Location | None
+
+    def __init__(self, message: str, remedy: str = "", location: Location | None = None) -> None:
         super().__init__(message)
         self.message = message
-        self.hint = hint
+        self.remedy = remedy
         self.location = location
 
     def __str__(self) -> str:
-        return describe(self.message, self.hint, self.location)
+        return describe(self.message, self.remedy, self.location)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message, self.hint, self.location)
+        return type(self), (self.message, self.remedy, self.location)
 
 
 class OpError(GraphadError):
@@ -60,8 +67,8 @@ class OpError(GraphadError):
     """
 
     def about(self, subject: str, location: Location | None, context: str = "") -> GraphadError:
-        hint = f"{context} {self.hint}".strip()
-        return GraphadError(f"{subject} {self.message}", hint, location)
+        remedy = f"{context} {self.remedy}".strip()
+        return GraphadError(f"{subject} {self.message}", remedy, location)
 
 
 class MissingRuleError(GraphadError):
@@ -72,9 +79,26 @@ class GraphadWarning(UserWarning):
     """The base of every warning."""
 
 
-def describe(message: str, hint: str = "", location: Location | None = None) -> str:
-    lines = [f"{location}: {message}", *location.excerpt()] if location else [message]
-    return "\n".join([*lines, hint] if hint else lines)
+def is_ours(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith("graphad."))
+
+
+def outside() -> tuple[FrameType, int]:
+    """The first frame outside graphad, and its `stacklevel` as seen from the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and is_ours(frame):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
+def warn(message: str, category: type[GraphadWarning] = GraphadWarning) -> None:
+    """Warns on behalf of the user's own line."""
+    warnings.warn(message, category, stacklevel=outside()[1])
+
+
+def describe(message: str, remedy: str = "", location: Location | None = None) -> str:
+    lines = [f"{location}: {message}", *location._excerpt()] if location else [message]
+    return "\n".join([*lines, remedy] if remedy else lines)
 
 
 def abridge(text: str, width: int = _WIDTH) -> str:

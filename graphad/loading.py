@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphad.dsl.files import Opened
-from graphad.dsl.loader import open_model, open_text
+from graphad.dsl.loader import TEXT, open_model, open_text
 from graphad.errors import GraphadError
 from graphad.model import storage
 from graphad.model.model import Model
@@ -52,9 +52,7 @@ def loads(
     backend: str = "auto",
 ) -> Model:
     """A model from the text of a spec, with the arguments of `load`."""
-    return _model(
-        open_text(text, "<spec>", vars, Path("<spec>")), params, rename, strict, seed, backend
-    )
+    return _model(open_text(text, TEXT, vars, Path(TEXT)), params, rename, strict, seed, backend)
 
 
 def _model(

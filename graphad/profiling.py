@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from graphad.errors import GraphadError
+from graphad.graph.vertex import Vertex
+from graphad.hiding import Hiding
 from graphad.ir.alarms import NotFinite
-from graphad.ir.node import Care
+from graphad.ir.node import Array, Care
 from graphad.model import questions
-from graphad.model.model import Data, Model
+from graphad.model.model import Model, require_model
 from graphad.model.query import Query
-from graphad.model.samples import random_inputs
+from graphad.optim import calls
+from graphad.tables.fallback import read_or_random
+from graphad.tables.reading import Source
 
 _NOBODY = "(copies)"
 
@@ -26,12 +32,13 @@ class Cost(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(Hiding):
     """What `profile` measured. It prints as a table, with the slowest first."""
 
     costs: Sequence[Cost]  # in the order of running
     peak_flops: float  # in a second, as measured on these cores
     arena_bytes: int  # the memory that a step needs beside its inputs and results
+    _INTERNAL = ("table",)
 
     @property
     def seconds(self) -> float:
@@ -69,19 +76,41 @@ def _sum(vertex: str, pass_: str, costs: Sequence[Cost]) -> Cost:
     return Cost(vertex, pass_, seconds, flops, sum(cost.bytes for cost in costs))
 
 
+def _with_rows(array: Array, vertex: Vertex, count: int) -> Array:
+    for axis in (axis for axis, size in enumerate(vertex.shape) if size == "batch"):
+        if not array.shape[axis]:
+            raise GraphadError("the data has no rows")
+        array = np.take(array, np.arange(count), axis, mode="wrap")
+    return array
+
+
 def profile(
-    model: Model, data: Data = None, *, training: bool = False, repeats: int = 5
+    model: Model,
+    data: Source | None = None,
+    *,
+    batch: int | None = None,
+    training: bool = False,
+    repeats: int = 5,
 ) -> Profile:
     """Times each vertex in each pass of the native gradient, or of the outputs if there is no loss.
 
-    Work that is fused counts for the first of its vertices. Without data, the inputs are random.
+    Args:
+        model: Work that is fused counts for the first of its vertices.
+        data: Arrays by input name, or a file: by default the spec's, or else random inputs.
+        batch: Repeats or cuts the rows to this many: by default, to the spec's training batch.
+        training: Whether to use batch statistics and dropout.
+        repeats: How many steps to time.
     """
     from graphad.backends.native import timing
 
-    if not isinstance(model, Model) or type(repeats) is not int or repeats < 1:
-        raise GraphadError("profile needs a Model, and a whole number of repeats, 1 or more")
-    graph = model.graph
-    data = random_inputs(graph, model.seed) if data is None else data
+    graph = require_model(model, "profile").graph
+    batch = graph.settings.get("train", {}).get("batch") if batch is None else batch
+    calls.require({"repeats": repeats}, {"repeats": calls.COUNT})
+    paths = [*graph.outputs, *filter(None, [graph.loss])]
+    data = read_or_random(graph, paths, data, model.seed).arrays
+    if batch is not None:
+        calls.require({"batch": batch}, {"batch": calls.COUNT})
+        data = {name: _with_rows(array, graph[name], batch) for name, array in data.items()}
     if graph.loss and graph.trainable:
         question = questions.value_and_gradients(graph, None, None, ())
     else:

@@ -16,7 +16,7 @@ data:
   file: digits.csv
   columns: {pixels: "p*"}
 train:
-  optimizer: adam(lr=cosine(5e-3))
+  optimizer: adamw(lr=cosine(5e-3), weight_decay=0.2)
   metrics: [accuracy]
 search:
   population: 8
@@ -26,5 +26,6 @@ search:
   mutations: {grow: 8, shrink: 1, insert: 3, remove: 0.5, connect: 0.5, disconnect: 0.5, kernel: 0.5, activation: 0.5, lr: 0.5}
   width_step: 4
   max_params: 80000
+  monitor: error  # on so few rows, the best accuracy is mostly luck
   validation: 0.15
   test: 0.2

@@ -13,6 +13,7 @@ from benchmarks.processes import EngineFailure, Worker
 from benchmarks.workloads import Workload
 
 
+@pytest.mark.slow
 def test_a_run_checks_the_gradients_and_reports_every_figure(tmp_path, capsys):
     file = tmp_path / "figures.json"
     assert not main(["mlp_odd:3", "--peers", "eager", "--repeats", "1", "--json", str(file)])

@@ -21,7 +21,7 @@ def test_every_package_is_listed():
     assert found == set(SETUP["packages"])
 
 
-@pytest.mark.parametrize("folder", ["specs", "viz"])
+@pytest.mark.parametrize("folder", ["dsl", "specs", "viz"])
 def test_every_bundled_file_is_package_data(folder):
     patterns = [*SETUP["package-data"][f"graphad.{folder}"], "*.py", "*.pyc"]
     files = [file for file in (ROOT / folder).rglob("*") if file.is_file()]

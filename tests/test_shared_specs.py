@@ -106,6 +106,7 @@ def test_float64_matches_pytorch(comparison, backend):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.slow
 def test_float32_is_about_as_accurate_as_pytorch(comparison, backend):
     errors, bounds = (
         comparison.errors(comparison.graphad(backend, "float32")),

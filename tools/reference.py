@@ -1,4 +1,4 @@
-"""Writes the op reference and the typed public names from the ops: `make reference`."""
+"""Writes the op reference, the typed public names and the schema of specs: `make reference`."""
 
 import inspect
 import subprocess
@@ -8,6 +8,7 @@ from pathlib import Path
 import graphad as ga
 from graphad import ops
 from graphad.graph.vertex import OPS
+from tools.schema import schema
 
 ROOT = Path(__file__).parent.parent
 
@@ -100,6 +101,7 @@ def stub():
 
 
 FILES = {ROOT / "docs" / "ops.md": page, ROOT / "graphad" / "_public.pyi": stub}
+FILES[ROOT / "dsl" / "schema.json"] = schema
 
 if __name__ == "__main__":
     stale = {file: text for file, make in FILES.items() if (text := make()) != file.read_text()}

@@ -10,7 +10,7 @@ from graphad.diagnosis.findings import Diagnosis, Finding
 from graphad.graph.graph import Graph
 from graphad.viz import wording
 from graphad.viz.boxes import Box
-from graphad.viz.heat import Scale, is_dark
+from graphad.viz.heat import Scale, ink_on
 from graphad.viz.markup import ALARM, FILLS, GRADIENT, INK, PARAMS, SOFT
 
 _SPOILT = "#fbe3e6"
@@ -27,9 +27,7 @@ class Card:
 
     def ink(self, color: str) -> str:
         """The colour, or one that can be read on the fill."""
-        if is_dark(self.fill):
-            return "#ffffff"
-        return color if self.fill in (*FILLS.values(), _SPOILT) else INK
+        return color if self.fill in (*FILLS.values(), _SPOILT) else ink_on(self.fill)
 
 
 class Cards:
@@ -47,11 +45,9 @@ class Cards:
     def of(self, box: Box) -> Card:
         results = [vertex.name for vertex in box.vertices if vertex in self._results]
         role = "loss" if self._graph.loss in results else "output" if results else ""
-        kind = "layer" if box.trainable else "plain"
-        kind = "loss" if role == "loss" else "input" if box.result.op == "input" else kind
         tag = "  ".join(filter(None, [wording.count(box), role]))
         rows = [(wording.ops(box), INK), (wording.shape(box), SOFT), (wording.params(box), PARAMS)]
-        fill = FILLS["plain" if self.scale else kind]
+        fill = FILLS["plain" if self.scale else _kind(box, role)]
         card = Card(wording.title(box), tag, fill, [row for row in rows if row[0]], bool(role))
         self._add_evidence(card, box)
         return card
@@ -76,6 +72,14 @@ class Cards:
         ):
             card.fill = _SPOILT
             card.rows.append(("not finite, in consequence", SOFT))
+
+
+def _kind(box: Box, role: str) -> str:
+    if role == "loss":
+        return "loss"
+    if box.result.op == "input":
+        return "input"
+    return "layer" if box.trainable else "plain"
 
 
 def _start(origin: Finding, box: Box) -> str:

@@ -10,7 +10,7 @@ from graphad.viz import markup, wording
 from graphad.viz.boxes import Box
 from graphad.viz.cards import Cards
 from graphad.viz.flow import ReversePass
-from graphad.viz.heat import is_dark
+from graphad.viz.heat import ink_on
 from graphad.viz.markup import ALARM, GRADIENT, INK, SOFT, Html, text
 from graphad.viz.outline import Link, Outline
 
@@ -116,8 +116,7 @@ class Drawing:
             yield "".join(parts)
         if self.cards.scale:
             cells = "".join(
-                f'<TD BGCOLOR="{color}" WIDTH="30">'
-                f"{text(label, '#ffffff' if is_dark(color) else INK, 8)}</TD>"
+                f'<TD BGCOLOR="{color}" WIDTH="30">{text(label, ink_on(color), 8)}</TD>'
                 for label, color in self.cards.scale.ticks()
             )
             row = f"<TR><TD>{text('gradient norm ', INK)}</TD>{cells}</TR>"

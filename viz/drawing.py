@@ -120,7 +120,7 @@ def _vertices(
     origins = [graph[f.vertex] for f in findings if f.kind == "non_finite" and depth is None]
     outline = folded(
         tree,
-        depth or (1 if focused else None),
+        1 if depth is None and focused else depth,
         most=MOST_BOXES if depth or focused else _MOST_UNASKED,
         repeats=diagnosis is not None,  # with data, their steps are no longer alike
         revealed=[*focused, *origins],
@@ -136,7 +136,10 @@ def _program(
     graph: Graph, level: Level, passes: Passes, focused: Sequence[Vertex], training: bool
 ) -> Picture:
     listing = Listing(graph, backward=passes != "forward", training=training)
-    (listing.kernels if level == "kernels" else listing.primitives)()
+    if level == "kernels":
+        listing.add_kernels()
+    else:
+        listing.add_primitives()
     paths = {vertex.name for vertex in focused} if focused else None
     cells = listing.chosen(paths, forward=passes != "backward")
     if not cells:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from graphad.viz.markup import INK
+
 # From pale to dark through yellow, green and blue. Lightness falls all the way, so the order
 # survives every kind of colour blindness, and grey print.
 _STOPS = np.array([(255, 252, 214), (190, 228, 176), (84, 184, 196), (38, 104, 172), (24, 36, 104)])
@@ -33,7 +35,7 @@ class Scale:
         return [(f"1e{power}" if power else "1", self.color(10.0**power)) for power in powers]
 
 
-def is_dark(color: str) -> bool:
-    """Whether white text is easier to read on it than black."""
-    red, green, blue = bytes.fromhex(color[1:])
-    return 0.299 * red + 0.587 * green + 0.114 * blue < 132
+def ink_on(fill: str) -> str:
+    """White or the usual ink, whichever is easier to read on the fill."""
+    red, green, blue = bytes.fromhex(fill[1:])
+    return "#ffffff" if 0.299 * red + 0.587 * green + 0.114 * blue < 132 else INK

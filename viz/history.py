@@ -35,13 +35,19 @@ def epochs_of(run: Run | str | os.PathLike[str]) -> Sequence[Epoch]:
     for number, line in enumerate(lines, 1):
         try:
             epoch = json.loads(line)
-            epochs.append({**epoch, "epoch": float(epoch["epoch"])})
-        except (ValueError, TypeError, KeyError):
+            epochs.append({**epoch, "epoch": _finite(epoch["epoch"])})
+        except (ValueError, TypeError, KeyError, OverflowError):
             # A run that is still going may have written only half of its last line.
             if line.strip() and (line.endswith("\n") or not epochs):
                 place = Location(str(file), number, text=line)
                 raise GraphadError("this is not an epoch of a run", location=place) from None
     return epochs
+
+
+def _finite(value: Any) -> float:
+    if not math.isfinite(number := float(value)):
+        raise ValueError(value)
+    return number
 
 
 def charts(tree: Tree, epochs: Sequence[Epoch]) -> dict[str, Curves]:

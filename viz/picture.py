@@ -20,6 +20,8 @@ _GRAPHVIZ = threading.Lock()  # it keeps global state
 class Picture:
     """A drawing. Jupyter shows it inline; `dot` is its Graphviz source."""
 
+    dot: str
+
     def __init__(self, dot: str, boxes: int, report: Callable[[], str] | None = None) -> None:
         self.dot, self._boxes, self._report = dot, boxes, report
 

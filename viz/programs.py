@@ -14,13 +14,13 @@ from graphad.diagnosis.observation import variables
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.values import atoms
-from graphad.ir.function import Function
+from graphad.ir.function import Function, bodies_of
 from graphad.ir.leaves import full, full_like, leaf
 from graphad.ir.node import Node, tracing
 from graphad.ir.program import Program, finish
 from graphad.model import gradients, questions
 from graphad.viz import markup, wording
-from graphad.viz.markup import FILLS, GRADIENT, INK, SOFT, text
+from graphad.viz.markup import FILLS, GRADIENT, INK, PARAMS, SOFT, text
 from graphad.viz.trial import trial_lowering
 
 _SIZE = 8  # of `batch` and the like. At 1, sums and broadcasts would be simplified away.
@@ -75,7 +75,7 @@ class Listing:
     def _given(self, node: Node) -> Cell:
         return self._add(Cell([str(node.attrs["key"]), _type(node)], node, is_given=True))
 
-    def primitives(self) -> None:
+    def add_primitives(self) -> None:
         function = self.program.function
         known = self._nodes(function, {node: self._given(node) for node in function.params}, None)
         for label, node in zip(self.labels, function.results, strict=True):
@@ -91,13 +91,12 @@ class Listing:
             numbers = [_number(arg) for arg in node.args if arg.prim is full]
             name = " ".join([_name(node), *(numbers if node.dtype != "tuple" else ())])
             sources = [known[arg] for arg in node.args if arg in known]
-            cell = known[node] = Cell([name, _type(node)], node, sources, loop)
-            self._add(cell)
-            for body in (each for each in node.attrs.values() if isinstance(each, Function)):
+            cell = known[node] = self._add(Cell([name, _type(node)], node, sources, loop))
+            for body in bodies_of(node):
                 self._nodes(body, {}, cell)
         return known
 
-    def kernels(self) -> None:
+    def add_kernels(self) -> None:
         from graphad.backends.native.assembly import Abilities
         from graphad.backends.planning.planner import plan
 
@@ -128,15 +127,16 @@ class Listing:
         kept = {c for c in self.cells if paths is None or c.vertex in paths}
         kept = {cell for cell in kept if forward or cell.is_backward}
         for cell in reversed(self.cells):
-            kept.update([cell.loop] if cell in kept and cell.loop else ())
+            if cell in kept and cell.loop:
+                kept.add(cell.loop)
         kept.update([source for cell in kept for source in cell.sources])
         return [cell for cell in self.cells if cell in kept]
 
     def source(self, cells: Sequence[Cell]) -> str:
         sizes = ", ".join(f"{name} = {size}" for name, size in self.sizes.items())
-        legend = text(sizes and f"for {sizes}", SOFT) + text(
-            "    orange: the backward pass" * any(cell.is_backward for cell in cells), GRADIENT
-        )
+        legend: str = text(sizes and f"for {sizes}", SOFT)
+        if any(cell.is_backward for cell in cells):
+            legend += text("    orange: the backward pass", GRADIENT)
         return markup.document(self._statements(cells), [legend])
 
     def _statements(self, cells: Sequence[Cell]) -> Iterator[str]:
@@ -169,7 +169,7 @@ class Listing:
         name, *rest = cell.rows
         rows = [text(name, INK, 10, bold=True)]
         rows += [text(row, SOFT) for row in rest]
-        rows += [] if cell.is_given else [text(cell.vertex, markup.PARAMS)]
+        rows += [] if cell.is_given else [text(cell.vertex, PARAMS)]
         rows += [text(f"= {label}", INK, bold=True) for label in cell.results]
         kind = "loss" if cell.is_backward else "plain"
         if cell.is_given:
@@ -191,9 +191,8 @@ def _number(node: Node) -> str:
 def _type(node: Node) -> str:
     if node.dtype == "tuple":
         return ""
-    return (wording.extent(node.shape) if node.shape else "scalar") + (
-        "" if node.is_float else f" {node.dtype}"
-    )
+    shape = wording.extent(node.shape) if node.shape else "scalar"
+    return shape if node.is_float else f"{shape} {node.dtype}"
 
 
 def _kernel_rows(step: Step) -> list[str]:

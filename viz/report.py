@@ -12,13 +12,13 @@ from string import Template
 from typing import Any
 
 from graphad.diagnosis.figures import Figures
-from graphad.diagnosis.findings import Diagnosis
+from graphad.diagnosis.findings import Diagnosis, Finding
 from graphad.graph.vertex import Vertex
 from graphad.viz import history, wording
 from graphad.viz.boxes import Box
 from graphad.viz.cards import Cards
 from graphad.viz.flow import ReversePass
-from graphad.viz.heat import is_dark
+from graphad.viz.heat import ink_on
 from graphad.viz.markup import INK, printable
 from graphad.viz.outline import Outline
 
@@ -61,7 +61,7 @@ class _Content:
         self.notes = self.reverse.notes(self.leaves.links) if self.reverse else {}
 
     def as_dict(self) -> dict[str, Any]:
-        reverse, numbers, leaf_of = self.reverse, self.numbers, self.outline.tree.leaf_of
+        reverse, numbers = self.reverse, self.numbers
         findings = () if self.diagnosis is None else self.diagnosis.findings
         ticks = self.cards.scale.ticks() if self.cards.scale else []
         return {
@@ -77,14 +77,17 @@ class _Content:
                 for link in self.leaves.links
             ],
             "loops": [[numbers[box] for box in ends] for ends in self.leaves.loops()],
-            "scale": [[label, fill, "#ffffff" if is_dark(fill) else INK] for label, fill in ticks],
+            "scale": [[label, fill, ink_on(fill)] for label, fill in ticks],
             "evaluated": self.diagnosis is not None,
             "isRandom": self.diagnosis is not None and self.diagnosis.is_random,
-            "findings": [
-                each.as_dict() | {"box": numbers[leaf_of[self.graph[each.vertex]]]}
-                for each in findings
-            ],
+            "findings": list(map(self._finding, findings)),
         }
+
+    def _finding(self, finding: Finding) -> dict[str, Any]:
+        """Without its file, since a report is passed around and should name no folders."""
+        box = self.outline.tree.leaf_of[self.graph[finding.vertex]]
+        fields = {key: value for key, value in finding.as_dict().items() if key != "file"}
+        return fields | {"box": self.numbers[box]}
 
     def _box(self, box: Box) -> dict[str, Any]:
         card, place = self.cards.of(box), box.result.location

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, MutableMapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphad.errors import GraphadError, did_you_mean
-from graphad.ir.node import Array
-from graphad.ir.program import Program
+
+if TYPE_CHECKING:  # so that the shell can complete `NAMES` without NumPy
+    from graphad.ir.node import Array
+    from graphad.ir.program import Program
 
 # Takes C-ordered arrays of the inputs' dtypes, overwrites those that the program updates, and gives
 # outputs that belong to the caller.
-Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+Runner: TypeAlias = "Callable[[Sequence[Array]], list[Array]]"
 
 NAMES = ("auto", "numpy", "native", "cuda")
 
@@ -48,14 +50,20 @@ def runner(
 
     `is_warm` says that a similar program was called repeatedly, and so has compiled most kernels.
     """
+    from graphad.backends import demand
+
     if backend == "numpy":
         from graphad.backends.reference import Reference
 
+        demand.require(program, demand.on_numpy(program))
         return Reference(program)
     if backend == "native":
         from graphad.backends.native.executable import Executable
 
-        return Executable(program)
+        demand.require(program, demand.on_native(program, demand.of_planning(program)))
+        native = Executable(program)
+        demand.require(program, demand.on_native(program, native.assembly.arena_bytes))
+        return native
     if backend == "cuda":
         from graphad.backends.cuda import executable
 

@@ -1,16 +1,18 @@
 """The `auto` back end: NumPy for an early first result, then native code.
 
-The choice depends only on the program and the count of calls, never on the clock or the cache.
+The choice depends on the program and the count of calls, never on the clock or the cache. Native
+code needs less memory, so it also takes what NumPy has no room for.
 """
 
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Sequence
 
-from graphad.backends import runner
-from graphad.errors import GraphadError, GraphadWarning
+from graphad import capacity
+from graphad.backends import Runner, demand, runner
+from graphad.backends.reference import Reference
+from graphad.errors import GraphadError, warn
 from graphad.ir import cost
 from graphad.ir.node import Array
 from graphad.ir.program import Program
@@ -25,13 +27,15 @@ _LONG_WAIT = 3.0
 class Tiered:
     def __init__(self, program: Program, *, steady: bool, is_warm: bool) -> None:
         self._program = program
-        self._runner = runner(program, "numpy")
+        self._runner: Runner
         self._numpy_calls_left = 0 if steady else _numpy_calls(program, is_warm=is_warm)
+        if self._numpy_calls_left:
+            self._runner = Reference(program)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         if self._numpy_calls_left >= 0:
-            if not self._numpy_calls_left and _native_runs_here():
-                self._runner = runner(self._program, "native")
+            if not self._numpy_calls_left:
+                self._runner = runner(self._program, "native" if _native_runs_here() else "numpy")
             self._numpy_calls_left = max(self._numpy_calls_left - 1, -1)
         return self._runner(inputs)
 
@@ -46,7 +50,7 @@ def _numpy_calls(program: Program, *, is_warm: bool) -> int:
     compiling = nodes * _COMPILE_PER_NODE
     if not is_warm:
         compiling += _COMPILE_ONCE + min(nodes, _KERNEL_NODES) * _COMPILE_PER_KERNEL_NODE
-    if evaluating > compiling:
+    if evaluating > compiling or not capacity.fits(demand.on_numpy(program)):
         return 0
     # A huge graph of tiny ops is compiled only once NumPy has spent as long on it.
     return 1 if compiling < _LONG_WAIT else round(compiling / evaluating)
@@ -59,7 +63,6 @@ def _native_runs_here() -> bool:
 
         jit.host()
     except (ImportError, OSError, GraphadError) as error:
-        message = f"native code cannot run here, so graphad uses NumPy: {error}"
-        warnings.warn(message, GraphadWarning, stacklevel=2)
+        warn(f"native code cannot run here, so graphad uses NumPy: {error}")
         return False
     return True

@@ -13,7 +13,7 @@ from graphad.ir.program import Program
 class Reference:
     def __init__(self, program: Program) -> None:
         self._function = program.function
-        self._updated = [program.function.params.index(leaf) for leaf in program.updated]
+        self._updated = program.updated_places
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         with np.errstate(all="ignore"):

@@ -10,12 +10,12 @@ import numpy as np
 
 from graphad.checking.differences import Verdict, compare
 from graphad.checking.subject import Point, Subject
-from graphad.errors import GraphadError, Location, describe
+from graphad.errors import Location, describe
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.gradients import Paths, as_paths
-from graphad.model.model import Data, Model
-from graphad.model.samples import random_inputs
+from graphad.model.model import Model, checked_seed, require_model
+from graphad.tables.reading import Source
 
 _MOST_SINGLE = 8  # a larger variable is checked along one random direction, not by element
 _SIDESTEP = 1e-3  # how far from a kink the gradient is checked in its place
@@ -60,28 +60,24 @@ class GradientCheck:
 
 def gradcheck(
     model: Model,
-    data: Data = None,
+    data: Source | None = None,
     *,
     wrt: Paths = None,
     of: str | Vertex | None = None,
     training: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> GradientCheck:
     """Tests both modes of differentiation against finite differences, in float64.
 
     `of` is any float vertex: by default the loss, or else the outputs. `wrt` is by default the
-    trainable parameters, or else the float inputs. Without data, the inputs are random. What
-    `stop_gradient` cuts is held fixed, and at a kink a point nearby is checked instead.
+    trainable parameters, or else the float inputs. `data` is by default the spec's file, or else
+    random, from `seed` or the model's. What `stop_gradient` cuts is held fixed, and at a kink a
+    point nearby is checked instead.
     """
-    if not isinstance(model, Model):
-        raise GraphadError(
-            f"gradcheck needs a Model, not a {type(model).__name__}", "Pass ga.Model(graph)."
-        )
-    if not isinstance(seed, int | np.integer):
-        raise GraphadError(f"the seed must be a whole number, not {seed!r}")
-    inputs = random_inputs(model.graph, seed) if data is None else data
+    require_model(model, "gradcheck")
+    seed = model.seed if seed is None else checked_seed(seed)
     random = np.random.default_rng(seed % 2**64)
-    subject = Subject(model, inputs, as_paths(wrt), as_paths(of), bool(training), random)
+    subject = Subject(model, data, as_paths(wrt), as_paths(of), bool(training), seed, random)
     entries, suspect = [], None
     with np.errstate(all="ignore"):
         here = subject.at({})

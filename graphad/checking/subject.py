@@ -21,6 +21,9 @@ from graphad.model import gradients
 from graphad.model.faults import NonFinite
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query
+from graphad.tables.fallback import read_or_random
+from graphad.tables.reading import Source
+from graphad.training.rows import standardized
 
 Nudges = Mapping[Vertex, Array]
 
@@ -35,15 +38,16 @@ class Subject:
     def __init__(
         self,
         model: Model,
-        data: Any,
+        data: Source | None,
         wrt: Sequence[str] | None,
         of: Sequence[str] | None,
         training: bool,
+        seed: int,
         random: np.random.Generator,
     ) -> None:
         self.graph = graph = model.graph.replace(dtype="float64")
         self.model = Model(graph, model.params, seed=model.seed, backend=model.backend)
-        self.data, self._training = data, training
+        self._training = training
         self.results = _results(graph, of)
         used = needed(graph, self.results)
         self.vertices = [v for v in used if v.name and v.op != "param" and _is_float(v)]
@@ -59,7 +63,10 @@ class Subject:
                     f"'{vertex.name}' is inside a loop or branch, so cannot be moved"
                 )
         inner = [vertex for vertex in self.variables if vertex.op != "param"]
-        found = self.model.run(data, [*self.results, *inner], training=training)
+        paths = [vertex.name for vertex in (*self.results, *inner)]
+        self.data = read_or_random(graph, paths, data, seed).arrays
+        self.model = standardized(self.model, self.data)
+        found = self.model.run(self.data, paths, training=training)
         self._values = {**found, **self.model.params}
         shapes = [found[vertex.name].shape for vertex in self.results]
         # A weight of 1 would pass a rule that forgets to multiply by the cotangent.

@@ -5,6 +5,7 @@ import click
 from graphad import __version__
 from graphad.cli import (
     check,
+    completion,
     convert,
     doctor,
     draw,
@@ -16,6 +17,7 @@ from graphad.cli import (
     prune,
     ranks,
     run,
+    schema,
     search,
     train,
 )
@@ -52,5 +54,8 @@ for module in (
     profile,
     prune,
     search,
+    schema,
+    completion,
 ):
+    completion.suggest_values(module.command)
     main.add_command(module.command)

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphad.cli import options, printing
+from graphad.cli import options, printing, saving
 from graphad.errors import GraphadError
 
 if TYPE_CHECKING:
     from graphad.model.model import Model
 
-_SPECS = (".yaml", ".yml")
 _MOST_ROWS = 40
 
 
@@ -27,33 +26,33 @@ def command(source: options.Loadable, out: Path, overwrite: bool, as_json: bool)
 
     A spec holds no values, so they go into a .safetensors file beside it, which it names.
     """
-    from graphad.dsl import emitter
-    from graphad.model import storage
-
-    if out.suffix.lower() not in (*_SPECS, ".onnx", ".safetensors"):
+    if out.suffix.lower() not in saving.SUFFIXES:
         raise GraphadError(f"cannot convert to '{out}'", "Use .onnx, .safetensors or .yaml.")
     model = source.model()
-    contents = {out: storage.content_for(model, out)}
-    if out.suffix.lower() in _SPECS and model.params:
-        weights = out.with_suffix(".safetensors")
-        contents[out] += f"weights: {emitter.quoted(weights.name)}\n".encode()
-        contents = {weights: storage.content_for(model, weights), **contents}
+    contents = saving.contents_for(model, out)
     for path, content in contents.items():
         if not overwrite and path.is_file() and path.read_bytes() != content:
-            raise GraphadError(f"'{path}' exists already", "Choose another name, or --overwrite.")
-    for path, content in contents.items():
-        storage.write_atomically(path, content)
-        printing.wrote(path)
-    _describe(model, list(contents), as_json)
+            raise saving.already_there(path)
+    saving.write(contents)
+    _describe(model, _doubts(model, source.path), list(contents), as_json)
 
 
-def _describe(model: Model, files: list[Path], as_json: bool) -> None:
+def _doubts(model: Model, source: str) -> dict[str, str]:
+    """By path, about the parameters that an exporter may have merged, parted or made up."""
+    from graphad import onnx
+
+    found = onnx.doubts(source) if Path(source).suffix.lower() == ".onnx" else {}
+    paths = {model.graph.aliases.get(name, name): doubt for name, doubt in found.items()}
+    return {path: paths[path] for path in model.graph.trainable if path in paths}
+
+
+def _describe(model: Model, doubts: dict[str, str], files: list[Path], as_json: bool) -> None:
     trainable = set(model.graph.trainable)
     if as_json:
         entries = {
             p: {"shape": x.shape, "trainable": p in trainable} for p, x in model.params.items()
         }
-        printing.json({"files": list(map(str, files)), "params": entries})
+        printing.json({"files": list(map(str, files)), "params": entries, "doubts": doubts})
         return
     rows = [[p, str(x.shape), "yes" if p in trainable else "no"] for p, x in model.params.items()]
     if rows:
@@ -63,3 +62,9 @@ def _describe(model: Model, files: list[Path], as_json: bool) -> None:
     count = sum(model.params[path].size for path in trainable)
     fixed = sum(x.size for x in model.params.values()) - count
     click.echo(f"{count:,} trainable parameters{f' and {fixed:,} that do not train' * bool(fixed)}")
+    if doubts:
+        click.echo("The file leaves open how these trained before the export:")
+    for path, doubt in list(doubts.items())[:_MOST_ROWS]:
+        click.echo(f"  {path} {doubt}")
+    if len(doubts) > _MOST_ROWS:
+        click.echo(f"  ... and {len(doubts) - _MOST_ROWS:,} more; --json gives all")

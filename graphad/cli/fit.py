@@ -5,16 +5,16 @@ from __future__ import annotations
 import sys
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphad.cli import options, printing
+from graphad.cli import options, printing, saving
 from graphad.cli.failures import FAILED
 from graphad.errors import GraphadWarning
 
 if TYPE_CHECKING:
-    from graphad.fitting import Fit
+    from graphad.fitting.result import Fit
     from graphad.model.model import Model
 
 _MOST_ROWS, _MOST_IN_MATRIX, _MOST_PAIRS = 60, 12, 10
@@ -31,33 +31,36 @@ _MOST_ROWS, _MOST_IN_MATRIX, _MOST_PAIRS = 60, 12, 10
     help="The loss is a negative log-likelihood, summed or averaged over the rows.",
 )
 @click.option("--level", type=float, metavar="P", help="Of the intervals. By default 0.95.")
+@click.option(
+    "--evaluations", type=click.IntRange(min=1), metavar="N", help="Roughly when to give up."
+)
 @click.option("--plot", metavar="FILE", help="Draw data, curve and residuals: .png, .svg or .pdf.")
 @options.out_file(".safetensors", help="Save the fitted model.")
+@click.option("--overwrite", is_flag=True, help="Replace the file in --out.")
 @options.json
 def command(
     model: Model,
     data: str | None,
     start: tuple[str, ...],
     fix: tuple[str, ...],
-    likelihood: Literal["sum", "mean"] | None,
-    level: float | None,
     plot: str | None,
     out: Path | None,
+    overwrite: bool,
     as_json: bool,
+    **settings: Any,
 ) -> None:
     """Estimate the parameters, with standard errors.
 
     The exit status is 1 if the fit does not converge.
     """
     from graphad.fitting import fit
-    from graphad.tables.reading import portable
 
+    if out and out.exists() and not overwrite:
+        raise saving.already_there(out)
     values = options.assigned("--start", [*start, *(each for each in fix if "=" in each)])
     fixed = [each.partition("=")[0].strip() for each in fix]
     with warnings.catch_warnings(record=True) as caught:
-        found = fit(
-            model, data, start=values, fixed=fixed, likelihood=likelihood, level=level, plot=plot
-        )
+        found = fit(model, data, start=values, fix=fixed, plot=plot, **settings)
     for each in caught:  # the table has the fit's own among its notes
         if as_json or str(each.message) not in found.notes:
             warnings.showwarning(each.message, GraphadWarning, each.filename, each.lineno)
@@ -68,9 +71,7 @@ def command(
     if plot:
         printing.wrote(plot)
     if out:
-        fitted = found.model
-        type(fitted)(portable(fitted.graph), fitted.params, seed=fitted.seed).save(out)
-        printing.wrote(out)
+        saving.write(saving.contents_for(found.model, out))
     if not found.converged:
         sys.exit(FAILED)
 

@@ -22,12 +22,7 @@ _FIGURES = ("norm", "min", "max")
 @click.command("grad")
 @options.model
 @options.data
-@click.option(
-    "--wrt",
-    multiple=True,
-    metavar="GLOB",
-    help="Parameters, inputs or vertices. By default, the trainable parameters.",
-)
+@options.wrt
 @click.option("--trace", is_flag=True, help="Log each vertex in the forward and backward pass.")
 @options.out_file(".npz", help="Write the gradients to an .npz file.")
 @options.training
@@ -43,11 +38,15 @@ def command(
 ) -> None:
     """Compute the loss and its gradients."""
     from graphad.model.gradients import variables
+    from graphad.model.questions import scalar
+    from graphad.tables.fallback import read_or_random
     from graphad.tables.writing import write_arrays
 
     options.spare_sources(out, model, data)
     paths = [vertex.name for vertex in variables(model.graph, wrt or None)]
-    inputs = options.data_or_random(model, data, [p for p in paths if p in model.graph.inputs])
+    needs = [scalar(model.graph, None).name, *(p for p in paths if p in model.graph.inputs)]
+    options.say_if_random(model, data)
+    inputs = read_or_random(model.graph, needs, data, model.seed).arrays
     with _tracing_hook() as hook:
         hooks = [hook] if trace else []
         loss, gradients = model.value_and_grad(inputs, paths, hooks=hooks, training=training)
@@ -80,7 +79,7 @@ def _figures(gradient: Array) -> dict[str, float]:
 def _tracing_hook() -> Iterator[Hook]:
     import logging
 
-    from graphad.model.hooks import logging_hook
+    from graphad.hooks import trace
 
     class Echo(logging.Handler):
         # A StreamHandler would print a traceback for each line sent to a closed pipe.
@@ -92,7 +91,7 @@ def _tracing_hook() -> Iterator[Hook]:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        yield logging_hook(logger=logger)
+        yield trace(logger=logger)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -17,17 +17,20 @@ if TYPE_CHECKING:
 @click.command("gradcheck")
 @options.model
 @options.data
+@options.wrt
 @options.training
 @options.json
-def command(model: Model, data: str | None, training: bool, as_json: bool) -> None:
+def command(
+    model: Model, data: str | None, wrt: tuple[str, ...], training: bool, as_json: bool
+) -> None:
     """Test the gradients against finite differences.
 
     It works in float64, and names the first vertex that disagrees.
     """
     from graphad.checking import gradcheck
 
-    inputs = options.data_or_random(model, data)
-    result = gradcheck(model, inputs, training=training, seed=model.seed)
+    options.say_if_random(model, data)
+    result = gradcheck(model, data, wrt=wrt or None, training=training)
     if as_json:
         entries = [entry._asdict() for entry in result.entries]
         printing.json({"ok": result.ok, "vertex": result.vertex, "entries": entries})

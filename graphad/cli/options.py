@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from graphad.errors import GraphadError, Location
+from graphad.cli.plugins import plugged_in
+from graphad.errors import GraphadError
 
 if TYPE_CHECKING:
     from graphad.graph.graph import Graph
-    from graphad.ir.node import Array
     from graphad.model.model import Model
 
 Command = Callable[..., None]
@@ -22,6 +22,12 @@ data = click.option(
     "--data", metavar="FILE", help="A table or a file of arrays, in place of the spec's."
 )
 training = click.option("--training", is_flag=True, help="Use batch statistics and dropout.")
+wrt = click.option(
+    "--wrt",
+    multiple=True,
+    metavar="GLOB",
+    help="Parameters, inputs or vertices. By default, the trainable parameters.",
+)
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 depth = click.option(
     "--depth",
@@ -71,9 +77,9 @@ class Loadable(NamedTuple):
 def _loading(command: Command, take: Callable[[Loadable], object]) -> Command:
     @functools.wraps(command)
     def loaded(path: str, assignments: Sequence[str], plugins: Sequence[str], **rest: Any) -> None:
-        _run_plugins(plugins)
         options = {key: rest.pop(key) for key in list(rest) if key in ("params", "seed", "backend")}
-        command(take(Loadable(path, assigned("--set", assignments), options)), **rest)
+        with plugged_in(plugins):
+            command(take(Loadable(path, assigned("--set", assignments), options)), **rest)
 
     return _model(_set(_plugin(loaded)))
 
@@ -114,29 +120,11 @@ def spare_sources(out: Path | None, model: Model, file: str | None) -> None:
             raise GraphadError(f"--out would replace the data in '{source}'", "Name another file.")
 
 
-def data_or_random(
-    model: Model, file: str | None, also: Iterable[str] = (), *, needs_loss: bool = True
-) -> dict[str, Array]:
-    """What the loss and the vertices in `also` need, from the file, the spec's file or the seed."""
-    from graphad.model import questions
-    from graphad.model.samples import random_inputs
-    from graphad.tables.reading import inputs_for, read_data
+def say_if_random(model: Model, file: str | None) -> None:
+    from graphad.tables.fallback import lacks_data
 
-    loss = [questions.scalar(model.graph, None).name] if needs_loss or model.graph.loss else []
-    inputs = inputs_for(model.graph, [*loss, *also])
-    if inputs and say_if_random(model, file):
-        return random_inputs(model.graph, model.seed)
-    return read_data(model.graph, inputs, file).arrays
-
-
-def say_if_random(model: Model, file: str | None) -> bool:
-    """Whether the inputs will be random, for want of a file."""
-    from graphad.tables.reading import data_file
-
-    is_random = bool(model.graph.inputs) and file is None and data_file(model.graph) is None
-    if is_random:
+    if lacks_data(model.graph, file):
         click.echo(f"no data was given, so the inputs are random (seed {model.seed})", err=True)
-    return is_random
 
 
 def assigned(option: str, assignments: Sequence[str]) -> dict[str, Any] | None:
@@ -149,25 +137,3 @@ def assigned(option: str, assignments: Sequence[str]) -> dict[str, Any] | None:
             raise GraphadError(f"{option} takes NAME=VALUE, not '{assignment}'")
         values[name.strip()] = parse_value(text)
     return values or None
-
-
-def _run_plugins(files: Sequence[str]) -> None:
-    import importlib.machinery
-    import sys
-    import traceback
-    import types
-
-    for index, file in enumerate(files):
-        if not Path(file).is_file():
-            raise GraphadError(f"there is no plugin '{file}'")
-        module = types.ModuleType(f"graphad_plugin_{index}")
-        module.__file__, sys.modules[module.__name__] = file, module
-        try:
-            importlib.machinery.SourceFileLoader(module.__name__, file).exec_module(module)
-        except GraphadError:
-            raise
-        except Exception as error:
-            own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
-            place = Location(file, own[-1].lineno or 0, text=own[-1].line or "") if own else None
-            message = f"the plugin '{file}' raised {type(error).__name__}: {error}"
-            raise GraphadError(message, location=place) from None

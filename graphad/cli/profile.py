@@ -33,16 +33,10 @@ def command(
 
     It measures native code, whatever the back end.
     """
-    import numpy as np
-
     from graphad.profiling import profile
 
-    inputs = options.data_or_random(model, data, model.graph.outputs, needs_loss=False)
-    batch = batch or model.graph.settings.get("train", {}).get("batch")
-    for name, array in inputs.items() if isinstance(batch, int) else ():
-        for axis in (i for i, size in enumerate(model.graph[name].shape) if size == "batch"):
-            inputs[name] = array = np.take(array, np.arange(batch), axis, mode="wrap")
-    found = profile(model, inputs, training=training)
+    options.say_if_random(model, data)
+    found = profile(model, data, batch=batch, training=training)
     if not as_json:
         click.echo(found.table() if shows_all else found)
         return

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from graphad.cli import options, printing
+from graphad.cli import options, printing, saving
 from graphad.errors import GraphadError
-
-if TYPE_CHECKING:
-    from graphad.model.model import Model
 
 
 @click.command("prune")
-@options.model
+@options.loadable
 @options.data
-@options.out_file(".safetensors", ".yaml", help="The smaller model, or its spec.", required=True)
+@options.out_file(*saving.SUFFIXES, help="The smaller model.", required=True)
 @click.option("--fraction", type=float, metavar="F", help="The share of the channels to drop.")
 @click.option("--max-params", type=float, metavar="N", help="A budget; below 1, a share.")
 @click.option("--max-flops", type=float, metavar="N", help="A budget; below 1, a share.")
@@ -30,10 +27,10 @@ if TYPE_CHECKING:
 @click.option(
     "--multiple", type=click.IntRange(min=1), default=1, metavar="N", help="Round widths up to it."
 )
-@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@click.option("--overwrite", is_flag=True, help="Replace --out, and the values beside a .yaml.")
 @options.json
 def command(
-    model: Model,
+    source: options.Loadable,
     data: str | None,
     out: Path,
     by: str | None,
@@ -44,15 +41,20 @@ def command(
     """Drop the least useful channels, ranked over the whole model.
 
     Prints the size, the FLOPs, the time of a training step and the loss, before and after. Rows
-    that the spec holds out from training give the loss, and have no say in the ranking.
+    that the spec holds out from training give the loss, and have no say in the ranking. A .yaml
+    file holds no values, so they go into a .safetensors file beside it, which it names.
     """
     from graphad.edit.measuring import measured, rows_for
     from graphad.edit.pruning import prune
-    from graphad.model.model import Model
-    from graphad.tables.reading import portable
 
-    if out.exists() and not overwrite:
-        raise GraphadError(f"'{out}' exists already", "Choose another name, or --overwrite.")
+    model, values = source.model(), saving.values_file(out)
+    if values != out and values.exists() and values.samefile(source.path):
+        message = f"the values of '{out}' would replace the whole model in '{values}'"
+        raise GraphadError(message, "Choose another name.")
+    for path in (out, values):
+        options.spare_sources(path, model, data)
+        if path.exists() and not overwrite:
+            raise saving.already_there(path)
     split = rows_for(model, data)
     if by == "gradient" and split is None:
         hint = "Give a file with --data, or rank with --by norm."
@@ -61,8 +63,7 @@ def command(
         click.echo("there is no data or no loss, so channels rank by their weights", err=True)
     ranking = split[0].data() if split and by != "norm" else None
     small = prune(model, data=ranking, **goal)
-    Model(portable(small.graph), small.params, seed=small.seed).save(out)
-    printing.wrote(out)
+    saving.write(saving.contents_for(small, out))
     before, after = measured([model, small], split and (split[1] or split[0]))
     shapes = {
         path: [list(each.graph[path].shape) for each in (model, small)]
@@ -79,7 +80,12 @@ def command(
         for name, key, scale, style in (
             ("parameters", "parameters", 1, ","),
             ("FLOPs", "flops", 1, ","),
-            ("training step, ms", "step_seconds", 1e3, ".3f"),
+            (
+                "training step, ms" if model.graph.loss else "forward pass, ms",
+                "step_seconds",
+                1e3,
+                ".3f",
+            ),
             ("loss on held-out rows" if split and split[1] else "loss", "loss", 1, ".4g"),
         )
         if before[key] is not None

@@ -33,6 +33,10 @@ def command(
     from graphad.tables.writing import write_arrays
 
     options.spare_sources(out, model, data)
+    if _is_untrained(model):
+        click.echo(
+            f"the model is untrained: its weights are drawn from seed {model.seed}", err=True
+        )
     outputs = predict(model, data, training=training)
     if out:
         write_arrays(out, outputs)
@@ -43,6 +47,19 @@ def command(
         for index, (name, array) in enumerate(outputs.items()):
             click.echo("\n" if index else "", nl=False)
             _preview(name, array)
+
+
+def _is_untrained(model: Model) -> bool:
+    from graphad.graph.initial import Init
+    from graphad.model.params import starting_values
+
+    graph = model.graph
+    drawn = [path for path in graph.trainable if isinstance(graph[path].arguments["init"], Init)]
+    # One at a time, since a trained model differs in the first.
+    return bool(drawn) and all(
+        (starting_values(graph, model.seed, [path])[path] == model.params[path]).all()
+        for path in drawn
+    )
 
 
 def _preview(name: str, array: Array) -> None:

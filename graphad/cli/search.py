@@ -20,6 +20,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--out", metavar="DIR", help="The folder. By default, a new one under runs/.")
 @click.option("--generations", type=_COUNT, metavar="N", help="In place of the spec's.")
 @click.option("--population", type=_COUNT, metavar="N", help="In place of the spec's.")
+@click.option("--epochs", type=_COUNT, metavar="N", help="For each child, in place of the spec's.")
 @click.option("--workers", type=_COUNT, metavar="N", help="Processes. By default, one a core.")
 @click.option("--resume", is_flag=True, help="Go on with the search in DIR, or else the latest.")
 @click.option("--overwrite", is_flag=True, help="Replace a search that DIR already holds.")
@@ -31,10 +32,11 @@ def command(model: Model, as_json: bool, **given: Any) -> None:
     line for each candidate in candidates.jsonl, their plot as front.png, and a state from which
     --resume goes on exactly.
     """
-    from graphad.searching.run import FRONT, PLOT, search
+    from graphad.searching.folder import FRONT, PLOT
+    from graphad.searching.run import search
     from graphad.training.folder import BEST
 
-    found = search(model, **{key: value for key, value in given.items() if value is not None})
+    found = search(model, **given)
     failed = [line for line in found.history if line["error"]]
     if as_json:
         scores = {"monitor": found.monitor, "validation": found.validation, "test": found.test}
@@ -42,11 +44,12 @@ def command(model: Model, as_json: bool, **given: Any) -> None:
         models = {"best": found.front[-1], "front": found.front, "out": str(found.out)}
         printing.json(scores | counts | models)
         return
-    rows = [[each["id"], f"{each['params']:,}", f"{each['score']:.4g}"] for each in found.front]
+    rows = [[each["id"], f"{each['parameters']:,}", f"{each['score']:.4g}"] for each in found.front]
     printing.table(["front", "parameters", found.monitor], rows, text_columns=1)
     first = f" (the first, since {failed[0]['error']})" if failed else ""
     click.echo(f"{len(found.history)} candidates, of which {len(failed)} failed{first}")
-    tested = "" if found.test is None else f", {found.test:.4g} on the test rows"
-    click.echo(f"{found.monitor}: {found.validation:.4g} on the validation rows{tested}")
+    for name, found_there in (("validation", found.validation), ("test", found.test)):
+        if found_there:
+            click.echo(f"{name}: {', '.join(f'{k} {v:.4g}' for k, v in found_there.items())}")
     click.echo(f"best model: {found.out / BEST}")
     click.echo(f"front: {found.out / FRONT}, {found.out / PLOT}")

@@ -6,10 +6,8 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from graphad.custom.composed import ComposedOp
-from graphad.custom.definition import CustomOp
+from graphad.custom.definition import CustomOp, Function
 from graphad.custom.external import ExternalOp
-
-Function = Callable[..., Any]
 
 
 def op(function: Function) -> CustomOp:

@@ -52,7 +52,7 @@ class ComposedOp(CustomOp):
             raise error.about(f"a {rule.mode} rule", scopes.defined(rule.function)) from None
         pairs = list(zip(results, wanted.values(), strict=True))
         for result, like in pairs:
-            require_shape(self.name, rule, (result or like).shape, like.shape, None)
+            require_shape(self, rule, (result or like).shape, like.shape)
         return [result and cast(result, dtype=like.dtype) for result, like in pairs]
 
     def _inlined(

@@ -19,6 +19,7 @@ from graphad.ir.leaves import placeholder_like, zeros_like
 from graphad.ir.marks import with_tangent
 from graphad.ir.node import Node, add_terms, current, stamped, substitute
 from graphad.ir.rules import is_linear, missing, pulled_by
+from graphad.ir.sizes import Shape
 
 Function = Callable[..., Any]
 
@@ -68,6 +69,10 @@ class CustomOp(Op):
         return parameters
 
     @property
+    def _array_names(self) -> list[str]:
+        return [name for name, each in self.parameters.items() if each.kind == "array"]
+
+    @property
     def public(self) -> Function:
         return self
 
@@ -88,7 +93,7 @@ class CustomOp(Op):
     def _taking(self, mode: str, arguments: Sequence[Any]) -> Any:
         if len(arguments) == 1 and callable(arguments[0]):
             return self._taking(mode, ())(arguments[0])
-        arrays = [name for name, each in self.parameters.items() if each.kind == "array"]
+        arrays = self._array_names
         for name in arguments:
             if name not in arrays:
                 hint = did_you_mean(name, arrays)
@@ -125,20 +130,25 @@ class CustomOp(Op):
         raise NotImplementedError
 
     def arranged(self, arrays: dict[str, Node]) -> dict[str, Node]:
+        """The arrays as the function and its rules get them."""
         return arrays
 
     def run(self, values: Mapping[str, Any]) -> Node:
-        arrays = {k: values[k] for k, each in self.parameters.items() if each.kind == "array"}
-        options = {k: values.get(k, p.default) for k, p in self.parameters.items()}
-        options = {k: value for k, value in options.items() if k not in arrays}
+        arrays = {name: values[name] for name in self._array_names}
+        options = {
+            k: values.get(k, p.default) for k, p in self.parameters.items() if k not in arrays
+        }
         use = Use(self.arranged(arrays), options, site().training)
-        rule = functools.partial(self._tangent, use._replace(arrays=dict.fromkeys(arrays)))  # type: ignore[arg-type]
+        rule = functools.partial(self._tangent, options, use.training)
         return with_tangent(self.value(use), *use.arrays.values(), rule=rule)
 
-    def _tangent(self, use: Use, y: Node, *rest: Any) -> Node | None:
-        count = len(use.arrays)
-        use = use._replace(arrays=dict(zip(use.arrays, rest, strict=False)))
-        moving = {name: t for name, t in zip(use.arrays, rest[count:], strict=True) if t}
+    def _tangent(
+        self, options: Mapping[str, Any], training: bool, y: Node, *rest: Node
+    ) -> Node | None:
+        """`rest` has the arrays, and then a tangent or None for each."""
+        names, count = self._array_names, len(rest) // 2
+        use = Use(dict(zip(names, rest[:count], strict=True)), options, training)
+        moving = {name: t for name, t in zip(names, rest[count:], strict=True) if t}
         mode = "reverse" if current().is_reversing else "forward"
         groups: dict[Rule | None, dict[str, Node]] = {}
         for name, tangent in moving.items():
@@ -147,9 +157,8 @@ class CustomOp(Op):
             groups.setdefault(best, {})[name] = tangent
         terms = []
         for rule, tangents in groups.items():
-            term = rule and (self._pushed if rule.mode == "forward" else self._pulled)(
-                rule, tangents, y, use
-            )
+            apply = self._pushed if rule and rule.mode == "forward" else self._pulled
+            term = apply(rule, tangents, y, use) if rule else None
             terms += [term] if term else [self._missing(mode, *x, y, use) for x in tangents.items()]
         return add_terms(terms)
 
@@ -216,7 +225,9 @@ class CustomOp(Op):
         return pull_back(zip(given, tangents.values(), strict=True), [seed])[0] or zeros_like(y)
 
 
-def call_rule(rule: Rule, seeds: Sequence[Any], y: Any, arrays: Any, options: Any) -> Sequence[Any]:
+def call_rule(
+    rule: Rule, seeds: Sequence[Any], y: Any, arrays: Sequence[Any], options: Mapping[str, Any]
+) -> Sequence[Any]:
     """The rule's results, one for each of its arrays if it is a reverse rule."""
     seed = tuple(seeds) if len(seeds) > 1 else seeds[0]
     result = rule.function(seed, y, *arrays, **options)
@@ -231,13 +242,14 @@ def call_rule(rule: Rule, seeds: Sequence[Any], y: Any, arrays: Any, options: An
     return result
 
 
-def require_shape(name: str, rule: Rule | None, found: Any, expected: Any, source: Any) -> None:
-    if tuple(found) != tuple(expected):
-        what = f"the {rule.mode} rule of {name}" if rule else name
+def require_shape(op: CustomOp, rule: Rule | None, found: Shape, expected: Shape) -> None:
+    """Of what the rule gave, or without one the op's function."""
+    if found != expected:
+        what = f"the {rule.mode} rule of {op.name}" if rule else op.name
         raise GraphadError(
-            f"{what} returned the shape {tuple(found)} in place of {tuple(expected)}",
+            f"{what} returned the shape {found} in place of {expected}",
             "A derivative has the shape of its array: sum it over the axes that were broadcast."
             if rule
             else "Say which shape it gives, as in @ga.external(shape=lambda a, b: a).",
-            scopes.defined(rule.function if rule else source),
+            scopes.defined(rule.function if rule else op.function),
         )

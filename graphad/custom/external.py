@@ -17,6 +17,7 @@ from graphad.ir.marks import results_of
 from graphad.ir.node import Array, Node
 from graphad.ir.pointwise import promote
 from graphad.ir.rules import opaque
+from graphad.ir.sizes import Shape
 from graphad.model.data import converted
 from graphad.ops.checks import as_shape
 
@@ -63,10 +64,10 @@ class ExternalOp(CustomOp):
 
         def call(y: Array, *rest: Array) -> list[Any]:
             found = call_rule(rule, rest[:count], y, rest[count:], options)
-            for index in (index for index in wanted if found[index] is None):
+            if lacking := [rule.arrays[index] for index in wanted if found[index] is None]:
                 raise MissingRuleError(
                     f"the derivative of {self.name} with respect to its argument "
-                    f"'{rule.arrays[index]}' is needed, but its {rule.mode} rule returned None",
+                    f"'{lacking[0]}' is needed, but its {rule.mode} rule returned None",
                     "Return it, or cut the argument with stop_gradient.",
                     scopes.defined(rule.function),
                 )
@@ -76,7 +77,11 @@ class ExternalOp(CustomOp):
         return [*self._opaque(call, [y, *seeds, *use.arrays.values()], rule, types)]
 
     def _opaque(
-        self, call: Callable[..., list[Any]], args: list[Node], rule: Rule | None, types: Any
+        self,
+        call: Callable[..., list[Any]],
+        args: list[Node],
+        rule: Rule | None,
+        types: Sequence[tuple[Shape, str]],
     ) -> list[Node]:
         def checked(*arrays: Any) -> list[Array]:
             # Copies both ways, since the function may change or keep what it gets and gives.
@@ -85,11 +90,12 @@ class ExternalOp(CustomOp):
             for result, (shape, dtype) in zip(found, types, strict=True):
                 if result is None:
                     raise OpError(f"gets None from {self.name}", "Return an array.")
-                results.append(
-                    converted(result, np.dtype(dtype), f"a result of {self.name}").copy()
-                )
-                require_shape(self.name, rule, results[-1].shape, shape, self.function)
+                array = converted(result, np.dtype(dtype), f"a result of {self.name}")
+                require_shape(self, rule, array.shape, shape)
+                results.append(array.copy())
             return results
 
-        traits: dict[str, Any] = {"elementwise": self.broadcasts, "name": self.name}
-        return results_of(opaque(*args, function=checked, types=tuple(types), **traits))
+        node = opaque(
+            *args, function=checked, types=tuple(types), elementwise=self.broadcasts, name=self.name
+        )
+        return results_of(node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import get_args
 
@@ -18,14 +19,18 @@ from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.ir.sizes import evaluate
 from graphad.model.data import sizes_from
-from graphad.model.model import Model
-from graphad.model.samples import random_inputs
-from graphad.tables.reading import Source, data_file, inputs_for, read_data
-from graphad.training.rows import Rows, standardize
+from graphad.model.model import Model, require_model
+from graphad.tables.fallback import lacks_data, read_or_random
+from graphad.tables.reading import Source
+from graphad.training.rows import standardized
 
 _KINDS: Sequence[str] = get_args(Kind)
 _MOST_ELEMENTS = 1 << 25  # in all vertices at once; more data than that goes through in batches
 _FEWEST_ROWS = 4
+_RUNNING_STATISTICS = (
+    "Batch norm used its running statistics, which normalise nothing before training, "
+    "so first try --training (training=True). "
+)
 
 
 def diagnose(
@@ -43,17 +48,9 @@ def diagnose(
         training: Whether to use batch statistics and dropout.
         ignore: Kinds of finding to leave out, each as `kind` or as `kind:glob` of vertices.
     """
-    if not isinstance(model, Model):
-        raise GraphadError(
-            f"diagnose needs a Model, not a {type(model).__name__}",
-            "Make one with ga.load or ga.Model.",
-        )
-    graph, ignored = model.graph, _ignored(ignore)
-    inputs = inputs_for(graph, ends(graph))
-    if is_random := bool(inputs) and data is None and data_file(graph) is None:
-        data = random_inputs(graph, model.seed)
-    dataset = read_data(graph, inputs, data)
-    seen, numbers = _observed(_standardised(model, dataset.arrays), dataset.arrays, bool(training))
+    graph, ignored = require_model(model, "diagnose").graph, _ignored(ignore)
+    dataset = read_or_random(graph, ends(graph), data, model.seed)
+    seen, numbers = _observed(standardized(model, dataset.arrays), dataset.arrays, bool(training))
     if dataset.kept is not None:
         numbers = np.flatnonzero(dataset.kept)[numbers].tolist()
 
@@ -62,10 +59,13 @@ def diagnose(
     if seen.fault is None:  # or else the numbers tell only of that
         flow = magnitudes.Flow(graph, seen.values, seen.gradients)
         flat = list(units.findings(graph, seen.activities))
-        found += [*flat, *flow.blocked([each.vertex for each in flat]), *flow.out_of_scale()]
+        found += [*flat, *flow.blocked([each.vertex for each in flat])]
+        has_norms = any(vertex.op == "batchnorm" for vertex in graph.expressions)
+        caveat = _RUNNING_STATISTICS if has_norms and not training else ""
+        found += [replace(each, remedy=caveat + each.remedy) for each in flow.out_of_scale()]
     found.sort(key=lambda each: _KINDS.index(each.kind))
     kept = [each for each in found if not _is_among(each, ignored)]
-    return Diagnosis(kept, seen.values, seen.gradients, is_random)
+    return Diagnosis(kept, seen.values, seen.gradients, lacks_data(graph, data))
 
 
 def _ignored(ignore: str | Iterable[str]) -> list[tuple[str, str]]:
@@ -78,15 +78,6 @@ def _ignored(ignore: str | Iterable[str]) -> list[tuple[str, str]]:
 
 def _is_among(finding: Finding, pairs: Iterable[tuple[str, str]]) -> bool:
     return any(finding.kind == kind and fnmatchcase(finding.vertex, glob) for kind, glob in pairs)
-
-
-def _standardised(model: Model, arrays: Mapping[str, Array]) -> Model:
-    """As training would start: with the statistics of its standardised inputs set."""
-    if not any("axes" in model.graph[name].arguments for name in arrays):
-        return model
-    copy = Model(model.graph, model.params, seed=model.seed, backend=model.backend)
-    standardize(copy, Rows.of(model.graph, arrays))
-    return copy
 
 
 def _observed(

@@ -9,14 +9,15 @@ from itertools import pairwise
 
 from graphad.diagnosis.figures import Figures
 from graphad.diagnosis.findings import Finding, finding
-from graphad.diagnosis.structure import downstream, trains
+from graphad.diagnosis.structure import branch_weights, downstream, trains
 from graphad.errors import listing
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, reachable
 
 # Of a layer's gradient norm to that where the reverse pass begins. As that is a ratio, neither the
 # scale of the loss nor how far it has converged matters.
 _VANISHED, _EXPLODED = 1e-5, 1e4
+_SMALL_GAIN = 1e-2  # a residual branch that ends in smaller weights is meant to start quietly
 _REMEDIES = {
     "vanishes": "Add residual connections or normalisation, prefer relu to sigmoid and tanh, "
     "or start from larger weights (init: he).",
@@ -44,10 +45,7 @@ class Flow:
                     self.giver[source] = reader
 
     def out_of_scale(self) -> Iterator[Finding]:
-        heads: dict[Vertex, Vertex] = {}  # the first array on the way from the loss
-        for vertex in self.backwards:
-            if (giver := self.giver.get(vertex, vertex)) in heads or vertex.shape:
-                heads[vertex] = heads.get(giver, vertex)
+        heads = self._heads()
         # A sum over the rows is zero at an optimum, but the gradient of each row is not.
         of_rows = downstream(self.graph, self.graph.inputs.values())
         victims: dict[str, list[Vertex]] = defaultdict(list)
@@ -63,6 +61,29 @@ class Flow:
             while route[-1] is not heads[worst]:
                 route.append(self.giver[route[-1]])
             yield self._drift(verb, route[::-1], layers)
+
+    def _heads(self) -> dict[Vertex, Vertex]:
+        """For each vertex, the array that sets its scale: the first on the way from the loss.
+
+        Behind a small gain that ends a residual branch, as in LayerScale, the scale starts afresh,
+        if the gain itself has a gradient to grow by.
+        """
+        gains = {
+            end: gain
+            for end, gain in branch_weights(self.graph)
+            if max(-self.values[gain.name].min, self.values[gain.name].max) < _SMALL_GAIN
+        }
+        heads: dict[Vertex, Vertex] = {}
+        for vertex in self.backwards:
+            giver = self.giver.get(vertex, vertex)
+            if giver in heads:
+                least = self.norms.get(heads[giver], 0) * _VANISHED
+                ends = (end for end in giver.line() if end in gains) if gains else ()
+                gates = {end for end in ends if self.norms.get(gains[end], 0) > least}
+                heads[vertex] = vertex if _is_behind(gates, vertex, giver) else heads[giver]
+            elif vertex.shape:
+                heads[vertex] = vertex
+        return heads
 
     def _drift(self, verb: str, route: Sequence[Vertex], victims: Sequence[Vertex]) -> Finding:
         """Blames the first line on the route that takes a real share in the change."""
@@ -118,3 +139,13 @@ class Flow:
             for param in self.layers.get(blocker, ())
             if not param.name.endswith("bias")
         )
+
+
+def _is_behind(gates: Collection[Vertex], source: Vertex, reader: Vertex) -> bool:
+    """Whether the reader's line uses the source only through the gates."""
+
+    def around(vertex: Vertex) -> Sequence[Vertex]:
+        is_open = vertex not in gates and (vertex is reader or not vertex.name)
+        return vertex.operands if is_open else ()
+
+    return bool(gates) and source not in reachable([reader], around)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from graphad.diagnosis.structure import downstream
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms
-from graphad.graph.vertex import Vertex, reachable
+from graphad.graph.vertex import Vertex
 from graphad.ir.leaves import full_like
 from graphad.ir.node import Array
 from graphad.model import gradients
@@ -59,7 +58,7 @@ class Examination:
         # An infinite gradient counts even if it is discarded further back, as in sqrt(relu(x)).
         moving = downstream(model.graph, self._variables)
         bases = (v.arguments[next(iter(v.arguments))] for v in moving if v.op in _STEEP)
-        self._bases = reachable((base for base in bases if base in moving), lambda _: ())
+        self._bases = sorted(moving.intersection(bases), key=lambda vertex: vertex.serial)
         self._faults: list[NonFinite] = []
         seen = [*model.graph.vertices.values(), *self._activations]
         self._plain = self._query([])
@@ -80,9 +79,16 @@ class Examination:
 
         passed = gradients.on_the_way(graph.expressions, wrt) if graph.loss else set()
         watch = Watch(set(targets), set(wrt), set(seen), passed.intersection(seen))
-        options: dict[str, Any] = {"training": self._training, "backend": self._model.backend}
-        params = self._model.params
-        return Query(graph, targets, watch, ask, params, report=self._faults.append, **options)
+        return Query(
+            graph,
+            targets,
+            watch,
+            ask,
+            self._model.params,
+            training=self._training,
+            backend=self._model.backend,
+            report=self._faults.append,
+        )
 
     def is_finite(self, data: Mapping[str, Array]) -> bool:
         self._faults.clear()

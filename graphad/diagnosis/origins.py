@@ -35,7 +35,8 @@ def non_finite(graph: Graph, seen: Observation, rows: Sequence[int]) -> Iterator
     results = (seen.gradients.get(vertex.name) for vertex in variables(graph))
     if fault.is_derivative and not any(map(_is_spoilt, results)):
         what += "; it is then discarded, but arguments close by give huge gradients"
-    at = next((v for v in origin.line() if (v.op, v.location) == fault[1:3]), origin)
+    place = fault.op, fault.location
+    at = next((v for v in origin.line() if (v.op, v.location) == place), origin)
     details = {"affected": tuple(spread), "op": fault.op, "row": row}
     yield finding(graph, at, "non_finite", pass_, what, fault.remedy, **details)
 

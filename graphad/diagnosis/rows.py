@@ -12,11 +12,14 @@ from typing import NamedTuple
 from graphad.diagnosis.findings import Finding, finding
 from graphad.diagnosis.structure import before_layers
 from graphad.graph.graph import Graph
+from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex, reachable
 from graphad.ir.sizes import Dim, Size, product
 
 _RESHAPES = ("reshape", "ravel", "flatten", "squeeze")
 _NEW_AXES = ("getitem", "expand_dims")
+_SOFTMAXES = ("softmax", "log_softmax")
+_SEQUENTIAL = ("cumsum", "cumprod", "sort", "argsort", "roll", "flip", "diff")
 
 
 class _Mixing(NamedTuple):
@@ -37,6 +40,16 @@ def findings(graph: Graph) -> Iterator[Finding]:
 def _batch_axes(vertex: Vertex) -> list[int]:
     shape = vertex.type.shape
     return [i for i, size in enumerate(shape) if isinstance(size, Size) and "batch" in size.names()]
+
+
+def _runs_down_the_rows(vertex: Vertex, source: Vertex) -> bool:
+    shape, rows = source.type.shape, _batch_axes(source)
+    # A single column is a series, and no other axis can have been meant.
+    has_choice = any(size != 1 for axis, size in enumerate(shape) if axis not in rows)
+    if not (vertex.op in _SOFTMAXES or (vertex.op in _SEQUENTIAL and has_choice)):
+        return False
+    given = vertex.arguments.get("axis", vertex.definition.parameters["axis"].default)
+    return given is None or any(axis % len(shape) in rows for axis in atoms(given))
 
 
 class _Walk:
@@ -78,12 +91,12 @@ class _Walk:
 
     def _along(self, vertex: Vertex, axis: int, source: Vertex) -> Iterator[_Mixing]:
         shape, before = vertex.type.shape, source.type.shape
-        if vertex.op in ("softmax", "log_softmax") and vertex in self.predictions:
-            given = vertex.arguments.get("axis", -1)
-            over = [each % len(shape) for each in (given if isinstance(given, tuple) else [given])]
-            if axis in over:
-                what = f"its {vertex.op} of {shape} runs over them"
-                yield _Mixing(vertex, what, "Give it the axis of the classes, such as axis=-1.")
+        if vertex in self.predictions and _runs_down_the_rows(vertex, source):
+            right = (
+                "the axis of the classes" if vertex.op in _SOFTMAXES else "an axis within the row"
+            )
+            what = f"its {vertex.op} of {before} runs over them"
+            yield _Mixing(vertex, what, f"Give it {right}, such as axis=-1.")
         old, *others = _batch_axes(source)
         spacing = 1 if before[old] == "batch" else self.spacing.get(source)
         if spacing is None or others:

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator
 
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex, reachable
 
 
-def readers(graph: Graph) -> Callable[[Vertex], Sequence[Vertex]]:
-    """For any vertex, named or not, those that have it as an operand."""
-    table: dict[Vertex, list[Vertex]] = defaultdict(list)
-    for vertex in graph.expressions:
-        for operand in dict.fromkeys(vertex.operands):
-            table[operand].append(vertex)
-    return table.__getitem__
-
-
 def downstream(graph: Graph, sources: Iterable[Vertex]) -> set[Vertex]:
     """The sources, and all that depends on one."""
-    return set(reachable(sources, readers(graph)))
+    readers: dict[Vertex, list[Vertex]] = defaultdict(list)
+    for vertex in graph.expressions:
+        for operand in vertex.operands:
+            readers[operand].append(vertex)
+    return set(reachable(sources, readers.__getitem__))
 
 
 def trains(vertex: Vertex) -> bool:
@@ -31,3 +26,20 @@ def before_layers(graph: Graph) -> set[Vertex]:
     """The vertices whose values go on into something that has trainable parameters."""
     layers = [vertex for vertex in graph.expressions if any(map(trains, vertex.operands))]
     return set(reachable(operand for layer in layers for operand in layer.operands))
+
+
+def branch_weights(graph: Graph) -> Iterator[tuple[Vertex, Vertex]]:
+    """The last op of each branch of a sum such as `h + gain * f(h)`, with its weight."""
+    for vertex in graph.expressions:
+        if vertex.op == "add" and [each.shape for each in vertex.operands] == [vertex.shape] * 2:
+            for end in map(_last_meeting, vertex.operands):
+                weights = filter(trains, map(_last_meeting, end.operands))
+                if end.op != "add" and (weight := next(weights, None)) is not None:
+                    yield end, weight
+
+
+def _last_meeting(vertex: Vertex) -> Vertex:
+    """The nearest vertex, from this one back, that has several operands or none."""
+    while len(vertex.operands) == 1:
+        vertex = vertex.operands[0]
+    return vertex

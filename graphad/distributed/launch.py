@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from graphad import capacity
 from graphad.distributed.world import ALONE, World
 from graphad.errors import GraphadError
 
@@ -22,8 +23,16 @@ def _number(names: Sequence[str]) -> int | None:
     return next((int(text) for text in texts if text.isdecimal()), None)
 
 
+def has_mpi_pool() -> bool:
+    """Under `python -m mpi4py.futures`, one rank runs the script and the others wait for tasks."""
+    own_words = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    return any(word.removeprefix("-m") == "mpi4py.futures" for word in own_words)
+
+
 def is_launched() -> bool:
     """Whether this is one of several processes that were started to work together."""
+    if has_mpi_pool():
+        return False
     chosen = os.environ.get("GRAPHAD_MPI", "").strip()
     if chosen not in ("", "0", "1"):
         raise GraphadError(f"GRAPHAD_MPI must be 0 or 1, not '{chosen}'")
@@ -52,7 +61,8 @@ def _joined() -> World:
     except (ImportError, RuntimeError) as error:  # the latter if it finds no MPI library
         raise GraphadError(
             f"{started}, which needs mpi4py and an MPI library: {str(error).splitlines()[0]}",
-            f'Install the extra: pip install ".[mpi]" in a clone of graphad. {_ALONE_HINT}',
+            'Install it with `pip install mpi4py`, or `pip install ".[mpi]"` in a clone '
+            f"of graphad. Where there is no MPI, add `pip install mpich`. {_ALONE_HINT}",
         ) from None
     if MPI.COMM_WORLD.Get_size() == 1:
         if (size or 1) == 1:
@@ -62,7 +72,8 @@ def _joined() -> World:
             f"Use that library's own mpiexec, or give srun the --mpi that suits it. {_ALONE_HINT}",
         )
     host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
-    os.environ.update(share_of_host(host.Get_rank(), host.allgather(_cores()), dict(os.environ)))
+    cores = host.allgather(capacity.cores())
+    os.environ.update(share_of_host(host.Get_rank(), cores, dict(os.environ)))
     host.Free()
 
     from graphad.distributed.messages import MpiWorld  # only now, as NumPy reads its threads once
@@ -70,11 +81,6 @@ def _joined() -> World:
     world = MpiWorld(pkl5.Intracomm(MPI.COMM_WORLD.Dup()))  # which takes pickles above 2 GB
     sys.excepthook = functools.partial(_uncaught, world, sys.excepthook)
     return world
-
-
-def _cores() -> set[int]:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
 
 
 def share_of_host(

@@ -77,10 +77,10 @@ class MpiWorld(World):
             self._depth -= 1
 
     def from_first(self, make: Callable[[], _T]) -> _T:
-        value = make() if self.is_first else None
+        made = [make()] if self.is_first else []
         self._meet("first")
-        found: _T = self.comm.bcast(value)
-        return value if self.is_first else found  # type: ignore[return-value]
+        copies: list[_T] = self.comm.bcast(made)
+        return (made or copies)[0]
 
     def from_all(self, value: _T) -> list[_T]:
         self._meet("all")
@@ -158,7 +158,7 @@ class MpiWorld(World):
         if chosen is not failures[0] and isinstance(error, OSError) and error.strerror:
             error.strerror += f", on {chosen.place}"
         elif chosen is not failures[0] and isinstance(error, GraphadError):
-            error.hint = f"{error.hint} This happened on {chosen.place}.".lstrip()
+            error.remedy = f"{error.remedy} This happened on {chosen.place}.".lstrip()
         elif not is_own and isinstance(error, Exception):
             error.add_note(f"This happened on {chosen.place}:\n{chosen.trace}")
         return error

@@ -176,7 +176,8 @@ class _Builder:
         if "shape" in attrs:
             attrs["shape"] = self.share.shape(node, task.form)
         elif node.prim is convolve and task.form is not None:
-            rows = args[task.sources[0][1] is None].shape[0]
+            cut = args[1] if task.sources[0][1] is None else args[0]
+            rows = cut.shape[0]
             attrs["form"] = attrs["form"]._replace(image=(rows, *attrs["form"].image[1:]))
         made = node.prim(*args, **attrs)
         return results_of(made) if node.dtype == "tuple" else made
@@ -193,10 +194,8 @@ class _Builder:
             attrs["body"] = Function(params, results)
             return results_of(scan(*args, **attrs))
         attrs["body"] = Function([token, *params], [inner.token, *results])
-        attrs |= {
-            "carries": count + 1,
-            "gate": None if attrs["gate"] is None else attrs["gate"] + 1,
-        }
+        attrs["carries"] = count + 1
+        attrs["gate"] = None if attrs["gate"] is None else attrs["gate"] + 1
         self.token, *found = results_of(scan(self.token, *args, **attrs))
         return found
 

@@ -53,10 +53,8 @@ class SharedQuery(Query):
     def _runner(self, program: Program) -> backends.Runner:
         world, keys = self._world, program.keys
         share = Share(len(self._batch), world.rank, world.size)
-        part, own = (
-            share.part,
-            super()._runner(partitioned(program, self._batch.axes, share, world)),
-        )
+        part = share.part
+        own = super()._runner(partitioned(program, self._batch.axes, share, world))
 
         def run(arguments: Sequence[Array]) -> list[Array]:
             results = None
@@ -80,7 +78,7 @@ class SharedQuery(Query):
 
     def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:
         """The first rank takes the whole batch, since a fault may cross between shares."""
-        updated = [arguments[program.function.params.index(leaf)] for leaf in program.updated]
+        updated = [arguments[place] for place in program.updated_places]
         explain = super()._run_and_explain
 
         def alone() -> tuple[list[Array], list[Array]]:

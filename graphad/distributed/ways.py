@@ -8,7 +8,7 @@ whose length is a multiple of the batch can be cut, so no rule needs to know wha
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from graphad.ir import pointwise as p
@@ -60,7 +60,7 @@ def is_broadcast(node: Node) -> bool:
     return node.prim.name == "view" and size_of(node) > size_of(node.args[0])
 
 
-def _alike(node: Node, axes: Iterator[int] | range) -> Iterator[Way]:
+def _alike(node: Node, axes: Iterable[int]) -> Iterator[Way]:
     return (Way((axis,) * len(node.args), axis) for axis in axes)
 
 

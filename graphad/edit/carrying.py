@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
+from graphad import capacity
+from graphad.edit import freezing
 from graphad.edit.classes import Change, Move
-from graphad.errors import GraphadError, GraphadWarning
+from graphad.edit.promises import warn_of_dead_part
+from graphad.errors import GraphadError, listing
 from graphad.graph import initial
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.training.trainer import STEPS, State, Trainer
 
 Subject = TypeVar("Subject", bound=Model | Trainer)
-
-
-class FunctionChangedWarning(GraphadWarning):
-    """An edit that adds to a model could not keep what the model computes."""
+_MOST_DRAWS = 100
 
 
 def model_of(subject: Any) -> Model:
@@ -33,8 +32,13 @@ def model_of(subject: Any) -> Model:
     return subject.model if isinstance(subject, Trainer) else subject
 
 
-def warn_of_change(reason: str) -> None:
-    warnings.warn(f"this edit changes the model's function: {reason}", FunctionChangedWarning, 3)
+def path_of(vertex: str | Vertex) -> str:
+    """A vertex stands for its path, so one of an earlier model serves too."""
+    if not isinstance(vertex, Vertex):
+        return vertex
+    if not vertex.name:
+        raise GraphadError(f"this {vertex.op} has no path", "Give a vertex that has a name.")
+    return vertex.name
 
 
 class Learnt:
@@ -43,6 +47,7 @@ class Learnt:
     def __init__(self, subject: Model | Trainer) -> None:
         self.values: dict[str, Array] = dict(model_of(subject).params)
         self.state: State = dict(subject.__getstate__()[3]) if isinstance(subject, Trainer) else {}
+        self.gates: list[set[str]] = []  # something new learns only if one of each set trains
 
     def reshape(self, path: str, how: Callable[[Array], Array]) -> None:
         """Treats a parameter, and all state that is shaped like it, in one way."""
@@ -58,6 +63,8 @@ class Learnt:
     def follow(self, change: Change, graph: Graph, seed: int) -> None:
         """Re-indexes everything for the new graph. New channels start unheard, with no state."""
         classes, old = change.classes, change.classes.graph
+        size = sum(math.prod(param.shape) for param in graph.params.values())
+        capacity.require(size * graph.dtype.itemsize, "the edited model", "Ask for less.")
         hiders = {hider for _, _, hider in classes.ties.sums}
         for path in old.params.keys() & graph.params.keys():
             axes = enumerate(classes.ties.axes[old[path]])
@@ -66,10 +73,17 @@ class Learnt:
                 self.reshape(path, functools.partial(_moved, moves=moves))
                 silent = [place for place in moves if (old[path], place) in hiders]
                 _fill(self.values[path], before, graph[path], moves, silent, seed)
+        for each in np.flatnonzero(change.copies > 1):
+            readers = (hider for _, axis, hider in classes.sums if each in classes.of(axis))
+            self.gates.append({hider[0].name for hider in readers if hider} & graph.params.keys())
 
-    def given_to(self, subject: Subject, graph: Graph) -> Subject:
+    def given_to(self, subject: Subject, graph: Graph, change: Change | None = None) -> Subject:
         """The like of `subject`, on another graph."""
         old = model_of(subject)
+        if change:
+            self.follow(change, graph, old.seed)
+        if (settings := freezing.settings_after(old.graph, graph)) != graph.settings:
+            graph = graph.replace(settings=settings)
         values = {path: self.values[path] for path in graph.params}
         for path, param in graph.params.items():
             if values[path].shape != param.shape:
@@ -82,11 +96,17 @@ class Learnt:
         model = Model(graph, values, seed=old.seed, backend=old.backend)
         model._earlier_calls = old._calls()
         made: Any = model
+        optimizer = None
         if isinstance(subject, Trainer):
             _, optimizer, total_steps, _ = subject.__getstate__()
+            optimizer = freezing.optimizer_after(optimizer, old.graph, graph)
             state = {k: v for k, v in self.state.items() if k == STEPS or k[0] in graph.params}
             made = type(subject).__new__(type(subject))
             made.__setstate__((model, optimizer, total_steps, state))
+        frozen = freezing.untrained(graph, optimizer) if self.gates else set()
+        if shut := sorted({path for gate in self.gates if gate <= frozen for path in gate}):
+            reason = f"it starts behind zeros in {listing(shut)}, which training leaves alone"
+            warn_of_dead_part(reason, "Let those train.")
         return cast("Subject", made)
 
 
@@ -116,29 +136,41 @@ def _fill(
     init = param.arguments["init"]
     if not isinstance(init, initial.Init) and value.ndim > 1:  # equal units would stay equal
         init = initial.Init("normal", (float(before.std()) or 0.1, float(before.mean())))
-    if isinstance(init, initial.Init | float):
-        # The old values are in the key, so that growing twice never draws the same unit twice.
-        key = f"{param.name} {zlib.crc32(before.tobytes())}"
-        fresh = initial.draw(init, value.shape, seed, key)
-    else:
-        fresh = before[moves[0].sources]
-    fresh = fresh.clip(*param.arguments["bounds"]) if "bounds" in param.arguments else fresh
     for place in loud:
-        value[_along(place, moves[place])] = fresh[_along(place, moves[place])]
+        new = _along(place, moves[place])
+        if isinstance(init, initial.Init | float):
+            fresh = _drawn(init, value, before, place, moves[place], seed, param.name)
+        else:
+            fresh = before[moves[place].sources][new]
+        value[new] = fresh.clip(*param.arguments.get("bounds", (-np.inf, np.inf)))
     for place in silent:
         value[_along(place, moves[place])] = 0
 
 
-def warn_if_heard(change: Change) -> None:
-    """Of new channels that reach a sum, as in a softmax or a layer norm, through no weight."""
-    classes, graph = change.classes, change.classes.graph
-    results = [graph[path] for path in (*graph.outputs, graph.loss) if path]
-    used = set(needed(graph, results))
-    places = []
-    for vertex, axis, hider in classes.ties.sums:
-        low, high = hider[0].arguments.get("bounds", (-math.inf, math.inf)) if hider else (1, 1)
-        if vertex in used and not low <= 0 <= high and change.copies[classes.of(axis)].max() > 1:
-            places.append(f"{vertex.op} in {classes.line_of(vertex)}")
-    if places := list(dict.fromkeys(places)):
-        more = f" and {len(places) - 3} more" if places[3:] else ""
-        warn_of_change(f"no zero weight hides the new channels from {', '.join(places[:3])}{more}")
+def _drawn(
+    init: initial.Init | float,
+    value: Array,
+    before: Array,
+    place: int,
+    move: Move,
+    seed: int,
+    path: str,
+) -> Array:
+    """Values for the new positions of one axis. No rounding has a say in which are drawn."""
+
+    def corners(array: Array) -> set[bytes]:
+        rows = np.moveaxis(array, place, 0)[(slice(None), *[slice(2)] * (array.ndim - 1))]
+        return {row.tobytes() for row in rows.astype(value.dtype)}
+
+    fresh: Array
+    for attempt in range(_MOST_DRAWS):
+        key = f"{path} {before.shape} {value.shape} {place} {attempt}"
+        if isinstance(init, initial.Init) and not init.values:  # its scale follows the shape
+            fresh = initial.draw(init, value.shape, seed, key)[_along(place, move)]
+        else:
+            shape = (*value.shape[:place], int(move.is_new.sum()), *value.shape[place + 1 :])
+            fresh = initial.draw(init, shape, seed, key)
+        # The same growth may have been made before, and undone by dropping other units.
+        if value.ndim == 1 or corners(fresh).isdisjoint(corners(before)):
+            break
+    return fresh

@@ -12,6 +12,7 @@ from graphad.edit.tracing import TracedUse
 from graphad.errors import GraphadError
 from graphad.graph.channels import GLUED, Axis, Opaque, Ties, Use
 from graphad.graph.graph import Graph
+from graphad.graph.lowering import needed
 from graphad.graph.values import Body, atoms
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
@@ -140,7 +141,39 @@ class Classes:
 
     def line_of(self, vertex: Vertex) -> str:
         line = self.graph.homes[vertex][0]
-        return f"'{line.name}'" + (f" (line {line.location.line})" if line.location else "")
+        number = line.location.line if line.location else 0
+        return f"'{line.name}'" + (f" (line {number})" if number else "")
+
+    def place_of(self, vertex: Vertex) -> str:
+        return f"{vertex.op} in {self.line_of(vertex)}"
+
+    @cached_property
+    def used(self) -> list[Vertex]:
+        """What the outputs and the loss need."""
+        graph = self.graph
+        return needed(graph, [graph[path] for path in (*graph.outputs, graph.loss) if path])
+
+    @cached_property
+    def sums(self) -> list[tuple[Vertex, Axis, tuple[Vertex, int] | None]]:
+        """Those of the ties that the outputs or the loss depend on."""
+        used = set(self.used)
+        return [each for each in self.ties.sums if each[0] in used]
+
+    def carriers(self, reader: Vertex, summed: Axis) -> list[tuple[Vertex, int]]:
+        """The values that it adds up along the axis, each with that axis counted from the end."""
+
+        def is_summed(axis: Axis) -> bool:
+            if summed.weight and not axis.weight:  # as in `weight @ x`
+                return np.array_equal(self.of(axis), self.of(summed))
+            return np.array_equal(axis.rows, summed.rows)
+
+        return [
+            (operand, place)
+            for operand in reader.operands
+            if operand.op != "param" and operand.type.dtype.startswith("float")
+            for place, axis in enumerate(self.ties.axes[operand], -len(operand.shape))
+            if is_summed(axis)
+        ]
 
     def obstacles(self, *axes: Axis) -> list[str]:
         """What fixes positions of the axes, as clauses."""
@@ -165,6 +198,10 @@ class Change:
 
     def size(self, axis: Axis) -> int:
         return int(self.copies[self.classes.of(axis)].sum())
+
+    def drops(self, vertex: Vertex) -> bool:
+        axes = _flat(self.classes.ties.axes[vertex])
+        return not all(self.copies[self.classes.of(axis)].all() for axis in axes)
 
     def move(self, axis: Axis) -> Move | None:
         copies = self.copies[self.classes.of(axis)]

@@ -11,24 +11,34 @@ from typing import Any
 import numpy as np
 
 from graphad.dsl.loader import parse_spec
-from graphad.edit.carrying import Learnt, Subject, model_of, warn_if_heard, warn_of_change
+from graphad.edit.carrying import Learnt, Subject, model_of, path_of
 from graphad.edit.classes import Move
+from graphad.edit.promises import warn_if_heard, warn_of_change, warn_of_dead_part
 from graphad.edit.splicing import Part, editable, fitted_to, is_taken, spliced, unused_path
 from graphad.errors import GraphadError
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import OPS, Vertex, reachable
+from graphad.graph.values import atoms
+from graphad.graph.vertex import OPS, Vertex, cuts_gradient, reachable
+from graphad.ir.leaves import Data
 from graphad.ir.node import Array
 from graphad.model.model import Model
 
 _STEMS = ("_", "_source")
 _NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "softplus", "softmax", "abs", "exp", "square")
 _KEEP_SIGN = ("alias", "concat", "dropout", "flatten", "reshape", "mean", "upsample", "_pool")
+# Each may leave most values as they are, and so pass for the identity on any sample.
+_HAVE_THRESHOLDS = ("clip", "minimum", "maximum", "relu6", "remainder", "mod", "hard")
+_BEND_AT_ZERO = ("relu", "leaky_relu", "elu", "abs")
 _PROBE_SIZES = 2, 32  # for those that the data gives: the batch, and the others
 
 
 def insert(
-    model: Subject, after: str, layer: str | Callable[[Vertex], Vertex], *, name: str | None = None
+    model: Subject,
+    after: str | Vertex,
+    layer: str | Callable[[Vertex], Vertex],
+    *,
+    name: str | None = None,
 ) -> Subject:
     """Adds a vertex that reads `after`, and that all others then read in its place.
 
@@ -38,7 +48,7 @@ def insert(
     if not (isinstance(layer, str) or callable(layer)):
         hint = 'Pass an expression such as "relu(dense(_, 32))", or a function of a vertex.'
         raise GraphadError(f"cannot insert {layer!r}", hint)
-    return added(model, [editable(model_of(model).graph, after)], layer, name, "added")
+    return added(model, [editable(model_of(model).graph, path_of(after))], layer, name, "added")
 
 
 def added(
@@ -68,12 +78,18 @@ def added(
     move = change.move(change.classes.seen) if change else None
     seed = model.seed + zlib.crc32(f"{path} {len(model.graph.expressions)}".encode())
     piece = Model(graph, seed=seed, backend="numpy")
-    _neutralize(piece, move)
-    edited = spliced(subject, target, part, Learnt(piece), change)
-    if when := _difference(piece, target, place, move):
+    zeroed, brought = _neutralize(piece, move), Learnt(piece)
+    if zeroed is not None:
+        brought.gates.append(set(_learnt_by(zeroed)))
+    edited = spliced(subject, target, part, brought, change)
+    data = _probe(graph, is_positive=_is_never_negative(model.graph, target))
+    if when := _difference(piece, data, place, move) or _hidden_difference(graph, zeroed):
         warn_of_change(f"'{path}' cannot start as the identity{when.rstrip()}")
     elif change:
         warn_if_heard(change)
+    if zeroed is not None and _is_stuck(piece, zeroed, data):
+        reason = f"the branch of '{path}' starts at zero, where it has no slope"
+        warn_of_dead_part(reason, "End it with the layer, as in _ + dense(relu(_), n).")
     return edited
 
 
@@ -100,8 +116,13 @@ def _has_own(layer: Vertex, key: str) -> bool:
     return isinstance(given := layer.arguments.get(key), Vertex) and given.op == "param"
 
 
-def _neutralize(piece: Model, move: Move | None) -> None:
-    """Sets the starting values that make the layer the identity, if there are such."""
+def _learnt_by(layer: Vertex) -> list[str]:
+    keys = (key for key in layer.arguments if key.startswith(("weight", "bias")))
+    return [layer.arguments[key].name for key in keys if _has_own(layer, key)]
+
+
+def _neutralize(piece: Model, move: Move | None) -> Vertex | None:
+    """Sets the values that make it the identity, if any do. Gives the layer that is all zeros."""
     graph = piece.graph
     result, given = graph[graph.outputs[0]], graph["_"]
     layers = [vertex for vertex in graph.expressions if _has_own(vertex, "weight")]
@@ -109,10 +130,10 @@ def _neutralize(piece: Model, move: Move | None) -> None:
     while len(last.operands) == 1 and last.operands[0] is not given:  # as in relu(_ + branch)
         last = last.operands[0]
     if last.op in ("add", "subtract") and given in last.operands:
-        for key in ("weight", "bias") if layers else ():
-            if _has_own(layers[-1], key):
-                piece.params[layers[-1].arguments[key].name][...] = 0
-        return
+        ends = [v for v in graph.expressions if v in layers or _has_own(v, "weight_ih")]
+        for path in _learnt_by(ends[-1]) if ends else ():
+            piece.params[path][...] = 0
+        return ends[-1] if ends else None
     linear = [vertex for vertex in layers if len(vertex.arguments["weight"].shape) > 1]
     for layer in layers:
         weight = piece.params[layer.arguments["weight"].name]
@@ -121,6 +142,7 @@ def _neutralize(piece: Model, move: Move | None) -> None:
         elif layer in linear:
             is_moved = move and layer is linear[-1] and len(move.sources) == len(weight)
             _copy_channels(piece, layer, weight, move if is_moved else None)
+    return None
 
 
 def _copy_channels(piece: Model, layer: Vertex, weight: Array, move: Move | None) -> None:
@@ -138,22 +160,40 @@ def _copy_channels(piece: Model, layer: Vertex, weight: Array, move: Move | None
         piece.params[layer.arguments["bias"].name][...] = 0
 
 
-def _is_never_negative(vertex: Vertex) -> bool:
-    def passed(each: Vertex) -> Sequence[Vertex]:
-        return each.operands if any(part in each.op for part in _KEEP_SIGN) else ()
+def _is_never_negative(graph: Graph, vertex: Vertex) -> bool:
+    """Nor has a derivative taken by it, which would show the slope of a relu at zero."""
 
+    def passed(each: Vertex) -> Sequence[Vertex]:
+        has_constant = any(isinstance(x, Data) for x in atoms(tuple(each.arguments.values())))
+        keeps_sign = not has_constant and any(part in each.op for part in _KEEP_SIGN)
+        return each.operands if keeps_sign else ()
+
+    if any(v.arguments[key] is vertex for v in graph.expressions for key in v.definition.anchored):
+        return False
     return all(v.op in _NEVER_NEGATIVE for v in reachable([vertex], passed) if not passed(v))
 
 
-def _difference(piece: Model, target: Vertex, place: int, move: Move | None) -> str:
-    """Tries the layer on random values. Unless it gives them back, says when it does not."""
+def _probe(graph: Graph, *, is_positive: bool) -> dict[str, Array]:
     random, data = np.random.default_rng(0), {}
-    for name, vertex in piece.graph.inputs.items():
+    for name, vertex in graph.inputs.items():
         shape = [n if isinstance(n, int) else _PROBE_SIZES[n != "batch"] for n in vertex.shape]
         # Of every magnitude, so that a clip far from zero shows.
         data[name] = random.normal(size=shape) * 10 ** random.uniform(-1, 3, shape)
-    if _is_never_negative(target):
-        data["_"] = np.abs(data["_"])
+    return data | {"_": np.abs(data["_"])} if is_positive else data
+
+
+def _is_stuck(piece: Model, zeroed: Vertex, data: dict[str, Array]) -> bool:
+    """Whether no gradient reaches the zeros that a branch ends in."""
+    if any(zeroed in v.operands and v.op in ("add", "subtract") for v in piece.graph.expressions):
+        return False
+    with np.errstate(all="ignore"):
+        (found,) = piece.run(data).values()
+        _, gradients = piece.vjp(data, found, _learnt_by(zeroed))
+    return not any(each.any() for each in gradients.values())
+
+
+def _difference(piece: Model, data: dict[str, Array], place: int, move: Move | None) -> str:
+    """Unless the layer gives the data back, says when it does not."""
     has_modes = any(v.op in ("batchnorm", "dropout") for v in piece.graph.expressions)
     for training in (False, True)[: 1 + has_modes]:
         with np.errstate(all="ignore"):
@@ -162,3 +202,20 @@ def _difference(piece: Model, target: Vertex, place: int, move: Move | None) -> 
         if found.shape != data["_"].shape or not np.allclose(found, data["_"], 1e-9, 1e-9):
             return " in training" if training else " "
     return ""
+
+
+def _hidden_difference(graph: Graph, zeroed: Vertex | None) -> str:
+    """The same for what no probe can rule out: a threshold beyond it, or a rare dropout."""
+    varying, shifted, when = {graph["_"]}, set[Vertex](), ""
+    used = reachable([graph[graph.outputs[0]]], lambda v: () if v is zeroed else v.operands)
+    for vertex in (v for v in used if v is not zeroed and not varying.isdisjoint(v.operands)):
+        varying.add(vertex)
+        is_offset = vertex.op in ("add", "subtract") and len(vertex.operands) < 2
+        if is_offset or not shifted.isdisjoint(vertex.operands):
+            shifted.add(vertex)
+        is_bent = vertex.op in _BEND_AT_ZERO and vertex in shifted
+        if cuts_gradient(vertex) or is_bent or vertex.op.startswith(_HAVE_THRESHOLDS):
+            return f" for all values, because of its {vertex.op}"
+        if vertex.op == "dropout":
+            when = " in training" if vertex.arguments.get("rate") != 0 else when
+    return when

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphad.edit.carrying import Learnt, Subject, model_of
+from graphad import capacity
+from graphad.edit.carrying import Learnt, Subject, model_of, path_of
 from graphad.edit.rebuilding import Rebuilding
 from graphad.edit.structure import line_of
 from graphad.edit.widths import is_count
@@ -37,9 +39,16 @@ def convolution_on(line: Vertex) -> Vertex | None:
     )
 
 
-def set_activation(model: Subject, path: str, activation: str) -> Subject:
+def set_activation(
+    model: Subject, path: str | Vertex, activation: str | Callable[..., Vertex]
+) -> Subject:
     """Replaces the outermost activation on a line. `identity` stands for none."""
-    graph = model_of(model).graph
+    graph, path = model_of(model).graph, path_of(path)
+    if callable(activation):
+        function, activation = activation, getattr(activation, "__name__", repr(activation))
+        if activation not in OPS or OPS[activation].public is not function:
+            hint = "Give one such as ga.gelu, or add the function with ga.edit.insert."
+            raise GraphadError(f"the function {activation} is none of graphad's activations", hint)
     if activation not in ACTIVATIONS:
         message = f"there is no activation {activation!r}"
         raise GraphadError(message, did_you_mean(activation, ACTIVATIONS))
@@ -52,18 +61,18 @@ def set_activation(model: Subject, path: str, activation: str) -> Subject:
     return Learnt(model).given_to(model, rebuilding.run({old: swap}))
 
 
-def set_kernel(model: Subject, path: str, kernel: int | Sequence[int]) -> Subject:
+def set_kernel(model: Subject, path: str | Vertex, kernel: int | Sequence[int]) -> Subject:
     """Gives a convolution another kernel, by a border of zeros or by cropping.
 
     The padding follows, so that the result keeps its shape.
     """
-    graph = model_of(model).graph
+    graph, path = model_of(model).graph, path_of(path)
     line, layer = graph[path], convolution_on(graph[path])
     if layer is None:
         raise GraphadError(f"'{path}' has no convolution on its line", "", line.location)
     weight = layer.arguments["weight"]
     old = weight.shape[2:]
-    new = tuple(kernel) if isinstance(kernel, Sequence) else (kernel,) * len(old)
+    new = tuple(kernel) if isinstance(kernel, Iterable) else (kernel,) * len(old)
     if len(new) != len(old) or not all(map(is_count, new)):
         hint = f"Give a whole number, 1 or more, or a list of {len(old)}."
         raise GraphadError(f"'{path}' cannot have the kernel {kernel!r}", hint, line.location)
@@ -71,9 +80,13 @@ def set_kernel(model: Subject, path: str, kernel: int | Sequence[int]) -> Subjec
     if weight.op != "param" or sum(v.operands.count(weight) for v in graph.expressions) > 1:
         message = f"the weight of '{path}' is shared or computed, so its kernel is fixed"
         raise GraphadError(message, "Give the layer a weight of its own.", line.location)
+    size = math.prod((*weight.shape[:2], *new)) * graph.dtype.itemsize
+    capacity.require(size, f"a kernel of {list(new)}", "Ask for less.")
     shifts, padding = _borders(layer, path, old, new)
     rebuilding, learnt = Rebuilding(graph), Learnt(model)
     learnt.reshape(weight.name, partial(_shifted, shifts=shifts, kernel=new))
+    if any(a > b for a, b in zip(new, old, strict=True)):
+        learnt.gates.append({weight.name})
     swaps = {
         weight: partial(rebuilding.refitted, weight, learnt.values[weight.name].shape),
         layer: partial(rebuilding.copy, layer, kernel=_short(new), padding=padding),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from graphad import optim
@@ -18,6 +19,7 @@ from graphad.training.trainer import Trainer
 from graphad.training.watching import WatchingTrainer
 
 _SECONDS, _LEAST_TURNS = 0.5, 3
+_WARMING = 2  # turns, in one of which each is compiled
 
 
 def rows_for(model: Model, data: Source | None) -> tuple[Rows, Rows] | None:
@@ -31,14 +33,22 @@ def rows_for(model: Model, data: Source | None) -> tuple[Rows, Rows] | None:
 
 
 def measured(models: Sequence[Model], rows: Rows | None) -> list[dict[str, Any]]:
-    """Size, FLOPs and the time of a step, and with rows the loss and the metrics on them."""
+    """Size, FLOPs and the time of a step, and with rows the loss and the metrics on them.
+
+    Without a loss, a step is a forward pass.
+    """
     figures: list[dict[str, Any]] = [
         {"parameters": count_params(each.graph), "flops": count_flops(each.graph)}
         for each in models
     ]
     graph = models[0].graph
     if graph.loss is None:
-        return [each | {"step_seconds": None, "loss": None, "metrics": {}} for each in figures]
+        data = random_inputs(graph)
+        times = _timed([partial(each.run, data) for each in models])
+        unscored: dict[str, Any] = {"loss": None, "metrics": {}}
+        return [
+            each | {"step_seconds": t} | unscored for each, t in zip(figures, times, strict=True)
+        ]
     settings = settings_for(graph, {})
     batch = next(rows.batches(settings.batch)).data() if rows else random_inputs(graph)
     # On copies, and at a rate of zero, so that no step can diverge.
@@ -51,15 +61,19 @@ def measured(models: Sequence[Model], rows: Rows | None) -> list[dict[str, Any]]
                 scores[path] += value * len(part) / len(rows or ())
         found |= {"loss": scores.pop(graph.loss, None), "metrics": scores}
     steppers = [Trainer(trainer.model, trainer.optimizer) for trainer in trainers]
+    times = _timed([partial(each.step, batch) for each in steppers])
+    return [each | {"step_seconds": t} for each, t in zip(figures, times, strict=True)]
+
+
+def _timed(calls: Sequence[Callable[[], object]]) -> list[float]:
+    """The median seconds of each. They take turns, so that a busy spell slows all alike."""
     turns: list[list[float]] = []
-    while len(turns) <= _LEAST_TURNS or sum(map(sum, turns[1:])) < _SECONDS:  # the first compiles
-        turns.append([_seconds(trainer, batch) for trainer in steppers])
-    for found, *times in zip(figures, *turns[1:], strict=True):
-        found["step_seconds"] = statistics.median(times)
-    return figures
+    while len(turns) < _WARMING + _LEAST_TURNS or sum(map(sum, turns[_WARMING:])) < _SECONDS:
+        turns.append(list(map(_seconds, calls)))
+    return [statistics.median(each) for each in zip(*turns[_WARMING:], strict=True)]
 
 
-def _seconds(trainer: Trainer, batch: dict[str, Any]) -> float:
+def _seconds(call: Callable[[], object]) -> float:
     start = time.perf_counter()
-    trainer.step(batch)
+    call()
     return time.perf_counter() - start

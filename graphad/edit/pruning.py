@@ -18,8 +18,8 @@ from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.gradients import Paths, as_paths, is_glob, matching
+from graphad.optim import calls
 from graphad.tables.reading import Source
-from graphad.training import calls
 
 
 def count_params(graph: Graph) -> int:

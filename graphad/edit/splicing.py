@@ -114,4 +114,5 @@ def spliced(
         learnt.follow(change, graph, model.seed)
     params = (v.name for v in between(part.reads, part.result) if v.op == "param")
     learnt.adopt(brought, {path: part.rename(path) for path in params})
+    learnt.gates += [set(map(part.rename, gate)) for gate in brought.gates]
     return learnt.given_to(subject, graph)

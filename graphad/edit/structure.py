@@ -1,4 +1,4 @@
-"""Removing vertices, and adding and removing edges."""
+"""Removing vertices and adding edges."""
 
 from __future__ import annotations
 
@@ -7,32 +7,32 @@ from functools import partial
 
 import numpy as np
 
-from graphad.edit.carrying import Learnt, Subject, model_of, warn_if_heard
+from graphad.edit.carrying import Learnt, Subject, model_of, path_of
 from graphad.edit.classes import Change, Classes
 from graphad.edit.inserting import added
+from graphad.edit.promises import warn_if_heard
 from graphad.edit.rebuilding import Rebuilding
 from graphad.edit.splicing import editable, fitted
-from graphad.errors import GraphadError, listing
-from graphad.graph.graph import Graph
+from graphad.errors import GraphadError
 from graphad.graph.lowering import needed
-from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
+from graphad.graph.vertex import OPS, Vertex, reachable
 
-_JOINS = ("concat", "concatenate")
+JOINS = ("concat", "concatenate")
 
 
 def line_of(vertex: Vertex) -> list[Vertex]:
     """The vertices of a line, outermost first, without those of a body or beyond its arguments."""
-    found = reachable([vertex], lambda v: [each for each in v.operands if not _is_source(each)])
+    found = reachable([vertex], lambda v: [each for each in v.operands if not is_source(each)])
     return [each for each in reversed(found) if each.region is vertex.region]
 
 
-def _is_source(vertex: Vertex) -> bool:
+def is_source(vertex: Vertex) -> bool:
     return bool(vertex.name) or vertex.op == "argument"
 
 
 def sources_of(vertex: Vertex) -> list[Vertex]:
     """What a line reads, earliest first."""
-    read = {each for v in line_of(vertex) for each in v.operands if _is_source(each)}
+    read = {each for v in line_of(vertex) for each in v.operands if is_source(each)}
     visible = (v for v in read if v.op != "param" and _can_read(vertex, v))
     return sorted(visible, key=lambda each: each.serial)
 
@@ -41,12 +41,12 @@ def _can_read(reader: Vertex, source: Vertex) -> bool:
     return source.region in (None, *(reader.region.enclosing() if reader.region else ()))
 
 
-def remove(model: Subject, path: str) -> Subject:
+def remove(model: Subject, path: str | Vertex) -> Subject:
     """Takes out a vertex, and whatever only it needed. Its readers read its input.
 
     Of several inputs, that is the earliest that passes through no layer on the line.
     """
-    old = model_of(model)
+    old, path = model_of(model), path_of(path)
     graph, vertex = old.graph, editable(old.graph, path)
     bare = reachable([vertex], lambda v: () if _is_layer(v, vertex) else v.operands)
     inputs = sorted(sources_of(vertex), key=lambda each: each not in bare)
@@ -71,37 +71,26 @@ def remove(model: Subject, path: str) -> Subject:
         rebuilding.copy(vertex)  # for its parameters, which others may be tied to
         return rebuilding.made[source]
 
-    return _finished(model, rebuilding, vertex, bypass)
+    return Learnt(model).given_to(model, rebuilding.run({vertex: bypass}), change)
 
 
 def _is_layer(vertex: Vertex, line: Vertex) -> bool:
     """Or the end of the line."""
-    is_end = vertex is not line and _is_source(vertex)
+    is_end = vertex is not line and is_source(vertex)
     return is_end or any(each.op == "param" for each in vertex.operands)
 
 
-def _finished(
-    subject: Subject,
-    rebuilding: Rebuilding,
-    vertex: Vertex,
-    swap: Callable[[], Vertex],
-    first: Sequence[Vertex] = (),
+def connect(
+    model: Subject, source: str | Vertex, target: str | Vertex, *, name: str | None = None
 ) -> Subject:
-    graph, learnt = rebuilding.run({vertex: swap}, first), Learnt(subject)
-    if rebuilding.change:
-        learnt.follow(rebuilding.change, graph, model_of(subject).seed)
-    return learnt.given_to(subject, graph)
-
-
-def connect(model: Subject, source: str, target: str, *, name: str | None = None) -> Subject:
     """Adds an edge, which starts with weights of zero.
 
     If the target's line has a concat, the source joins that. Otherwise a new vertex, which the
     target's readers then read, adds a linear layer on the source to the target.
     """
-    graph = model_of(model).graph
+    graph, source, target = model_of(model).graph, path_of(source), path_of(target)
     start, end = editable(graph, source), editable(graph, target)
-    join = next((each for each in line_of(end) if each.op in _JOINS), None)
+    join = next((each for each in line_of(end) if each.op in JOINS), None)
     if not _can_read(end, start):
         message = (
             f"'{source}' has a value only inside its loop or branch, and '{target}' is outside"
@@ -129,10 +118,10 @@ def _concatenated(model: Subject, start: Vertex, end: Vertex, join: Vertex) -> S
     last, copies = classes.of(classes.seen)[-1], np.ones(len(classes.roots), int)
     copies[last] += widths[0] // classes.counts(classes.seen)[last] * classes.can_grow[last]
     change, count = Change(classes, copies), widths[1]
-    _require(change, end, [start], [*range(count), *[-1] * widths[0]])
+    require_move(change, end, [start], [*range(count), *[-1] * widths[0]])
     rebuilding = Rebuilding(graph, change)
-    longer = partial(rebuilding.copy, join, arrays=(*_parts(join), start))
-    edited = _finished(model, rebuilding, join, longer, [start])
+    longer = partial(rebuilding.copy, join, arrays=(*parts_of(join), start))
+    edited = Learnt(model).given_to(model, rebuilding.run({join: longer}, [start]), change)
     warn_if_heard(change)
     return edited
 
@@ -167,7 +156,7 @@ def _bridge(start: Vertex, end: Vertex, *, is_last: bool) -> Callable[[Vertex, V
     raise _misfit(start, end, f"of shape {wanted}")
 
 
-def _parts(join: Vertex) -> tuple[Vertex, ...]:
+def parts_of(join: Vertex) -> tuple[Vertex, ...]:
     parts = join.arguments["arrays"]
     if not isinstance(parts, tuple) or not all(isinstance(part, Vertex) for part in parts):
         message = "this concat does not list its parts as vertices, so its edges cannot be edited"
@@ -175,7 +164,9 @@ def _parts(join: Vertex) -> tuple[Vertex, ...]:
     return parts
 
 
-def _require(change: Change, end: Vertex, sources: Sequence[Vertex], wanted: Sequence[int]) -> None:
+def require_move(
+    change: Change, end: Vertex, sources: Sequence[Vertex], wanted: Sequence[int]
+) -> None:
     """The readers of a concat must change in just these places (-1 is new), and its parts not."""
     classes = change.classes
     move = change.move(classes.seen)
@@ -190,48 +181,3 @@ def _require(change: Change, end: Vertex, sources: Sequence[Vertex], wanted: Seq
         "Put a layer after it first, with ga.edit.insert.",
         end.location,
     )
-
-
-def edges_into(graph: Graph, target: str) -> dict[str, tuple[Vertex, list[Vertex]]]:
-    """For each source that a line could do without: the sum or concat, and its other operands."""
-    edges: dict[str, tuple[Vertex, list[Vertex]]] = {}
-    for join in line_of(graph[target]):
-        if join.op in _JOINS or (join.op == "add" and len(join.operands) == 2):
-            parts = vertices_in(tuple(join.arguments.values()))
-            reads = [[part] if _is_source(part) else sources_of(part) for part in parts]
-            for source in (each for read in reads for each in read if each.name):
-                rest = [part for part, read in zip(parts, reads, strict=True) if source not in read]
-                if rest and source.op != "param":
-                    edges.setdefault(source.name, (join, rest))
-    return edges
-
-
-def disconnect(model: Subject, source: str, target: str) -> Subject:
-    """Takes a source out of the sum or the concat on the target's line, as if it were zero."""
-    graph = model_of(model).graph
-    end, edges = graph[target], edges_into(graph, target)
-    if graph[source].name not in edges:
-        raise GraphadError(
-            f"'{target}' has no sum or concat that could do without '{source}'",
-            f"It could lose {listing(edges)}." if edges else "To take it out, use ga.edit.remove.",
-            end.location,
-        )
-    (join, rest), change = edges[source], None
-    if join.op in _JOINS:
-        place = join.arguments.get("axis", 0) % len(join.shape)
-        if isinstance(join.shape[place], int):
-            widths = [part.shape[place] for part in _parts(join)]
-            stays = np.repeat([part in rest for part in _parts(join)], widths)
-            classes = Classes(graph, (join, place))
-            copies = np.ones(len(classes.roots), int)
-            copies[classes.of(classes.seen)[~stays]] = 0
-            change = Change(classes, np.where(classes.is_free, copies, 1))
-            _require(change, end, [], np.flatnonzero(stays).tolist())
-    rebuilding = Rebuilding(graph, change)
-
-    def shorter() -> Vertex:
-        if rest[1:]:
-            return rebuilding.copy(join, arrays=tuple(rest))
-        return rebuilding.copy(join, OPS["alias"], x=rest[0])
-
-    return _finished(model, rebuilding, join, shorter)

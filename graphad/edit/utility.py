@@ -58,17 +58,14 @@ def _by_data(model: Model, classes: Classes, data: Source) -> Array:
     """Value times gradient wherever a class is read: the first-order cost of masking it there."""
     graph = model.graph
     loss = questions.scalar(graph, None)
-    used = set(needed(graph, [loss]))
     read = {
-        (operand, place - len(operand.shape)): axis
-        for reader, summed, _ in classes.ties.sums
-        if reader in used
-        for operand in reader.operands
-        if operand.op != "param" and operand.type.dtype.startswith("float")
-        for place, axis in enumerate(classes.ties.axes[operand])
-        if np.array_equal(axis.rows, summed.rows) and classes.is_free[classes.of(axis)].any()
+        carrier: summed
+        for reader, summed, _ in classes.sums
+        if classes.is_free[classes.of(summed)].any()
+        for carrier in classes.carriers(reader, summed)
     }
-    vertices = list(dict.fromkeys(vertex for vertex, _ in read))
+    used = set(needed(graph, [loss]))
+    vertices = list(dict.fromkeys(vertex for vertex, _ in read if vertex in used))
 
     def ask(lowering: Lowering) -> Answer:
         value = lowering.values[loss]

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from graphad import capacity
 from graphad.edit import choosing
-from graphad.edit.carrying import Learnt, Subject, model_of, warn_if_heard
+from graphad.edit.carrying import Learnt, Subject, model_of, path_of
 from graphad.edit.classes import Change, Classes
+from graphad.edit.promises import warn_if_heard, warn_if_unfed
 from graphad.edit.rebuilding import Rebuilding
 from graphad.edit.utility import utility_of
 from graphad.errors import GraphadError, listing
@@ -22,23 +24,32 @@ _NEARBY = 256  # how far to look for a width that would do
 
 
 def resize(
-    model: Subject, path: str, width: int, *, data: Source | None = None, axis: int | None = None
+    model: Subject,
+    path: str | Vertex,
+    width: int,
+    *,
+    data: Source | None = None,
+    axis: int | None = None,
 ) -> Subject:
     """Gives a vertex another width, and with it every width that is tied to it.
 
     New channels get random incoming and zero outgoing weights. Shrinking keeps the channels with
     the largest activation times gradient on `data`, or without data the largest weights. `axis` is
-    by default the channel axis.
+    by default the channel axis. The width of a `split` is that of all its parts.
     """
-    old = model_of(model)
+    old, path = model_of(model), path_of(path)
     vertex, classes = old.graph[path], Classes(old.graph)
     if not is_count(width):
         message = f"the width of '{path}' must be a whole number, 1 or more, not {width!r}"
         raise GraphadError(message, "To take a layer out, use ga.edit.remove.", vertex.location)
-    place, count = classes.channel_axis(vertex), len(vertex.shape)
+    capacity.require(
+        int(width) * old.graph.dtype.itemsize, f"a width of {width:,}", "Ask for less."
+    )
+    layer = vertex.operands[0] if vertex.op == "split" else vertex
+    place, count = classes.channel_axis(layer), len(layer.shape)
     if axis is not None and not (isinstance(axis, int) and -count <= axis < count):
-        raise GraphadError(f"'{path}' has the shape {vertex.shape}, with no axis {axis!r}")
-    target = classes.ties.axes[vertex][place if axis is None else axis]
+        raise GraphadError(f"'{path}' has the shape {layer.shape}, with no axis {axis!r}")
+    target = classes.ties.axes[layer][place if axis is None else axis]
     counts = classes.counts(target)
     change = changed(classes, target, counts, width, lambda: utility_of(old, classes, data))
     if change is None:
@@ -65,10 +76,11 @@ def changed(
 
 
 def applied(subject: Subject, change: Change) -> Subject:
-    graph, learnt = Rebuilding(change.classes.graph, change).run(), Learnt(subject)
-    learnt.follow(change, graph, model_of(subject).seed)
+    graph = Rebuilding(change.classes.graph, change).run()
+    edited = Learnt(subject).given_to(subject, graph, change)
     warn_if_heard(change)
-    return learnt.given_to(subject, graph)
+    warn_if_unfed(change)
+    return edited
 
 
 def nearest_width(classes: Classes, axis: Axis, width: int, step: int) -> int | None:
@@ -84,7 +96,8 @@ def _impossible(classes: Classes, vertex: Vertex, axis: Axis, width: int) -> Gra
     message = f"'{vertex.name}' cannot go from a width of {len(axis)} to {width}"
     obstacles = " and ".join(classes.obstacles(axis))
     if not classes.is_free[classes.of(axis)].any():
-        message = f"the width of '{vertex.name}' is fixed, since {obstacles}"
+        reason = obstacles or "the data gives that size"
+        message = f"the width of '{vertex.name}' is fixed, since {reason}"
         return GraphadError(message, "Resize a layer that is not tied to that.", vertex.location)
     own = classes.counts(axis) > 0
     tied = [

@@ -9,24 +9,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphad.errors import GraphadError
+from graphad.errors import GraphadError, warn
 from graphad.fitting import comparison, solvers
 from graphad.fitting.problem import Problem
 from graphad.fitting.result import Fit, summarized
 from graphad.graph.graph import Graph
 from graphad.ir.leaves import Data
 from graphad.ir.node import Array
-from graphad.model import faults, questions
+from graphad.model import questions
 from graphad.model.gradients import as_paths, matching
-from graphad.model.model import Model
+from graphad.model.model import Model, require_model
+from graphad.optim import calls
 from graphad.plots.canvas import format_of
 from graphad.plots.fitted import draw_fit
 from graphad.tables.reading import Source, inputs_for, read_data
-from graphad.training import calls
 from graphad.training.rows import Rows, standardize
-from graphad.training.trainer import require_model
-
-__all__ = ["Fit", "fit"]
 
 _DEFAULTS = {"likelihood": None, "level": 0.95, "evaluations": 20_000, "dtype": "float64"}
 _DEMANDS: dict[str, calls.Demand] = {
@@ -41,7 +38,7 @@ def fit(
     data: Source | None = None,
     *,
     start: Mapping[str, Any] | None = None,
-    fixed: str | Iterable[str] = (),
+    fix: str | Iterable[str] = (),
     likelihood: Literal["sum", "mean"] | None = None,
     level: float | None = None,
     evaluations: int | None = None,
@@ -53,7 +50,7 @@ def fit(
         model: Its values are the starting point, and its parameters' `bounds` hold.
         data: A file, a data frame, or arrays by input name: by default, the spec's file.
         start: Other starting values, by path.
-        fixed: Globs of parameters to hold, beside those that do not train.
+        fix: Globs of parameters to hold, beside those that do not train.
         likelihood: Says that the loss is the sum, or the mean over the rows, of a negative
             log-likelihood. Standard errors then come from its Hessian.
         level: The coverage of the confidence intervals: by default, 0.95.
@@ -67,7 +64,7 @@ def fit(
     graph = model.graph.replace(dtype=settings["dtype"])
     loss = questions.scalar(graph, None)
     held = {
-        path for glob in as_paths(fixed) or () for path in matching(glob, graph.params, "parameter")
+        path for glob in as_paths(fix) or () for path in matching(glob, graph.params, "parameter")
     }
     if not (free := [path for path in graph.trainable if path not in held]):
         raise GraphadError("the model has no parameters to fit", "Declare them under `params`.")
@@ -84,10 +81,11 @@ def fit(
     problem = Problem(copy, dataset.arrays, free)
     problem.require_sound_start()
     observations = _observations(settings["likelihood"], rows)
-    residuals = problem.residual_count()
-    solve = solvers.least_squares if residuals else solvers.minimize
+    is_squares = problem.is_squares()
+    solve = solvers.least_squares if is_squares else solvers.minimize
     solution = solve(problem, int(settings["evaluations"]))
-    if residuals and observations:
+    residuals = problem.residual_count(solution.x) if is_squares else 0
+    if is_squares and observations:
         solution = solvers.with_hessian(problem, solution)
     result, alarms = summarized(
         problem, solution, residuals=residuals, observations=observations, level=settings["level"]
@@ -97,7 +95,7 @@ def fit(
         title = f"loss = {result.loss:.4g}{state}"
         draw_fit(comparison.comparison(copy, dataset), title, Path(plot))
     for alarm in alarms:
-        faults.warn(alarm)
+        warn(alarm)
     return result
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from itertools import permutations
 
 import numpy as np
 
@@ -26,23 +26,23 @@ def _reads(graph: Graph, vertex: Vertex, op: str) -> set[Vertex]:
     return {each for each in needed(graph, [vertex]) if each.op == op}
 
 
+def _is_data_for(graph: Graph, guess: Vertex, known: Vertex, targets: set[Vertex]) -> bool:
+    """Whether `known` comes only from inputs that `guess` does not see, and learns nothing."""
+    inputs = _reads(graph, known, "input")
+    if not inputs or inputs & _reads(graph, guess, "input") or (targets and not inputs & targets):
+        return False
+    return not any(param.name in graph.trainable for param in _reads(graph, known, "param"))
+
+
 def compared(graph: Graph) -> tuple[Vertex, Vertex]:
     """The model's vertex and the data's: the sides of the loss's difference, or else an output."""
     targets = set(targets_of(graph))
     for vertex in reversed(needed(graph, [graph[str(graph.loss)]])):
         is_difference = vertex.op in _DIFFERENCES and vertex.region is None
-        sides = vertex.operands if is_difference and len(vertex.operands) == 2 else ()
-        for guess, known in (sides, sides[::-1]) if sides else ():
-            inputs = _reads(graph, known, "input")
-            is_data = inputs and not any(
-                p.name in graph.trainable for p in _reads(graph, known, "param")
-            )
-            if (
-                is_data
-                and not inputs & _reads(graph, guess, "input")
-                and (inputs & targets or not targets)
-            ):
-                return guess, known
+        if is_difference and len(vertex.operands) == 2:
+            for guess, known in permutations(vertex.operands):
+                if _is_data_for(graph, guess, known, targets):
+                    return guess, known
     for path in graph.outputs:
         for target in (each for each in graph.inputs.values() if each in targets):
             if target.shape and graph[path].shape == target.shape:
@@ -55,15 +55,15 @@ def compared(graph: Graph) -> tuple[Vertex, Vertex]:
 
 def _value(model: Model, vertex: Vertex, data: Mapping[str, Array]) -> Array:
     """Of a vertex that may have no name."""
-    options: dict[str, Any] = {"training": False, "backend": "numpy", "report": lambda _: None}
-    watch = Watch({vertex})
     query = Query(
         model.graph,
         [vertex],
-        watch,
+        Watch({vertex}),
         lambda lowering: Answer([lowering.values[vertex]]),
         model.params,
-        **options,
+        training=False,
+        backend="numpy",
+        report=lambda _: None,
     )
     return query(data, model.seed, 0)[0][0]
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from graphad.errors import GraphadError
-from graphad.fitting.squares import as_squares
+from graphad.fitting.squares import Squares, as_squares
 from graphad.graph.lowering import Lowering, Watch
-from graphad.ir import pointwise as p
 from graphad.ir.node import Array, Node
 from graphad.model import derivatives, faults, questions
 from graphad.model.model import Model
@@ -43,59 +41,75 @@ class Problem:
         self._value = self._query(questions.values(graph, [self._loss.name], ()))
         self._gradient = self._query(questions.value_and_gradients(graph, None, self.free, ()))
         self._hessian = self._query(derivatives.hessian(graph, None, self.free))
-        self._residuals = self._of_squares(lambda r, w, _: [r])
-        self._jacobian = self._of_squares(lambda r, w, xs: derivatives.jacobian_blocks([r], xs)[0])
+        self._residuals = self._of_squares(lambda s, _: [s.weighted()])
+        self._jacobian = self._of_squares(
+            lambda s, xs: derivatives.jacobian_blocks([s.weighted()], xs)[0]
+        )
 
     def _query(self, question: Question, backend: str = "") -> Query:
         def note(fault: faults.NonFinite) -> None:
             self.fault = fault
 
         model = self.model
-        options: dict[str, Any] = {"backend": backend or model.backend, "steady": True}
-        return Query(model.graph, *question, model.params, training=False, report=note, **options)
+        return Query(
+            model.graph,
+            *question,
+            model.params,
+            training=False,
+            backend=backend or model.backend,
+            steady=True,
+            report=note,
+        )
 
     def _of_squares(
-        self, wanted: Callable[[Node, Node, list[Node]], list[Node]], backend: str = ""
+        self, wanted: Callable[[Squares, list[Node]], list[Node]], backend: str = ""
     ) -> Query:
-        """`wanted` is given the weighted residuals, their weights, and the parameters."""
+        """`wanted` is given the loss as squares, and the parameters."""
         params = [self.model.graph[path] for path in self.free]
 
         def ask(lowering: Lowering) -> Answer:
             anchors = derivatives.anchors_of(lowering, params)
             if not (found := as_squares(lowering.values[self._loss], anchors)):
                 raise _NotSquares
-            residuals, weights = found
-            weighted = p.where(p.equal(weights, 0), 0, p.sqrt(weights) * residuals)
-            return Answer(wanted(weighted, weights, anchors))
+            return Answer(wanted(found, anchors))
 
         return self._query(([self._loss], Watch({self._loss}, set(params)), ask), backend)
 
-    def residual_count(self) -> int:
-        """Of those that have weight, if the loss is a sum of squares; and otherwise 0."""
+    def is_squares(self) -> bool:
+        """Whether the loss is a sum of squares, with some weight and no negative one."""
         with contextlib.suppress(_NotSquares):
-            (weights,) = self._at(self.start, self._of_squares(lambda r, w, _: [w], "numpy"))
-            return int(np.count_nonzero(weights)) if (weights >= 0).all() else 0
-        return 0
+            (weights,) = self._at(self.start, self._of_squares(lambda s, _: [s.weights], "numpy"))
+            return bool(weights.any() and (weights >= 0).all())
+        return False
+
+    def residual_count(self, x: Array) -> int:
+        """Of those that are not zero, or that follow the measurements or the parameters."""
+        counts = self._flat(self._at(x, self._residuals)) != 0
+        if not counts.all():
+            (moved,) = self._at(x, self._of_squares(lambda s, _: [s.remeasured()], "numpy"))
+            counts |= abs(moved) > 0
+        if not counts.all():
+            counts |= (abs(self.jacobian(x)) > 0).any(1)
+        return int(counts.sum())
 
     def require_sound_start(self) -> None:
-        names = self.names()
-        for i in np.flatnonzero((self.start < self.low) | (self.start > self.high))[:1]:
+        if (is_outside := (self.start < self.low) | (self.start > self.high)).any():
+            i = int(is_outside.argmax())
+            name = self.names()[i]
             raise GraphadError(
-                f"'{names[i]}' starts at {self.start[i]:g}, outside its bounds "
+                f"'{name}' starts at {self.start[i]:g}, outside its bounds "
                 f"[{self.low[i]:g}, {self.high[i]:g}]",
                 "Give it a starting value between them.",
-                self.model.graph[names[i].partition("[")[0]].location,
+                self.model.graph[name.partition("[")[0]].location,
             )
         self.move_to(self.start)
         if fault := origin_of(self.model, self.data, self._loss.name):
-            raise self.refusal("the loss is not finite at the starting values", fault)
-
-    @staticmethod
-    def refusal(what: str, fault: faults.NonFinite) -> GraphadError:
-        hint = "Choose other starting values, or look at that row of the data."
-        return GraphadError(
-            f"{what}; it starts at '{fault.vertex}', {fault.cause}", hint, fault.location
-        )
+            raise GraphadError(
+                "the loss is not finite at the starting values; "
+                f"it starts at '{fault.vertex}', {fault.cause}",
+                "Choose other starting values, or look at that row of the data.",
+                fault.location,
+            )
 
     def names(self) -> list[str]:
         """Of the vector's elements."""

@@ -54,6 +54,11 @@ def _correlation(covariance: Array) -> Array:
         return np.asarray(np.clip(covariance / errors / errors[:, None], -1, 1))
 
 
+def _tangled(covariance: Array) -> Array:
+    """The pairs of indices whose correlation deserves a note."""
+    return np.argwhere(np.triu(abs(_correlation(covariance)) > _TANGLED, 1))
+
+
 def summarized(
     problem: Problem, solution: Solution, *, residuals: int, observations: int, level: float
 ) -> tuple[Fit, list[str]]:
@@ -104,10 +109,7 @@ def summarized(
         notes.append(
             f"Held by a bound, and so without a standard error: {listing(names[~shape.is_free])}."
         )
-    if (
-        shape
-        and (tangled := np.argwhere(np.triu(abs(_correlation(covariance)) > _TANGLED, 1))).size
-    ):
+    if shape and (tangled := _tangled(covariance)).size:
         first, second = names[tangled[0]]
         notes.append(
             f"'{first}' and '{second}' can hardly be told apart: "

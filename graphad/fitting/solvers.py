@@ -1,4 +1,4 @@
-"""SciPy's minimisers, finished by Newton steps and judged by the point that they reach."""
+"""SciPy's minimisers, tried in turn until one reaches a minimum."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import numpy as np
 from scipy import optimize
 
 from graphad.fitting import curvature
+from graphad.fitting.convergence import is_kink, is_minimum, polished
 from graphad.fitting.curvature import Curvature
 from graphad.fitting.problem import Problem
 from graphad.ir.node import Array
 
-MOST_FOR_HESSIAN = 1000  # free numbers
-_POLISHING_STEPS = 12
+_MOST_FOR_HESSIAN = 1000  # free numbers
 _UNDERFLOW = 1e-200
 
 
@@ -119,13 +119,13 @@ def _judged_squares(problem: Problem, x: Array) -> Solution:
     with np.errstate(all="ignore"):
         if not np.isfinite(problem.jacobian(x)).all():
             return Solution(x, problem.value(x), False, None, method)
-        x, shape = _polished(problem, x, half, curvature.of_squares)
+        x, shape = polished(problem, x, half, curvature.of_squares)
         # With no slope at all, the model has lost sight of the data.
         is_stuck = not shape.rank and shape.is_free.any() and half(x) > 0
         return Solution(
             x,
             problem.value(x),
-            _is_minimum(problem, x, half(x), shape) and not is_stuck,
+            is_minimum(problem, x, half(x), shape) and not is_stuck,
             shape,
             method,
         )
@@ -134,7 +134,7 @@ def _judged_squares(problem: Problem, x: Array) -> Solution:
 def minimize(problem: Problem, budget: int) -> Solution:
     """Quasi-Newton steps, then Newton's where they fall short, and again while that helps."""
     search = _Search(problem, problem.start, budget)
-    if len(problem.start) > MOST_FOR_HESSIAN:
+    if len(problem.start) > _MOST_FOR_HESSIAN:
         is_converged = False
         with _quietly():
             is_converged = _quasi_newton(search, np.ones_like(search.x))
@@ -148,10 +148,10 @@ def minimize(problem: Problem, budget: int) -> Solution:
             with _quietly():
                 attempt(search, units)
             with np.errstate(all="ignore"):
-                x, shape = _polished(problem, search.x, problem.value, curvature.of_loss)
+                x, shape = polished(problem, search.x, problem.value, curvature.of_loss)
                 loss = problem.value(x)
-                is_smooth = _is_minimum(problem, x, loss, shape)
-                is_converged = is_smooth or _is_kink(problem, x, shape)
+                is_smooth = is_minimum(problem, x, loss, shape)
+                is_converged = is_smooth or is_kink(problem, x, shape)
             if 0 < abs(loss) < _UNDERFLOW and not shape.units.max(initial=0) < _UNDERFLOW**-0.25:
                 is_converged, budget = False, 0  # the minimum is at infinity
             if is_converged or problem.evaluations >= budget:
@@ -181,7 +181,7 @@ def _in_units(
 def _quasi_newton(search: _Search, units: Array) -> bool:
     problem, endless = search.problem, 2**31 - 1
     bounds = optimize.Bounds((problem.low - search.x) / units, (problem.high - search.x) / units)
-    tolerance = 1e-15 if len(units) <= MOST_FOR_HESSIAN else 1e-11
+    tolerance = 1e-15 if len(units) <= _MOST_FOR_HESSIAN else 1e-11
     options: Any = {"ftol": tolerance, "gtol": 0, "maxiter": endless, "maxfun": endless}
     function = _in_units(search, units, np.ones(len(units), bool))
     result = optimize.minimize(
@@ -245,73 +245,9 @@ def _dense_quasi_newton(search: _Search, units: Array) -> None:
         moves, value, gradient = moves + length * direction, new_value, new_gradient
 
 
-def _polished(
-    problem: Problem,
-    x: Array,
-    value: Callable[[Array], float],
-    measure: Callable[[Problem, Array], Curvature],
-) -> tuple[Array, Curvature]:
-    """Near a minimum the loss stops changing before the parameters do, so the slope decides."""
-    shape, loss = measure(problem, x), value(x)
-    for _ in range(_POLISHING_STEPS):
-        walls = np.where(shape.gradient > 0, problem.low, problem.high)
-        trial = np.where(shape.is_free, np.clip(x + shape.step, problem.low, problem.high), walls)
-        if (trial == x).all() or not value(trial) <= loss + math.sqrt(problem.eps) * abs(loss):
-            break
-        try:
-            closer = measure(problem, trial)
-        except np.linalg.LinAlgError:
-            break
-        if not closer.decrement < shape.decrement and (trial == x)[~shape.is_free].all():
-            break
-        x, shape = trial, closer
-    return x, shape
-
-
-def _is_minimum(problem: Problem, x: Array, loss: float, shape: Curvature) -> bool:
-    """Whether the remaining step is nothing beside the loss, or beside the parameters."""
-    small = math.sqrt(problem.eps)
-    sizes = np.abs(x[shape.is_free]) / shape.units
-    is_short = np.linalg.norm(shape.step[shape.is_free] / shape.units) <= small * np.linalg.norm(
-        sizes
-    )
-    is_flat = shape.strengths == 0
-    reach = np.maximum(sizes @ np.abs(shape.directions[:, is_flat]), math.sqrt(abs(loss)))
-    is_level = np.abs(shape.slopes[is_flat]) * reach <= small * abs(loss)
-    is_bowl = (shape.strengths >= 0).all() and is_level.all() and np.isfinite(shape.gradient).all()
-    # On a plateau there is little to gain as well, but the step to it is long.
-    is_near = (np.abs(shape.step) <= 1e-3 * (np.abs(x) + np.abs(problem.start))).all()
-    is_spent = shape.decrement <= problem.eps ** (0.75 if is_near else 1.5) * abs(loss)
-    return bool(is_bowl and (is_short or is_spent))
-
-
-def _is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
-    """Whether the gradients just around the point pull against one another, as at that of `abs`."""
-    count, random = int(shape.is_free.sum()), np.random.default_rng(0)
-    if not 0 < count <= 50:
-        return False
-    radii = problem.eps**0.4 * np.maximum(np.abs(x), 1e-3 * np.abs(problem.start)) * shape.is_free
-    radii = np.where(radii > 0, radii, problem.eps**0.4 * shape.is_free)
-    around = np.clip(
-        x + radii * random.normal(size=(20 * count, len(x))), problem.low, problem.high
-    )
-    pulls = np.array([problem.value_and_grad(each)[1][shape.is_free] for each in around]).T
-    if not np.isfinite(pulls).all():
-        return False
-    if (shape.strengths < 0).any():
-        # They do so around a saddle too, unless they jump in every direction by more than it bends.
-        jumps = (pulls - pulls.mean(axis=1, keepdims=True)) * shape.units[:, None]
-        bend = np.abs(shape.strengths).max() * np.linalg.norm(radii[shape.is_free] / shape.units)
-        if np.linalg.svd(jumps, compute_uv=False).min() < 30 * bend * math.sqrt(len(around)):
-            return False
-    pulls /= np.abs(pulls).max(axis=1, keepdims=True).clip(1e-300)
-    _, distance = optimize.nnls(np.vstack([pulls, np.ones(len(around))]), np.r_[np.zeros(count), 1])
-    return bool(distance < 1e-6)
-
-
 def with_hessian(problem: Problem, solution: Solution) -> Solution:
     """The same solution, with the loss's own curvature in place of that of its linearisation."""
-    is_small = len(solution.x) <= MOST_FOR_HESSIAN
+    is_small = len(solution.x) <= _MOST_FOR_HESSIAN
     with np.errstate(all="ignore"):
         return solution._replace(
             curvature=curvature.of_loss(problem, solution.x) if is_small else None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from graphad.fitting.masks import remeasured
 from graphad.ir import derive, views
 from graphad.ir import pointwise as p
 from graphad.ir.cost import size_of
@@ -16,17 +18,30 @@ from graphad.ir.reductions import reduce, total
 _LINEAR = p.add, p.subtract, p.negative, p.cast, mark, views.view, views.reshape, views.concat
 
 
-def as_squares(loss: Node, params: Sequence[Node]) -> tuple[Node, Node] | None:
-    """Vectors `r` and `w`, of which only `r` varies, such that the loss rises with `w @ r**2`."""
-    nodes = ancestors([loss])
-    varying = dependents(nodes, params)
-    plainer = {node: plain for node in nodes if (plain := _respelt(node, varying))}
+class Squares(NamedTuple):
+    """Vectors such that the loss rises with `weights @ residuals**2`."""
+
+    residuals: Node
+    weights: Node  # which vary at most with what is NaN
+    varying: set[Node]
+
+    def weighted(self, residuals: Node | None = None) -> Node:
+        scaled = p.sqrt(self.weights) * (residuals or self.residuals)
+        return p.where(p.equal(self.weights, 0), 0, scaled)
+
+    def remeasured(self) -> Node:
+        return self.weighted(remeasured(self.residuals, self.varying))
+
+
+def as_squares(loss: Node, params: Sequence[Node]) -> Squares | None:
+    varying = _varying(loss, params)
+    plainer = {node: plain for node in ancestors([loss]) if (plain := _respelt(node, varying))}
     (loss,) = substitute([loss], plainer)
     while loss.prim in (p.sqrt, mark, views.reshape):
         loss = loss.args[0]
     if _is_norm(loss):
         loss = total(p.square(loss.args[1]))
-    varying = dependents(ancestors([loss]), params)
+    varying = _varying(loss, params)
 
     def sources(node: Node) -> list[Node]:
         return [arg for arg in node.args if arg in varying and _is_linear(node, varying)]
@@ -38,8 +53,17 @@ def as_squares(loss: Node, params: Sequence[Node]) -> tuple[Node, Node] | None:
     stand_ins = {node: placeholder_like(node) for node in squares}
     (linear,) = substitute([loss], stand_ins)
     found = derive.pull_back([(linear, full_like(linear, 1))], list(stand_ins.values()))
-    weights = [w or full_like(node, 0) for w, node in zip(found, squares, strict=True)]
-    return _joined([node.args[0] for node in squares]), _joined(weights)
+    weights = _joined([w or full_like(node, 0) for w, node in zip(found, squares, strict=True)])
+    (weights,) = substitute([weights], {new: old for old, new in stand_ins.items()})
+    residuals = _joined([node.args[0] for node in squares])
+    return Squares(residuals, weights, _varying(residuals, params))
+
+
+def _varying(root: Node, params: Sequence[Node]) -> set[Node]:
+    """Which elements are NaN, as `nansum` asks, is taken to be a fact about the data."""
+    nodes = ancestors([root])
+    others = (n for n in nodes if not (n.prim is p.equal and n.args[0] is n.args[1]))
+    return dependents(others, params)
 
 
 def _joined(parts: Sequence[Node]) -> Node:
@@ -74,6 +98,8 @@ def _is_linear(node: Node, varying: set[Node]) -> bool:
     varies = [arg in varying for arg in node.args]
     if node.prim in (p.multiply, contract):
         return not all(varies)
-    if node.prim is p.divide or node.prim is p.where:
-        return not varies[node.prim is p.divide]
+    if node.prim is p.divide:
+        return not varies[1]
+    if node.prim is p.where:
+        return not varies[0]
     return node.prim in _LINEAR or (node.prim is reduce and node.attrs["kind"] == "sum")

@@ -57,12 +57,28 @@ def _sizes(inputs: Sequence[Vertex], given: Mapping[str, Vertex]) -> dict[str, D
         wanted = (substituted(size, sizes) for size in vertex.shape)
         if not fits or not all(map(may_equal, x.shape, wanted)):
             raise OpError(
-                f"gives the shape {x.shape} to '{vertex.name}', which takes {vertex.shape}"
+                f"gives the shape {x.shape} to '{vertex.name}', which takes {vertex.shape}",
+                fixed_batch_hint(vertex, x.type.shape),
             )
         if x.type.dtype != vertex.type.dtype and vertex.type.dtype != "float":
             hint = f"Write cast(..., {vertex.type.dtype})."
             raise OpError(f"gives {x.dtype} to '{vertex.name}', which takes {vertex.dtype}", hint)
     return sizes
+
+
+def fixed_batch_hint(input: Vertex, given: Sequence[Dim]) -> str:
+    """The remedy, if an input has a number where the batch would be and is given another."""
+    own, is_imported = input.shape, input.location and input.location.file.lower().endswith(".onnx")
+    if len(own) != len(given) or not own or isinstance(own[0], Size) or own[0] == given[0]:
+        return ""
+    if not all(a == b for a, b in zip(own[1:], given[1:], strict=True) if isinstance(a, int)):
+        return ""
+    if is_imported:
+        return (
+            f"The file fixes its batch at {own[0]}. Export it with a dynamic batch, or turn it "
+            f"into YAML with `graphad convert` and write `batch` for that {own[0]}."
+        )
+    return "If that axis is the batch, declare it as `batch`." if own[0] == 1 else ""
 
 
 def _entered(name: str, x: Vertex, type: Type) -> Vertex:

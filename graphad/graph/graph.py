@@ -16,13 +16,14 @@ from graphad.graph import naming, records
 from graphad.graph.scopes import named
 from graphad.graph.values import Body, Region, atoms
 from graphad.graph.vertex import Vertex, reachable
+from graphad.hiding import Hiding
 from graphad.ir.sizes import Size
 
 if TYPE_CHECKING:
     import networkx
 
 
-class Graph:
+class Graph(Hiding):
     """A DAG of named vertices.
 
     Args:
@@ -30,8 +31,10 @@ class Graph:
         loss: The scalar that `Model.value_and_grad` differentiates.
         vertices: Others to keep, such as metrics, that neither outputs nor loss need.
         dtype: `"float32"` (the default) or `"float64"`.
-        settings: The `data` and `train` sections of a spec. They do not count in `==`.
+        settings: The `data`, `train`, `fit` and `search` of a spec. They do not count in `==`.
     """
+
+    _INTERNAL = "expressions", "forms", "homes"
 
     def __init__(
         self,
@@ -107,7 +110,7 @@ class Graph:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """A copy of the spec's `data` and `train` sections."""
+        """A copy of the spec's sections that are no part of the graph, such as `data`."""
         return copy.deepcopy(self._settings)
 
     @cached_property

@@ -48,6 +48,8 @@ def scheme(name: str, *args: Any, **kwargs: Any) -> Init | float:
         raise OpError(f"has wrong arguments for the init '{name}'", f"Write it as {example}.")
     if values.get("std", 0) < 0 or values.get("low", 0) > values.get("high", 0):
         raise OpError(f"has an init '{name}' whose spread is negative")
+    if not math.isfinite(float(values.get("high", 0)) - values.get("low", 0)):
+        raise OpError(f"has an init '{name}' whose spread is too large for a float")
     return Init(name, tuple(map(float, values.values())))
 
 

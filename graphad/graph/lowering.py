@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphad.errors import GraphadError, GraphadWarning, OpError, describe
+from graphad.errors import GraphadError, OpError, describe, warn
 from graphad.graph.bodies import BodyCall, Frame
 from graphad.graph.graph import Graph
 from graphad.graph.initial import path_key
 from graphad.graph.site import Site, active
-from graphad.graph.values import Body, Region, atoms
-from graphad.graph.vertex import Vertex, reachable, vertices_in
+from graphad.graph.values import Body, Region, atoms, mapped
+from graphad.graph.vertex import Vertex, cuts_gradient, reachable, vertices_in
 from graphad.ir import sizes as symbolic
-from graphad.ir.leaves import as_node, full, is_number, leaf, placeholder
+from graphad.ir.leaves import as_node, full, is_literal, is_number, leaf, placeholder
 from graphad.ir.loops import loop
 from graphad.ir.marks import after, callback, mark, tap
 from graphad.ir.node import Node, Origin, current
@@ -51,6 +50,20 @@ def needed(graph: Graph, targets: Iterable[Vertex]) -> list[Vertex]:
         return (*vertex.operands, graph.forms[vertex.region]) if vertex.region else vertex.operands
 
     return reachable(targets, follow)
+
+
+def required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> list[Vertex]:
+    """The inputs that the vertices read, and one that gives each other size that they use."""
+    inputs = [vertex for vertex in vertices if vertex.op == "input"]
+    values = [value for vertex in vertices for value in vertex.arguments.values()]
+    values += [vertex.type.shape for vertex in watch.gradients]  # for those that are zero
+    used = {
+        name for size in atoms(tuple(values)) if isinstance(size, Size) for name in size.names()
+    }
+    for name in sorted(used):
+        if not any(name in vertex.shape for vertex in inputs):
+            inputs.append(next(vertex for vertex in graph.inputs.values() if name in vertex.shape))
+    return inputs
 
 
 class Lowering(Site):
@@ -91,6 +104,9 @@ class Lowering(Site):
             for name in vertex.definition.anchored:
                 self._variables.update(map(self._source, vertices_in(vertex.arguments[name])))
         self._marked = {*self._variables, *watch.backward_hooks, *self.measured}
+        self._has_narrow_floats = current().float == "float64" and any(
+            vertex.type.dtype == "float32" for vertex in vertices
+        )
         self._outer = active.get(Site())
         token = active.set(self)
         try:
@@ -125,11 +141,15 @@ class Lowering(Site):
             origin = trace.origin
             try:
                 value = self._lower(vertex)
+                if isinstance(value, Node):
+                    symbolic.check_shape(value.shape)
             except OpError as error:
                 sizes = ", ".join(f"{name} = {size}" for name, size in self.sizes.items())
                 context = f"In this data, {sizes}." if sizes else ""
                 raise error.about(f"vertex '{path}'", vertex.location, context) from None
             trace.origin = origin
+            if self._has_narrow_floats:
+                value = mapped(value, _firm)
             self._nodes[vertex] = self._watched(vertex, value)
             if vertex.op == "input":  # is watched raw, and read standardised
                 self._nodes[vertex] = vertex.definition.apply(
@@ -252,8 +272,8 @@ class Lowering(Site):
         watched = (*watch.gradients, *watch.forward_hooks, *watch.backward_hooks, *self.measured)
         return {each for v in watched if v.region for each in v.region.enclosing()}
 
-    def gives_tuple(self) -> bool:
-        return bool(self._vertex.type.parts)
+    def declared_dtype(self) -> str:
+        return self._vertex.type.dtype
 
     def random_key(self) -> Node:
         line, place = self.graph.homes[self._vertex]
@@ -304,8 +324,7 @@ def _warn_if_unrelated(derivative: Vertex) -> None:
     """A high derivative may well be zero, but one of what never met `x` is likely a mistake."""
 
     def follow(vertex: Vertex) -> Sequence[Vertex]:
-        is_cut = vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
-        return () if is_cut else vertex.operands
+        return () if cuts_gradient(vertex) else vertex.operands
 
     y, x = (derivative.arguments[key] for key in "yx")
     ends = list(vertices_in(y))
@@ -317,7 +336,12 @@ def _warn_if_unrelated(derivative: Vertex) -> None:
         reason = "is not computed from it"
         hint = "Compute y from that very vertex: a slice or a copy made apart is another one."
     message = f"this {derivative.op}(y, x) is zero whatever x is, since y {reason}"
-    warnings.warn(describe(message, hint, derivative.location), GraphadWarning, stacklevel=2)
+    warn(describe(message, hint, derivative.location))
+
+
+def _firm(node: Node) -> Node:
+    """A constant vertex keeps its precision where it meets float32, unlike a written number."""
+    return mark(node, key="firm") if is_literal(node) else node
 
 
 def _unmarked(node: Node) -> Node:

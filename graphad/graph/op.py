@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from graphad.graph.parameters import REQUIRED, Parameter, parameters_of
 from graphad.graph.site import Site, Wanted, active
 from graphad.graph.values import exact, freeze, mapped
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Type, Vertex, reachable, vertices_in
+from graphad.ir import cost, footprint
 from graphad.ir.alarms import NotFinite
 from graphad.ir.function import Function
 from graphad.ir.leaves import placeholder
@@ -25,6 +27,10 @@ from graphad.ir.sizes import Size, is_below, product
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _LARGEST_CONSTANT = 10_000_000  # elements, of one that is worked out while the graph is built
+CONSTANT_EFFORT = 10**9  # the most for one, in about the time that it takes to read an element
+_STEP_EFFORT, _FLOPS_PER_EFFORT = 1000, 50
+# Is told the effort and the bytes of each, before it is worked out, and may refuse.
+constant_meter: ContextVar[Callable[[int, int], None] | None] = ContextVar("meter", default=None)
 
 
 class Op:
@@ -328,6 +334,12 @@ def constant_value(vertex: Vertex) -> Any:
                 values[each] = each.definition.apply(each.arguments, convert)
             result = values[vertex]
             function: Function = finish(result if vertex.type.parts else [result]).function
+            work = cost.work(function)
+            effort = _STEP_EFFORT * work.steps + work.elements + work.flops // _FLOPS_PER_EFFORT
+            if effort > CONSTANT_EFFORT or footprint.peak(function) > 40 * _LARGEST_CONSTANT:
+                return None
+            if charge := constant_meter.get():
+                charge(effort, sum(map(footprint.bytes_of, function.results)))
             arrays = tuple(freeze(np.asarray(array)) for array in function())
     except (LookupError, NotFinite):
         return None

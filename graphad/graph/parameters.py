@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from graphad.errors import OpError, abridge, did_you_mean
+from graphad.graph.equality import doubt_operand
+from graphad.graph.scopes import in_python
 from graphad.graph.values import atoms, exact, freeze, freeze_array, mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.leaves import Data, as_node
@@ -59,9 +61,9 @@ class Parameter:
         if isinstance(value, (Vertex, *self._switches)):
             return value
         if self.kind == "arrays" and isinstance(value, list | tuple):
-            value = tuple(map(freeze_array, value))
+            value = tuple(map(_operand, value))
         else:
-            value = freeze_array(value)
+            value = _operand(value)
         for atom in atoms(value):
             if not isinstance(atom, Vertex | int | float | Size | Data):
                 raise OpError(f"needs an array for '{self.name}', not {abridge(repr(atom), 40)}")
@@ -109,6 +111,12 @@ class Parameter:
             hint = "Write it without a point, and divide whole numbers with //."
         shown = abridge(repr(list(value) if isinstance(value, tuple) else value), 40)
         raise OpError(f"needs {_noun(self.hint)} for '{self.name}', not {shown}", hint)
+
+
+def _operand(value: Any) -> Any:
+    if type(value) is bool and in_python():  # in a spec, == compares elements
+        doubt_operand(value)
+    return freeze_array(value)
 
 
 def _array(value: Any) -> Node:

@@ -7,25 +7,22 @@ of its line: one owner stands under the line's path, and several are numbered.
 from __future__ import annotations
 
 import linecache
-import os
 import re
-import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from graphad.errors import GraphadError, Location
+from graphad.errors import GraphadError, Location, OpError, outside
 from graphad.graph.values import Region
 from graphad.graph.vertex import OPS, Type, Vertex
 from graphad.ir.node import next_serial
+from graphad.ir.sizes import check_shape
 
 if TYPE_CHECKING:
     from graphad.graph.op import Op
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TEMPORARY = re.compile(r"__[0-9]+")
 
 
@@ -75,11 +72,14 @@ def at(location: Location, path: str) -> Iterator[None]:
 def here() -> Location:
     if position := _position.get():
         return position[0]
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
+    frame, _ = outside()
     file, line = frame.f_code.co_filename, frame.f_lineno
     return Location(file, line, text=linecache.getline(file, line).rstrip())
+
+
+def in_python() -> bool:
+    """Whether the vertex comes from the builder, and not from a file."""
+    return _position.get() is None
 
 
 def defined(function: Any) -> Location | None:
@@ -106,6 +106,11 @@ def make(
 ) -> Vertex:
     """A new vertex in the current call."""
     call, definition = _call.get(), OPS[op] if isinstance(op, str) else op
+    try:
+        for part in type.parts or [type]:
+            check_shape(part.shape)
+    except OpError as error:
+        raise error.about(subject(definition.name, name), here()) from None
     region = call.region if call and op not in ("input", "param") else None
     vertex = Vertex(definition, arguments, type, checked_name(name), here(), region)
     if owns and owns.is_owner:

@@ -40,9 +40,9 @@ class Site:
         """The shape of the op's first argument with its sizes still symbolic."""
         return x.shape
 
-    def gives_tuple(self) -> bool:
-        """Whether the vertex was declared as a tuple, which a form cannot tell from one result."""
-        return False
+    def declared_dtype(self) -> str | None:
+        """What inference found for the vertex: one of `DTYPES`, or "tuple"."""
+        return None
 
     def needs_number(self, size: Dim) -> None:
         """Notes that the op's result has only its shape right for as long as this is a formula."""

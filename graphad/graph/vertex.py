@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphad.errors import GraphadError, Location, did_you_mean
+from graphad.graph.equality import Misread, noted
 from graphad.graph.values import Region, atoms, freeze_array
+from graphad.hiding import Hiding
 from graphad.ir.node import ancestors, next_serial
 from graphad.ir.sizes import Shape
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 OPS: dict[str, Op] = {}
 # Users' ops are kept apart, so that they go on working when graphad gains one of the same name.
 CUSTOM_OPS: dict[str, Op] = {}
+_NUMBERS = (int, float, np.ndarray, np.generic)
 
 
 class Type(NamedTuple):
@@ -36,7 +39,7 @@ def _operator(name: str, *, swapped: bool = False) -> Callable[[Vertex, Any], Ve
     return lambda self, other: OPS[name](self, other)
 
 
-class Vertex:
+class Vertex(Hiding):
     """A value in a graph. It supports NumPy's operators and indexing, but `==` is identity.
 
     While a graph is being built, `name` is the name that the vertex was given, if any. In a
@@ -56,6 +59,7 @@ class Vertex:
         "serial",
         "type",
     )
+    _INTERNAL = (*set(__slots__) - {"name"}, "line")
     __array_ufunc__ = None  # so that `array * vertex` comes here
 
     def __init__(
@@ -149,6 +153,18 @@ class Vertex:
             "Use where or cond to choose, and &, | and ~ to combine conditions.",
         )
 
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Vertex):
+            return noted(self is other)
+        return Misread(False) if isinstance(other, _NUMBERS) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        if isinstance(other, Vertex):
+            return noted(self is not other)
+        return Misread(True) if isinstance(other, _NUMBERS) else NotImplemented
+
+    __hash__ = object.__hash__
+
     def __iter__(self) -> Iterator[Vertex]:
         if not self.type.parts:
             raise TypeError(
@@ -195,6 +211,10 @@ class Vertex:
     __or__, __ror__ = _operator("logical_or"), _operator("logical_or", swapped=True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+
+def cuts_gradient(vertex: Vertex) -> bool:
+    return vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
 
 
 def vertices_in(value: Any) -> tuple[Vertex, ...]:

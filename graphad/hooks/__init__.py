@@ -4,6 +4,7 @@ from graphad.hooks.changing import clip_gradient, reverse_gradient, scale_gradie
 from graphad.hooks.guarding import nan_guard
 from graphad.hooks.recording import record
 from graphad.hooks.summarizing import statistics
+from graphad.hooks.tracing import trace
 
 __all__ = [
     "clip_gradient",
@@ -12,4 +13,5 @@ __all__ = [
     "reverse_gradient",
     "scale_gradient",
     "statistics",
+    "trace",
 ]

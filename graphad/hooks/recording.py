@@ -18,10 +18,12 @@ def _whole(node: Node) -> Node:
 class Recording(SamplingHook):
     """`values` and `gradients` have the arrays of the last step that it kept, by path."""
 
+    values: dict[str, Array]
+    gradients: dict[str, Array]
+
     def __init__(self, match: Globs, out: Place | None, every: int) -> None:
         super().__init__(Measure(_whole), match, out, every)
-        self.values: dict[str, Array] = {}
-        self.gradients: dict[str, Array] = {}
+        self.values, self.gradients = {}, {}
 
     def begin(self, folder: Path, step: int) -> None:
         if not self._has_own_place:

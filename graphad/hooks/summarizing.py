@@ -61,7 +61,7 @@ def _line(step: int, reading: Reading) -> dict[str, Any]:
     return {
         **dict(zip(_HEAD, (step, reading.which, reading.path), strict=True)),
         **(figures if finite else dict.fromkeys(figures, math.nan)),
-        "zeros": zeros / (size or 1),
+        "zero_share": zeros / (size or 1),
         "non_finite": int(size - finite),
     }
 
@@ -69,11 +69,13 @@ def _line(step: int, reading: Reading) -> dict[str, Any]:
 class Statistics(SamplingHook):
     """`latest` has the lines of the last step that it kept."""
 
+    latest: list[dict[str, Any]]
+
     def __init__(
         self, measure: Measure, match: Globs, out: Place | None, every: int, board: Place | None
     ) -> None:
         super().__init__(measure, match, out, every)
-        self.latest: list[dict[str, Any]] = []
+        self.latest = []
         self._board = None if board is None else _Board(Path(board))
 
     def begin(self, folder: Path, step: int) -> None:
@@ -117,7 +119,8 @@ class _Board:
         except ImportError:
             raise GraphadError(
                 "writing for TensorBoard needs the package tensorboardX",
-                'Install it with the extra: pip install ".[tensorboard]" in a clone of graphad.',
+                "Install it with `pip install tensorboardX`, "
+                'or `pip install ".[tensorboard]"` in a clone of graphad.',
             ) from None
         self._open: Callable[[], Any] = lambda: EventsWriter(str(made(path) / "events"))
         self._writer: Any = None
@@ -145,7 +148,7 @@ def statistics(
 ) -> Statistics:
     """The mean, std and norm of each matching vertex's value and gradient.
 
-    They are of the finite elements. `zeros` is a share of all, and `non_finite` a count.
+    They are of the finite elements. `zero_share` is of all, and `non_finite` a count.
 
     Args:
         match: Globs of paths.

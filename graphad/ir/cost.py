@@ -6,7 +6,7 @@ import math
 import typing
 from typing import NamedTuple
 
-from graphad.ir.function import Function
+from graphad.ir.function import Function, bodies_of
 from graphad.ir.node import Node
 from graphad.ir.pointwise import is_pointwise
 from graphad.ir.products import contract, convolve
@@ -28,6 +28,12 @@ def shape_of(node: Node) -> tuple[int, ...]:
 
 def size_of(node: Node) -> int:
     return math.prod(shape_of(node))
+
+
+def result_types(node: Node) -> list[tuple[tuple[int, ...], str]]:
+    """The shape and dtype of its one or several results."""
+    types = node.prim.types(node) if node.dtype == "tuple" else [(node.shape, node.dtype)]
+    return typing.cast("list[tuple[tuple[int, ...], str]]", types)
 
 
 def flops(node: Node) -> int:
@@ -56,7 +62,7 @@ def work(function: Function) -> Work:
 
 
 def _inner_work(node: Node) -> Work:
-    bodies = [work(value) for value in node.attrs.values() if isinstance(value, Function)]
+    bodies = map(work, bodies_of(node))
     times: int = node.attrs.get("length", 1)
     if node.attrs.get("gate") is not None:
         times = min(times, _USUAL_ITERATIONS)

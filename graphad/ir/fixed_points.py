@@ -15,16 +15,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphad.errors import OpError
+from graphad.errors import OpError, describe, warn
 from graphad.ir import pointwise as p
+from graphad.ir import views
 from graphad.ir.alarms import require
+from graphad.ir.cost import size_of
 from graphad.ir.derive import pull_back, push_forward
 from graphad.ir.function import Function, closed
-from graphad.ir.leaves import full, placeholder, placeholder_like, zeros_like
-from graphad.ir.loops import loop
+from graphad.ir.leaves import full, iota, placeholder, placeholder_like, zeros_like
+from graphad.ir.loops import loop, only_if
 from graphad.ir.marks import after, results_of
-from graphad.ir.node import Node, Primitive, substitute
+from graphad.ir.node import Array, Node, Origin, Primitive, substitute
 from graphad.ir.reductions import reduce, total
+from graphad.ir.rules import opaque
 
 _LEAST_LINEAR_STEPS = 1000  # a good first guess shortens only the solve for the value
 _ROUNDING = 16  # units in the last place of the largest element, by which an iteration may wander
@@ -35,6 +38,7 @@ class Stopping(NamedTuple):
     tol: float
     steps: int
     is_linear: bool = False  # a derivative, which has no scale of its own
+    is_probe: bool = False  # whose failure is only a warning
 
     @property
     def linear(self) -> Stopping:
@@ -68,18 +72,41 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     nudges = {param: placeholder_like(param) for param in given}
     pushed = dict(zip(body.params, push_forward(body.results, guesses | nudges), strict=False))
     known = dict(zip(body.params, [*results_of(node), *node.args[count:]], strict=True))
+    proof = [] if node.attrs["stopping"].is_linear else _contraction(node, guesses, known)
     known |= {nudges[param]: tangent for param, tangent in given.items()}
-    # Any solve shows that the function contracts, and so forgets its first guess. If only that
-    # guess moves, the solve is for how far its tangent falls.
+    # A function that contracts forgets its first guess. If only that guess moves, reverse mode
+    # still needs a solve to show it, which is for how far the guess's tangent falls.
     moved = {} if given else dict(zip(body.params[:count], tangents, strict=False))
     shifts = [moved.get(each) or zeros_like(each) for each in guesses]
-    starts = {placeholder_like(guess): zeros_like(guess) for guess in guesses}
+    # Transposing drops the first guesses, so only forward mode pays for the proof.
+    starts = {placeholder_like(guess): after(zeros_like(guess), *proof) for guess in guesses}
     known |= {u: d + shift for u, d, shift in zip(guesses.values(), starts, shifts, strict=True)}
     results = substitute([pushed[each] or zeros_like(each) for each in guesses], known)
     results = [result - shift for result, shift in zip(results, shifts, strict=True)]
     falls = solved(starts, results, node.attrs["stopping"].linear)
     found = {each: fall + shift for each, fall, shift in zip(guesses, falls, shifts, strict=True)}
     return [found.get(param) for param in body.params[:count]]
+
+
+def _contraction(
+    node: Node, guesses: Mapping[Node, Node], known: Mapping[Node, Node]
+) -> list[Node]:
+    """A solve that warns unless the function contracts in every direction.
+
+    A tangent's own solve may miss the directions that do not, and along those the limit depends on
+    the way to it. That is no error, as what follows may ignore them, as with a free scale.
+    """
+    body = node.attrs["body"]
+    pushed = dict(zip(body.params, push_forward(body.results, guesses), strict=False))
+    results, count = [], 0
+    for each in guesses:
+        places = p.cast(iota(length=size_of(each)) + count, dtype=each.dtype)
+        irregular = views.reshape(2 + p.sin(places), shape=each.shape)
+        results.append((pushed[each] or zeros_like(each)) + irregular)
+        count += size_of(each)
+    starts = {guess: zeros_like(guess) for guess in guesses.values()}
+    probing = node.attrs["stopping"].linear._replace(is_probe=True)
+    return solved(starts, substitute(results, known), probing)
 
 
 @fixed_point.transposes
@@ -134,13 +161,29 @@ def _failure(stopping: Stopping, change: float) -> OpError:
         return OpError(
             f"has a fixed point whose derivative does not converge in {stopping.steps} steps",
             "The function must contract near the solution. Damp it, as in (z + f(z)) / 2, "
-            "or raise max_steps.",
+            "normalise what has a free scale, or raise max_steps.",
         )
     return OpError(
         f"does not converge in {stopping.steps} steps: the last one moved it by {change:.3g}",
         f"Raise max_steps or tol (now {stopping.tol:g}), or damp the function, as in "
         "(z + f(z)) / 2.",
     )
+
+
+def _warning_if(failed: Node, change: Node, origin: Origin | None) -> Node:
+    def tell(change: Array) -> list[Array]:
+        subject = f"vertex '{origin.path}'" if origin else "a vertex"
+        message = (
+            f"{subject} has a fixed point that does not contract in every direction, so its "
+            "forward derivative is right only for results that ignore where along those it settles"
+        )
+        remedy = "Normalise what has a free scale, as in f(z) / sum(f(z)), or use scan."
+        warn(describe(message, remedy, origin.location if origin else None))
+        return [np.array(change)]
+
+    given = placeholder_like(change)
+    told = opaque(given, function=tell, types=(((), "float64"),), elementwise=False, name="warn")
+    return only_if(failed, Function([given], results_of(told)), [change])[0]
 
 
 @fixed_point.expands
@@ -167,6 +210,9 @@ def _(node: Node, args: Sequence[Node]) -> list[Node]:
     firsts, nexts = zip(*course.values(), strict=True)
     carries = dict(zip([*course, *old], [*firsts, *args[:count]], strict=True))
     _, failed, change, _, _, *found = loop(carries, {}, [*nexts, *new], stopping.steps, gate=gate)
-    explain = functools.partial(_failure, stopping)
-    check = require(p.cast(failed, dtype="int64"), change, explain=explain)
+    if stopping.is_probe:
+        check = _warning_if(failed, change, node.origin)
+    else:
+        explain = functools.partial(_failure, stopping)
+        check = require(p.cast(failed, dtype="int64"), change, explain=explain)
     return [after(each, check) for each in found]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from graphad.errors import GraphadError, OpError
 from graphad.ir.leaves import full, placeholder_like
@@ -55,6 +57,19 @@ class Function:
         return steps[::-1], [slots[result] for result in self.results]
 
 
+def bodies_of(node: Node) -> list[Function]:
+    return [each for each in node.attrs.values() if isinstance(each, Function)]
+
+
+def every_node(function: Function) -> Iterator[Node]:
+    """What it computes, inside loops too."""
+    for node in function.nodes:
+        yield node
+        if node.dtype == "tuple":
+            for body in bodies_of(node):
+                yield from every_node(body)
+
+
 def closed(params: Sequence[Node], results: Sequence[Node]) -> tuple[Function, list[Node]]:
     """What depends on the placeholders as a function, and the other nodes that it takes."""
     first = min((param.serial for param in params), default=0)
@@ -85,6 +100,16 @@ def _enclosed(
 
 def evaluator(node: Node) -> Callable[..., Any]:
     return partial(node.prim.evaluate, **node.attrs) if node.attrs else node.prim.evaluate
+
+
+def results_on_numpy(node: Node, arrays: Sequence[Any]) -> list[Any]:
+    """The one or several results of a node, for compiled code that has no kernel for it."""
+    try:
+        with np.errstate(all="ignore"):
+            result = evaluator(node)(*arrays)
+    except OpError as error:
+        raise blame(node, error) from None
+    return list(result) if node.dtype == "tuple" else [result]
 
 
 def blame(node: Node, error: OpError) -> GraphadError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -64,11 +65,8 @@ def full(*, value: float | Size, shape: Shape, dtype: str, spelling: str = "") -
         if dtype == "int64" and not -(2**63) <= value < 2**63:
             raise OpError("needs numbers that fit in 64 bits", "Write it as a float, as in 1e20.")
     spelling = repr(value)  # tells 0.0 from -0.0, and makes NaN equal itself
-    number = _NAN if spelling == "nan" else value
+    number = math.nan if spelling == "nan" else value
     return full.node((), shape, dtype, value=number, shape=shape, dtype=dtype, spelling=spelling)
-
-
-_NAN = float("nan")
 
 
 @full.evaluates
@@ -87,7 +85,8 @@ def constant(*, data: Data, dtype: str) -> Node:
 
 @constant.evaluates
 def _(*, data: Data, dtype: str) -> Array:
-    return data.array.astype(dtype)
+    with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, as in any op
+        return data.array.astype(dtype)
 
 
 @Primitive
@@ -111,6 +110,11 @@ def zeros_like(node: Node) -> Node:
 
 def is_number(node: Node, value: float) -> bool:
     return node.prim is full and node.attrs["value"] == value
+
+
+def is_literal(node: Node) -> bool:
+    """Whether it is a float constant in the graph's dtype, as a written number is."""
+    return node.prim in (full, constant) and node.dtype == current().float
 
 
 def as_node(value: Operand | Data) -> Node:

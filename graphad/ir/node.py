@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
+from graphad import capacity
 from graphad.errors import Location
 from graphad.ir.sizes import Shape, Size
 
@@ -22,6 +23,7 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 # In order of promotion. "float" is the graph's dtype before the graph has chosen one.
 DTYPES = ("bool", "int64", "float32", "float", "float64")
+_BYTES_PER_NODE, _NODES_BETWEEN_CHECKS = 1000, 100_000
 
 
 class Origin(NamedTuple):
@@ -188,6 +190,8 @@ class Primitive(Generic[_P]):
             node.prim, node.args, node.attrs = self, args, attrs
             node.shape, node.dtype, node.serial = shape, dtype, next_serial()
             node.origin, node.phase = trace.origin, trace.phase
+            if not node.serial % _NODES_BETWEEN_CHECKS:
+                _require_room(trace)
         return node
 
     def evaluates(self, rule: _Rule) -> _Rule:
@@ -225,6 +229,14 @@ class Primitive(Generic[_P]):
         self.transpose = lambda node, ct, linear: [
             rule(node, ct, index) if linear[index] else None for index in (0, 1)
         ]
+
+
+def _require_room(trace: Trace) -> None:
+    """Nested derivatives can double a program at each level, which no count of vertices tells."""
+    path, location, _ = trace.origin or ("", None, "")
+    what = f"a program of {len(trace.table):,} operations" + f", up to '{path}'," * bool(path)
+    hint = "Nest fewer derivatives, or use scan in place of repeat."
+    capacity.require(_BYTES_PER_NODE * len(trace.table), what, hint, location)
 
 
 def add_terms(terms: Iterable[Node | None]) -> Node | None:

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.leaves import Data, as_node, constant, full, full_like, is_number, zeros_like
+from graphad.ir.leaves import (
+    Data,
+    as_node,
+    constant,
+    full,
+    full_like,
+    is_literal,
+    is_number,
+    zeros_like,
+)
 from graphad.ir.node import DTYPES, Node, Operand, Primitive, add_terms, current
 from graphad.ir.views import broadcast, common_shape, spread, view
 
@@ -47,7 +56,7 @@ def promote(operands: Sequence[Operand | Data], least: str = "bool") -> list[Nod
         return nodes  # nearly every node of a large graph comes this way
     floats = [node for node in nodes if node.is_float]
     if floats:
-        firm = [node for node in floats if node.args or node.prim not in (full, constant)]
+        firm = [node for node in floats if not is_literal(node)]
         dtype = max((node.dtype for node in firm or floats), key=DTYPES.index)
     elif least == "float":
         dtype = current().float

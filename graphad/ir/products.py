@@ -101,7 +101,9 @@ class Convolution(NamedTuple):
         return (self.image[0], *self.sliding.positions(self.image[1:-2]), *self.weight[:2])
 
 
-_ROLES = ("image", "weight", "output")
+def given_roles(gives: str) -> list[str]:
+    """What the two arguments of `convolve` are."""
+    return [role for role in ("image", "weight", "output") if role != gives]
 
 
 @Primitive
@@ -114,9 +116,9 @@ def convolve(a: Node, b: Node, *, form: Convolution, gives: str) -> Node:
 
 @convolve.bilinear
 def _(node: Node, ct: Node, index: int) -> Node:
-    given = [role for role in _ROLES if role != node.attrs["gives"]]
+    given = given_roles(node.attrs["gives"])
     known = {node.attrs["gives"]: ct, given[1 - index]: node.args[1 - index]}
-    a, b = (known[role] for role in _ROLES if role in known)
+    a, b = (known[role] for role in given_roles(given[index]))
     return convolve(a, b, form=node.attrs["form"], gives=given[index])
 
 
@@ -144,13 +146,14 @@ def as_contraction(
 
 @convolve.evaluates
 def _(a: Any, b: Any, *, form: Convolution, gives: str) -> Any:
-    return _traced(form, gives, a.dtype.name)(a, b)[0]
+    return unfolded(form, gives, a.dtype.name)(a, b)[0]
 
 
 @functools.lru_cache(maxsize=256)
-def _traced(form: Convolution, gives: str, dtype: str) -> Function:
+def unfolded(form: Convolution, gives: str, dtype: str) -> Function:
+    """A convolution as NumPy computes it."""
     with tracing(dtype):
-        a, b = (placeholder(getattr(form, role), dtype) for role in _ROLES if role != gives)
+        a, b = (placeholder(getattr(form, role), dtype) for role in given_roles(gives))
         node = as_correlation(convolve(a, b, form=form, gives=gives))
         return Function([a, b], [as_contraction(*node.args, **node.attrs)])
 

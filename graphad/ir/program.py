@@ -26,6 +26,12 @@ class Program(NamedTuple):
     def keys(self) -> list[Any]:
         return [param.attrs["key"] for param in self.function.params]
 
+    @property
+    def updated_places(self) -> list[int]:
+        """Of the updated inputs, among the arguments."""
+        places = {param: place for place, param in enumerate(self.function.params)}
+        return [places[leaf] for leaf in self.updated]
+
 
 def finish(outputs: Sequence[Node], updates: Mapping[Node, Node] | None = None) -> Program:
     """The program that computes the outputs and then overwrites the leaves in `updates`."""

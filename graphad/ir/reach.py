@@ -101,7 +101,7 @@ class Dependence:
         if node in self._own or not self.bits(node):
             return ()
         if node.prim.is_erased:
-            source = node.args[node.prim is cleaned]
+            source = node.args[1 if node.prim is cleaned else 0]
             return [source] if self.bits(source) else ()
         return node.args if p.is_pointwise(node) or node.prim.is_move else ()
 

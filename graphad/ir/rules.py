@@ -7,10 +7,13 @@ from typing import Any
 
 from graphad.errors import MissingRuleError
 from graphad.ir import pointwise as p
+from graphad.ir.function import Function, every_node
 from graphad.ir.guard import linear_nodes
 from graphad.ir.leaves import is_number
 from graphad.ir.loops import opened
+from graphad.ir.marks import after
 from graphad.ir.node import Node, Primitive, add_terms
+from graphad.ir.program import finish
 from graphad.ir.sizes import Shape
 
 Types = tuple[tuple[Shape, str], ...]
@@ -44,6 +47,17 @@ def _(node: Node, args: Sequence[Node]) -> list[Node]:
     subject = f"vertex '{node.origin.path}'" if node.origin else "a vertex"
     location = node.origin.location if node.origin else None
     raise MissingRuleError(f"{subject} {node.attrs['message']}", node.attrs["hint"], location)
+
+
+def lacks_a_rule(outputs: Sequence[Node]) -> bool:
+    """Whether a program for the outputs would need a rule that nobody gave."""
+    if not any(node.prim is missing for node in every_node(Function((), outputs))):
+        return False
+    try:
+        finish(outputs)  # which may yet prune it from a loop
+    except MissingRuleError:
+        return True
+    return False
 
 
 @Primitive
@@ -88,7 +102,7 @@ def is_linear(outputs: Sequence[Node], leaves: Sequence[Node]) -> bool:
     linear = {*nodes, *leaves}
 
     def is_term(node: Node) -> bool:
-        return node in linear or is_number(node, 0)
+        return node in linear or is_number(node.args[0] if node.prim is after else node, 0)
 
     def is_fine(node: Node) -> bool:
         prim, moving = node.prim, [arg in linear for arg in node.args]
@@ -101,8 +115,10 @@ def is_linear(outputs: Sequence[Node], leaves: Sequence[Node]) -> bool:
             return all(map(is_term, body.carries.values())) and is_linear(body.results, inner)
         if prim is p.multiply or prim.is_bilinear:
             return sum(moving) == 1
-        if prim is p.divide or prim.takes_matrices:
-            return moving == [prim is p.divide, prim is not p.divide]
+        if prim is p.divide:
+            return moving == [True, False]
+        if prim.takes_matrices:
+            return moving == [False, True]
         is_sum = node.attrs.get("kind", "sum") == "sum" and not node.attrs.get("fill")
         return is_sum and all(is_term(arg) for arg in node.args if arg.is_float)
 

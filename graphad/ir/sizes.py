@@ -7,7 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias, cast
 
-from graphad.errors import OpError
+from graphad.errors import GraphadError, OpError, abridge
+
+# These hold even for an array that is never stored, since going through it would never end.
+ELEMENTS, AXES = 10**11, 32
+_FORMULA_LENGTH, _NESTED_QUOTIENTS = 100_000, 100
+_SPELT_LENGTH = 1000  # of a formula that a file works out itself, and may go on to square
 
 
 class _Quotient(NamedTuple):
@@ -131,6 +136,28 @@ def product(sizes: Iterable[Dim]) -> Dim:
     return total
 
 
+def check_shape(shape: Shape, axes: int = AXES) -> None:
+    """Refuses what no machine could hold, whatever the sizes that are still open turn out to be."""
+    count = 1
+    for size in shape:
+        if isinstance(size, int):
+            count *= size or 1
+        elif len(size.text) > _FORMULA_LENGTH:
+            raise OpError(f"has a size whose formula is over {_FORMULA_LENGTH:,} characters long")
+        elif max(map(abs, size.terms.values())) >= 2**63:
+            raise OpError(f"has the size {abridge(size.text)}, which no array can have")
+    if count > ELEMENTS or len(shape) > axes:
+        hint = f"An array has at most {ELEMENTS:,} elements and {axes} axes. Use smaller sizes."
+        raise OpError(f"needs an array of shape {abridge(str(shape))}", hint)
+
+
+def check_formula(value: object) -> None:
+    """For each result of the arithmetic in a spec or an ONNX file."""
+    if isinstance(value, Size) and len(value.text) > _SPELT_LENGTH:
+        message = f"a formula of sizes is too large, with over {_SPELT_LENGTH:,} characters"
+        raise GraphadError(message)
+
+
 def may_equal(a: Dim, b: Dim) -> bool:
     return a == b or any(isinstance(size, Size) and size.is_rounded for size in (a, b))
 
@@ -176,7 +203,14 @@ def _divide(numerator: Dim, denominator: Dim) -> Dim:
         return whole
     if len(_terms(denominator)) == 1 and lead and list(_terms(numerator)) == [lead]:
         return whole + _terms(numerator)[lead] // scale
+    if max(_depth(numerator), _depth(denominator)) >= _NESTED_QUOTIENTS:
+        raise OpError(f"divides a size more than {_NESTED_QUOTIENTS} times over")
     return whole + Size({(_Quotient(numerator, denominator),): 1})
+
+
+def _depth(size: Dim) -> int:
+    quotients = {atom for each in _terms(size) for atom in each if isinstance(atom, _Quotient)}
+    return max((1 + _depth(part) for each in quotients for part in each), default=0)
 
 
 def _spell(terms: Mapping[_Monomial, int]) -> str:

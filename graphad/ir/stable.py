@@ -45,8 +45,9 @@ class Scaled(NamedTuple):
 
 
 def log(x: Node) -> Node:
-    if x.prim is p.add and (ones := [is_number(arg, 1) for arg in x.args]) != [False, False]:
-        return log1p(x.args[ones[0]])
+    if x.prim is p.add and any(is_number(arg, 1) for arg in x.args):
+        a, b = x.args
+        return log1p(b if is_number(a, 1) else a)
     if x.prim is p.subtract and is_number(x.args[0], 1):
         return log1p(-x.args[1])
     return _logarithm(p.log(x), x)
@@ -99,6 +100,12 @@ def _exponent(node: Node) -> float | None:
     return 2 if node.prim is p.square else 0.5 if node.prim is p.sqrt else None
 
 
+def _rate(node: Node) -> float:
+    """The `r` for which a power of a constant is `exp(r * x)`, or else 0."""
+    base = node.args[0].attrs["value"] if node.prim is p.power and node.args[0].prim is full else 0
+    return math.log(base) if isinstance(base, float) and 0 < base < math.inf else 0
+
+
 def _rewritten(
     plain: Node, operands: Sequence[Node], reach: float, stable: Callable[..., Node]
 ) -> Node:
@@ -149,7 +156,7 @@ class _Spelling:
             is_open = is_open or (node.prim is reduce and node.attrs["kind"] == "sum")
             args = node.args if is_open and node.is_float and depth else ()
             found = [self.has_exp(arg, depth - 1) for arg in args]
-            self._has_exp[node] = node.prim in _EXPONENTIALS or any(found)
+            self._has_exp[node] = node.prim in _EXPONENTIALS or bool(_rate(node)) or any(found)
         return self._has_exp[node]
 
     def scaled(self, node: Node) -> Scaled:
@@ -169,6 +176,8 @@ class _Spelling:
             return Scaled(p.where(is_kept, mantissa, node), p.where(is_kept, scale, 0))
         if prim in _EXPONENTIALS:
             return _exponential(prim, node.args[0])
+        if rate := _rate(node):
+            return _exponential(p.exp, rate * node.args[1])
         if prim is p.subtract and is_number(node.args[0], 1):
             other = _bare(node.args[1])
             if other.prim is p.sigmoid:
@@ -215,7 +224,7 @@ def _exponential(prim: object, x: Node) -> Scaled:
     elif prim is p.expm1:
         factor, exponent = p.where(is_low, 1, -1) * p.expm1(-size), p.where(is_low, 0, x)
     elif prim is special.sinh:
-        factor, exponent = p.where(is_low, 0.5, -0.5) * p.expm1(-2 * size), size
+        factor, exponent = p.where(is_low, 1, -1) * (0.5 * p.expm1(-2 * size)), size
     elif prim is special.cosh:
         factor, exponent = 0.5 + 0.5 * p.exp(-2 * size), size
     else:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError, did_you_mean, listing
+from graphad.graph.copying import fixed_batch_hint
 from graphad.graph.vertex import Vertex
 from graphad.ir import sizes as symbolic
 from graphad.ir.node import Array
@@ -69,7 +70,8 @@ def sizes_from(inputs: Sequence[Vertex], shapes: Sequence[tuple[int, ...]]) -> d
         if not fits or shape != tuple(symbolic.evaluate(size, sizes) for size in vertex.shape):
             raise GraphadError(
                 f"the input '{vertex.name}' takes the shape {vertex.shape}, but got {shape}",
-                _size_sources(vertex, sizes, sources) if fits else "",
+                fixed_batch_hint(vertex, shape)
+                or (_size_sources(vertex, sizes, sources) if fits else ""),
                 vertex.location,
             )
     return sizes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphad.errors import GraphadError, MissingRuleError, listing
+from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, refuse_integer
 from graphad.graph.vertex import Vertex
@@ -14,7 +14,7 @@ from graphad.ir.cost import size_of
 from graphad.ir.derive import tangent_sources
 from graphad.ir.leaves import full, full_like, leaf, placeholder_like, zeros_like
 from graphad.ir.node import Node, ancestors
-from graphad.ir.program import finish
+from graphad.ir.rules import lacks_a_rule
 from graphad.model import gradients
 from graphad.model.hooks import HookShape, hooked
 from graphad.model.query import Answer
@@ -146,9 +146,7 @@ def jacobian_blocks(outputs: Sequence[Node], anchors: Sequence[Node]) -> list[li
     """The Jacobian, in the mode with fewer directions unless a custom op lacks the rule for it."""
     is_forward = sum(map(size_of, anchors)) <= sum(map(size_of, outputs))
     rows = _in_mode(outputs, anchors, is_forward=is_forward)
-    try:
-        finish([block for row in rows for block in row])
-    except MissingRuleError:
+    if lacks_a_rule([block for row in rows for block in row]):
         return _in_mode(outputs, anchors, is_forward=not is_forward)
     return rows
 

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import math
-import os
-import sys
-import warnings
-from types import FrameType
 from typing import NamedTuple
 
-from graphad.errors import GraphadWarning, Location, describe
+from graphad.errors import Location, describe, warn
 from graphad.graph.graph import Graph
 from graphad.ir.faults import Fault
 from graphad.ir.node import Origin
 from graphad.ir.sizes import Shape
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _GUARD = "Keep its argument away from there, as with a small constant, or discard it with where."
 _SCALE = "Scale the inputs, lower the learning rate, or use dtype: float64."
 
@@ -71,15 +66,6 @@ def _cause(fault: Fault, op: str, *, is_derivative: bool) -> tuple[str, str]:
         return f"where {op} has {kind}", _GUARD + hint
     given = " and ".join(f"{each:.6g}" for each in operands)
     return f"where {op} gives {value}" + (f" for {given}" if given else ""), _GUARD
-
-
-def warn(message: str) -> None:
-    """Warns on behalf of the first caller outside graphad."""
-    frame: FrameType = sys._getframe()
-    level = 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, GraphadWarning, stacklevel=level)
 
 
 def warn_of_derivative(found: NonFinite) -> None:

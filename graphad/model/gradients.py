@@ -10,7 +10,7 @@ from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, refuse_integer
 from graphad.graph.values import atoms
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, cuts_gradient
 from graphad.ir import modes
 from graphad.ir.alarms import tested
 from graphad.ir.node import Node
@@ -35,7 +35,9 @@ def matching(path: str, choices: Iterable[str], noun: str) -> list[str]:
     known = list(choices)
     found = [each for each in known if fnmatchcase(each, path)]
     if not found:
-        raise GraphadError(f"no {noun} matches '{path}'", did_you_mean(path, known))
+        is_block = any(each.startswith(f"{path}.") for each in known)
+        hint = f"For all below it, write '{path}.*'." if is_block else did_you_mean(path, known)
+        raise GraphadError(f"no {noun} matches '{path}'", hint)
     return found
 
 
@@ -89,8 +91,7 @@ def cuts_of(needed: Sequence[Vertex]) -> dict[Vertex, Vertex]:
     """For each vertex, one at which a path from it to the last is cut."""
     cuts: dict[Vertex, Vertex] = {}
     for vertex in reversed(needed):
-        is_cut = vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
-        cut = vertex if is_cut else cuts.get(vertex)
+        cut = vertex if cuts_gradient(vertex) else cuts.get(vertex)
         if cut is not None:
             cuts.update(dict.fromkeys(vertex.operands, cut))
     return cuts

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,6 +13,7 @@ import numpy as np
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
+from graphad.hiding import Hiding
 from graphad.ir.node import Array
 from graphad.model.data import converted
 from graphad.model.measuring import Measure, Reading
@@ -48,8 +48,10 @@ class Hook:
         return (self.match,) if isinstance(self.match, str) else tuple(self.match)
 
 
-class MeasuringHook(Hook):
+class MeasuringHook(Hook, Hiding):
     """A hook that the program does not call out to: it is handed its readings afterwards."""
+
+    _INTERNAL = "begin", "measure", "receive", "skips"
 
     def __init__(self, measure: Measure, match: Globs) -> None:
         super().__init__(match=match)
@@ -138,32 +140,3 @@ def _replacement(answer: Any, original: Any, who: str) -> Array:
             "Return an array of the same shape, or None to observe.",
         )
     return array.copy()
-
-
-def logging_hook(
-    match: Globs = "*",
-    logger: logging.Logger | None = None,
-    level: int = logging.INFO,
-) -> Hook:
-    """Logs `forward NAME ...` and `backward NAME ...`, by default to `graphad.trace`."""
-    log = logger or logging.getLogger("graphad.trace")
-
-    def reporter(which: str) -> HookFunction:
-        def report(vertex: Vertex, array: Array) -> None:
-            log.log(
-                level, "%s %s %s %s %s", which, vertex.name, vertex.op, array.shape, _summary(array)
-            )
-
-        return report
-
-    return Hook(reporter("forward"), reporter("backward"), match)
-
-
-def _summary(array: Array) -> str:
-    finite = array[np.isfinite(array)].astype("float64")
-    parts = [f"non-finite={array.size - finite.size}"] if finite.size < array.size else []
-    if finite.size:
-        with np.errstate(all="ignore"):
-            figures = finite.min(), finite.mean(), finite.max(), np.sqrt(np.sum(finite**2))
-        parts.insert(0, "min={:.4g} mean={:.4g} max={:.4g} norm={:.4g}".format(*figures))
-    return " ".join(parts)

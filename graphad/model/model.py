@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from graphad import backends
-from graphad.errors import GraphadError
+from graphad.errors import GraphadError, warn
 from graphad.graph.graph import Graph
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.model import derivatives, faults, questions
+from graphad.model import derivatives, questions
 from graphad.model.aliases import aliased, by_path
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
@@ -51,9 +51,8 @@ class Model:
                 f"a Model needs a Graph, not a {type(graph).__name__}",
                 "Make one with ga.Graph(outputs=..., loss=...), or use ga.load for a file.",
             )
-        if not isinstance(seed, int | np.integer):
-            raise GraphadError(f"the seed must be a whole number, not {seed!r}")
-        self._graph, self._seed, self._backend = graph, int(seed), backends.checked(backend)
+        self._graph, self._seed = graph, checked_seed(seed)
+        self._backend = backends.checked(backend)
         self._params = Params(graph, params, self._seed, self._backend)
         self._queries: Recent[Query] = Recent(32)
         self._is_steady = False  # whether `auto` keeps to one back end from the first call
@@ -253,6 +252,19 @@ class Model:
         return _restored, (self._graph, dict(self._params), *settings)
 
 
+def require_model(model: Any, user: str) -> Model:
+    if not isinstance(model, Model):
+        message = f"{user} needs a Model, not a {type(model).__name__}"
+        raise GraphadError(message, "Make one with ga.load, or with ga.Model(graph).")
+    return model
+
+
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, int | np.integer):
+        raise GraphadError(f"the seed must be a whole number, not {seed!r}")
+    return int(seed)
+
+
 def _restored(
     graph: Graph, params: Mapping[str, Array], seed: int, backend: str, is_steady: bool
 ) -> Model:
@@ -263,7 +275,7 @@ def _restored(
 
 def _warn_if(message: str) -> None:
     if message:
-        faults.warn(message)
+        warn(message)
 
 
 def _by_path(
@@ -271,7 +283,7 @@ def _by_path(
 ) -> dict[str, Array]:
     paths, warning = notes
     if warning:
-        faults.warn(warning)
+        warn(warning)
     found = dict(zip(paths, arrays))  # noqa: B905 (the keyword doubles the time)
     return aliased(found, graph.aliases) if graph.aliases else found
 

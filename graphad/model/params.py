@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
-from graphad import backends
+from graphad import backends, capacity
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph import initial
 from graphad.graph.graph import Graph
+from graphad.graph.vertex import Vertex
 from graphad.ir.leaves import Data
 from graphad.ir.node import Array
 from graphad.model.data import converted
@@ -28,17 +31,20 @@ class Params(MutableMapping[str, Array]):
     def __init__(
         self, graph: Graph, values: Mapping[str, Any] | None, seed: int, backend: str = "auto"
     ) -> None:
-        given = (
-            starting_values(graph, seed, graph.params) if values is None else matched(graph, values)
-        )
+        if values is None:
+            arrays = starting_values(graph, seed, graph.params)
+        else:
+            given = matched(graph, values)
+            with _room_for(graph, copies=2):
+                arrays = {path: np.array(given[path], order="C") for path in graph.params}
         self._aliases = graph.aliases
-        arrays = {path: np.array(given[path], graph.dtype, order="C") for path in graph.params}
         self._arrays = backends.store(arrays, backend)
 
     def __getitem__(self, path: str) -> Array:
         path = self._aliases.get(path, path)
         if path not in self._arrays:
-            hint = did_you_mean(path, self._arrays)
+            # A trainer asks here first for each key of its own state, and needs no hint.
+            hint = did_you_mean(path, self._arrays) if isinstance(path, str) else ""
             raise UnknownParameterError(f"the model has no parameter {path!r}", hint)
         return self._arrays[path]
 
@@ -69,11 +75,45 @@ class Params(MutableMapping[str, Array]):
 def starting_values(graph: Graph, seed: int, paths: Iterable[str]) -> dict[str, Array]:
     def start(path: str) -> Array:
         init = graph.params[path].arguments["init"]
-        if isinstance(init, Data):
-            return init.array
-        return initial.draw(init, graph.params[path].shape, seed, path).astype(graph.dtype)
+        shape = graph.params[path].shape
+        drawn = init.array if isinstance(init, Data) else initial.draw(init, shape, seed, path)
+        return np.array(drawn, graph.dtype, order="C")
 
-    return {path: start(path) for path in paths}
+    with _room_for(graph, copies=1), np.errstate(over="ignore"):
+        return {path: start(path) for path in paths}
+
+
+@contextmanager
+def _room_for(graph: Graph, copies: int) -> Iterator[None]:
+    """For the parameters, and for one of them in float64, as its starting values are drawn."""
+    sizes = {path: math.prod(vertex.shape) for path, vertex in graph.params.items()}
+    size = copies * graph.dtype.itemsize * sum(sizes.values())
+    if copies == 1:
+        size += max((n * _drawing_bytes(graph.params[p]) for p, n in sizes.items()), default=0)
+    if capacity.fits(size):
+        with suppress(MemoryError):
+            yield
+            return
+    largest = graph[max(sizes, key=sizes.__getitem__)]
+    hint = f"The largest is '{largest.name}', of shape {largest.shape}. Use smaller layers."
+    raise capacity.shortage(size, "making the parameters", hint, largest.location)
+
+
+def _drawing_bytes(param: Vertex) -> int:
+    """For each element. Orthogonal values come from a factorisation, which makes copies."""
+    return 40 if getattr(param.arguments["init"], "scheme", "") == "orthogonal" else 8
+
+
+def unstandardized(graph: Graph, values: Mapping[str, Array], inputs: Iterable[str]) -> list[str]:
+    """Those of the inputs that are to be standardised, but still have mean 0 and scale 1."""
+
+    def waits(arguments: Mapping[str, Any]) -> bool:
+        starts = ((arguments[key].name, start) for key, start in (("mean", 0), ("scale", 1)))
+        return all(np.all(values.get(path, start) == start) for path, start in starts)
+
+    return [
+        name for name in inputs if "axes" in graph[name].arguments and waits(graph[name].arguments)
+    ]
 
 
 def matched(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:

@@ -12,18 +12,18 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from graphad import backends, collector
+from graphad.backends import demand
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import RANDOM_KEY, Lowering, Watch, needed
-from graphad.graph.values import atoms
+from graphad.graph.lowering import RANDOM_KEY, Lowering, Watch, needed, required_inputs
 from graphad.graph.vertex import Vertex
+from graphad.ir import footprint
 from graphad.ir.alarms import NotFinite
 from graphad.ir.faults import earliest, traced
 from graphad.ir.marks import after, listener
 from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import Program, finish
 from graphad.ir.random import mix
-from graphad.ir.sizes import Size
 from graphad.model import gpu
 from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
@@ -152,6 +152,8 @@ class Query:
                 return plan.runner(plan.arguments(given, seed, step)), plan.notes
             except NotFinite:
                 continue
+            except MemoryError:
+                raise demand.exhausted(plan.program) from None
         raise AssertionError("the last runner stops at nothing")
 
     def prepared(self, data: Any, seed: int, step: int, care: Care) -> tuple[Plan, list[Array]]:
@@ -196,8 +198,11 @@ class Query:
                     measurements = Measurements(lowering)
                     outputs, notes = [*outputs, *measurements.nodes], (notes, measurements)
                 program = finish(outputs, answer.updates)
+            footprint.check_sizes(program.function)
             runner: backends.Runner = functools.partial(self._run_and_explain, program)
-            if care is not _CARES[-1]:
+            if care is _CARES[-1]:
+                demand.require(program, demand.on_numpy(program))
+            else:
                 runner = self._runner(program)
         if self._backend == "cuda":
             runner = gpu.adapted(runner, following, is_on_host=care is _CARES[-1])
@@ -217,23 +222,9 @@ class Query:
         if failed_tests:
             self._report(explained(earliest(failed_tests), self.graph))
         else:
-            for leaf, value in zip(program.updated, results[count:], strict=True):
-                arguments[program.function.params.index(leaf)][...] = value
+            for place, value in zip(program.updated_places, results[count:], strict=True):
+                arguments[place][...] = value
         return results[:count]
-
-
-def required_inputs(graph: Graph, vertices: Sequence[Vertex], watch: Watch) -> list[Vertex]:
-    """The inputs that the vertices read, and one that gives each other size that they use."""
-    inputs = [vertex for vertex in vertices if vertex.op == "input"]
-    values = [value for vertex in vertices for value in vertex.arguments.values()]
-    values += [vertex.type.shape for vertex in watch.gradients]  # for those that are zero
-    used = {
-        name for size in atoms(tuple(values)) if isinstance(size, Size) for name in size.names()
-    }
-    for name in sorted(used):
-        if not any(name in vertex.shape for vertex in inputs):
-            inputs.append(next(vertex for vertex in graph.inputs.values() if name in vertex.shape))
-    return inputs
 
 
 def _fitted(

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from graphad import capacity
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.indexing import in_range
@@ -28,6 +31,8 @@ def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     data = {}
     for name, vertex in graph.inputs.items():
         shape = tuple(evaluate(size, sizes) for size in vertex.shape)
+        what = f"a random value for the input '{name}', of shape {shape},"
+        capacity.require(16 * math.prod(filter(None, shape)), what, "Give data.", vertex.location)
         if vertex.dtype.kind == "f":
             data[name] = np.asarray(random.uniform(0.1, 1, shape), vertex.dtype)
         else:

@@ -1,26 +1,25 @@
-"""Models and parameters in files. Nothing here is ever unpickled."""
+"""Models and parameters in files."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import uuid
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from graphad.errors import GraphadError
+from graphad.errors import GraphadError, abridge
 from graphad.ir.node import Array
+from graphad.model import archives
+from graphad.model.formats import FORMAT_KEY, KIND_KEY, MODEL, SPEC_KEY, Format
 
 if TYPE_CHECKING:
     from graphad.model.model import Model
 
-FORMAT = 1
-_FORMAT_KEY, SPEC_KEY, _SEED_KEY = "graphad.format", "graphad.spec", "graphad.seed"
-CHECKPOINT_KEY = "graphad.checkpoint"  # has the format of a checkpoint
+_SEED_KEY = "graphad.seed"
+_HEADER_BYTES = 100_000_000  # beyond which no reader opens a .safetensors file
 
 
 class Saved(NamedTuple):
@@ -43,22 +42,27 @@ def content_for(model: Model, path: str | os.PathLike[str]) -> bytes:
     if suffix == ".onnx":
         from graphad.onnx import content
 
-        return content(model)
+        return content(model.graph, model.params)
     raise GraphadError(f"cannot save a model as '{path}'", "Use .safetensors, .onnx or .yaml.")
 
 
 def model_content(params: Mapping[str, Array], spec: str, seed: int) -> bytes:
-    return tensors_content(params, {_FORMAT_KEY: str(FORMAT), SPEC_KEY: spec, _SEED_KEY: str(seed)})
+    return tensors_content(params, {**MODEL.stamp, SPEC_KEY: spec, _SEED_KEY: str(seed)})
 
 
 def tensors_content(arrays: Mapping[str, Array], metadata: dict[str, str]) -> bytes:
-    """Equal arguments give equal bytes, though the library orders the metadata at random."""
+    """Equal arguments give equal bytes, which the library's own order of metadata does not."""
     import safetensors.numpy
 
-    content = memoryview(safetensors.numpy.save(dict(arrays), metadata))
+    if "__metadata__" in arrays:
+        raise GraphadError("a .safetensors file cannot hold '__metadata__'", "Rename it.")
+    content = memoryview(safetensors.numpy.save(dict(arrays)))
     end = 8 + int.from_bytes(content[:8], "little")
     entries = json.loads(bytes(content[8:end])) | {"__metadata__": metadata}
     header = json.dumps(entries, separators=(",", ":")).encode()
+    if len(header) >= _HEADER_BYTES:
+        message = f"a .safetensors file holds at most {_HEADER_BYTES:,} bytes of spec"
+        raise GraphadError(message, "Make large constants parameters, with `trainable: false`.")
     header += b" " * (-len(header) % 8)
     return b"".join([len(header).to_bytes(8, "little"), header, content[end:]])
 
@@ -82,43 +86,30 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
 
 def read(path: str | os.PathLike[str]) -> Saved:
     """The contents of a `.safetensors` or `.npz` file."""
-    import safetensors
-
     suffix = Path(path).suffix.lower()
     if suffix not in (".safetensors", ".npz"):
         raise GraphadError(f"cannot read parameters from '{path}'", "Use .safetensors or .npz.")
-    try:
-        if suffix == ".npz":
-            with np.load(path, allow_pickle=False) as archive:
-                return Saved(dict(archive))
-        with safetensors.safe_open(os.fspath(path), "numpy") as file:
-            metadata: Mapping[str, str] = file.metadata() or {}
-            if CHECKPOINT_KEY in metadata:
-                hint = "Use the model.safetensors beside it, or train with --resume."
-                raise GraphadError(f"'{path}' is a run's checkpoint, not a model", hint)
-            if int(metadata.get(_FORMAT_KEY, FORMAT)) > FORMAT:
-                raise GraphadError(
-                    f"'{path}' has model format {metadata[_FORMAT_KEY]}, "
-                    f"and this graphad reads up to {FORMAT}",
-                    "Upgrade graphad.",
-                )
-            kinds = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
-            params = {key: file.get_tensor(key) for key in kinds if kinds[key] != "BF16"}
-        if len(params) < len(kinds):  # NumPy has no bfloat16, which is the upper half of a float32
-            raw = safetensors.deserialize(Path(path).read_bytes())  # type: ignore[no-untyped-call]
-            for key, entry in raw:
-                if key not in params:
-                    bits = np.frombuffer(entry["data"], "<u2").astype("uint32") << 16
-                    params[key] = bits.view("float32").reshape(entry["shape"])
-        seed = int(metadata[_SEED_KEY]) if _SEED_KEY in metadata else None
-    except OSError as error:
-        raise GraphadError(f"cannot read '{path}': {error.strerror or error}") from None
-    except (
-        ValueError,
-        TypeError,
-        EOFError,
-        zipfile.BadZipFile,
-        safetensors.SafetensorError,
-    ) as error:
-        raise GraphadError(f"'{path}' is damaged or is no {suffix} file: {error}") from None
-    return Saved(params, metadata.get(SPEC_KEY), seed)
+    if suffix == ".npz":
+        params = archives.numpy_arrays(path)
+        if not isinstance(params, dict):
+            raise GraphadError(f"'{path}' holds one array, without a name", "Use numpy.savez.")
+        return Saved(params)
+    params, metadata = read_tensors(path, MODEL)
+    seed = metadata.get(_SEED_KEY)
+    if seed is not None and not re.fullmatch(r"-?[0-9]{1,1000}", seed):
+        raise GraphadError(f"'{path}' is damaged: its seed is '{abridge(seed, 20)}'")
+    return Saved(params, metadata.get(SPEC_KEY), None if seed is None else int(seed))
+
+
+def read_tensors(
+    path: str | os.PathLike[str], format: Format
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """The arrays and the metadata of a file with the format's stamp. Weights need none."""
+    content = archives.content_of(path)
+    metadata = archives.metadata_of(content, path)
+    kind = metadata.get(KIND_KEY, MODEL.kind)
+    if kind != format.kind:
+        hint = "A model lies beside it, as best.safetensors." if format == MODEL else ""
+        raise GraphadError(f"'{path}' is a {abridge(kind, 20)}, not a {format.kind}", hint)
+    format.check(metadata.get(FORMAT_KEY, "1"), f"'{path}'")
+    return archives.tensors_of(content, path), metadata

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from graphad.errors import GraphadError
@@ -11,7 +12,6 @@ from graphad.errors import GraphadError
 if TYPE_CHECKING:
     from graphad.graph.graph import Graph
     from graphad.ir.node import Array
-    from graphad.model.model import Model
 
 # Metadata of an exported file: a JSON list of the parameters that do not train.
 FIXED_KEY = "graphad.fixed"
@@ -25,12 +25,20 @@ def read(path: str | os.PathLike[str]) -> tuple[Graph, dict[str, Array]]:
     return imported(os.fspath(path))
 
 
-def content(model: Model) -> bytes:
-    """The ONNX file that computes the model's outputs in inference mode."""
+def doubts(path: str | os.PathLike[str]) -> dict[str, str]:
+    """By their names in the file, the weights that may not train as they did before the export."""
+    _require_onnx()
+    from graphad.onnx.reading import model
+
+    return model.doubts(os.fspath(path))
+
+
+def content(graph: Graph, params: Mapping[str, Array]) -> bytes:
+    """The ONNX file that computes the graph's outputs in inference mode."""
     _require_onnx()
     from graphad.onnx.writing.model import exported
 
-    return exported(model)
+    return exported(graph, params)
 
 
 def _require_onnx() -> None:

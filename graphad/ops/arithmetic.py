@@ -15,7 +15,6 @@ from graphad.graph.site import site
 from graphad.ir import pointwise as p
 from graphad.ir import stable
 from graphad.ir.leaves import full
-from graphad.ir.marks import mark
 from graphad.ir.node import Node, Primitive, current
 
 
@@ -70,9 +69,11 @@ def identity(x: Node) -> Node:
 
 @elementwise
 def power(x: Node, y: Node) -> Node:
-    """`x ** y`. It is an integer only for an integer raised to a constant that is not negative."""
+    """`x ** y`. It is an integer only for an integer raised to a written one, 0 or more."""
     exponent = y.attrs["value"] if y.prim is full and not y.shape else None
-    if x.is_float or type(exponent) is not int or exponent < 0:
+    # A vertex or a size may turn out to be a constant too, but the result was declared without it.
+    is_float = x.is_float or site().declared_dtype() == "float"
+    if is_float or type(exponent) is not int or exponent < 0:
         return stable.power(x, y)
     result = full(value=1, shape=x.shape, dtype="int64")
     for bit in bin(exponent)[2:]:
@@ -245,7 +246,4 @@ def dtype_named(dtype: DType) -> str:
 @elementwise
 def cast(x: Node, dtype: DType) -> Node:
     """`x` in another dtype; `float` is the graph's. Between floats it is differentiable."""
-    result = p.cast(x, dtype=dtype_named(dtype))
-    # A literal would otherwise go on to take the precision of whatever it meets.
-    is_literal = not result.args
-    return mark(result, key=dtype) if is_literal and dtype in ("float32", "float64") else result
+    return p.cast(x, dtype=dtype_named(dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from graphad.errors import OpError
@@ -210,9 +210,13 @@ def _count(times: Any) -> Dim:
     raise OpError(f"needs a whole number, 0 or more, for 'times', not {times!r}")
 
 
-def claimed(f: Any, **keywords: Any) -> dict[str, Any]:
-    """Those of a form's own keywords that were given and that `f` takes too."""
+def parameters_taken(f: Any) -> Collection[str]:
     if not callable(f):
         raise OpError(f"needs a block or an op to call, not {f!r}")
-    taken = inspect.signature(f).parameters
+    return inspect.signature(f).parameters
+
+
+def claimed(f: Any, **keywords: Any) -> dict[str, Any]:
+    """Those of a form's own keywords that were given and that `f` takes too."""
+    taken = parameters_taken(f)
     return {key: value for key, value in keywords.items() if key in taken and value is not None}

@@ -48,6 +48,13 @@ def at_least(bound: int, **values: Dim) -> None:
             raise OpError(f"has {name}={value}, which must be at least {bound}")
 
 
+def at_most(bound: int, **values: int) -> None:
+    """For an argument that an op unrolls."""
+    for name, value in values.items():
+        if value > bound:
+            raise OpError(f"has {name}={value}, which can be at most {bound:,}")
+
+
 def laid_out(x: Node, layout: str, op: str) -> None:
     """Requires as many axes as `layout` names; `...` stands for any more."""
     names = layout.split(", ")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,14 +16,21 @@ from graphad.ir.fixed_points import Stopping
 from graphad.ir.node import DTYPES, Node
 from graphad.ir.pointwise import cast, where
 from graphad.ir.views import reshape
-from graphad.ops.blocks import claimed, trace_body, trace_recurrence, unpacked, vertices_of
+from graphad.ops.blocks import (
+    claimed,
+    parameters_taken,
+    trace_body,
+    trace_recurrence,
+    unpacked,
+    vertices_of,
+)
 
 _TOLERANCES = {"float32": 1e-6, "float64": 1e-12}
 _USUAL_STEPS = 1000
 
 
 def _packed(results: Sequence[Node]) -> Node | tuple[Node, ...]:
-    return tuple(results) if site().gives_tuple() else results[0]
+    return tuple(results) if site().declared_dtype() == "tuple" else results[0]
 
 
 def _type_of(result: Any) -> Type:
@@ -34,8 +40,7 @@ def _type_of(result: Any) -> Type:
 
 def _given(f: Any, keywords: dict[str, Any], *others: Any) -> Callable[..., Any]:
     """`f` with its keywords: all but those that only one of the other functions takes."""
-    takers = [each for each in (f, *others) if claimed(each) == {}]
-    own, *theirs = (inspect.signature(each).parameters for each in takers)
+    own, *theirs = map(parameters_taken, (f, *others))
     chosen = {k: v for k, v in keywords.items() if k in own or not any(k in t for t in theirs)}
     return lambda *args: f(*args, **chosen)
 

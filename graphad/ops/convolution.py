@@ -19,7 +19,7 @@ from graphad.ir.pointwise import as_float, cast, equal, is_nan, promote, where
 from graphad.ir.products import Convolution, Sliding, convolve
 from graphad.ir.reductions import average, reduce, restore, total
 from graphad.ir.sizes import Dim, Shape, is_below
-from graphad.ops.checks import at_least, laid_out
+from graphad.ops.checks import at_least, at_most, laid_out
 from graphad.ops.shapes import repeat_elements
 
 PerAxis: TypeAlias = int | Sequence[int]
@@ -251,6 +251,7 @@ def upsample(x: Node, scale: PerAxis = 2, mode: Literal["nearest", "bilinear"] =
 
 
 def _interpolated(x: Node, axis: int, factor: int) -> Node:
+    at_most(1000, scale=factor)
     length = x.shape[axis]
     ends = views.narrow(x, axis, 0, 1), views.narrow(x, axis, length - 1, 1)
     padded = views.concat(ends[0], x, ends[1], axis=axis)

@@ -42,6 +42,11 @@ def _unrolled(length: Dim) -> None:
 
 
 # Both products only multiply, never divide, so their derivatives of every order are right at zeros.
+# They multiply in a tree, whose parts can leave float32's range though no running product does.
+
+
+def _widened(x: Node) -> Node:
+    return p.cast(x, dtype="float64") if x.is_float else x
 
 
 @op
@@ -49,25 +54,26 @@ def cumprod(x: Node, axis: int | None = None) -> Node:
     """The running product along an axis, or else of all the elements."""
     x, axis = _along(p.promote([x], "int64")[0], axis)
     _unrolled(x.shape[axis])
-    shift = 1
+    x, dtype, shift = _widened(x), x.dtype, 1
     while is_below(shift, x.shape[axis]):
         x = x * views.pad(x, _widths(x, axis, shift, -shift), 1)
         shift *= 2
-    return x
+    return p.cast(x, dtype=dtype)
 
 
 @op
 def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The product. Its derivatives are right at zeros too."""
     axes = sorted_axes(axis, x.shape)
-    rows = _joined_last(p.promote([x], "int64")[0], axes)
+    x = p.promote([x], "int64")[0]
+    rows = _joined_last(_widened(x), axes)
     last = rows.ndim - 1
     _unrolled(rows.shape[last])
     while isinstance(length := rows.shape[last], int) and length != 1:
         half = max((length + 1) // 2, 1)
         rows = views.pad(rows, _widths(rows, last, 0, 2 * half - length), 1)
         rows = views.narrow(rows, last, 0, half, 2) * views.narrow(rows, last, 1, half, 2)
-    return kept(views.select(rows, last, 0), x.shape, axes, keepdims)
+    return kept(p.cast(views.select(rows, last, 0), dtype=x.dtype), x.shape, axes, keepdims)
 
 
 @op

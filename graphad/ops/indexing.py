@@ -89,7 +89,7 @@ def _normalized(item: Any) -> list[Any]:
                 _Masked(Data(each), n) for each, n in zip(np.nonzero(mask), mask.shape, strict=True)
             ]
         item = as_node(item)
-    if isinstance(item, tuple):
+    if type(item) is tuple and all(isinstance(each, Node | int | Size | Data) for each in item):
         item = views.stack([as_node(each) for each in item], 0)
     if not isinstance(item, Node):
         raise OpError(f"has the index {item!r}", "Index with whole numbers, slices, none or lists.")

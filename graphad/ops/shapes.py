@@ -16,7 +16,7 @@ from graphad.ir.leaves import full_like
 from graphad.ir.node import Node
 from graphad.ir.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, may_equal, product
-from graphad.ops.checks import Axes, as_shape, at_least, laid_out, one_axis, some_axes
+from graphad.ops.checks import Axes, as_shape, at_least, at_most, laid_out, one_axis, some_axes
 
 
 @op_with(is_public=False)
@@ -40,6 +40,19 @@ def reshape(x: Node, shape: Dim | Sequence[Dim]) -> Node:
             f"The sizes must multiply to {count}; one of them may be -1.",
         )
     return views.reshape(x, shape=tuple(sizes))
+
+
+@op
+def ensure_size(x: Node, size: Dim, axis: int = -1) -> Node:
+    """`x` itself. Data that gives the axis another size is an error."""
+    axis = one_axis(axis, x.shape)
+    if not may_equal(x.shape[axis], size):
+        raise OpError(
+            f"needs the size {size} on axis {axis}, but gets an array of shape {x.shape}",
+            "What follows relies on that size. If this is a slice, it reaches past the end of its "
+            "axis: give data for which it fits.",
+        )
+    return views.reshape(x, shape=views.with_size(x.shape, axis, size))
 
 
 @op
@@ -137,6 +150,7 @@ def split(x: Node, indices_or_sections: int | Sequence[Dim], axis: int = 0) -> t
     if isinstance(indices_or_sections, int):
         count = indices_or_sections
         at_least(1, sections=count)
+        at_most(100_000, sections=count)
         if not may_equal(length // count * count, length):
             raise OpError(f"cannot split axis {axis} of {x.shape} into {count} equal parts")
         indices_or_sections = [length // count * i for i in range(1, count)]
@@ -256,6 +270,7 @@ def _margin(x: Node, axis: int, width: Dim, mode: str) -> Node:
 def diff(x: Node, n: int = 1, axis: int = -1) -> Node:
     """The differences between neighbours, taken `n` times. Of booleans, whether they differ."""
     at_least(0, n=n)
+    at_most(100, n=n)
     axis = one_axis(axis, x.shape)
     for _ in range(n):
         later, earlier = span(x.shape[axis], 1, None, 1), span(x.shape[axis], None, -1, 1)

@@ -19,7 +19,6 @@ unary("tan", p.tan, "The tangent.")
 unary("arcsin", special.arcsin, "The inverse sine.")
 unary("arccos", special.arccos, "The inverse cosine.")
 unary("arctan", p.arctan, "The inverse tangent.")
-binary("arctan2", special.arctan2, "The angle whose tangent is `x / y`, in the right quadrant.")
 binary("hypot", special.hypot, "`sqrt(x ** 2 + y ** 2)`, without overflow, and with slope 0 at 0.")
 unary("sinh", special.sinh, "The hyperbolic sine.")
 unary("cosh", special.cosh, "The hyperbolic cosine.")
@@ -73,9 +72,17 @@ def polygamma(n: int, x: Node) -> Node:
 
 
 @elementwise
+def arctan2(y: Node, x: Node) -> Node:
+    """The angle whose tangent is `y / x`, in the right quadrant."""
+    return special.arctan2(y, x)
+
+
+@elementwise
 def betaln(a: Node, b: Node) -> Node:
     """The logarithm of the magnitude of the beta function."""
-    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+    a, b = p.promote([a, b], "float")
+    x, y = (p.cast(each, dtype="float64") for each in (a, b))  # the large terms nearly cancel
+    return p.cast(special.gammaln(x) + special.gammaln(y) - special.gammaln(x + y), dtype=a.dtype)
 
 
 @elementwise

@@ -18,7 +18,7 @@ def draw_front(history: Lines, front: Lines, monitor: str, sign: int, path: Path
 
     scored = [line for line in history if line["score"] is not None]
     sizes, scores, generations = (
-        np.array([line[key] for line in scored]) for key in ("params", "score", "generation")
+        np.array([line[key] for line in scored]) for key in ("parameters", "score", "generation")
     )
     label = f"{literal(monitor)} on the validation rows"
     failed = f", {len(history) - len(scored)} failed" if len(scored) < len(history) else ""
@@ -31,8 +31,9 @@ def draw_front(history: Lines, front: Lines, monitor: str, sign: int, path: Path
             left.xaxis.set_minor_formatter(NullFormatter())
         left.xaxis.set_major_formatter("{x:,.0f}")
         dots = left.scatter(sizes, scores, 16, generations, alpha=0.7)
-        figure.colorbar(dots, ax=left, label="generation", ticks=MaxNLocator(integer=True))
-        corners = [[line[key] for line in front] for key in ("params", "score")]
+        scale = figure.colorbar(dots, ax=left, ticks=MaxNLocator(integer=True))
+        scale.ax.set_title("generation", size="small")  # at its side, it would label the next plot
+        corners = [[line[key] for line in front] for key in ("parameters", "score")]
         left.step(*corners, "C3o-", where="post", markerfacecolor="none", label="front")
         left.legend()
         right.set(title=f"{len(history)} candidates{failed}", xlabel="generation")

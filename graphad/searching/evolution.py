@@ -71,7 +71,6 @@ def advanced(arena: Arena, progress: Progress, outcomes: Sequence[Candidate | Re
     elites = progress.population[: settings.elites if children else None]
     return replace(
         progress,
-        generations=progress.generations + 1,
         population=ranked([*elites, *children], settings.sign),
         front=front_of([*progress.front, *children], settings.sign),
         history=[*progress.history, *records],

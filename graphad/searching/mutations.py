@@ -10,16 +10,17 @@ import numpy as np
 from graphad import edit
 from graphad.edit.carrying import Learnt
 from graphad.edit.classes import Classes
+from graphad.edit.disconnecting import edges_into
 from graphad.edit.layers import activation_on, convolution_on
-from graphad.edit.structure import edges_into, line_of
+from graphad.edit.structure import line_of
 from graphad.edit.widths import nearest_width
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
+from graphad.optim import calls
 from graphad.searching.settings import Settings
 from graphad.tables.dataset import batch_axis
-from graphad.training import calls
 from graphad.training.settings import settings_for
 from graphad.training.trainer import Trainer
 

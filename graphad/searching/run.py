@@ -2,54 +2,56 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import warnings
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from graphad.distributed.futures import with_workers
-from graphad.distributed.launch import current_world
+from graphad.distributed.launch import current_world, has_mpi_pool
 from graphad.distributed.messages import MpiWorld
 from graphad.edit.pruning import count_params
 from graphad.errors import GraphadError, GraphadWarning
-from graphad.graph.graph import Graph
-from graphad.graph.vertex import OPS
-from graphad.model import storage
-from graphad.model.model import Model
-from graphad.searching import state
+from graphad.model.model import Model, require_model
+from graphad.optim import calls
 from graphad.searching.evolution import advanced, outcomes_of, trials_for
-from graphad.searching.settings import Settings, search_settings
-from graphad.searching.state import Progress
+from graphad.searching.folder import PLOT, earlier_search, lines_of, publish, save
+from graphad.searching.settings import (
+    Overrides,
+    beyond_the_spec,
+    plain,
+    search_settings,
+    training_as,
+)
+from graphad.searching.state import Progress, Recipe
 from graphad.searching.trial import Arena, Candidate, Record
-from graphad.searching.workers import Workers
+from graphad.searching.workers import usual_executor
 from graphad.tables.reading import Source, inputs_for, portable, read_unfilled, spec_file
-from graphad.tables.writing import strict_json
-from graphad.training import calls
-from graphad.training.folder import BEST, CHECKPOINT, Folder, fresh, latest
+from graphad.training.folder import BEST, Folder, fresh, latest
 from graphad.training.rows import Rows, standardize
-from graphad.training.trainer import STEPS, require_model
-from graphad.training.watching import Fault
-
-STATE, SPEC, CANDIDATES = "search.safetensors", "best.yaml", "candidates.jsonl"
-FRONT, PLOT = "front", "front.png"
+from graphad.training.trainer import STEPS
 
 
 @dataclass
 class Search:
-    """What `search` found. `front` and `history` have lines of `candidates.jsonl`."""
+    """What `search` found.
+
+    `validation` and `test` have the best model's loss and metrics on those rows, by path. `history`
+    has the lines of `candidates.jsonl`, and `front` those on the front, with the best one last.
+    """
 
     out: Path
     best: Model
     monitor: str
-    validation: float
-    test: float | None
+    validation: dict[str, float]
+    test: dict[str, float]
     front: list[dict[str, Any]] = field(repr=False)
     history: list[dict[str, Any]] = field(repr=False)
 
@@ -65,7 +67,7 @@ def search(
     overwrite: bool = False,
     progress: bool = True,
     plot: bool = True,
-    **settings: Any,
+    **settings: Unpack[Overrides],
 ) -> Search:
     """Evolves a model, which is left untouched. What is not given comes from its spec.
 
@@ -80,7 +82,8 @@ def search(
         overwrite: Whether to replace a search that `out` already holds.
         progress: Whether to show a bar on standard error.
         plot: Whether to draw `front.png`.
-        settings: In place of those in the spec's `search` section.
+        settings: In place of those in the spec's `search` section, and of the
+            `optimizer` and `batch` in its `train` section. A resumed search remembers them.
     """
     graph = require_model(model, "search").graph
     if resume and overwrite:
@@ -89,55 +92,74 @@ def search(
     if executor is not None and (workers or not hasattr(executor, "submit")):
         hint = "Pass a concurrent.futures executor, or else a number of workers."
         raise GraphadError(f"search cannot use executor={executor!r}, workers={workers}", hint)
-    if executor is None and isinstance(world := current_world(), MpiWorld):
-        if workers:
-            raise GraphadError(
-                "under an MPI launcher, the ranks are the workers", "Give no number."
-            )
+    world = current_world() if executor is None else None
+    if workers and (isinstance(world, MpiWorld) or has_mpi_pool()):
+        raise GraphadError("under an MPI launcher, the ranks are the workers", "Give no number.")
+    if isinstance(world, MpiWorld):
         with world.together():
             world.require_same({"the spec": portable(graph).to_yaml()})
         options: dict[str, Any] = {"out": out, "resume": resume, "overwrite": overwrite}
         options |= {"progress": progress, "plot": plot, **settings}
         return with_workers(world, lambda ranks: search(model, data, executor=ranks, **options))
-    chosen = search_settings(graph, settings)
-    arena, founder, test = prepared(model, data, chosen)
-    spec = spec_file(graph)
+    overrides, spec = plain(settings), spec_file(graph)
     name = f"{spec.stem if spec else 'model'}-search"
-    folder = Path(out) if out is not None else (resume and latest(name)) or fresh(name)
+    folder = Path(out) if out is not None else latest(name) if resume else None
     with ExitStack() as stack:
-        stack.enter_context(Folder(folder).held())
-        done = _begun(folder, _recipe(arena, founder), resume=resume, overwrite=overwrite)
-        if executor is None:
-            executor = stack.enter_context(Workers(int(workers or _cores()), _modules(graph)))
-        done = _evolved(arena, founder, done, folder, executor, progress=progress)
-        _publish(done, folder, arena.seed)
-        best = done.front[-1]
-        trainer = arena.trainer(best)
-        try:
-            tested = arena.score(trainer, test) if len(test) else None
-        except Fault:
-            tested = float("nan")
-        history, front = list(map(asdict, done.history)), [asdict(c.record) for c in done.front]
-        if plot:
-            from graphad.plots.front import draw_front
 
-            draw_front(history, front, chosen.monitor, chosen.sign, folder / PLOT)
-    score = best.record.score or 0.0
-    return Search(folder, trainer.model, chosen.monitor, score, tested, front, history)
+        def entered(path: Path) -> Progress | None:
+            stack.enter_context(Folder(path).held())
+            return earlier_search(path, resume=resume, overwrite=overwrite)
+
+        # Nothing is made until the data and the settings are known to be sound.
+        is_there = folder is not None and folder.is_dir()
+        earlier = entered(folder) if folder and is_there else None
+        overrides = (plain(earlier.recipe.overrides) if earlier else {}) | overrides
+        arena, founder, test = prepared(model, data, overrides)
+        fingerprints = [arena.rows.fingerprint(), arena.validation.fingerprint()]
+        kept, fixed = beyond_the_spec(graph, overrides), arena.settings.fixed()
+        recipe = Recipe(founder.spec, arena.seed, arena.backend, fingerprints, kept, fixed)
+        if executor is None:
+            executor = stack.enter_context(usual_executor(graph, workers))
+        folder = folder or fresh(name)
+        done = _begun(recipe, earlier if is_there else entered(folder))
+        done = _evolved(arena, founder, done, folder, executor, progress=progress)
+        publish(done, folder)
+        return _found(arena, done, test, folder, plot=plot)
+
+
+def _begun(recipe: Recipe, earlier: Progress | None) -> Progress:
+    if earlier and (changed := recipe.differences(earlier.recipe)):
+        raise GraphadError(
+            f"the search cannot be resumed, since {' and '.join(changed)} changed",
+            f"Put that back, or search on from its {BEST} into another folder.",
+        )
+    return replace(earlier, recipe=recipe) if earlier else Progress(recipe)
+
+
+def _found(arena: Arena, done: Progress, test: Rows, folder: Path, *, plot: bool) -> Search:
+    settings, best, history = arena.settings, arena.trainer(done.front[-1]), lines_of(done)
+    front = [history[done.history.index(each.record)] for each in done.front]
+    if plot:
+        from graphad.plots.front import draw_front
+
+        draw_front(history, front, settings.monitor, settings.sign, folder / PLOT)
+    validation, tested = (arena.scores(best, rows) for rows in (arena.validation, test))
+    return Search(folder, best.model, settings.monitor, validation, tested, front, history)
 
 
 def prepared(
-    model: Model, data: Source | None, settings: Settings
+    model: Model, data: Source | None, overrides: Mapping[str, Any]
 ) -> tuple[Arena, Candidate, Rows]:
     """The third has the test rows, which no trial is given."""
-    graph = model.graph
+    graph = training_as(model.graph, overrides)
+    settings = search_settings(graph, overrides)
     if count_params(graph) > (settings.max_params or np.inf):
         raise GraphadError(
             f"the model has {count_params(graph):,} parameters, and 'max_params' is "
             f"{settings.max_params:,}",
             "Raise that, or start from a smaller model, such as one from graphad prune.",
         )
-    dataset = read_unfilled(graph, inputs_for(graph, [str(graph.loss), settings.monitor]), data)
+    dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
     share = settings.validation + settings.test
     rows, held = Rows.of(graph, dataset.arrays).split(share, model.seed, dataset.labels)
     dataset, held = dataset.filled(graph, rows.indices), held.shuffled(model.seed, 1)
@@ -151,52 +173,6 @@ def prepared(
     record, fresh_state = Record("start", 0, []), {STEPS: np.zeros(())}
     founder = Candidate(record, start.graph.to_yaml(), dict(start.params), fresh_state)
     return Arena(settings, model.seed, model.backend, rows, validation), founder, test
-
-
-def _cores() -> int:
-    from graphad.backends.native.pool import thread_count
-
-    return thread_count()
-
-
-def _modules(graph: Graph) -> dict[str, str]:
-    """Where the graph's custom ops come from. A worker imports the main script by itself."""
-    custom = {v.definition for v in graph.expressions if OPS.get(v.op) is not v.definition}
-    names = {op.function.__module__ for op in custom} - {"__main__"}
-    return {name: getattr(sys.modules.get(name), "__file__", "") for name in sorted(names)}
-
-
-def _recipe(arena: Arena, founder: Candidate) -> dict[str, Any]:
-    graph = arena.trainer(founder).model.graph
-    rest = {key: value for key, value in graph.settings.items() if key != "search"}
-    recipe = {
-        **{f"'{key}'": v for key, v in asdict(arena.settings).items() if key != "generations"},
-        "the seed": arena.seed,
-        "the spec": graph.replace(settings=rest).to_yaml(),
-        "the data": [arena.rows.fingerprint(), arena.validation.fingerprint()],
-        "the back end": arena.backend.replace("auto", "native"),
-    }
-    plain: dict[str, Any] = json.loads(json.dumps(recipe))
-    return plain
-
-
-def _begun(folder: Path, recipe: dict[str, Any], *, resume: bool, overwrite: bool) -> Progress:
-    if resume and (folder / STATE).exists():
-        earlier = state.read(folder / STATE)
-        if changed := [key for key in recipe if recipe[key] != earlier.recipe.get(key)]:
-            raise GraphadError(
-                f"the search cannot be resumed, since {' and '.join(changed)} changed",
-                f"Put that back, or search on from its {BEST} into another folder.",
-            )
-        return earlier
-    if (folder / CHECKPOINT).exists():
-        raise GraphadError(f"'{folder}' holds a training run", "Choose another folder.")
-    if not overwrite and any((folder / name).exists() for name in (STATE, BEST, SPEC, FRONT)):
-        raise GraphadError(
-            f"'{folder}' already holds results",
-            "Choose another folder, go on with --resume, or replace them with --overwrite.",
-        )
-    return Progress(recipe)
 
 
 def _evolved(
@@ -233,22 +209,8 @@ def _evolved(
                     interrupt.add_note(f"The search is saved in '{folder}', and can be resumed.")
                 raise
             done = advanced(arena, done, outcomes)
-            # The state goes first, since a resumed search writes the rest again from it.
-            storage.write_atomically(folder / STATE, done.content())
-            _publish(done, folder, arena.seed)
+            save(done, folder)
             best, failed = done.front[-1].record, sum(bool(each.error) for each in done.history)
-            bar.set_postfix({settings.monitor: best.score, "params": best.params, "failed": failed})
+            counts = {"parameters": best.parameters, "failed": failed}
+            bar.set_postfix({settings.monitor: best.score, **counts})
     return done
-
-
-def _publish(done: Progress, folder: Path, seed: int) -> None:
-    (folder / FRONT).mkdir(exist_ok=True)
-    files = {folder / FRONT / f"{each.record.id}.safetensors": each for each in done.front}
-    for path, each in (*files.items(), (folder / BEST, done.front[-1])):
-        storage.write_atomically(path, storage.model_content(each.values, each.spec, seed))
-    for path in {*(folder / FRONT).glob("[0-9]*-[0-9]*.safetensors")} - files.keys():
-        path.unlink()
-    storage.write_atomically(folder / SPEC, done.front[-1].spec.encode())
-    ids = {each.record.id for each in done.front}
-    lines = (strict_json(asdict(each) | {"front": each.id in ids}) for each in done.history)
-    storage.write_atomically(folder / CANDIDATES, "".join(f"{line}\n" for line in lines).encode())

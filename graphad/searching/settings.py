@@ -2,18 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypedDict
 
 from graphad.edit.layers import ACTIVATIONS
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
-from graphad.model.gradients import as_paths, matching
-from graphad.training import calls
+from graphad.model.gradients import Paths, as_paths, matching
+from graphad.optim import calls
+from graphad.optim.optimizer import Optimizer
 from graphad.training.settings import settings_for
 
+
+class Overrides(TypedDict, total=False):
+    """The keys of a spec's `search` section, and two of its `train` section."""
+
+    population: int | None
+    generations: int | None
+    elites: int | None
+    tournament: int | None
+    epochs: int | None
+    changes: int | None
+    crossover: float | None
+    mutations: Mapping[str, float] | Sequence[str] | None
+    width_step: float | None
+    activations: Sequence[str] | None
+    protect: Paths
+    max_params: int | None
+    monitor: str | None
+    validation: float | None
+    test: float | None
+    optimizer: Optimizer | None
+    batch: int | None
+
+
+_OF_TRAINING = ("optimizer", "batch")
 MUTATIONS = {
     **dict.fromkeys(["grow", "shrink", "insert"], 2.0),
     **dict.fromkeys(["kernel", "activation", "remove", "connect", "disconnect", "lr"], 1.0),
@@ -45,7 +70,7 @@ _DEMANDS: dict[str, calls.Demand] = {
     "validation": ("a share above 0 and below 1", lambda n: calls.SHARE[1](n) and n > 0),
     "test": calls.SHARE,
     "mutations": (
-        "a mapping from mutations to weights, 0 or more",
+        "a list of mutations, or their weights by name, 0 or more",
         lambda given: isinstance(given, Mapping) and all(map(calls.number(), given.values())),
     ),
 }
@@ -70,10 +95,48 @@ class Settings:
     test: float
     sign: int  # by which the monitored vertex is the lower the better
     batch: int
+    reported: tuple[str, ...]  # the loss, and then the metrics
+
+    def fixed(self) -> dict[str, Any]:
+        """What a resumed search must keep, as plain data."""
+        kept = {k: v for k, v in asdict(self).items() if k in _DEFAULTS and k != "generations"}
+        return kept | {"monitor": f"{'min' if self.sign > 0 else 'max'}({self.monitor})"}
+
+
+def plain(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A caller's settings, as a spec's would be read. `None` stands for the spec's own."""
+    calls.refuse_unknown("search", given, list(Overrides.__annotations__))
+    found = {key: calls.described(value) for key, value in given.items() if value is not None}
+    found |= {
+        key: list(as_paths(found[key]) or ()) for key in {"protect", "activations"} & {*found}
+    }
+    if isinstance(mutations := found.get("mutations"), Mapping):
+        found["mutations"] = {name: calls.described(each) for name, each in mutations.items()}
+    elif isinstance(mutations, str | list | set):
+        found["mutations"] = dict.fromkeys(as_paths(mutations) or (), 1.0)
+    if not isinstance(given.get("optimizer"), Optimizer | Mapping | None):
+        raise GraphadError(
+            f"{given['optimizer']!r} is no optimiser", "Pass ga.optim.adam(lr=1e-3)."
+        )
+    return found
+
+
+def beyond_the_spec(graph: Graph, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    stated = _DEFAULTS | graph.settings.get("search", {})
+    return {key: overrides[key] for key in sorted(overrides) if overrides[key] != stated.get(key)}
+
+
+def training_as(graph: Graph, overrides: Mapping[str, Any]) -> Graph:
+    """A candidate's own spec says how it trains."""
+    settings = graph.settings
+    for key in (key for key in _OF_TRAINING if key in overrides):
+        settings.setdefault("train", {})[key] = overrides[key]
+    return graph.replace(settings=settings)
 
 
 def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
-    chosen = _DEFAULTS | graph.settings.get("search", {}) | dict(overrides)
+    own = {key: value for key, value in overrides.items() if key not in _OF_TRAINING}
+    chosen = _DEFAULTS | graph.settings.get("search", {}) | own
     calls.refuse_unknown("search", chosen, list(_DEFAULTS))
     train = settings_for(graph, {})
     if chosen["validation"] is None:
@@ -111,4 +174,6 @@ def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
     chosen["mutations"] = {name: float(chosen["mutations"].get(name, 0)) for name in MUTATIONS}
     whole = [key for key, demand in _DEMANDS.items() if demand in (calls.COUNT, _WHOLE)]
     chosen |= {key: int(chosen[key]) for key in whole}
-    return Settings(**chosen | {"monitor": train.monitor}, sign=train.sign, batch=train.batch)
+    chosen["max_params"] = chosen["max_params"] and int(chosen["max_params"])
+    chosen |= {key: getattr(train, key) for key in ("monitor", "sign", "batch", "reported")}
+    return Settings(**chosen)

@@ -39,7 +39,7 @@ class Record:
     generation: int
     parents: list[str]
     changes: list[str] = field(default_factory=list)
-    params: int | None = None
+    parameters: int | None = None
     score: float | None = None
     error: str | None = None
 
@@ -84,15 +84,19 @@ class Arena:
             for start in range(0, self.batches * size, size):
                 trainer.step(rows[start : start + size].data())
 
+    def scores(self, trainer: WatchingTrainer, rows: Rows) -> dict[str, float]:
+        """The loss and the metrics, by path."""
+        totals = dict.fromkeys(self.settings.reported if len(rows) else (), 0.0)
+        for batch in rows.batches(self.settings.batch * _BATCHES_AT_ONCE) if totals else ():
+            for path, value in trainer.evaluate(batch.data(), self.settings.reported).items():
+                totals[path] += value * len(batch)
+        return {path: total / len(rows) for path, total in totals.items()}
+
     def score(self, trainer: WatchingTrainer, rows: Rows) -> float:
-        monitor, total = self.settings.monitor, 0.0
-        paths = tuple(dict.fromkeys([monitor, str(trainer.model.graph.loss)]))
-        for batch in rows.batches(self.settings.batch * _BATCHES_AT_ONCE):
-            found = trainer.evaluate(batch.data(), paths)
-            if not all(map(math.isfinite, found.values())):
-                raise Fault("the loss or the score on held-out rows", None)
-            total += found[monitor] * len(batch)
-        return total / len(rows)
+        found, monitor = self.scores(trainer, rows), self.settings.monitor
+        if not math.isfinite(found[monitor] + found[str(trainer.model.graph.loss)]):
+            raise Fault("the loss or the score on held-out rows", None)
+        return found[monitor]
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,7 @@ def run_trial(trial: Trial) -> Candidate | Record:
     try:
         child, found["changes"] = trial.bred(random)
         trainer = arena.trainer(child)
-        found["params"] = count_params(trainer.model.graph)
+        found["parameters"] = count_params(trainer.model.graph)
         arena.train(trainer, random)
         record = trial.record(**found, score=arena.score(trainer, arena.validation))
     except Exception as error:  # whatever befalls one candidate, the search goes on

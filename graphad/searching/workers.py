@@ -10,15 +10,38 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Mapping
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
+from graphad.distributed.launch import has_mpi_pool
 from graphad.errors import GraphadError
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import OPS
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _THREADS = ("GRAPHAD_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def usual_executor(graph: Graph, count: int | None) -> Executor:
+    # Where the graph's custom ops come from. A worker imports the main script by itself.
+    custom = {v.definition for v in graph.expressions if OPS.get(v.op) is not v.definition}
+    names = {op.function.__module__ for op in custom} - {"__main__"}
+    modules = {name: getattr(sys.modules.get(name), "__file__", "") for name in sorted(names)}
+    if has_mpi_pool():
+        from mpi4py.futures import MPIPoolExecutor
+
+        return MPIPoolExecutor(initializer=_load, initargs=(modules,), use_pkl5=True)
+    from graphad.backends.native.pool import thread_count
+
+    return Workers(int(count or thread_count()), modules)
 
 
 class CannotStartError(BrokenExecutor):
@@ -75,6 +98,11 @@ def _prepare(modules: Mapping[str, str]) -> int:
     os.environ.update(dict.fromkeys(_THREADS, "1"))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the search to handle
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    _load(modules)
+    return os.getpid()
+
+
+def _load(modules: Mapping[str, str]) -> None:
     for name, file in modules.items():
         try:
             importlib.import_module(name)
@@ -82,7 +110,6 @@ def _prepare(modules: Mapping[str, str]) -> int:
             module = sys.modules[name] = types.ModuleType(name)
             module.__file__ = file
             importlib.machinery.SourceFileLoader(name, file).exec_module(module)
-    return os.getpid()
 
 
 def _end_with_parent() -> None:

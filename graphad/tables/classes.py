@@ -24,6 +24,7 @@ _DATE = (
     rf"([0-9]{{1,2}}\.?[- ]{_MONTH}|{_MONTH} [0-9]{{1,2}},?)[- ][0-9]{{2,4}}( .*)?"
     r"|[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9].*"
 )
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _AMOUNT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^\W\d]+)")
 
 
@@ -32,6 +33,8 @@ def found_classes(table: Table, column: int) -> list[str] | None:
     if is_typed(table.columns[column]):
         return None
     cells = table.text(column).drop_null()
+    if len(cells) and _PLAIN_NUMBER.fullmatch(cells[0].as_py()):
+        return None  # which spares Arrow the compiling of a long pattern for every column
     for part in (cells[:100], cells):
         distinct = pc.unique(part)
         if not len(distinct) or matches(distinct, f"{NUMBER}|{_QUANTITY}|{_DATE}").any():

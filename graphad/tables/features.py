@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphad import capacity
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
@@ -42,7 +43,10 @@ def from_table(
         known = {
             i: stated.get(i) or (_classes(table, i, vertex) if infers else None) for i in indices
         }
-        widths = _widths(table, vertex, indices, known)
+        widths = _widths(table, vertex, indices, known, stated)
+        size = len(table) * sum(widths) * vertex.dtype.itemsize + 9 * len(table) * max(widths)
+        hint = "A column of text takes a number for each of its classes in every row."
+        capacity.require(size, f"the input '{vertex.name}'", hint * (max(widths) > 1))
         block = np.empty((len(table), sum(widths)), vertex.dtype)
         gaps = np.zeros((len(table), len(indices)), bool)
         for place, (index, end) in enumerate(zip(indices, np.cumsum(widths), strict=True)):
@@ -82,14 +86,19 @@ def _sizes(vertex: Vertex) -> list[int]:
 
 
 def _widths(
-    table: Table, vertex: Vertex, indices: Sequence[int], known: Mapping[int, list[str] | None]
+    table: Table,
+    vertex: Vertex,
+    indices: Sequence[int],
+    known: Mapping[int, list[str] | None],
+    stated: Collection[int],
 ) -> list[int]:
     """A float input gets text one-hot, or two classes as 0 and 1 if only that fits its shape."""
     sizes = _sizes(vertex)
     wanted = math.prod(size for size in sizes if size != -1)
     is_float = vertex.dtype.kind == "f"
     one_hot = [len(known[index] or [0]) if is_float else 1 for index in indices]
-    for widths in (one_hot, [1 if width == 2 else width for width in one_hot]):
+    narrow = [1 if width == 2 else width for width in one_hot]
+    for widths in (one_hot, narrow):
         is_multiple = sizes.count(-1) == 1 and wanted and sum(widths) % wanted == 0
         if (is_multiple and max(widths) <= _MOST_ONE_HOT) or (
             sum(widths) == wanted and -1 not in sizes
@@ -101,11 +110,21 @@ def _widths(
         for index in indices
         if is_float and (names := known[index])
     ]
+    cure = "Change its shape, or its `columns` in the spec's `data` section."
+    guessed = [table.header[i] for i in indices if is_float and known[i] and i not in stated]
+    if guessed and sum(narrow) < wanted:
+        cure = (
+            f"The model has no saved classes for {listing(guessed)}, so it has only those that "
+            "this data shows. If it was built for more, list them under `classes` in the spec's "
+            "`data` section, or use the model.safetensors that `train` saved. "
+            f"Otherwise {cure[0].lower()}{cure[1:]}"
+        )
+    fewer = f", or {sum(narrow)} with two classes as one 0 or 1" * (narrow != one_hot)
     raise GraphadError(
         f"the input '{vertex.name}' of shape {vertex.shape} takes "
         f"{'a multiple of ' * (-1 in sizes)}{wanted} of the columns of '{table.file}', "
-        f"but was given {sum(one_hot)}: {listing(table.header[index] for index in indices)}",
-        "".join(texts[:4]) + "Change its shape, or its `columns` in the spec's `data` section."
+        f"but was given {sum(one_hot)}{fewer}: {listing(table.header[i] for i in indices)}",
+        "".join(texts[:4]) + cure
         if sizes.count(-1) < 2
         else "A table cannot tell two sizes apart. Fix one, or use .npz.",
         vertex.location,

@@ -16,14 +16,15 @@ import pyarrow.compute as pc
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
 from graphad.model.gradients import is_glob
-from graphad.tables.table import MISSING, Cells, Table, flags, folded
+from graphad.tables.comments import comments_in
+from graphad.tables.table import MISSING, PLAIN_NUMBER, Cells, Table, flags, folded
 
 SAMPLE_ROWS = 300  # among which the header is looked for
 SPACES = " "  # as a delimiter, any run of blanks
+PADDING_CELLS = 20_000_000  # that short or empty rows may lack, beyond those that all rows have
 _CHUNK_ROWS = 20_000
-_NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(PLAIN_NUMBER)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
-_FORMULA_ERROR = "^#(N/A|[A-Z/0]+[!?])$"  # which a spreadsheet writes in place of a number
 _LABEL_COLUMNS = 3  # in which subtotals are looked for
 _HEADER_HINT = "Add a header row, or name the columns in the spec with `data: {header: [x, y]}`."
 
@@ -55,6 +56,7 @@ class Grid(NamedTuple):
 
     columns: list[Cells]
     widths: Array  # the cells that each row had, but for empty ones beyond the header
+    quoted: Sequence[int] = ()  # the rows that start with a quoted `#`
 
 
 def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = "") -> Layout:
@@ -83,7 +85,9 @@ def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = ""
     if expected.header is None or (best.known_names and best.rows):
         return best
     starts = (i for i in filled if any(map(_is_value, rows[i])))
-    start = next((i for i in starts if shapes[i, 0] and len(rows[i]) >= len(expected.header)), 0)
+    width = len(expected.header)
+    fitting = (i for i in starts if len(rows[i]) == width or (shapes[i, 1] > width))
+    start = next(fitting, 0)
     return layout(start, list(expected.header))._replace(known_names=0)
 
 
@@ -114,13 +118,16 @@ def _is_data(row: list[str]) -> bool:
     return not is_numbered and 2 * sum(bool(_NUMBER.fullmatch(n)) for n in names) >= len(names)
 
 
-def gridded(rows: Iterable[list[str]], width: int) -> Grid:
+def gridded(rows: Iterable[list[str]], width: int, file: str) -> Grid:
     """A chunk at a time, since Python's strings take many times the memory of Arrow's."""
     chunks: list[list[Cells]] = [[] for _ in range(width)]
     widths: list[int] = []
-    stream = iter(rows)
+    stream, spare = iter(rows), PADDING_CELLS
     while chunk := list(itertools.islice(stream, _CHUNK_ROWS)):
         for row in chunk:
+            if (spare := spare + min(2 * len(row) - width, width)) < 0:
+                message = f"{file}: most rows have far fewer cells than the header's {width:,}"
+                raise GraphadError(message, "Remove what is not part of the table.")
             if len(row) == width:
                 widths.append(width)
                 continue
@@ -143,15 +150,10 @@ def tabulated(
         message = f"{file}: row {layout.start} holds numbers where the columns' names should be"
         raise GraphadError(message, _HEADER_HINT)
     is_ragged = grid.widths != len(header)
-    first = pc.utf8_ltrim_whitespace(grid.columns[0])
-    rest_is_blank = _are_blank(grid.columns[1:], len(numbers))
-    is_blank = rest_is_blank & _are_blank([first], len(numbers)) & (grid.widths <= len(header))
-    # '#1' may be a cell, so a comment has a space after its mark or lacks the shape of a row.
-    is_comment = flags(pc.match_substring_regex(first, "^#( |$)")) | (
-        flags(pc.starts_with(first, "#")) & (is_ragged | (rest_is_blank & (len(header) > 1)))
-    )
-    is_comment &= ~flags(pc.match_substring_regex(first, _FORMULA_ERROR))
-    kept = ~(is_blank | is_comment)
+    is_lone = _are_blank(grid.columns[1:], len(numbers))
+    is_blank = is_lone & _are_blank(grid.columns[:1], len(numbers)) & (grid.widths <= len(header))
+    rows = Table(file, header, grid.columns, numbers, delimiter)
+    kept = ~(is_blank | comments_in(rows, ~(is_ragged | is_blank), is_lone, grid.quoted))
     for row in np.flatnonzero(kept & is_ragged)[:1]:
         where = f"the header in row {layout.start}"
         where = "the spec's header" if header == expected.header else where

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadWarning, listing
+from graphad.errors import GraphadError, GraphadWarning, listing
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
@@ -46,7 +46,11 @@ def predict(
     There is a row for each of the data's: one that `missing: drop` skips is masked.
     """
     graph = model.graph
-    dataset = read_data(graph, inputs_for(graph, graph.outputs), data)
+    try:
+        dataset = read_data(graph, inputs_for(graph, graph.outputs), data)
+    except GraphadError as error:
+        error.remedy = f"{_why_targets(graph, error)} {error.remedy}".strip()
+        raise
     section = graph.settings.get("data", {})
     if guessed := _without_classes(dataset, section):
         warnings.warn(
@@ -72,6 +76,18 @@ def predict(
         else:
             results[path] = _aligned(values[path], batch_axis(graph[path]), dataset)
     return aliased(results, graph.aliases)
+
+
+def _why_targets(graph: Graph, error: GraphadError) -> str:
+    """For an error about an input that only a loss among the outputs would need."""
+    names = (f"'{vertex.name}'" for vertex in targets_of(graph))
+    if graph.loss not in graph.outputs or not any(name in error.message for name in names):
+        return ""
+    return (
+        f"The model's outputs ({listing(graph.outputs)}) include its loss, as they do when a spec "
+        "has no `outputs`, and the loss needs the target. To predict, name the prediction in the "
+        "spec with `outputs: [NAME]`."
+    )
 
 
 def _without_classes(dataset: Dataset, section: Mapping[str, Any]) -> list[str]:

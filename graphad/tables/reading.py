@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,13 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphad.errors import GraphadError, listing
+from graphad.folders import HeldName, beside
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import Watch, needed
+from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
-from graphad.model.query import required_inputs
 from graphad.tables import files
 from graphad.tables.dataset import Dataset, Feed, batch_axis
 
@@ -35,13 +36,23 @@ def spec_file(graph: Graph) -> Path | None:
     """The file from which the graph was loaded."""
     location = graph.expressions[-1].location
     path = Path(location.file if location else "")
-    return path if path.suffix != ".py" and path.is_file() else None
+    return path if path.suffix != ".py" and os.path.isfile(path) else None
 
 
 def data_file(graph: Graph) -> Path | None:
     """The file that the spec names, which is relative to the spec."""
     file, spec = graph.settings.get("data", {}).get("file"), spec_file(graph)
-    return None if file is None else (spec.parent if spec else Path()) / Path(file).expanduser()
+    if isinstance(file, HeldName):
+        return file.holder.parent / file
+    return None if file is None else (spec.parent if spec else Path()) / os.path.expanduser(file)
+
+
+def _own_source(graph: Graph) -> Path | None:
+    file = graph.settings.get("data", {}).get("file")
+    if not isinstance(file, HeldName):
+        return data_file(graph)
+    hint = "Put the data in the spec's folder or below it, or give it with --data."
+    return beside(file.holder, file, hint, or_folder=True)
 
 
 def portable(graph: Graph) -> Graph:
@@ -93,14 +104,17 @@ def read_unfilled(graph: Graph, inputs: Sequence[Vertex], source: Source | None)
     """As `read_data`, but the gaps that means will fill are still NaN."""
     if not inputs:
         return Dataset({})
-    source = data_file(graph) if source is None else source
+    source = _own_source(graph) if source is None else source
     if source is None:
         raise GraphadError(
             f"there is no data for the input {listing(vertex.name for vertex in inputs)}",
             "Give a file (--data on the command line), "
             "or name one in the spec with `data: {file: ...}`.",
         )
-    dataset = _Reader(graph, inputs).read(source)
+    try:
+        dataset = _Reader(graph, inputs).read(source)
+    except MemoryError as error:
+        raise GraphadError(f"the data is too large for the memory. {error}".strip()) from None
     sizes_from(inputs, [dataset.arrays[vertex.name].shape for vertex in inputs])
     return dataset
 
@@ -215,7 +229,10 @@ def _is_text(given: Any) -> bool:
 
 
 def _as_columns(source: Mapping[str, Any]) -> dict[str, Array]:
+    from graphad.tables.table import COLUMNS
     from graphad.tables.writing import as_columns
 
-    named = ((str(key), np.asarray(source[key])) for key in source)
+    named = [(str(key), np.asarray(source[key])) for key in source]
+    if sum(math.prod(array.shape[1:]) for _, array in named) > COLUMNS:
+        raise GraphadError(f"as a table, the arrays have more than {COLUMNS:,} columns")
     return {k: v for name, array in named if array.ndim for k, v in as_columns(name, array).items()}

@@ -16,8 +16,10 @@ from graphad.ir.node import Array
 
 Cells: TypeAlias = Any  # an Arrow array, of text unless the file has types
 
+COLUMNS = 1_000_000  # at most, also of those that one column of lists or an array spreads into
 MISSING = ["", "?", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan"]
 MISSING += ["null", "NULL", "Null", "\\N"]
+PLAIN_NUMBER = r"[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,16 @@ import pyarrow.csv
 
 from graphad import collector
 from graphad.errors import GraphadError
-from graphad.tables.layout import SAMPLE_ROWS, SPACES, Expected, Grid, gridded, likeliest, tabulated
+from graphad.tables.layout import (
+    PADDING_CELLS,
+    SAMPLE_ROWS,
+    SPACES,
+    Expected,
+    Grid,
+    gridded,
+    likeliest,
+    tabulated,
+)
 from graphad.tables.table import Table
 
 # The marks of UTF-32 begin with those of UTF-16, so they come first.
@@ -29,6 +38,7 @@ _MARKS = {
 _DELIMITERS = "\t;|," + SPACES  # the likelier one is to stand inside a cell, the later
 _DECLARATION = re.compile(r'"?sep=([^\r\n])"?[\r\n]', re.IGNORECASE)
 _SAMPLE_CHARACTERS = 1 << 20
+_QUOTED_MARK = re.compile(r'" *#')
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
@@ -45,8 +55,9 @@ def read_text(content: bytes, file: str, expected: Expected) -> Table:
     width = max(len(layout.header), 1)
     with collector.paused():
         grid = _regular(body, delimiter, width) or gridded(
-            _checked_rows(body, delimiter, file, layout.start), width
+            _checked_rows(body, delimiter, file, layout.start), width, file
         )
+    grid = grid._replace(quoted=list(_quoted_marks(body, delimiter)))
     return tabulated(file, layout, grid, expected, delimiter)
 
 
@@ -54,6 +65,7 @@ def _decoded(content: bytes, file: str) -> str:
     encodings = [name for mark, name in _MARKS.items() if content.startswith(mark)][:1]
     if not encodings and b"\0" in content[:2]:
         encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
+    cause = ""
     # Any single-byte encoding spells numbers alike, so a wrong guess can only garble a name.
     for encoding in encodings or ["utf-8", "cp1252", "latin-1"]:
         try:
@@ -62,7 +74,10 @@ def _decoded(content: bytes, file: str) -> str:
             continue
         if "\0" not in text:
             return text.removesuffix("\x1a")  # the end-of-file mark of DOS
-    raise GraphadError(f"'{file}' is not a text file", "Save it as CSV, xlsx, Parquet or .npz.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        cause = f": line {line} has a NUL character"
+    hint = "Save it as CSV, xlsx, Parquet or .npz."
+    raise GraphadError(f"'{file}' is not a text file{cause}", hint)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -100,10 +115,29 @@ def _offset(text: str, delimiter: str, row: int) -> int:
     return offset
 
 
+def _quoted_marks(body: str, delimiter: str) -> Iterator[int]:
+    """The rows that start with a `#` in quotation marks, which the cells no longer show."""
+    if not _QUOTED_MARK.search(body):
+        return
+    lines: list[str] = []  # of one row
+
+    def noted() -> Iterator[str]:
+        for line in _lines(body):
+            lines.append(line)
+            yield line
+
+    for index, _ in enumerate(_rows(noted(), delimiter, strict=False)):
+        if _QUOTED_MARK.match(lines[0].lstrip()):
+            yield index
+        lines.clear()
+
+
 def _regular(body: str, delimiter: str, width: int) -> Grid | None:
     """Arrow's parser, where it is sure: it would let an unclosed quotation mark swallow rows."""
     if '"' in body or delimiter == SPACES or not delimiter.isascii():
         return None
+    if (body.count("\n") + body.count("\r")) * width > 2 * len(body) + PADDING_CELLS:
+        return None  # it would give each empty line all its cells
     names = [str(index) for index in range(width)]
     try:
         table = pyarrow.csv.read_csv(

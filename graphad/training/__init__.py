@@ -1,1 +1,1 @@
-"""Training: optimiser rules, the compiled step, and runs over tables."""
+"""Training: the compiled step, and runs over tables."""

@@ -5,20 +5,27 @@ Shuffling and dropout follow from the seed, the epoch and the step, so these are
 
 from __future__ import annotations
 
+import copy
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError
+from graphad import capacity
+from graphad.dsl.loader import parse_spec
+from graphad.graph.graph import Graph
 from graphad.ir.node import Array
-from graphad.model.storage import CHECKPOINT_KEY, SPEC_KEY, tensors_content
+from graphad.model.formats import CHECKPOINT
+from graphad.model.sealing import sealed, typed, unsealed
+from graphad.optim import calls
+from graphad.optim.optimizer import Optimizer
 from graphad.training.trainer import STEPS, State
+from graphad.training.watching import ENERGY
 
-FORMAT = 1
-_RUN_KEY = "graphad.run"
+_COPIES = 5  # the trainer's, two snapshots, and two while one is written
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,13 @@ class Recipe:
     backend: str
     overrides: dict[str, Any]  # of the spec's `train` section, by the caller
     settings: dict[str, Any]  # those that must not change
-    structure: str  # the spec without its sections for use
     data_file: str | None
     is_data_given: bool  # by the caller, in place of the spec's
     data_fingerprint: int
+
+    def is_for(self, graph: Graph) -> bool:
+        """Graphs are compared, since another release may spell the same one differently."""
+        return parse_spec(self.spec, "the checkpoint's spec") == graph
 
 
 @dataclass
@@ -66,39 +76,54 @@ class Checkpoint:
         arrays |= {f"best/{path}": array for path, array in self.best.items()}
         arrays |= {f"state/{path}/{name}": array for (path, name), array in self.state.items()}
         arrays["metrics"] = np.frombuffer(self.metrics(), "uint8")
-        recipe = asdict(self.recipe)
-        metadata = {CHECKPOINT_KEY: str(FORMAT), SPEC_KEY: recipe.pop("spec")}
-        metadata[_RUN_KEY] = json.dumps({"recipe": recipe, "progress": asdict(self.progress)})
-        return tensors_content(arrays, metadata)
+        content = {"recipe": asdict(self.recipe), "progress": asdict(self.progress)}
+        return sealed(CHECKPOINT, content, arrays)
+
+
+def snapshot(params: Mapping[str, Array], state: State) -> tuple[dict[str, Array], State]:
+    """Copies, which later steps leave alone."""
+    arrays = dict(params), state
+    size = sum(array.nbytes for part in arrays for array in part.values())
+    hint = "Use a smaller model, or a ga.Trainer, which keeps no copies."
+    capacity.require(_COPIES * size, "a run with its checkpoints", hint)
+    return copy.deepcopy(arrays)
 
 
 def read(path: Path) -> Checkpoint:
-    import safetensors
+    remedy = "Train on from the model.safetensors beside it, into another folder."
+    return unsealed(path, CHECKPOINT, _checkpoint, remedy)
 
-    try:
-        with safetensors.safe_open(str(path), "numpy") as file:
-            metadata = file.metadata() or {}
-            if int(metadata[CHECKPOINT_KEY]) > FORMAT:
-                raise GraphadError(
-                    f"'{path}' has checkpoint format {metadata[CHECKPOINT_KEY]}, "
-                    f"and this graphad reads up to {FORMAT}",
-                    "Upgrade graphad.",
-                )
-            parts: dict[str, dict[str, Array]] = {"params": {}, "best": {}, "state": {}}
-            for key in file.keys():  # noqa: SIM118 (no dict)
-                part, _, name = key.partition("/")
-                parts.setdefault(part, {})[name] = file.get_tensor(key)
-        run = json.loads(metadata[_RUN_KEY])
-        return Checkpoint(
-            Recipe(metadata[SPEC_KEY], **run["recipe"]),
-            Progress(**run["progress"]),
-            parts["params"],
-            {(k.rpartition("/")[0], k.rpartition("/")[2]): v for k, v in parts["state"].items()},
-            parts["best"],
-            parts["metrics"][""].tobytes().decode().splitlines(),
-        )
-    except (OSError, KeyError, ValueError, TypeError, safetensors.SafetensorError) as error:
-        raise GraphadError(
-            f"'{path}' is damaged or is no checkpoint: {error}",
-            "Train on from the model.safetensors beside it, into another folder.",
-        ) from None
+
+def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:
+    parts: dict[str, dict[str, Array]] = {"params": {}, "best": {}, "state": {}}
+    for key, array in arrays.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = array
+    found = Checkpoint(
+        typed(Recipe, content["recipe"]),
+        typed(Progress, content["progress"]),
+        parts["params"],
+        {(k.rpartition("/")[0], k.rpartition("/")[2]): v for k, v in parts["state"].items()},
+        parts["best"],
+        parts["metrics"][""].tobytes().decode().splitlines(),
+    )
+    _check(found)
+    return found
+
+
+def _check(found: Checkpoint) -> None:
+    """That the parts agree with each other. Resuming holds the arrays against the model."""
+    progress, steps = found.progress, found.state[STEPS]
+    if not isinstance(optimizer := calls.rebuilt(found.recipe.settings["optimizer"]), Optimizer):
+        raise ValueError(f"{optimizer!r} is no optimiser")
+    if steps.shape or not 0 <= progress.batches <= steps.item() < 2**53:
+        raise ValueError(f"it counts {steps} steps, with {progress.batches} in the last epoch")
+    if not 0 <= (progress.best_epoch or 0) <= progress.epochs == len(found.lines):
+        raise ValueError(f"it has the metrics of {len(found.lines)} epochs, not {progress.epochs}")
+    if any((array < 0).any() for (_, name), array in found.state.items() if name == ENERGY):
+        raise ValueError("a sum of squares in it is negative")
+    for epoch, line in enumerate(map(json.loads, found.lines), 1):
+        scores = {**line["validation"], **line.get("training", {})}
+        numbers = (isinstance(each, float | None) for each in (line["loss"], *scores.values()))
+        if not (line["epoch"] == epoch and scores and all(numbers)):
+            raise ValueError(f"the metrics of epoch {epoch} are {line}")

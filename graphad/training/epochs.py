@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import signal
 import threading
@@ -16,7 +15,7 @@ from graphad.distributed.world import World
 from graphad.model.hooks import Hook
 from graphad.model.measuring import NonFiniteError
 from graphad.tables.writing import strict_json
-from graphad.training.checkpoint import Checkpoint
+from graphad.training.checkpoint import Checkpoint, snapshot
 from graphad.training.folder import Folder
 from graphad.training.rows import Rows
 from graphad.training.settings import Settings
@@ -75,7 +74,7 @@ class Epochs:
         self.trainer.model.params.update(self.good.params)
 
     def _snapshot(self) -> Checkpoint:
-        params, state = copy.deepcopy((dict(self.trainer.model.params), self.trainer.state))
+        params, state = snapshot(self.trainer.model.params, self.trainer.state)
         progress = replace(self.progress)
         return replace(self.good, progress=progress, params=params, state=state, best=self._best)
 
@@ -110,9 +109,9 @@ class Epochs:
         score = self.settings.sign * scores[self.settings.monitor]
         if is_best := score < (math.inf if progress.best_score is None else progress.best_score):
             progress.best_epoch, progress.best_score = progress.epochs, score
-        snapshot = self._snapshot()
-        self._best = snapshot.params if is_best else self._best
-        self.good = replace(snapshot, best=self._best)
+        now = self._snapshot()
+        self._best = now.params if is_best else self._best
+        self.good = replace(now, best=self._best)
         self.folder.append(self.good.lines[-1])
         return {"loss": loss, **scores}
 

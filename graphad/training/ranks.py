@@ -10,8 +10,8 @@ import numpy as np
 
 from graphad.distributed.messages import MpiWorld
 from graphad.distributed.query import SharedQuery
+from graphad.errors import warn
 from graphad.ir.node import Array
-from graphad.model import faults
 from graphad.model.hooks import Hook, MeasuringHook, shapes_of
 from graphad.model.query import Query
 from graphad.training.epochs import Epochs
@@ -38,7 +38,7 @@ def align(loop: Epochs, world: MpiWorld) -> None:
     recipe, params = loop.good.recipe, loop.trainer.model.params
     world.require_same(
         {
-            "the spec": recipe.structure,
+            "the spec": loop.trainer.model.graph.replace(settings={}).to_yaml(),
             "the seed": recipe.seed,
             "the back end": recipe.backend,
             **{f"'{key}'": value for key, value in recipe.settings.items()},
@@ -58,7 +58,7 @@ def align(loop: Epochs, world: MpiWorld) -> None:
         loop.hooks = _unrecorded(loop.hooks)
     elif (rows := loop.settings.batch if loop.rows.axes else 0) < world.size:
         why = f"a batch has {rows} rows" if rows else "no input has a size named 'batch'"
-        faults.warn(f"{why}, so not all of the {world.size} ranks have a share of the work")
+        warn(f"{why}, so not all of the {world.size} ranks have a share of the work")
 
 
 def _checksum(arrays: Iterable[Array]) -> int:

@@ -13,6 +13,7 @@ from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.model import Model
+from graphad.model.params import unstandardized
 from graphad.tables.dataset import batch_axis, in_chunks
 
 
@@ -101,13 +102,9 @@ class Rows:
 
 def standardize(model: Model, rows: Rows) -> None:
     """Sets the statistics of standardised inputs, unless an earlier run or the user has."""
-    for name in rows.arrays:
+    for name in unstandardized(model.graph, model.params, rows.arrays):
         arguments = model.graph[name].arguments
-        if "axes" not in arguments:
-            continue
         mean, scale = (model.params[arguments[key].name] for key in ("mean", "scale"))
-        if mean.any() or (scale != 1).any():
-            continue
         array, axis = np.atleast_1d(rows.arrays[name]), rows.axes.get(name)
         over = tuple(each for each in range(array.ndim) if each not in arguments["axes"])
         chunks = (
@@ -116,6 +113,15 @@ def standardize(model: Model, rows: Rows) -> None:
             else [array.astype("float64")].copy
         )
         mean[...], scale[...] = _moments(chunks, over)
+
+
+def standardized(model: Model, arrays: Mapping[str, Array]) -> Model:
+    """As training on these arrays would start. The model itself is left as it is."""
+    if not unstandardized(model.graph, model.params, arrays):
+        return model
+    copy = Model(model.graph, model.params, seed=model.seed, backend=model.backend)
+    standardize(copy, Rows.of(model.graph, arrays))
+    return copy
 
 
 def _moments(chunks: Callable[[], Iterable[Array]], over: tuple[int, ...]) -> tuple[Array, Array]:

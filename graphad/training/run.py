@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import math
 import os
@@ -17,20 +16,21 @@ from typing import Any
 from graphad.distributed.launch import current_world
 from graphad.distributed.messages import MpiWorld
 from graphad.distributed.world import World
-from graphad.errors import GraphadError
-from graphad.model import faults
+from graphad.errors import GraphadError, abridge, warn
+from graphad.folders import is_inside
+from graphad.graph.graph import Graph
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, MeasuringHook, as_hooks, hooked, shapes_of
-from graphad.model.model import Model
+from graphad.model.model import Model, require_model
+from graphad.optim import calls
+from graphad.optim.optimizer import Optimizer
 from graphad.tables.reading import Source, data_file, inputs_for, portable, read_unfilled, spec_file
-from graphad.training import calls, checkpoint, ranks
+from graphad.training import checkpoint, ranks
 from graphad.training.checkpoint import Checkpoint, Progress, Recipe
 from graphad.training.epochs import Epochs
 from graphad.training.folder import CHECKPOINT, CURVES, LAST, Folder, OthersFolder, fresh, latest
-from graphad.training.optimizer import Optimizer
 from graphad.training.rows import Rows, standardize
 from graphad.training.settings import settings_for
-from graphad.training.trainer import require_model
 from graphad.training.watching import Fault, WatchingTrainer
 
 _AFRESH = "Choose another folder, or replace the run with --overwrite (overwrite=True in Python)."
@@ -128,7 +128,7 @@ def train(
         if earlier:
             overrides = earlier.recipe.overrides | overrides
             is_elsewhere = earlier.recipe.is_data_given or data_file(graph) is None
-            data = earlier.recipe.data_file if data is None and is_elsewhere else data
+            data = _remembered(earlier, spec) if data is None and is_elsewhere else data
         loop = _prepared(model, data, overrides, earlier, world)
         loop.hooks = hooks
         if isinstance(world, MpiWorld):
@@ -163,6 +163,26 @@ def _earlier(folder: Folder | None, *, resume: bool, overwrite: bool) -> Checkpo
     return None
 
 
+def _remembered(earlier: Checkpoint, spec: Path | None) -> str | None:
+    """The data that the run was given. A checkpoint may lead only to where the user is working."""
+    file, folders = earlier.recipe.data_file, [Path(), *([spec.parent] if spec else [])]
+    if file is not None and not is_inside(Path(file), folders):
+        raise GraphadError(
+            f"the run's data, {abridge(file, 300)!r}, lies outside this folder and the spec's",
+            "Give it again, with --data on the command line.",
+        )
+    return file
+
+
+def _say_if_over(loop: Epochs) -> None:
+    done, asked = loop.progress.epochs, loop.settings.epochs
+    over = f"nothing was trained, since the run in '{loop.folder.path}'"
+    if done >= asked:
+        print(f"{over} has done {done} of {asked} epochs; ask for more --epochs", file=sys.stderr)
+    elif loop.is_out_of_patience:
+        print(f"{over} ran out of patience in epoch {done}; raise `patience`", file=sys.stderr)
+
+
 def _prepared(
     model: Model,
     data: Source | None,
@@ -188,35 +208,36 @@ def _prepared(
         model.backend,
         dict(overrides),
         settings.fixed(),
-        graph.replace(settings={}).to_yaml(),
         os.path.abspath(file) if isinstance(file, str | os.PathLike) else None,
         data is not None,
         rows.fingerprint(),
     )
     if earlier:
-        _require_same(earlier.recipe, recipe)
+        _require_same(earlier.recipe, recipe, graph)
         trainer.restore(earlier.params, earlier.state)
         start = replace(earlier, recipe=recipe)
     else:
         standardize(model, rows)
-        start = Checkpoint(recipe, Progress(), *copy.deepcopy((dict(model.params), trainer.state)))
+        start = Checkpoint(recipe, Progress(), *checkpoint.snapshot(model.params, trainer.state))
     model._graph = described  # the same vertices, so that `save` and `predict` know the classes
     return Epochs(trainer, settings, rows, held_out, start, world)
 
 
-def _require_same(old: Recipe, new: Recipe) -> None:
+def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
     """A new learning rate is allowed, since it is the usual remedy for a run that diverged."""
-    rates = [each.settings["optimizer"]["arguments"]["lr"] for each in (old, new)]
-    wanted = copy.deepcopy(old.settings)
-    wanted["optimizer"]["arguments"]["lr"] = rates[1]
+    # Made again, so that an argument which a later release adds has its default on both sides.
+    was, now = ({k: calls.rebuilt(v) for k, v in each.settings.items()} for each in (old, new))
+    rates = [each["optimizer"].arguments["lr"] for each in (was, now)]
+    wanted = {key: calls.described(value) for key, value in was.items()}
+    wanted["optimizer"]["arguments"]["lr"] = calls.described(rates[1])
     differences = [
-        f"{key} was {calls.rebuilt(old.settings[key])}, and is now {calls.rebuilt(value)}"
+        f"{key} was {was.get(key)}, and is now {now[key]}"
         for key, value in new.settings.items()
-        if value != wanted[key]
+        if value != wanted.get(key)
     ]
     if old.seed != new.seed:
         differences.append(f"the seed was {old.seed}, and is now {new.seed}")
-    if old.structure != new.structure:
+    if old.spec != new.spec and not old.is_for(graph):
         differences.append("the graph has changed")
     if not differences and old.data_fingerprint != new.data_fingerprint:
         differences.append("the data has changed")
@@ -226,9 +247,9 @@ def _require_same(old: Recipe, new: Recipe) -> None:
             f"Put that back, or train on from its {LAST} into another folder.",
         )
     if rates[0] != rates[1]:
-        faults.warn("the run goes on with lr={1}, in place of {0}".format(*calls.rebuilt(rates)))
+        warn("the run goes on with lr={1}, in place of {0}".format(*rates))
     if old.backend.replace("auto", "native") != new.backend.replace("auto", "native"):
-        faults.warn(f"the run began on the back end '{old.backend}', so its rounding will differ")
+        warn(f"the run began on the back end '{old.backend}', so its rounding will differ")
 
 
 def _carried_out(loop: Epochs, *, progress: bool, plot: bool) -> Run:
@@ -236,6 +257,8 @@ def _carried_out(loop: Epochs, *, progress: bool, plot: bool) -> Run:
 
     steps = loop.settings.epochs * len(loop.rows.starts(loop.settings.batch))
     fault = None
+    if progress:
+        _say_if_over(loop)
     try:
         with tqdm(
             total=steps,

@@ -11,8 +11,8 @@ from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.model import questions
 from graphad.model.gradients import as_paths
-from graphad.training import calls
-from graphad.training.optimizer import Optimizer
+from graphad.optim import calls
+from graphad.optim.optimizer import Optimizer
 
 _DEFAULTS = {
     "optimizer": {"name": "adam"},

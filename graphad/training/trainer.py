@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from graphad import backends
-from graphad.errors import GraphadError
+from graphad.errors import GraphadError, warn
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.alarms import tested
 from graphad.ir.leaves import full_like, leaf
 from graphad.ir.node import Array, Node, stamped
 from graphad.model import faults, gradients, questions
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
-from graphad.model.model import Model
+from graphad.model.model import Model, require_model
+from graphad.model.params import unstandardized
 from graphad.model.query import Answer, Query, Recent
-from graphad.training.calls import COUNT
-from graphad.training.optimizer import Optimizer
+from graphad.optim.calls import COUNT
+from graphad.optim.optimizer import Optimizer
 
 # By path and name. An array is shaped like its parameter, or is one number.
 State = dict[tuple[str, str], Array]
@@ -70,6 +71,7 @@ class Trainer:
         graph = self._model.graph
         target = questions.scalar(graph, None)
         params = [graph[path] for path in graph.trainable if path not in self._frozen]
+        self._warn_of_raw_inputs()
 
         def ask(lowering: Lowering) -> Answer:
             loss = lowering.values[target]
@@ -77,7 +79,7 @@ class Trainer:
             found, effects = gradients.reverse_pass(lowering, loss, full_like(loss, 1), params)
             if zeros := [param for param, node in zip(params, found, strict=True) if node is None]:
                 reason = gradients.why_zero(graph, lowering.vertices, target, zeros)
-                faults.warn(f"{reason}; training leaves these alone")
+                warn(f"{reason}; training leaves these alone")
             named = {param.name: node for param, node in zip(params, found, strict=True) if node}
             with stamped(phase="update", origin=None):
                 updates = lowering.blended() | self._updates(named)
@@ -87,6 +89,14 @@ class Trainer:
         options: dict[str, Any] = {"training": True, "backend": self._model.backend, "steady": True}
         options["report"] = self._report
         return self._new_query(graph, [target], watch, ask, self._stored, **options)
+
+    def _warn_of_raw_inputs(self) -> None:
+        graph = self._model.graph
+        for name in unstandardized(graph, self._model.params, graph.inputs):
+            warn(
+                f"'{name}' is to be standardised, but a Trainer sees only batches and so takes it "
+                f"raw. Set model.params['{name}.mean'] and ['{name}.scale'], or use ga.train."
+            )
 
     def _new_query(self, *args: Any, **options: Any) -> Query:
         return Query(*args, **options)
@@ -108,9 +118,7 @@ class Trainer:
         return {old: new for old, new in updates.items() if old.attrs["key"] not in self._frozen}
 
     def _report(self, found: faults.NonFinite) -> None:
-        faults.warn(
-            found.described("the loss or a gradient is not finite, so this step is skipped")
-        )
+        warn(found.described("the loss or a gradient is not finite, so this step is skipped"))
 
     def __repr__(self) -> str:
         return f"<Trainer with {self._optimizer} after {self.steps:,} steps>"
@@ -131,10 +139,3 @@ class Trainer:
         self._stored: Mapping[Any, Array] = ChainMap[Any, Array](self._model.params, self._state)
         self._queries: Recent[Query] = Recent(4)
         self._lock = threading.RLock()
-
-
-def require_model(model: Any, user: str) -> Model:
-    if not isinstance(model, Model):
-        message = f"{user} needs a Model, not a {type(model).__name__}"
-        raise GraphadError(message, "Make one with ga.load or ga.Model.")
-    return model

@@ -14,11 +14,11 @@ from graphad.model import questions
 from graphad.model.faults import NonFinite
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query
-from graphad.training.optimizer import energy
+from graphad.optim.optimizer import energy
 from graphad.training.rows import Rows
 from graphad.training.trainer import State, Trainer
 
-_ENERGY = "gradient_energy"
+ENERGY = "gradient_energy"
 
 
 class Fault(Exception):
@@ -34,8 +34,11 @@ class WatchingTrainer(Trainer):
         return batch.data()
 
     def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
-        sums = {leaf(key=(k, _ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
+        sums = {leaf(key=(k, ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
         return super()._updates(found) | {old: old + energy(g) for old, g in sums.items()}
+
+    def _warn_of_raw_inputs(self) -> None:
+        """Whoever watches has all the rows, and has set what they can."""
 
     def _report(self, found: NonFinite) -> None:
         raise Fault("a gradient" if found.is_derivative else "the loss", found)
@@ -44,7 +47,7 @@ class WatchingTrainer(Trainer):
         """By path, the root mean square of the norm over the steps since the last call."""
         norms = {}
         for path in (path for path in self.model.graph.trainable if path not in self._frozen):
-            total = self._state.get((path, _ENERGY))
+            total = self._state.get((path, ENERGY))
             norms[path] = 0.0 if total is None else math.sqrt(total / steps)
             if total is not None:
                 total[...] = 0

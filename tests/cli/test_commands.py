@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 import graphad as ga
 from graphad.cli import main
+from graphad.graph.vertex import CUSTOM_OPS
 
 ROOT = Path(__file__).parents[2]
 LINE = """\
@@ -227,3 +228,33 @@ def test_results_never_replace_their_data():
 def test_profile_needs_no_loss():
     Path("plain.yaml").write_text("inputs: {x: [batch, 2]}\nvertices: {y: tanh(x)}")
     assert {each["pass"] for each in answer("profile plain.yaml")["costs"]} == {"forward"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule", "message"),
+    [("op", "dy * np.cos(x)", "use ga.external"), ("external", "dy * typo", "NameError")],
+)
+def test_a_fault_in_a_rule_is_bad_input(kind, rule, message, monkeypatch):
+    monkeypatch.setitem(CUSTOM_OPS, "own", None)
+    lines = ["import numpy as np, graphad as ga", f"@ga.{kind}", "def own(x): return 2 * x"]
+    Path("own.py").write_text("\n".join([*lines, f"own.reverse(lambda dy, y, x: {rule})"]))
+    Path("own.yaml").write_text("params: {w: 1}\nvertices: {y: own(w)}\nloss: y")
+    error = graphad("gradcheck own.yaml --plugin own.py", 2).stderr
+    assert error.startswith("own.py:4: ") and message in error
+
+
+def test_run_says_when_the_weights_are_only_drawn():
+    Path("net.yaml").write_text("inputs: {x: [batch]}\nvertices: {y: 'dense(x[:, none], 1)'}")
+    assert "untrained" in graphad("run net.yaml --data line.csv").stderr
+    np.savez("values.npz", **{"y.weight": [[2.0]], "y.bias": [0.0]})
+    assert not graphad("run net.yaml --data line.csv --params values.npz").stderr
+    assert not graphad("run line.yaml --data line.csv").stderr
+
+
+def test_the_values_of_a_pruned_spec_never_replace_the_whole_model():
+    ga.loads("inputs: {x: [1, 2]}\nvertices: {y: 'dense(relu(dense(x, 4)), 1)'}").save(
+        "m.safetensors"
+    )
+    whole = Path("m.safetensors").read_bytes()
+    graphad("prune m.safetensors --fraction 0.5 --out m.yaml --overwrite", 2)
+    assert Path("m.safetensors").read_bytes() == whole

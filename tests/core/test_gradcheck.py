@@ -71,3 +71,13 @@ def test_without_a_loss_or_parameters_it_checks_outputs_against_inputs():
     result = ga.gradcheck(model, {"x": np.arange(6.0).reshape(2, 3)})
     assert result.ok
     assert [entry.path for entry in result.entries] == ["x"]
+
+
+def test_the_data_is_a_file_or_else_that_of_the_spec(tmp_path):
+    spec = "inputs: {x: [batch]}\nparams: {w: 2}\nvertices: {y: sum(sqrt(w * x))}\nloss: y\n"
+    (tmp_path / "root.yaml").write_text(spec + "data: {file: negative.csv}")
+    (tmp_path / "negative.csv").write_text("x\n1\n-1\n")
+    (tmp_path / "positive.csv").write_text("x\n1\n2\n")
+    model = ga.load(tmp_path / "root.yaml")
+    assert ga.gradcheck(model, tmp_path / "positive.csv").ok
+    assert not ga.gradcheck(model).ok

@@ -120,7 +120,7 @@ def test_a_hook_that_raises_leaves_the_model_usable(backend):
 
 def test_the_logging_hook(backend, caplog):
     with caplog.at_level(logging.INFO, "graphad.trace"):
-        ga.loads(DIAMOND, backend=backend).value_and_grad(DATA, hooks=[ga.logging_hook("a")])
+        ga.loads(DIAMOND, backend=backend).value_and_grad(DATA, hooks=[ga.hooks.trace("a")])
     assert [message.split()[:2] for message in caplog.messages] == [
         ["forward", "a"],
         ["backward", "a"],

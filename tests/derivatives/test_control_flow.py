@@ -163,6 +163,7 @@ def residual_net(form, depth):
     return ga.loads(spec, backend="native")
 
 
+@pytest.mark.slow
 def test_checkpoints_cut_the_planned_memory_of_a_deep_net_with_the_same_gradient(monkeypatch):
     arenas, build = [], Executable.__init__
 
@@ -209,8 +210,30 @@ def test_a_grad_in_a_block_means_the_same_under_checkpoint_and_cond(call):
 def test_a_limit_that_depends_on_the_start_is_never_given_a_gradient_of_zero(backend):
     chain = "g(c): '[[0.9, 0.2], [0.1, 0.8]] @ c'"
     model = model_of("fixed_point(g, x)[0]", backend, chain, x=[1, 0])
-    assert model.jvp(None, {"x": [0, 1]})[1] == pytest.approx(2 / 3)
+    with pytest.warns(ga.GraphadWarning, match="does not contract"):
+        assert model.jvp(None, {"x": [0, 1]})[1] == pytest.approx(2 / 3)
     with pytest.raises(ga.GraphadError, match="must contract"):
         model.value_and_grad()
     forgetful = model_of("fixed_point(cos, x)", backend, x=1)
     assert forgetful.value_and_grad()[1]["x"] == pytest.approx(0, abs=1e-10)
+
+
+@backends
+@pytest.mark.parametrize("start", ["[0.0, 1.0]", "stack([x, x])"])
+def test_a_limit_that_depends_on_the_way_to_it_is_reported_in_forward_mode_too(backend, start):
+    """The first element gathers `x` times the second, which is 0 at the solution."""
+    gathering = "g(c, a): 'stack([c[0] + a * c[1], 0 * c[1]])'"
+    model = model_of(f"fixed_point(g, {start}, a=x)[0]", backend, gathering, x=3)
+    for question in (lambda: model.jvp(None, {"x": 1}), model.jacobian):
+        with pytest.warns(ga.GraphadWarning, match="does not contract in every direction"):
+            question()
+
+
+@backends
+def test_a_free_scale_that_the_result_ignores_does_no_harm(backend):
+    sinkhorn = "g(u, k): '1 / (k @ (1 / (u @ k)))'"
+    plan = "u: fixed_point(g, [1.0, 1.0, 1.0], k=x); f: (u[:, none] * x / (u @ x)) ** 2"
+    model = model_of(plan, backend, sinkhorn, x=[[9, 5, 6], [7, 8, 2], [1, 9, 7]])
+    assert model.value_and_grad()[1]["x"].all()
+    with pytest.warns(ga.GraphadWarning, match="vertex 'u' has a fixed point"):
+        assert ga.gradcheck(model).ok

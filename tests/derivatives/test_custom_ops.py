@@ -272,3 +272,26 @@ def test_mistakes_in_rules_are_reported():
         model_on(grown, x=1.0).value_and_grad()
     grown.reverse(lambda dy, y, x, rate: rate * y)  # forgets dy
     assert not ga.gradcheck(model_on(grown, x=1.0))
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".yaml"])
+def test_a_saved_model_keeps_custom_and_built_in_ops_apart(suffix, tmp_path):
+    spec = "params: {w: 1}\nvertices: {y: gelu(w)}"
+    built_in = ga.loads(spec)
+    built_in.save(tmp_path / "before.safetensors")
+
+    @ga.op
+    def gelu(x):
+        return 3 * x
+
+    gelu.reverse(lambda dy, y, x: 3 * dy)
+    built_in.save(tmp_path / f"built_in{suffix}")
+    ga.loads(spec).save(tmp_path / f"custom{suffix}")
+    assert ga.load(tmp_path / f"custom{suffix}").run()["y"] == 3
+    for file in ("before.safetensors", f"built_in{suffix}"):
+        assert ga.load(tmp_path / file).run()["y"] == pytest.approx(scipy.special.ndtr(1))
+    with pytest.raises(ga.GraphadError, match="both the built-in and the custom op 'gelu'"):
+        ga.Graph([gelu(ga.gelu(ga.input("x", [])))]).to_yaml()
+    CUSTOM_OPS.clear()
+    with pytest.raises(ga.GraphadError, match="needs the custom op 'gelu'"):
+        ga.load(tmp_path / f"custom{suffix}")

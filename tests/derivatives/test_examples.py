@@ -5,6 +5,7 @@ from graphad import specs
 
 
 @pytest.mark.parametrize("name", ["gradient_penalty", "recurrent_digits", "implicit_layer"])
+@pytest.mark.slow
 def test_an_example_has_right_gradients_and_learns(name, tmp_path):
     specs.copy(name, tmp_path)
     model = ga.load(tmp_path / f"{name}.yaml")

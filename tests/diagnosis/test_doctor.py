@@ -37,6 +37,7 @@ def rescaled(model, factor):
     return model
 
 
+GAIN = "params: {gain: {shape: [16], init: 1.0e-7}}\n"
 BROKEN = {
     "the root of zero": ("non_finite backward h6", {"h6": "sqrt(_ - h5)"}),
     "the root of a relu": ("non_finite backward h6", {"h6": "sqrt(relu(dense(_, 16)))"}),
@@ -75,6 +76,34 @@ BROKEN = {
             "loss": "bce_with_logits(h10, y[:, :1])",
         },
     ),
+    "softmax plus a little": (
+        "not_logits forward h10",
+        {"h10": "softmax(dense(_, 16))", "loss": "cross_entropy((1e-7 + 0.9 * h10) / 1.1, label)"},
+    ),
+    "sigmoid for softmax": (
+        "not_logits forward h10",
+        {"h10": "sigmoid(dense(_, 16))", "loss": "cross_entropy(maximum(h10, 1e-7), label)"},
+    ),
+    "a tiny gain with no way round": (
+        "vanishing_gradient backward h6",
+        {"h6": "gain * dense(_, 16)", "more": GAIN},
+    ),
+    "a branch that is held tiny": (
+        "vanishing_gradient backward h7",
+        {"h7": "h5 + 1e-7 * h6"},
+    ),
+    "a tiny factor before a gain": (
+        "vanishing_gradient backward h4",
+        {"h4": "1e-7 * dense(_, 16)", "h7": "h5 + gain * dense(h5 + h6, 16)", "more": GAIN},
+    ),
+    "cumsum down the rows": ("mixed_rows forward h3", {"h3": "cumsum(_, axis=0) / 64"}),
+    "sort down the rows": ("mixed_rows forward h3", {"h3": "sort(_, axis=-2)"}),
+    "roll with no axis": ("mixed_rows forward h3", {"h3": "roll(_, 1)"}),
+    "flip with no axis": ("mixed_rows forward h3", {"h3": "flip(_)"}),
+    "diff down the rows": (
+        "mixed_rows forward h3",
+        {"h3": "diff(_, axis=0)", "loss": "mse(h10, y[1:])"},
+    ),
     "a sum with no axis": ("mixed_rows forward h4", {"h4": "exp(_) / sum(exp(h3))"}),
     "a mean down the rows": ("mixed_rows forward h4", {"h4": "mean(_, axis=0)", "h5": "h3 - h4"}),
     "a softmax down the rows": ("mixed_rows forward h2", {"h2": "softmax(_, axis=0)"}),
@@ -108,6 +137,12 @@ def test_large_weights_explode_step_by_step():
     assert (found.kind, found.vertex, found.affected[-1]) == ("exploding_gradient", "h10", "h1")
 
 
+def test_batch_norm_that_has_not_trained_is_named_as_a_likely_cause():
+    model = ten_layers(h5="1e-7 * dense(_, 16)", h6="batchnorm(_, eps=1e-20)")
+    assert "--training" in ga.diagnose(model, DATA).findings[0].remedy
+    assert "--training" not in ga.diagnose(model, DATA, training=True).findings[0].remedy
+
+
 def test_a_consequence_is_no_finding_of_its_own():
     for name in ("dead", "a logarithm below zero", "stop_gradient", "a clip that always binds"):
         assert len(ga.diagnose(ten_layers(**BROKEN[name][1]), DATA).findings) == 1, name
@@ -124,6 +159,17 @@ HEALTHY = {
         "h6": "h5 + dense(h5, 16) @ gate",
         "more": "params: {gate: {shape: [16, 16], init: zeros}}\n",
     },
+    "LayerScale": {"h7": "h5 + gain * dense(h6, 16)", "more": GAIN},
+    "LayerScale on a line of its own": {
+        "h7": "dropout(_ * gain[none], 0.1)",
+        "h8": "h7 + h4",
+        "more": GAIN,
+    },
+    "capped logits": {"h10": "30 * sigmoid(dense(_, 16))", "loss": "cross_entropy(h10, label)"},
+    "a gate on logits": {"h10": "sigmoid(_) + dense(h9, 16)", "loss": "cross_entropy(h10, label)"},
+    "order within a row": {"h3": "flip(roll(sort(cumsum(_, axis=1) / 4), 1, axis=-1), axis=1)"},
+    "a series": {"loss": "mse(cumsum(h10[:, 0]), y[:, 0])"},
+    "a penalty on roughness": {"loss": "mse(h10, y) + mean(diff(h10, axis=0) ** 2)"},
     "rows shared with time": {"h3": "reshape(dense(reshape(_, [-1, 4]), 4), [batch, 16])"},
     "sums within a row": {"h4": "exp(_) / sum(exp(h3), axis=1, keepdims=true)"},
     "all pairs": {"loss": "mean(exp(-sum((h10[:, none] - h10) ** 2, axis=2)))"},

@@ -141,3 +141,11 @@ def test_a_search_finds_what_a_local_one_does(project):
     assert spread == local | {"out": "spread"} and local["candidates"] > 4 > local["failed"]
     for name in ("candidates.jsonl", "best.safetensors", "search.safetensors"):
         assert (project / "spread" / name).read_bytes() == (project / "local" / name).read_bytes()
+
+
+def test_a_search_under_mpi4py_futures_uses_its_pool(project):
+    search = ["-m", "graphad", "search", "net.yaml", "--backend=numpy", "--json"]
+    search += ["--population=3", "--generations=1"]
+    local = json.loads(succeeded(project, 0, *search, "--out=alone", "--workers=1"))
+    pooled = json.loads(succeeded(project, 2, "-m", "mpi4py.futures", *search, "--out=pooled"))
+    assert pooled == local | {"out": "pooled"}

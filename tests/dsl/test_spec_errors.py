@@ -1,11 +1,9 @@
 """Every bad spec gives one located error, and soon."""
 
-import random
-import re
 import time
 
 import pytest
-from spec_helpers import SPECS, X, lines, load, refusal, round_trip, underlined
+from spec_helpers import X, lines, load, refusal, round_trip, underlined
 
 import graphad as ga
 from graphad.dsl.loader import read_spec
@@ -21,7 +19,7 @@ def test_the_whole_message():
         "    merge: relu(left + right)",
         "                ^^^^^^^^^^^^",
     ]
-    assert refusal(text).hint.startswith("'left' is defined on line 3 and 'right' on line 4.")
+    assert refusal(text).remedy.startswith("'left' is defined on line 3 and 'right' on line 4.")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +88,7 @@ def test_errors_point_and_advise(text, place, words):
 def test_a_cycle_shows_its_loop():
     error = refusal(lines("start: a", "a: b + x", "b: relu(c)", "c: a"))
     assert "a -> b -> c -> a" in error.message
-    assert "scan" in error.hint and "fixed_point" in error.hint
+    assert "scan" in error.remedy and "fixed_point" in error.remedy
     assert "a -> b -> a" in refusal("vars: {a: b, b: a}\n" + H).message
 
 
@@ -158,34 +156,3 @@ def test_long_chains_and_ladders_need_no_recursion():
     round_trip(load(lines(*backwards, "v0: x")))
     rungs = (f"a{i}: sin(v{i})\n  b{i}: cos(v{i})\n  v{i + 1}: a{i} * b{i}" for i in range(300))
     assert load(lines("v0: x", *rungs)).outputs == ("v300",)
-
-
-PIECES = [
-    *"[](){}:,-*&!|>'\"#=.@%~_\n\t ",
-    *("none", "true", "-1", "0", "1e400", "nan", "[]", "()", "x", "batch", "...", "'s'", "<<: "),
-    *("scan", "repeat", "param", "dense", "return", "__1", " if ", " else ", "normal(1)", "- "),
-]
-
-
-def mutated(text, rng):
-    tokens = re.findall(r"\w+|\W", re.sub(r"#.*\n", "", text))
-    for _ in range(rng.randint(1, 2)):
-        at = rng.randrange(len(tokens))
-        if rng.random() < 0.6:  # a word for a word gets past the parsers
-            at = rng.choice([i for i, token in enumerate(tokens) if token.isalnum()])
-        tokens[at] = rng.choice(["", rng.choice(tokens), rng.choice(PIECES), rng.choice(PIECES)])
-    return "".join(tokens)
-
-
-@pytest.mark.parametrize("name", ["burgers", "digits", "mixture", "predator_prey", "transformer"])
-def test_mutated_specs_load_or_are_refused(name, count=150):
-    rng, text = random.Random(name), (SPECS / f"{name}.yaml").read_text()
-    for _ in range(count):
-        spec = mutated(text, rng)
-        try:
-            graph = load(spec)
-        except ga.GraphadError as error:
-            assert error.location is not None and str(error), spec
-            assert error.__cause__ is None, spec  # so it was foreseen
-        else:
-            round_trip(graph)

@@ -6,7 +6,7 @@ from spec_helpers import SPECS, lines, load, round_trip
 
 import graphad as ga
 from graphad.dsl.loader import read_spec
-from graphad.dsl.writer import line_text
+from graphad.dsl.printer import line_text
 
 NAMES = ["on", "y", "null", "lambda", "pi", "true", "none", "inf", "nan", "if", "else", "return"]
 NAMES += [

@@ -69,7 +69,7 @@ def test_commas_in_calls_survive_flow_style(flow):
     ],
 )
 def test_the_right_spelling_is_shown(text, spelling):
-    assert spelling in refusal(text).hint
+    assert spelling in refusal(text).remedy
 
 
 @pytest.mark.parametrize(
@@ -123,4 +123,4 @@ def test_without_the_c_parser(monkeypatch):
     expected = load(PLAIN)
     monkeypatch.setattr(document, "_PARSER", yaml.SafeLoader)
     assert load(PLAIN) == expected
-    assert "spaces" in refusal(X + "vertices:\n\th: x").hint
+    assert "spaces" in refusal(X + "vertices:\n\th: x").remedy

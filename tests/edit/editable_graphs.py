@@ -1,11 +1,14 @@
 """Seeded random models whose widths are tied in many ways, and checks that know nothing of how."""
 
+import ast
+import re
 import warnings
 
 import numpy as np
 
 import graphad as ga
 
+IMAGE, SEQUENCE = "[batch, 2, 4, 4]", "[batch, 5, 3]"
 _BLOCKS = """
 blocks:
   residual(x, n):
@@ -31,6 +34,9 @@ _IMAGE = [
     ("reshape(dense(flatten({a}), {m} * 16), [batch, {m}, 4, 4])", "m"),
     ("{a} + conv2d({c}, {n}, kernel=1)", "n"),
     ("concat([{a}, {c}], axis=1)", "n + k"),
+    ("sigmoid(concat([{c}, {a}], axis=1))", "n + k"),
+    ("upsample(conv2d({a}, {m}, stride=2, padding=same))", "m"),
+    ("conv2d({a}, {m}, kernel=2, dilation=2, padding=1)", "m"),
 ]
 _SEQUENCE = [
     ("lstm({a}, {m})", "m"),
@@ -39,6 +45,8 @@ _SEQUENCE = [
     ("{a} + embedding(ids, 5, {n})", "n"),
     ("scan(cell, zeros([batch, {m}]), over={a}, axis=1, n={m})", "m"),
     ("concat([{a}, {c}], axis=-1)", "n + k"),
+    ("cos(concat([{a}, {c}], axis=-1))", "n + k"),
+    ("layernorm(dense({a}, {m} + 2))", "m + 2"),
 ]
 _FLAT = [
     ("tanh(dense({a}, {m}))", "m"),
@@ -47,6 +55,9 @@ _FLAT = [
     ("{a} + dense({c}, {n})", "n"),
     ("concat([{a}, {c}], axis=1)", "n + k"),
     ("concat([{a}, {a}, {c}], axis=1)", "2 * n + k"),
+    ("batchnorm(concat([{c}, {a}], axis=1))", "n + k"),
+    ("{a} - {b} + dense({c}, {n})", "n"),
+    ("softmax(dense({a}, {m} + 1))", "m + 1"),
     ("glu(dense({a}, 2 * {m}))", "m"),
     ("split(concat([{c}, {a}], axis=1), [{k}], axis=1)[1]", "n"),
     ("dense({a}, {m} + 2)[:, 1:-1]", "m"),
@@ -101,6 +112,15 @@ def random_model(seed):
     return ga.loads("\n".join(spec), seed=seed, backend="numpy")
 
 
+def net(*lines, x="[batch, 3]", more=""):
+    """The last line feeds a dense layer, which is the output."""
+    last = lines[-1].partition(":")[0]
+    lines = (*lines, f"out: dense(flatten({last}), 2)", "error: mean((out - 1) ** 2)")
+    body = "".join(f"  {line}\n" for line in lines)
+    text = f"dtype: float64\ninputs: {{x: {x}}}\nvertices:\n{body}outputs: [out]\nloss: error\n"
+    return shaken(ga.loads(text + more, backend="numpy"), np.random.default_rng(0))
+
+
 def shaken(model, random):
     """Leaves no zeros and no equal numbers, so that a value says where it came from."""
     for path, value in model.params.items():
@@ -124,8 +144,35 @@ def masked(model, smaller):
     return copy
 
 
+def zeroed(model, source, target):
+    """The model with zeros for the smallest terms that read the source, by way of its spec."""
+
+    def reads(tree):
+        return source in (ast.unparse(each) for each in ast.walk(tree))
+
+    def cut(tree):
+        for child in ast.iter_child_nodes(tree):
+            cut(child)
+        is_sum = isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Add | ast.Sub)
+        terms = [tree.left, tree.right] if is_sum else getattr(tree, "elts", [])
+        if not all(map(reads, terms)) and not any(isinstance(t, ast.Constant) for t in terms):
+            for term in filter(reads, terms):
+                hidden = re.sub(rf"\b{source}\b(?!\.)", "SOURCE", ast.unparse(term))
+                term.__class__, term.id = ast.Name, f"zeros_like({hidden})"
+
+    text = model.graph.to_yaml()
+    line = re.search(rf"\nvertices:\n(?:  .*\n)*?  {target}: \"?(.*?)\"?\n", text)
+    if not (line and source.isidentifier()) or re.search(r"[a-z_]\w*\.\d", line[1]):
+        return None  # in a block, or not Python
+    cut(tree := ast.parse(line[1]))
+    changed = ast.unparse(tree).replace("SOURCE", source)
+    graph = ga.loads(text[: line.start(1)] + changed + text[line.end(1) :]).graph
+    return ga.Model(graph, model.params, backend="numpy")
+
+
 def noting(edit, *args, **kwargs):
     """The result of an edit, and whether it claims to keep the function."""
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ga.edit.FunctionChangedWarning)
-        return edit(*args, **kwargs), not caught
+        warnings.simplefilter("always", ga.GraphadWarning)
+        edited = edit(*args, **kwargs)
+    return edited, not any(each.category is ga.edit.FunctionChangedWarning for each in caught)

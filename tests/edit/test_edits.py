@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from editable_graphs import masked, outputs, shaken
+from editable_graphs import IMAGE, SEQUENCE, masked, net, outputs
 
 import graphad as ga
 from graphad.model.samples import random_inputs
@@ -10,21 +10,11 @@ from graphad.model.samples import random_inputs
 edit = ga.edit
 
 
-def net(*lines, x="[batch, 3]", more=""):
-    """The last line feeds a dense layer, which is the output."""
-    last = lines[-1].partition(":")[0]
-    lines = (*lines, f"out: dense(flatten({last}), 2)", "error: mean((out - 1) ** 2)")
-    body = "".join(f"  {line}\n" for line in lines)
-    text = f"dtype: float64\ninputs: {{x: {x}}}\nvertices:\n{body}outputs: [out]\nloss: error\n"
-    return shaken(ga.loads(text + more, backend="numpy"), np.random.default_rng(0))
-
-
 def assert_alike(a, b):
     data = random_inputs(a.graph)
     np.testing.assert_allclose(outputs(a, data), outputs(b, data), rtol=1e-10)
 
 
-IMAGE, SEQUENCE = "[batch, 2, 4, 4]", "[batch, 5, 3]"
 TIES = {
     "add": (["a: dense(x, 4)", "b: tanh(a + dense(x, 4))"], "[batch, 3]", 6, 3, "dense(x, 6))"),
     "one": (["a: dense(x, 1)", "b: concat([a, dropout(a)], 1)"], "[batch, 3]", 3, 1, "dense(x, 3)"),
@@ -138,13 +128,43 @@ def test_a_sequence_of_structural_edits():
     assert edit.remove(new, "more").graph == model.graph
 
 
-@pytest.mark.parametrize("line", ["a + b", "concat([b, a], axis=1)"])
-def test_disconnecting_equals_a_zero(line):
-    model = net("a: dense(x, 4)", "b: dense(x, 4)", f"c: tanh({line})")
-    cut, data = edit.disconnect(model, "b", "c"), random_inputs(model.graph)
-    zero = ga.Hook(forward=lambda _, value: 0 * value, match="b")
-    np.testing.assert_allclose(cut.run(data)["out"], model.run(data, hooks=[zero])["out"])
-    assert "b" not in cut.graph and "b.weight" not in cut.params
+@pytest.mark.parametrize("op", ["gru", "lstm"])
+def test_a_recurrent_branch_starts_silent_and_learns(op):
+    model = net("a: dense(x, 4)", x=SEQUENCE)
+    new = edit.insert(model, "a", f"_ + {op}(_, 4)")
+    assert_alike(new, model)
+    assert new.value_and_grad(random_inputs(model.graph))[1]["added.weight_ih"].any()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda m, at: edit.resize(m, at("a"), 5),
+        lambda m, at: edit.resize(m, at("a.weight"), 5),
+        lambda m, at: edit.insert(m, at("a"), "relu(_)"),
+        lambda m, at: edit.remove(m, at("b")),
+        lambda m, at: edit.connect(m, at("x"), at("b")),
+        lambda m, at: edit.disconnect(m, at("a"), at("c")),
+        lambda m, at: edit.set_kernel(m, at("a"), 3),
+        lambda m, at: edit.set_activation(m, at("a"), "gelu" if at is str else ga.gelu),
+    ],
+)
+def test_a_vertex_stands_for_its_path(call):
+    model = net("a: relu(conv2d(x, 3, 1))", "b: conv2d(a, 3, 1)", "c: a + b", x=IMAGE)
+    assert call(model, model.graph.__getitem__).graph == call(model, str).graph != model.graph
+
+
+def test_a_vertex_after_an_output_is_the_output():
+    model = net("a: dense(x, 4)")
+    new = edit.connect(model, "x", "out", name="better")
+    assert (new.graph.outputs, new.graph.loss) == (("better",), "error")
+    assert [each.name for each in new.graph["error"].inputs] == ["better"]
+    assert model.params.keys() < new.params.keys() and "out" in new.graph
+
+
+def test_a_split_has_the_width_of_all_its_parts():
+    model = net("s: split(dense(x, 8), 2, axis=1)", "b: s[0] * s[1]")
+    assert edit.resize(model, "s", 12).graph["b"].shape[1] == 6
 
 
 def test_removing_fits_the_source_to_a_reader_that_is_fixed():
@@ -173,6 +193,9 @@ def test_a_custom_op_fixes_its_widths():
         ("concat([a, x], 1)", lambda m: edit.resize(m, "b", 3), "(?s)is an input.*width of 4"),
         ("a", lambda m: edit.resize(m, "a", 0), "whole number"),
         ("a", lambda m: edit.resize(m, "a", 4, axis=2), "no axis 2"),
+        ("a", lambda m: edit.resize(m, "a", 4, axis=0), "the data gives that size"),
+        ("a", lambda m: edit.resize(m, "a", 10**30), "Ask for less"),
+        ("conv1d(a[:, none], 2)", lambda m: edit.set_kernel(m, "b", 10**15 + 1), "Ask for less"),
         ("a", lambda m: edit.resize(m, "outt", 4), "Did you mean 'out'"),
         ("a", lambda m: edit.resize(m, "error", 4), "one number"),
         ("a", lambda m: edit.resize(m.graph, "a", 4), "Model or a Trainer"),
@@ -189,6 +212,8 @@ def test_a_custom_op_fixes_its_widths():
         ("conv1d(a[:, none], 2)", lambda m: edit.set_kernel(m, "b", 1), "keep its shape"),
         ("a", lambda m: edit.set_activation(m, "a", "relu"), "no activation on"),
         ("relu(a)", lambda m: edit.set_activation(m, "b", "rellu"), "Did you mean 'relu'"),
+        ("relu(a)", lambda m: edit.set_activation(m, "b", np.tanh), "none of graphad's"),
+        ("relu(-a)", lambda m: edit.remove(m, m.graph["b"].operands[0]), "has no path"),
     ],
 )
 def test_impossible_edits(line, call, words):

@@ -89,7 +89,7 @@ def test_the_pruned_digits_recover(tmp_path):
     data = "--data", SPECS / "digits.csv"
     whole = answer("train", SPECS / "digits.yaml", "--out", tmp_path / "a")["validation"]
     files = tmp_path / "a" / "model.safetensors", tmp_path / "half.safetensors"
-    found = answer("prune", files[0], *data, "--max-params=0.5", "--multiple=4", "--out", files[1])
+    found = answer("prune", files[0], *data, "--max-params=0.5", "--out", files[1])
     before, after = found["before"], found["after"]
     assert before["metrics"]["accuracy"] == pytest.approx(whole["accuracy"])
     assert after["parameters"] == size(ga.load(files[1])) <= before["parameters"] / 2
@@ -116,3 +116,26 @@ def test_the_command_without_data(tmp_path):
         ("--fraction", 0.5, "--protect", "hiden"): "Did you mean 'hidden'",
     }.items():
         assert message in graphad("prune", *options, *words, status=2).stderr
+
+
+def test_the_command_writes_each_format_and_reads_onnx(tmp_path):
+    import onnxruntime
+
+    rows = np.random.default_rng(0).random((8, 2), "float32")
+    np.savez(tmp_path / "rows.npz", x=rows, y=rows[:, :1].round())
+    (tmp_path / "xor.yaml").write_text(XOR + "data: {file: rows.npz}")
+    (tmp_path / "far").mkdir()
+
+    def pruned(source, out):
+        words = "--backend", "numpy", "--fraction", 0.5, "--out", tmp_path / out, "--json"
+        return graphad("prune", tmp_path / source, *words)
+
+    pruned("xor.yaml", "half.yaml"), pruned("xor.yaml", "half.onnx")
+    half = ga.load(tmp_path / "half.yaml", backend="numpy")
+    assert ga.load_data(half)["x"].shape == (8, 2)
+    (found,) = onnxruntime.InferenceSession(tmp_path / "half.onnx").run(None, {"x": rows})
+    np.testing.assert_allclose(found, half.run({"x": rows})["out"], atol=1e-6)
+    assert "give it with --data" in pruned("xor.yaml", "far/half.yaml").stderr
+    after = json.loads(pruned("half.onnx", "quarter.onnx").stdout)["after"]
+    assert after["parameters"] == size(ga.load(tmp_path / "quarter.onnx")) == 8 * 4 + 1
+    assert after["step_seconds"] > 0

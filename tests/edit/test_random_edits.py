@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from editable_graphs import masked, noting, outputs, random_model, shaken
+from editable_graphs import masked, noting, outputs, random_model, shaken, zeroed
 
 import graphad as ga
 from graphad.model.samples import random_inputs
@@ -17,9 +17,11 @@ SMALL = {
     "transformer": {"vocab": 9, "context": 4, "width": 8, "depth": 2},
     "mixture": {"components": 4, "dims": 3},
     "digits": {"filters": 4},
+    "predator_prey": {"steps": 3},
     "implicit_layer": {"width": 5},
     **{name: {} for name in ("burgers", "gradient_penalty", "recurrent_digits", "mlp_small")},
 }
+LARGE = {"fork_cnn": 0.002, "resnet18": 0.002, "mlp_wide": 0.01}  # the share that pruning keeps
 KINDS = ["grow", "shrink"] * 3 + ["insert", "remove", "connect", "disconnect", "kernel", "activate"]
 
 
@@ -62,9 +64,11 @@ def size(model):
     return sum(value.size for value in model.params.values())
 
 
-def edited_many_times(model, seed, count, *, check_every=8):
+def edited_many_times(model, seed, count, *, most_checked=None, least_compared=0):
+    """`most_checked` limits the parameters in each result's gradcheck. Edited ones come first."""
     random, done = np.random.default_rng(seed), Counter()
-    data = {name: rows[:2] for name, rows in random_inputs(model.graph, seed).items()}
+    data = random_inputs(model.graph, seed)
+    data |= {name: data[name][:2] for name in data if "batch" in model.graph[name].shape[:1]}
     for _ in range(20 * count):
         kind = KINDS[random.integers(len(KINDS))]
         edit, *args = some_edit(model, kind, random)
@@ -81,27 +85,26 @@ def edited_many_times(model, seed, count, *, check_every=8):
             assert new.params.keys() == model.params.keys(), note
         if kind in ("grow", "shrink"):
             kind = "shrink" if size(new) < size(model) else "grow"
-        if kind == "shrink":  # what shows new channels also shows the lack of old ones
-            is_kept = not _is_summed(model, args[0], new.graph[args[0]].shape)
-        if is_kept and kind in ("grow", "shrink", "insert", "connect", "kernel"):
-            is_smaller = kind in ("shrink", "kernel") and size(new) < size(model)
-            expected = outputs(masked(model, new) if is_smaller else model, data)
+        like = model if kind in ("grow", "insert", "connect") else None
+        if kind in ("shrink", "kernel"):
+            like = masked(model, new)
+        elif kind == "disconnect":
+            like = zeroed(model, *args)
+        if is_kept and like is not None:
+            expected = outputs(like, data)
             np.testing.assert_allclose(outputs(new, data), expected, 1e-8, 1e-9, err_msg=note)
             done["compared"] += 1
+            done[f"compared {kind}"] += 1
+        some = random.permutation(new.graph.trainable).tolist()
+        some.sort(key=lambda path: np.shape(before.get(path)) == new.params[path].shape)
+        check = ga.gradcheck(shaken(new, random), data, wrt=some[:most_checked] or None)
+        assert check, f"{check} after {note}"
         model = new
         done[kind] += 1
         done["all"] += 1
-        if done["all"] % check_every == 0 or done["all"] == count:
-            assert_gradients_agree(model, data, random)
-        if done["all"] == count:
+        if done["all"] >= count and done["compared"] >= least_compared:
             return done
-    raise AssertionError(f"most edits were refused: {done}")
-
-
-def _is_summed(model, path, smaller):
-    pairs = zip(model.graph[path].shape, smaller, strict=True)
-    wider = next((2 * old - new for old, new in pairs if old != new), None)
-    return wider and not noting(ga.edit.resize, model, path, wider)[1]
+    raise AssertionError(f"most edits were refused, or not compared: {done}")
 
 
 @pytest.fixture(autouse=True)
@@ -111,27 +114,36 @@ def branches_may_be_cut_off():
         yield
 
 
-def assert_gradients_agree(model, data, random):
-    some = random.permutation(model.graph.trainable)[:3].tolist()
-    check = ga.gradcheck(shaken(model, random), data, wrt=some)
-    assert check, str(check)
+def bundled(name):
+    if name in SMALL:
+        graph = ga.load(SPECS / f"{name}.yaml", vars=SMALL[name] or None).graph
+    else:
+        text = (SPECS / f"{name}.yaml").read_text().replace("224, 224", "32, 32")
+        text = text.replace("1000", "3").replace("v10, 512", "v10, 2")
+        text = text.replace("3, 32, 32", "3, 8, 8")
+        graph = ga.prune(ga.loads(text), max_params=LARGE[name]).graph
+    return ga.Model(graph.replace(dtype="float64"), backend="numpy")
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(1, 4))
 def test_random_graphs(seed):
-    done = edited_many_times(random_model(seed), seed, 16)
-    assert done["compared"] >= 5
+    done = edited_many_times(random_model(seed), seed, 10, most_checked=1)
+    assert done["compared"] >= 4
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", [*SMALL, *LARGE])
 def test_bundled_specs(name):
-    graph = ga.load(SPECS / f"{name}.yaml", vars=SMALL[name] or None).graph.replace(dtype="float64")
-    edited_many_times(ga.Model(graph, backend="numpy"), 0, 8)
+    done = edited_many_times(bundled(name), 0, 3, most_checked=1, least_compared=2)
+    assert done["compared"] >= 2 and done["all"] <= 10, done
 
 
-@pytest.mark.parametrize(("name", "share"), [("fork_cnn", 0.002), ("resnet18", 0.002)])
-def test_large_specs_once_they_are_pruned(name, share):
-    text = (SPECS / f"{name}.yaml").read_text().replace("224, 224", "32, 32")
-    text = text.replace("1000", "3").replace("v10, 512", "v10, 2").replace("3, 32, 32", "3, 8, 8")
-    small = ga.prune(ga.loads(text), max_params=share)
-    edited_many_times(ga.Model(small.graph.replace(dtype="float64"), backend="numpy"), 0, 8)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [10, 12])
+def test_every_gradient_after_long_sequences_on_random_graphs(seed):
+    assert edited_many_times(random_model(seed), seed, 20)["compared"] >= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*SMALL, *LARGE])
+def test_every_gradient_on_bundled_specs(name):
+    edited_many_times(bundled(name), 1, 3 if name == "resnet18" else 8)

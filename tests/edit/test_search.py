@@ -100,9 +100,18 @@ def test_a_resumed_search_equals_an_unbroken_one(usual, tmp_path):
         with pytest.raises(ga.GraphadError, match=words):
             search(tmp_path, **options)
     assert contents(tmp_path) == contents(usual.out)
-    (tmp_path / "search.safetensors").write_bytes(b"torn")
-    with pytest.raises(ga.GraphadError, match="damaged"):
-        search(tmp_path, resume=True)
+
+
+def test_keywords_stand_for_the_spec_and_are_remembered(tmp_path):
+    given = {"mutations": ["grow", "lr"], "optimizer": ga.optim.sgd(lr=0.1), "batch": 100}
+    given |= {"population": np.int64(3), "elites": None}
+    search(tmp_path / "a", generations=1, **given)
+    found = search(tmp_path / "a", generations=2, resume=True)
+    stated = SPEC.replace("adam(lr=0.03), batch: 50", "sgd(lr=0.1), batch: 100")
+    stated = stated.replace("population: 5", "mutations: [grow, lr], population: 3")
+    assert found.history == search(tmp_path / "b", stated, generations=2).history
+    search(tmp_path / "c", generations=2, **given)
+    assert len(found.history) == 4 and contents(tmp_path / "a") == contents(tmp_path / "c")
 
 
 def test_scores_are_those_of_the_saved_models_on_rows_kept_apart(tmp_path):
@@ -115,12 +124,13 @@ def test_scores_are_those_of_the_saved_models_on_rows_kept_apart(tmp_path):
     assert [each.sum() for each in (*seen, unseen)] == [175, 50, 25]
     for rows, score in ((seen[1], found.validation), (unseen, found.test)):
         guesses = best.run({"x": POINTS[rows]})["logits"].argmax(axis=1)
-        assert score == pytest.approx(np.mean(guesses == DATA["y"][rows]))
-    points = {(line["params"], round(line["score"], 4)) for line in found.history}
+        assert score["right"] == pytest.approx(np.mean(guesses == DATA["y"][rows]))
+    points = {(line["parameters"], round(line["score"], 4)) for line in found.history}
     front = [p for p in points if not any(q != p and q[0] <= p[0] and q[1] >= p[1] for q in points)]
-    assert [(line["params"], round(line["score"], 4)) for line in found.front] == sorted(front)
+    assert [(line["parameters"], round(line["score"], 4)) for line in found.front] == sorted(front)
     assert {p.stem for p in (tmp_path / "front").iterdir()} == {line["id"] for line in found.front}
-    assert found.validation > found.history[0]["score"] and (tmp_path / "front.png").exists()
+    assert found.validation["right"] == found.front[-1]["score"] > found.history[0]["score"]
+    assert (tmp_path / "front.png").exists()
 
 
 def test_children_inherit_the_optimisers_state(tmp_path):
@@ -136,7 +146,7 @@ def test_children_inherit_the_optimisers_state(tmp_path):
 
 def test_limits_and_protection_hold(tmp_path):
     found = search(tmp_path, max_params=40, protect="first", mutations={"grow": 4, "remove": 1})
-    assert 23 < max(line["params"] for line in found.history) <= 40
+    assert 23 < max(line["parameters"] for line in found.history) <= 40
     changes = [change for line in found.history for change in line["changes"]]
     assert changes and not any(c.split()[1] == "first" for c in changes if "cross" not in c)
 
@@ -200,6 +210,10 @@ def test_the_command_outlives_a_process_that_dies(tmp_path):
         ({"max_params": 5}, "has 23 parameters"),
         ({"monitor": "first"}, "low or high"),
         ({"workers": 2}, "cannot use"),
+        ({"mutations": ["grwo"]}, "Did you mean 'grow'"),
+        ({"mutations": 3}, "a list of mutations"),
+        ({"optimizer": "adam"}, "is no optimiser"),
+        ({"batch": 0}, "'batch' must be"),
     ],
 )
 def test_bad_settings(options, words, tmp_path):

@@ -78,11 +78,65 @@ def test_weights_are_relative_unless_the_loss_is_a_likelihood():
         assert_found(found, {"b": b, "a": a}, np.sqrt(np.diag(covariance)))
 
 
-def test_masked_rows_do_not_count():
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "sum(where(isnan(y), 0, r ** 2))",
+        "sum(where(isnan(y), 0, r) ** 2)",
+        "mse(curve, where(isnan(y), curve, y))",
+        "mse(where(isnan(y), 0, curve), where(isnan(y), 0, y))",
+        "norm(~isnan(y) * (curve - where(isnan(y), 7, y)))",
+        "mse(~isnan(y) * curve, where(isnan(y), 7, y) * ~isnan(y))",
+        "sum(((curve - where(isnan(y), 7, y)) / where(isnan(y), inf, 2)) ** 2)",
+        "sum(pad(-r[5:], [0, 9]) ** 2)",
+        "sum(abs(~isnan(y) * (curve - where(isnan(y), 7, y))) ** 2)",
+        "nansum(r ** 2)",
+        "nanmean(r * r)",
+    ],
+)
+def test_masked_rows_do_not_count(loss):
     line = stats.linregress(X[5:], Y[5:])
     data = DATA | {"y": np.where(np.arange(25) < 5, np.nan, Y)}
-    found = fit("sum(where(isnan(y), 0, r ** 2))", data=data)
+    found = fit(loss, data=data)
     assert_found(found, {"b": line.slope}, [line.stderr])
+
+
+@pytest.mark.parametrize(
+    "residual",
+    [
+        "sigma * r / (1 + curve ** 2)",
+        "tanh(sigma * r / 9)",
+        "sigma * a + sigma * b * x - sigma * y",
+        "exp(sigma * curve / 9) - exp(sigma * y / 9)",
+        "(sigma * curve)[1:] - (sigma * y)[1:]",
+    ],
+)
+def test_a_mask_does_what_removing_the_rows_does(residual):
+    data, loss = DATA | {"sigma": 1.0 * (X < 2)}, f"sum(({residual}) ** 2)"
+    masked, cut = (fit(loss, data=d) for d in (data, {k: v[X < 2] for k, v in data.items()}))
+    assert masked.degrees_of_freedom == cut.degrees_of_freedom
+    assert masked.stderr["b"] == pytest.approx(cut.stderr["b"], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    ["mse(curve, y)", "mse(curve, where(isnan(y), curve, y))", "mse(curve / std(y), y / std(y))"],
+)
+def test_a_row_of_zeros_counts(loss):
+    y = np.where(X == 0, 0, Y)
+    (b,), covariance = optimize.curve_fit(lambda x, b: b * x, X, y)
+    found = fit(loss, curve="b * x", params="b: 1", data=DATA | {"y": y})
+    assert_found(found, {"b": b}, np.sqrt(covariance[0]), rtol=1e-6)
+
+
+def test_zeros_in_a_series_that_predicts_itself_count():
+    found = fit(
+        "mse(b * y[:-1], y[1:])",
+        params="a: 0, b: 1",
+        data=DATA | {"y": Y * (X > 1)},
+        options={"fix": "a"},
+    )
+    assert found.degrees_of_freedom == 23
 
 
 @pytest.mark.parametrize(
@@ -127,7 +181,7 @@ def test_a_saddle_is_not_taken_for_a_minimum():
 def test_bounds_and_fixed_parameters(loss):
     rest = Y - 1.5 * X
     bounded = fit(loss, params="a: 0, b: {value: 1, bounds: [0, 1.5]}")
-    fixed = fit(loss, options={"start": {"b": 1.5}, "fixed": "b"})
+    fixed = fit(loss, options={"start": {"b": 1.5}, "fix": "b"})
     errors = [stats.sem(rest) if loss.startswith("mse") else np.nan]
     for found in (bounded, fixed):
         assert_found(found, {"a": rest.mean()}, errors)
@@ -180,7 +234,7 @@ def test_a_fit_that_does_not_converge_says_so(parts):
     [
         ({"curve": "log(a - x) + b"}, "not finite at the starting values; it starts at 'curve'"),
         ({"params": "a: 0, b: {value: 1, bounds: [2, 3]}"}, "'b' starts at 1, outside its bounds"),
-        ({"options": {"fixed": "*"}}, "no parameters to fit"),
+        ({"options": {"fix": "*"}}, "no parameters to fit"),
         ({"options": {"level": 95}}, "between 0 and 1"),
         ({"options": {"likelihood": True}}, "'sum' or 'mean'"),
         ({"options": {"plot": "fit.jpg"}}, "cannot plot"),
@@ -205,6 +259,10 @@ def test_the_command_prints_plots_and_saves():
     assert "correlation" in text
     assert ">$x_1$<" in Path("fit.svg").read_text()
     assert ga.load("fit.safetensors").params["b"] == pytest.approx(LINE.slope)
+    graphad("fit line.yaml --backend numpy --fix b=0 --out fit.safetensors", 2)
+    assert ga.load("fit.safetensors").params["b"] == pytest.approx(LINE.slope)
+    graphad("fit line.yaml --backend numpy --fix b=0 --out fit.safetensors --overwrite")
+    assert ga.load("fit.safetensors").params["b"] == 0
     found = json.loads(graphad("fit line.yaml --backend numpy --fix a=0 --json"))
     assert found["params"]["b"]["value"] == pytest.approx(X @ Y / (X @ X))
     Path("line.yaml").write_text(spec("a + b"))

@@ -61,7 +61,7 @@ def figures(array):
         "min": finite.min(),
         "max": finite.max(),
         "norm": np.linalg.norm(finite),
-        "zeros": (array == 0).mean(),
+        "zero_share": (array == 0).mean(),
         "non_finite": array.size - finite.size,
     }
 

@@ -153,6 +153,7 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
     ],
     ids=lambda target: target.cpu,
 )
+@pytest.mark.slow
 def test_the_kernels_compile_for_other_machines(target, monkeypatch):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

@@ -45,15 +45,21 @@ def test_a_cache_that_is_shared_damaged_or_unwritable_only_costs_time(tmp_path):
     racing = [started(GRADIENT, GRAPHAD_CACHE=str(tmp_path)) for _ in range(3)]
     answers = [printed(process) for process in racing]
     files = sorted(tmp_path.iterdir())
-    assert len(files) > 3
+    assert len(files) > 6
     files[0].write_bytes(b"")
     files[1].write_bytes(files[2].read_bytes())
     files[2].write_bytes(files[2].read_bytes()[:-9] + b"something")
-    files[3].unlink()
-    files[3].mkdir()
+    os.truncate(files[3], 1 << 40)  # which is sparse
+    for file in files[4:7]:
+        file.unlink()
+    files[4].mkdir()
+    os.mkfifo(files[5])
+    (tmp_path / "notes.txt").write_text("somebody's own")
+    files[6].symlink_to(tmp_path / "notes.txt")
     for folder in (tmp_path, files[0] / "below a file"):
         answers.append(printed(started(GRADIENT, GRAPHAD_CACHE=str(folder))))
     assert answers == answers[:1] * 5
+    assert (tmp_path / "notes.txt").read_text() == "somebody's own"
 
 
 def test_the_disk_cache_is_pruned(tmp_path, monkeypatch):
@@ -144,7 +150,7 @@ def test_new_shapes_compile_ever_less_and_memory_goes_with_the_model():
 
 def test_the_profile_accounts_for_each_layer_in_each_pass():
     model = ga.load(spec_file("mlp_wide"))
-    found = ga.profile(model, seeded_data("mlp_wide", model.graph, 16), repeats=1)
+    found = ga.profile(model, seeded_data("mlp_wide", model.graph, 3), batch=16, repeats=1)
     costs = {(cost.vertex, cost.pass_): cost for cost in found.costs}
     for which in ("forward", "backward"):
         assert costs["hidden", which].flops == pytest.approx(2 * 16 * 784 * 1024, rel=0.01)

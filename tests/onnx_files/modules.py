@@ -55,6 +55,50 @@ class Transformer(nn.Module):
         return self.head(self.layer(x + mixed.transpose(1, 2).reshape(batch, time, 8)))
 
 
+class Segmenter(nn.Module):
+    """Its height and width are dynamic."""
+
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.Hardswish(), nn.MaxPool2d(2))
+        self.head = nn.Conv2d(10, 4, 1)
+
+    def forward(self, x):
+        resized, low = nn.functional.interpolate, self.down(x)
+        up = resized(low, scale_factor=2, mode="bilinear", align_corners=True)
+        up = nn.functional.pad(up, [0, x.shape[3] - up.shape[3], 0, x.shape[2] - up.shape[2]])
+        wide = resized(
+            resized(x, scale_factor=1.5, mode="bilinear"), size=x.shape[2:], mode="bicubic"
+        )
+        return nn.functional.pixel_shuffle(self.head(torch.cat([up, wide, x], 1)), 2)
+
+
+class Fresh(nn.Module):
+    """As a model starts: with equal weights that are not tied, tied ones, and constants."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(11, 8), nn.Linear(8, 11, bias=False)
+        self.head.weight = self.embed.weight
+        self.first, self.second, self.twice = (nn.Linear(8, 8) for _ in range(3))
+        nn.init.zeros_(self.first.bias)
+        self.second.load_state_dict(self.first.state_dict())
+        bare = nn.LayerNorm(8, elementwise_affine=False)
+        groups = nn.GroupNorm(2, 6), nn.Tanh(), nn.GroupNorm(3, 6)
+        self.norms = nn.Sequential(
+            nn.LayerNorm(8), nn.BatchNorm1d(6), *groups, bare, nn.LayerNorm(8)
+        )
+        self.gain = nn.Parameter(torch.tensor(0.5))
+        self.register_buffer("table", torch.randn(16, 8))
+        self.register_buffer("mask", torch.ones(16, 8).tril())
+
+    def forward(self, ids):
+        time = ids.shape[1]
+        x = self.first(self.embed(ids) + self.table[:time]).masked_fill(self.mask[:time] == 0, 0.5)
+        x = self.second(self.norms(x) * torch.linspace(1, 2, 8)) * self.gain
+        return self.head(self.twice(self.twice(x).tanh() * 0.5))
+
+
 def perceptron():
     layers = nn.Linear(5, 7), nn.GELU(), nn.LayerNorm(7), nn.Dropout(), nn.Linear(7, 3)
     return nn.Sequential(*layers, nn.LogSoftmax(1))
@@ -64,6 +108,7 @@ def perceptron():
 KINDS = {
     "perceptron": (perceptron, lambda batch: torch.randn(batch, 5)),
     "convolutional": (Convolutional, lambda batch: torch.randn(batch, 3, 8, 10)),
+    "segmenter": (Segmenter, lambda batch: torch.randn(batch, 3, 5 + batch, 13 - batch)),
     "recurrent": (Recurrent, lambda batch: torch.randn(batch, 4, 5)),
     "transformer": (Transformer, lambda batch: torch.randint(11, (batch, 6))),
 }
@@ -75,10 +120,15 @@ def exported(kind, path, dynamo):
     make, sample = KINDS[kind]
     module = make().eval()
     with torch.no_grad():
-        for param in module.parameters():  # the exporters merge weights that are equal
+        for param in module.parameters():  # so that each can be found by its value
             param += 0.1 * torch.randn_like(param)
-    axes = {"dynamic_shapes": [{0: "batch"}]} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    sizes = {0: "batch"} | ({2: "height", 3: "width"} if make is Segmenter else {})
+    export(module, sample(3), path, dynamo, sizes)
+    return module
+
+
+def export(module, sample, path, dynamo, sizes):
+    axes = {"dynamic_shapes": [sizes]} if dynamo else {"dynamic_axes": {"x": sizes}}
     names = {"input_names": ["x"], "output_names": ["y"]}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, (sample(3),), path, dynamo=dynamo, verbose=False, **names, **axes)
-    return module
+        torch.onnx.export(module, (sample,), path, dynamo=dynamo, verbose=False, **names, **axes)

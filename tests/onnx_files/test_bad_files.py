@@ -1,9 +1,7 @@
 """A file that cannot be right is refused in words, at once and without reaching elsewhere."""
 
-import contextlib
 import random
 import sys
-import warnings
 
 import numpy as np
 import onnx
@@ -11,7 +9,9 @@ import pytest
 
 import graphad as ga
 from tests.onnx_files.helpers import floats, written
+from tests.onnx_files.mutations import mutated, outcome
 from tests.onnx_files.test_import import CASES
+from tests.onnx_files.test_node_tests import cases, prepared
 
 LINEAR = "g (float[n, 40] x) => (float[] y) { y = MatMul(x, w) }"
 
@@ -116,7 +116,7 @@ def test_external_data_in_a_download_cache_of_links(external, tmp_path):
 
 
 def test_stored_bytes_cannot_be_multiplied_without_end(external, monkeypatch):
-    monkeypatch.setattr("graphad.onnx.reading.files.REPEATED_BYTES", 2000)
+    monkeypatch.setattr("graphad.onnx.reading.limits.REPEATED_BYTES", 2000)
     model = onnx.load(path := external(), load_external_data=False)
     for name in "ab":
         model.graph.initializer.append(model.graph.initializer[0])
@@ -125,7 +125,7 @@ def test_stored_bytes_cannot_be_multiplied_without_end(external, monkeypatch):
     assert "many times over" in refusal(path)
     copies = "[Identity_0] a = Identity(w)  [Identity_1] b = Identity(w)  y ="
     written(path, LINEAR.replace("y =", copies), w=floats(40, 10))
-    assert "Identity nodes copy" in refusal(path)
+    assert "copies its weights" in refusal(path)
 
 
 def test_a_tensor_that_claims_more_than_it_holds(tmp_path):
@@ -135,19 +135,105 @@ def test_a_tensor_that_claims_more_than_it_holds(tmp_path):
     assert "initializer 'w': the tensor is damaged" in refusal(tmp_path / "m.onnx")
 
 
+def chain(first, step, count, last):
+    steps = " ".join(step.replace("OLD", f"v{i}").replace("NEW", f"v{i + 1}") for i in range(count))
+    return f"v0 = {first} {steps} {last.replace('OLD', f'v{count}')}"
+
+
+def ints(*values):
+    return f"Constant<value_ints = {list(values)}>()"
+
+
+TOO_MANY = "at most 100,000,000,000 elements"
+HUGE = f"s = {ints(2**31, 2**31)}"
+BOMBS = {
+    "filled": (f"{HUGE} y = ConstantOfShape(s)", TOO_MANY),
+    "expanded": (f"{HUGE} y = Expand(x, s)", TOO_MANY),
+    "tiled": (f"{HUGE} k = {ints(2**50)} y = Tile(s, k)", TOO_MANY),
+    "padded": (f"{HUGE} k = {ints(0, 2**50)} y = Pad(s, k)", TOO_MANY),
+    "counted": (f"a = {ints(1)} b = {ints(2**62)} y = Range(a, b, a)", TOO_MANY),
+    "doubled": (
+        chain(ints(1), "NEW = Concat<axis = 0>(OLD, OLD)", 60, "y = Neg(OLD)"),
+        TOO_MANY,
+    ),
+    "squared size": (chain("Shape(x)", "NEW = Mul(OLD, OLD)", 60, "y = Neg(OLD)"), "a formula"),
+    "long sums": (
+        f"a = {ints(1)} b = {ints(9_000_000)} r = Range(a, b, a) "
+        + chain("Cast<to = 1>(r)", "NEW = Cos(OLD)", 999, "m = ArgMax(OLD) y = Tile(x, m)"),
+        "small constants",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_few_nodes_that_ask_for_the_world(name, tmp_path):
+    body, words = BOMBS[name]
+    text = f"g (float[n] x) => (float[] y) {{ {body} }}"
+    assert words in refusal(written(tmp_path / "m.onnx", text))
+
+
+def test_the_work_on_constants_adds_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("graphad.onnx.reading.limits.CONSTANT_EFFORT", 10**6)
+    start = f"g (float[n] x) => (float[] y) {{ a = {ints(0)} b = {ints(10**5)} c = {ints(1)}"
+    start += " r = Range(a, b, c) m = ReduceMax(r) k = Div(m, m)"
+    once, often = (chain("Neg(x)", "NEW = Tile(OLD, k)", n, "y = Neg(OLD)") for n in (1, 20))
+    assert ga.load(written(tmp_path / "m.onnx", f"{start} {once} }}")).graph["y"].shape == ("n",)
+    assert "work out its constants" in refusal(written(tmp_path / "m.onnx", f"{start} {often} }}"))
+
+
+def test_a_window_on_constants_is_not_worked_out_while_loading(tmp_path):
+    text = """g (float[n] x) => (float[] y) { a = Constant<value = float[1, 1, 1, 1] {1.0}>()
+        y = Conv<strides = [90000, 90000], pads = [90000, 90000, 90000, 90000]>(a, a) }"""
+    assert ga.load(written(tmp_path / "m.onnx", text)).graph["y"].shape == (1, 1, 3, 3)
+
+
+def test_sizes_whose_product_has_too_many_terms(tmp_path):
+    axes = ", ".join(f"n{i}" for i in range(30))
+    text = (
+        f"g (float[{axes}] x) => (float[] y) {{ k = {ints(*[1] * 60)} p = Pad(x, k) y = Size(p) }}"
+    )
+    assert "terms" in refusal(written(tmp_path / "m.onnx", text))
+
+
+def test_bodies_nested_too_deep(tmp_path):
+    body = "y = Neg(x)"
+    for _ in range(26):
+        other = "else_branch = no () => (float[] y) { y = Abs(x) }"
+        body = f"y = If<then_branch = yes () => (float[] y) {{ {body} }}, {other}>(c)"
+    text = f"g (float[n] x, bool c) => (float[] y) {{ {body} }}"
+    assert "24 deep" in refusal(written(tmp_path / "m.onnx", text))
+
+
+def test_names_that_are_not_utf8(tmp_path):
+    path = written(tmp_path / "m.onnx", "g (float[n] x) => (float[] yyy) { yyy = Neg(x) }")
+    path.write_bytes(path.read_bytes().replace(b"yyy", b"y\xff\xfe"))
+    assert "is damaged" in refusal(path)
+
+
+def fuzz(content, seed, rounds, backends, path):
+    rng = random.Random(seed)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRAPHAD_MEMORY", "0.1")  # or a damaged file may take all that there is
+        for _ in range(rounds):
+            path.write_bytes(mutated(content, rng))
+            assert "malformed" not in (outcome(path, backends) or "")  # which no check foresaw
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_damaged_bytes_give_a_model_or_an_error(name, tmp_path, rounds=60):
+@pytest.mark.parametrize(
+    ("rounds", "backends"),
+    [(30, ["numpy"]), pytest.param(40, ["numpy", "native"], marks=pytest.mark.slow)],
+    ids=["numpy", "both"],
+)
+def test_a_damaged_file_gives_a_model_or_an_error(name, rounds, backends, tmp_path):
     text, opset, weights = CASES[name]
-    path, rng = written(tmp_path / "m.onnx", f"g {text}", opset, **weights), random.Random(name)
-    whole = path.read_bytes()
-    for _ in range(rounds):
-        content = bytearray(whole)
-        for _ in range(rng.choice([1, 1, 2])):
-            content[rng.randrange(len(content))] = rng.choice([0, 1, 2, 7, 127, rng.randrange(256)])
-        path.write_bytes(content)
-        with contextlib.suppress(ga.GraphadError), warnings.catch_warnings(action="ignore"):
-            model = ga.load(path, backend="numpy")
-            inputs = model.graph.inputs.items()
-            model.run(
-                {k: np.ones([n if type(n) is int else 4 for n in v.shape]) for k, v in inputs}
-            )
+    path = written(tmp_path / "m.onnx", f"g {text}", opset, **weights)
+    fuzz(path.read_bytes(), f"{name}{rounds}", rounds, backends, path)
+
+
+@pytest.mark.models
+def test_damaged_node_tests_give_a_model_or_an_error(tmp_path):
+    for case in cases():
+        content = prepared(case)[0].SerializeToString()
+        if len(content) < 2000:
+            fuzz(content, case.name, 3, ["numpy"], tmp_path / "m.onnx")

@@ -54,6 +54,35 @@ def test_an_exported_gradient_discards_what_graphad_does(tmp_path):
     assert run(tmp_path / "m.onnx", {"x": np.float32([-1, 4])})["y"].tolist() == [1, 0.25]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("log(softmax(x))", "log(0.5 * softmax(x) + softmax(-x))[:, 1]", "log(sigmoid(x))"),
+        *("log(1 - sigmoid(x))", "sigmoid(x) / sigmoid(x - 1)", "log(softplus(x))"),
+        *("grad(sum(log(softmax(x))), x)", "scan(add_log, zeros([4]), over=sigmoid(x / 50))"),
+    ],
+)
+def test_extreme_values(call, dtype, tmp_path):
+    model = ga.loads(
+        f"dtype: {dtype}\ninputs: {{x: [n, 4]}}\nblocks:\n  add_log(h, p): h + log(p)\n"
+        f"vertices:\n  y: {call}",
+        backend="numpy",
+    )
+    x = np.array([[0, -10, -17, -30], [-100, -200, 17, 1], [-850, 850, 0, 20]], dtype)
+    model.save(path := tmp_path / "m.onnx")
+    expected, again = model.run({"x": x})["y"], ga.load(path, backend="numpy")
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(run(path, {"x": x})["y"], expected, 1e-5, 1e-6)
+    slopes = [each.vjp({"x": x[:1]}, expected[:1], "x")[1] for each in (again, model)]
+    np.testing.assert_allclose(slopes[0]["x"], slopes[1]["x"], 1e-4, 1e-4)
+
+
+def test_a_sigmoid_that_nothing_magnifies_stays_one_op(tmp_path):
+    spec("y: log_softmax(dense(sigmoid(x), 2))").save(tmp_path / "m.onnx")
+    assert "Sigmoid" in [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node]
+
+
 def test_loops_branches_and_their_gradients(tmp_path):
     model = ga.loads("""
 inputs: {x: [time, 3]}

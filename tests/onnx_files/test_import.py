@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import graphad as ga
-from tests.onnx_files.helpers import assert_same, floats, round_trip, run, written
+from tests.onnx_files.helpers import assert_same, floats, round_trip, run, session, written
 
 
 def ints(name, *values):
@@ -55,6 +55,29 @@ CASES = {
     ),
     "ceiling": (
         IMAGE + "{ y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(x) }",
+        20,
+        {},
+    ),
+    "blocks": (
+        IMAGE
+        + """{ k = Constant<value_floats = [1.0, 1.0, 2.0, 4.0]>()
+        a = Resize<mode = "cubic">(x, , k)  b = SpaceToDepth<blocksize = 2>(a)
+        y = DepthToSpace<blocksize = 2, mode = "CRD">(b) }""",
+        13,
+        {},
+    ),
+    "resize to another's size": (
+        """(float[n, 2, h, w] x, float[n, 2, t, 3] z) => (float[] y) { s = Shape(z)
+        none = Constant<value = float[0] {}>()  y = Resize<mode = "linear",
+        coordinate_transformation_mode = "align_corners">(x, none, none, s) }""",
+        11,
+        {},
+    ),
+    "sizes through floats": (
+        """(float[n, t] x) => (float[] y) { s = Shape(x)  f = Cast<to = 1>(s)
+        val_1 = Constant<value_floats = [2.0, 3.0]>()  q = Div(f, val_1)  c = Ceil(q)
+        k = Constant<value_float = 1.5>()  m = Mul(c, k)  reps = Cast<to = 7>(m)
+        y = Tile(x, reps) }""",
         20,
         {},
     ),
@@ -118,8 +141,52 @@ def test_an_axis_too_short_for_a_slice_never_gives_a_wrong_size(tmp_path):
         part = Slice(x, a, b)  s = Shape(part)  count = Cast<to = 1>(s)  y = Div(part, count) }}"""
     model = ga.load(written(tmp_path / "m.onnx", text))
     assert model.run({"x": np.ones(6)})["y"].tolist() == [0.25] * 4
-    with pytest.raises(ga.GraphadError, match="vertex 'part'"):
+    with pytest.raises(ga.GraphadError, match=r"'part' needs the size 4 on axis 0.*\(2,\)"):
         model.run({"x": np.ones(2)})
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    "mode", ["floor", "ceil", "round_prefer_ceil", "round_prefer_floor", "linear", "cubic"]
+)
+@pytest.mark.parametrize(
+    "mapping",
+    ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"],
+)
+@pytest.mark.parametrize("target", ["scales", ", sizes"])
+def test_every_resizing_of_a_dynamic_axis(mode, mapping, target, tmp_path):
+    kind = "mode" if mode in ("linear", "cubic") else "nearest_mode"
+    text = f"""g (float[2, n] x, float[2, m] z) => (float[] y) {{ sizes = Shape(z)
+        scales = Constant<value_floats = [1.0, 1.75]>()
+        y = Resize<{kind} = "{mode}", coordinate_transformation_mode = "{mapping}">(x, , {target})
+        }}"""
+    model = ga.load(path := written(tmp_path / "m.onnx", text), backend="numpy")
+    for n, m in [(1, 3), (4, 1), (2, 7), (8, 13), (16, 6), (4, 4)]:
+        data = {"x": floats(2, n), "z": floats(2, m)}
+        assert_same(model.run(data), run(path, data))
+
+
+@pytest.mark.parametrize("op", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1,"])
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 1), (1, 3, 0), (3, 4, 1), (4, 3, 2)])
+def test_a_last_window_that_may_start_in_the_padding(op, kernel, stride, pad, tmp_path):
+    text = f"""g (float[1, 1, n] x) => (float[] y) {{ y = {op} kernel_shape = [{kernel}],
+        strides = [{stride}], pads = [{pad}, {pad}], ceil_mode = 1>(x) }}"""
+    model = ga.load(path := written(tmp_path / "m.onnx", text, 22), backend="numpy")
+    runtime = session(path)
+    for data in ({"x": floats(1, 1, n)} for n in range(3, 8)):
+        assert_same(model.run(data), run(runtime, data))
+
+
+@pytest.mark.parametrize(
+    ("table", "is_tied"),
+    [(floats(900, 800).astype("float16"), True), (np.eye(6, 4), False), (np.ones((6, 4)), False)],
+    ids=["rounded", "identity", "ones"],
+)
+def test_a_transposed_copy_is_tied_unless_it_may_agree_by_chance(table, is_tied, tmp_path):
+    text = "g (int64[n] x) => (float[] y) { h = Gather(table, x)  y = MatMul(h, val_1) }"
+    table = table.astype("float32")
+    model = ga.load(written(tmp_path / "m.onnx", text, table=table, val_1=table.T))
+    assert list(model.params) == (["table"] if is_tied else ["table", "val_1"])
 
 
 def test_a_function_of_the_file(tmp_path):

@@ -11,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 import graphad as ga
+from tests.training import old_spreadsheets
 
 SPEC = """
 dtype: float64
@@ -105,6 +106,27 @@ def test_spreadsheets():
         ga.load_data(model("columns: {x: [a, b]}, sheet: second"), file)
 
 
+@pytest.mark.parametrize("kind", ["xls", "ods"])
+def test_other_spreadsheets(kind):
+    rows = [["Résultats"], ["a", "b", "y"], [1.234, "0,5", "dog"], [2, 3, "cat"]]
+    Path(f"data.{kind}").write_bytes(getattr(old_spreadsheets, kind)(rows))
+    arrays = ga.load_data(model(), f"data.{kind}")
+    np.testing.assert_equal(arrays, {"x": [[1.234, 0.5], [2, 3]], "y": Y})
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float16"])
+def test_half_precision_as_pytorch_saves_it(kind):
+    import safetensors.torch
+    import torch
+
+    x, bias = torch.tensor([[1.5, -0.1], [300, 1e-3]]).to(getattr(torch, kind)), torch.zeros(2)
+    safetensors.torch.save_file({"x": x, "y": torch.tensor(Y)}, "data.safetensors")
+    np.testing.assert_equal(ga.load_data(model(), "data.safetensors")["x"], x.double().numpy())
+    safetensors.torch.save_file({"logits.weight": x, "logits.bias": bias}, "weights.safetensors")
+    loaded = ga.loads(SPEC.replace("WIDTH", "2"), params="weights.safetensors")
+    np.testing.assert_equal(loaded.params["logits.weight"], x.double().numpy())
+
+
 def table(text):
     Path("data.csv").write_text(text)
     return "data.csv"
@@ -155,3 +177,50 @@ def test_predictions_line_up_with_the_rows_of_the_file():
         found = ga.predict(known, table("b,a\n1,2\n,5\n4,3\n"))
     assert found["pet"].tolist() == ["cat", None, "dog"]
     assert found["logits"].tolist() == [[2, 1], [None, None], [3, 4]]
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "brotli", "lz4", "zstd"])
+@pytest.mark.parametrize("pages", ["1.0", "2.0"])
+def test_parquet_in_every_encoding(tmp_path, compression, pages):
+    model = ga.loads(SPEC.replace("WIDTH", "1"), backend="numpy")
+    table = pa.table({"x": np.arange(1500), "y": ["b", "a", "c"] * 500, "z": [["u"]] * 1500})
+    for x, y in [
+        (None, None),
+        ("PLAIN", "PLAIN"),
+        ("DELTA_BINARY_PACKED", "DELTA_BYTE_ARRAY"),
+        ("BYTE_STREAM_SPLIT", "DELTA_LENGTH_BYTE_ARRAY"),
+    ]:
+        encodings = {"x": x, "y": y, "z.list.element": y}
+        options = {"use_dictionary": False, "column_encoding": encodings} if x else {}
+        file = tmp_path / "data.parquet"
+        pyarrow.parquet.write_table(
+            table, file, compression=compression, data_page_version=pages, **options
+        )
+        arrays = ga.load_data(model, file)
+        assert arrays["x"].ravel().tolist() == list(range(1500))
+        assert arrays["y"].tolist() == [1, 0, 2] * 500
+
+
+def test_a_width_that_does_not_fit_is_explained():
+    def refusal(width, more=""):
+        text = SPEC.replace("WIDTH", str(width)) + f"data: {{columns: {{x: [a, b]}}, {more}}}"
+        with pytest.raises(ga.GraphadError) as caught:
+            ga.predict(ga.loads(text), {"a": [1, 2], "b": ["p", "q"]})
+        return str(caught.value)
+
+    assert "no saved classes for 'b'" in refusal(5)
+    assert "no saved classes" not in refusal(5, "classes: {b: [p, q]}") + refusal(1)
+    assert "given 3, or 2 with two classes" in refusal(1)
+
+
+def test_predicting_without_outputs_says_why_it_needs_the_target():
+    model = ga.loads(SPEC.replace("WIDTH", "1").replace("outputs: [logits]", ""))
+    for data in ({"x": [[1.0]]}, pa.table({"x": [1.0]})):
+        with pytest.raises(ga.GraphadError, match=r"'y'\n.*include its loss.*`outputs: "):
+            ga.predict(model, data)
+
+
+@pytest.mark.parametrize("key", ["lr", "learning_rate"])
+def test_a_learning_rate_is_shown_its_place(key):
+    with pytest.raises(ga.GraphadError, match=r"optimizer: adam\(lr=0.1\)"):
+        ga.loads(SPEC.replace("WIDTH", "1") + f"train: {{{key}: 0.1}}")

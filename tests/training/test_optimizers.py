@@ -11,7 +11,7 @@ import torch
 
 import graphad as ga
 from graphad import optim
-from graphad.training.calls import rebuilt
+from graphad.optim.calls import rebuilt
 
 SPEC = """
 dtype: float64

@@ -140,6 +140,22 @@ def test_a_run_can_be_extended_and_remembers_what_it_was_given():
     assert_identical(first.out)
 
 
+def test_resuming_a_finished_run_says_so(capsys):
+    train(epochs=2)
+    ga.train(ga.load("spec.yaml", backend="numpy"), out="run", resume=True, epochs=1, plot=False)
+    assert "nothing was trained, since the run in 'run' has done 2 of 1" in capsys.readouterr().err
+
+
+def test_a_spec_that_another_release_spelt_otherwise_is_the_same_graph(monkeypatch):
+    train("whole")
+    spelt = ga.Graph.to_yaml
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ga.Graph, "to_yaml", lambda graph: spelt(graph).replace(", ", ",  "))
+        train(hooks=at_step(2, lambda: signal.raise_signal(signal.SIGINT)))
+    train(resume=True)
+    assert_identical()
+
+
 def test_resuming_refuses_another_run():
     train(epochs=1)
     saved = Path("run/checkpoint.safetensors").read_bytes()
@@ -166,7 +182,7 @@ def test_checkpoints_of_a_later_format_or_damaged_ones_are_refused():
     content = file.read_bytes()
     with pytest.raises(ga.GraphadError, match="checkpoint, not a model"):
         ga.load(file)
-    file.write_bytes(content.replace(b'"graphad.checkpoint":"1"', b'"graphad.checkpoint":"2"'))
+    file.write_bytes(content.replace(b'"graphad.format":"1"', b'"graphad.format":"2"'))
     with pytest.raises(ga.GraphadError, match="checkpoint format 2"):
         train(resume=True)
     file.write_bytes(content[:-10])

@@ -232,6 +232,7 @@ def test_refusals(tmp_path):
         ({"passes": "backwards"}, "Did you mean 'backward'"),
         ({"focus": "xx"}, "Did you mean 'x'"),
         ({"radius": -1}, "0 or more"),
+        ({"depth": 0}, "1 or more"),
         ({"data": {"x": [1, 2]}}, "Draw a Model"),
         ({"level": "primitives", "out": tmp_path / "a.html"}, "shows vertices"),
         ({"run": tmp_path, "out": tmp_path / "a.svg"}, "only the HTML report"),
@@ -267,3 +268,18 @@ def test_branches_checkpoints_and_fixed_points():
     expected = {tuple(pair.split()) for pair in f"{flows}, routed routed.up".split(", ")}
     assert carrying(drawn(model, passes="backward")) == expected
     assert "fused" in ga.draw(model, passes="both", level="kernels")._repr_svg_()
+
+
+def test_a_report_names_no_folder(tmp_path):
+    spec, report = tmp_path / "private" / "net.yaml", tmp_path / "report.html"
+    spec.parent.mkdir()
+    spec.write_text("inputs: {x: [2]}\nvertices: {error: sum(log(x))}\nloss: error")
+    ga.draw(ga.load(spec, backend="numpy"), report, data={"x": [-1, 1]})
+    assert "log gives nan" in report.read_text()
+    assert "private" not in report.read_text()
+
+
+def test_an_epoch_that_is_no_number_is_refused(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"epoch": NaN, "loss": 1}\n')
+    with pytest.raises(ga.GraphadError, match="not an epoch"):
+        ga.draw(ga.Graph(ga.sin(ga.input("x", [2]))), tmp_path / "report.html", run=tmp_path)

@@ -14,7 +14,10 @@ import numpy as np
 from graphad.errors import GraphadError, abridge
 from graphad.ir.node import Array
 
-INSTALL = "Install graphad's extra 'cuda12' or 'cuda13', for the version that nvidia-smi shows."
+INSTALL = (
+    "Install graphad's extra 'cuda12' or 'cuda13', for the version that nvidia-smi shows: "
+    '`pip install "cupy-cuda13x[ctk]>=14,<15"`, or the same with 12x.'
+)
 _OR_CPU = "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use backend='auto' for the CPU."
 _NO_DRIVER = 35  # cudaErrorInsufficientDriver
 

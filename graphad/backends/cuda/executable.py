@@ -64,8 +64,7 @@ class Executable:
     def __init__(self, program: Program) -> None:
         self._device = device = current()
         self.assembly = assembly = Assembly(program)
-        places = {leaf: index for index, leaf in enumerate(program.function.params)}
-        self._updated = {places[leaf] for leaf in program.updated}
+        self._updated = set(program.updated_places)
         self._frames: list[Frame] = []
         self._blas: Blas | None = None
         with device.turn():

@@ -43,7 +43,7 @@ class Code:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._words: list[int | Ref] = [STATUS, threads]
+        self._words: list[int | Ref] = [STATUS, threads]  # w0 and w1 in the source
         self._lines: list[str] = []
 
     def line(self, text: str) -> None:

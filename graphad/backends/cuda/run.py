@@ -19,9 +19,8 @@ from graphad.backends.cuda.launch import ALARM, BLOCK, STATUS, Call, Launch
 from graphad.backends.cuda.products import Multiply
 from graphad.backends.planning.buffers import Ref
 from graphad.backends.planning.steps import Kernel, Repeat, Step
-from graphad.errors import OpError
 from graphad.ir.alarms import NotFinite
-from graphad.ir.function import blame, evaluator
+from graphad.ir.function import results_on_numpy
 from graphad.ir.node import Array
 
 _MOST_GRAPHS = 256
@@ -111,14 +110,14 @@ class Run:
             raise NotFinite
         if status:
             check = self._assembly.checks[status - 1]
-            _on_numpy(check, self._downloaded(check.inputs))
+            results_on_numpy(check.node, self._downloaded(check.inputs))
             raise AssertionError(f"only the GPU finds fault with {check.node}")
 
     def _call_out(self, step: Kernel) -> None:
         is_empty = any(0 in ref.shape for ref in step.inputs)
         if step.node.prim.name in library.RULES and not is_empty and self._on_cupy(step):
             return
-        found = _on_numpy(step, self._fetched(step.inputs))
+        found = results_on_numpy(step.node, self._fetched(step.inputs))
         results = [np.empty(ref.shape, ref.buffer.dtype) for ref in step.outputs]
         for ref, result, value in zip(step.outputs, results, found, strict=True):
             result[...] = value
@@ -138,15 +137,6 @@ class Run:
                 assert dense.size == ref.buffer.size
                 device.copy(self.address(ref), dense.data.ptr, dense.nbytes)
         return True
-
-
-def _on_numpy(step: Kernel, arrays: Sequence[Array]) -> Sequence[Any]:
-    try:
-        with np.errstate(all="ignore"):
-            result = evaluator(step.node)(*arrays)
-    except OpError as error:
-        raise blame(step.node, error) from None
-    return list(result) if step.node.dtype == "tuple" else [result]
 
 
 @contextlib.contextmanager

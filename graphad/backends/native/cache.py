@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 MOST_FILES = 8192  # of about 2 kB each
+_MOST_BYTES = 1 << 26  # beyond which a file is none of ours
 _DIGEST = 16
 
 
@@ -24,8 +25,11 @@ def _seal(name: str, code: bytes) -> bytes:
 
 
 def read(name: str) -> bytes | None:
+    file = folder() / f"{name}.kernel"
     try:
-        content = (folder() / f"{name}.kernel").read_bytes()
+        if not file.is_file() or file.stat().st_size > _MOST_BYTES:  # a pipe would never end
+            return None
+        content = file.read_bytes()
     except OSError:
         return None
     code = content[_DIGEST:]
@@ -36,7 +40,10 @@ def write(name: str, code: bytes) -> None:
     """Not atomic, since the seal exposes a file that is torn."""
     with contextlib.suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder() / f"{name}.kernel").write_bytes(_seal(name, code) + code)
+        file = folder() / f"{name}.kernel"
+        file.unlink(missing_ok=True)  # a link in its place must not lead the write elsewhere
+        with file.open("xb") as stream:
+            stream.write(_seal(name, code) + code)
         if int(name[-2:], 16) < 4:  # names are hashes, so this is one write in 64
             prune()
 
@@ -44,5 +51,5 @@ def write(name: str, code: bytes) -> None:
 def prune() -> None:
     files = list(folder().glob("k*.kernel"))
     if len(files) > MOST_FILES:
-        for file in sorted(files, key=lambda each: each.stat().st_mtime)[: -MOST_FILES * 3 // 4]:
+        for file in sorted(files, key=lambda each: each.lstat().st_mtime)[: -MOST_FILES * 3 // 4]:
             file.unlink(missing_ok=True)

@@ -136,20 +136,19 @@ class Value:
             value = value.converted("zext", "i8")
         self.code.line(f"store {value}, {self}, align {BYTES[value.type.scalar]}")
 
-    def load_spaced(self, type: Type, index: Value, stride: Value | None) -> Value:
-        """The elements from an index on, of an array with this stride or else a dense one."""
-        if stride is None:
-            return self.plus(index * BYTES[type.scalar]).load(type)
-        first, one = self.plus(index * stride), Type(type.scalar)
-        return self.code.vector([first.plus(stride * i).load(one) for i in range(type.lanes)])
+    def load_spaced(self, type: Type, stride: Value | None) -> Value:
+        """A vector whose elements lie this far apart, or else side by side."""
+        if stride is None or type.lanes == 1:
+            return self.load(type)
+        one = Type(type.scalar)
+        return self.code.vector([self.plus(stride * lane).load(one) for lane in range(type.lanes)])
 
-    def store_spaced(self, value: Value, index: Value, stride: Value | None) -> None:
-        if stride is None:
-            self.plus(index * BYTES[value.type.scalar]).store(value)
+    def store_spaced(self, value: Value, stride: Value | None) -> None:
+        if stride is None or value.type.lanes == 1:
+            self.store(value)
             return
-        first = self.plus(index * stride)
         for lane in range(value.type.lanes):
-            first.plus(stride * lane).store(value.lane(lane))
+            self.plus(stride * lane).store(value.lane(lane))
 
     def __getitem__(self, index: Operand) -> Value:
         """A word of a table."""

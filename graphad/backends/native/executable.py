@@ -16,9 +16,8 @@ from graphad.backends.native.code import ALARM, ARENA, FIRST_INPUT
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import ALIGNMENT
 from graphad.backends.planning.buffers import Ref
-from graphad.errors import OpError
 from graphad.ir.alarms import NotFinite
-from graphad.ir.function import blame, evaluator
+from graphad.ir.function import results_on_numpy
 from graphad.ir.node import Array
 from graphad.ir.program import Program
 
@@ -107,12 +106,7 @@ class Executable:
             frame.slots[ALARM] = 0
             raise NotFinite
         step = self.assembly.call_outs[stop]
-        try:
-            with np.errstate(all="ignore"):
-                result = evaluator(step.node)(*(self._array(ref, frame) for ref in step.inputs))
-        except OpError as error:
-            raise blame(step.node, error) from None
-        results = result if step.node.dtype == "tuple" else [result]
+        results = results_on_numpy(step.node, [self._array(ref, frame) for ref in step.inputs])
         for ref, value in zip(step.outputs, results, strict=False):
             self._array(ref, frame)[...] = value
 
@@ -121,6 +115,6 @@ class Executable:
             return np.empty(ref.shape, ref.buffer.dtype)
         slot, offset = self.assembly.place(ref)
         size = ref.buffer.itemsize
-        memory = (ctypes.c_char * size).from_address(frame.slots[slot] + offset)
-        first = np.frombuffer(memoryview(memory), ref.buffer.dtype)
+        element = (ctypes.c_char * size).from_address(frame.slots[slot] + offset)
+        first = np.frombuffer(memoryview(element), ref.buffer.dtype)
         return np.lib.stride_tricks.as_strided(first, ref.shape, [size * s for s in ref.strides])

@@ -9,6 +9,7 @@ import threading
 
 import numpy as np
 
+from graphad import capacity
 from graphad.backends.native import driver, jit
 from graphad.backends.native.memory import address, aligned
 from graphad.errors import GraphadError
@@ -22,8 +23,7 @@ _lock = threading.Lock()
 def thread_count() -> int:
     chosen = os.environ.get("GRAPHAD_THREADS", "").strip()
     if not chosen:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, _MOST_THREADS)
+        return min(len(capacity.cores()), _MOST_THREADS)
     if not chosen.isdecimal() or int(chosen) < 1:
         raise GraphadError(f"GRAPHAD_THREADS must be a whole number, 1 or more, not '{chosen}'")
     return min(int(chosen), _MOST_THREADS)

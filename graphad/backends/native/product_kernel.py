@@ -165,7 +165,9 @@ def _tile(code: Code, vector: Type, panels: int) -> None:
     with code.function(f"tile{panels}", *types) as params:
         a, a_rows, c_rows, last, depths, depth, b, pitch, c, width, adds, slots = params
         rows = [a.plus(a_rows[last.at_most(i)]) for i in range(ROWS)]
-        columns = [b.plus(pitch * j) for j in range(panels)]
+        # A panel beyond the width was never packed, and what lies there could raise the alarm.
+        last_panel = (width - 1) // lanes
+        columns = [b.plus(pitch * last_panel.at_most(j)) for j in range(panels)]
 
         def advance(k: Value, extra: int, sums: Sequence[Value]) -> list[Value]:
             offset = depths.plus(k * 8)[extra]

@@ -178,22 +178,16 @@ class _Nest:
         if operand.is_index:
             steps = self.code.vector([stride * lane for lane in range(lanes)])
             return (place.splat(lanes) + steps) >> 3  # it counts bytes, like any other place
-        type = Type(SCALARS[operand.dtype], lanes)
-        if operand.stride == "unit" or lanes == 1:
-            return place.load(type)
-        return self.code.vector(
-            [place.plus(stride * n).load(Type(type.scalar)) for n in range(lanes)]
-        )
+        return place.load_spaced(Type(SCALARS[operand.dtype], lanes), self._spacing(i))
 
     def _write(self, i: int, place: Value, value: Value) -> None:
         operand, lanes = self.variant.operands[i], value.type.lanes
         if operand.is_revisited:
             value = elementary.COMBINE[operand.combine](self._read(i, place, lanes), value)
-        if operand.stride == "unit" or lanes == 1:
-            place.store(value)
-            return
-        for lane in range(lanes):
-            place.plus(self.strides[i][-1] * lane).store(value.lane(lane))
+        place.store_spaced(value, self._spacing(i))
+
+    def _spacing(self, i: int) -> Value | None:
+        return None if self.variant.operands[i].stride == "unit" else self.strides[i][-1]
 
 
 def _widened(value: Value, filler: Value, lanes: int) -> Value:

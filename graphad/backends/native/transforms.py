@@ -171,10 +171,13 @@ def _line(
         done = code.like(0, INT)
         for type in Type(scalar, target.lanes(size)), Type(scalar):
             with code.loop(done, count - (type.lanes - 1), type.lanes) as each:
-                values = [x.load_spaced(type, each.index, step) for x, step in sources]
+                values = [
+                    x.plus(each.index * (step or size)).load_spaced(type, step)
+                    for x, step in sources
+                ]
                 results = _applied(matrix, values)
                 for (place, step), result in zip(targets, results, strict=True):
-                    place.store_spaced(result, each.index, step)
+                    place.plus(each.index * (step or size)).store_spaced(result, step)
                 if is_tested:
                     alarm_unless_finite(slots, *results)
             done = each.index

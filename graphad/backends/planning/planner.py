@@ -25,11 +25,12 @@ from graphad.backends.planning.steps import (
 )
 from graphad.ir import loops
 from graphad.ir.alarms import tested
-from graphad.ir.cost import shape_of, size_of
+from graphad.ir.cost import result_types, shape_of, size_of
 from graphad.ir.function import Function, evaluator
 from graphad.ir.leaves import full
 from graphad.ir.node import Node
 from graphad.ir.pointwise import is_pointwise
+from graphad.ir.products import given_roles
 from graphad.ir.program import Program, rewritten
 from graphad.ir.views import Walks, inverse_walks, overlapping_axes, reshape, view
 
@@ -227,7 +228,7 @@ class _Planner:
         return result
 
     def _convolve(self, node: Node) -> Ref:
-        roles = [role for role in ("image", "weight", "output") if role != node.attrs["gives"]]
+        roles = given_roles(node.attrs["gives"])
         a, b = (
             ref if role == "weight" or ref.strides[-1] == 1 else self._contiguous(ref)
             for role, ref in zip(roles, map(self._ref, node.args), strict=True)
@@ -277,10 +278,6 @@ class _Planner:
         course = node.attrs["length"], node.attrs["reverse"]
         self.steps.append(Repeat(node, *course, cursors, body, gate))
         return results
-
-
-def result_types(node: Node) -> list[tuple[Any, str]]:
-    return node.prim.types(node) if node.dtype == "tuple" else [(node.shape, node.dtype)]
 
 
 def _uncovered(whole: Ref, node: Node) -> list[Ref]:

@@ -44,7 +44,9 @@ class Geometry(NamedTuple):
     @property
     def cost(self) -> int:
         tiles, weights = self.images * math.prod(self.grid), self.channels * self.filters
-        moved = tiles * (self.channels + self.filters) * _TRANSFORM_COST + weights * _WEIGHT_COST
+        # Channels that do not fill a vector go one at a time, which costs most just short of one.
+        widths = sum(2 * n if 8 < n < 16 else n for n in (self.channels, self.filters))
+        moved = tiles * widths * _TRANSFORM_COST + weights * _WEIGHT_COST
         return math.prod(self.products) * (tiles * weights + moved) + _STEP_COST
 
 

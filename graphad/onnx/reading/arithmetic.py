@@ -13,7 +13,7 @@ from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import OPS, Vertex
 from graphad.onnx.reading import patterns
 from graphad.onnx.reading.shapes import padded
-from graphad.onnx.reading.use import RULES, Use, counted, rule
+from graphad.onnx.reading.use import RULES, Use, counted, exactly, rule
 from graphad.onnx.reading.values import Value, Weight, broadcastable, is_float, ops
 
 # fmt: off
@@ -177,7 +177,7 @@ def _argmax(use: Use) -> Vertex:
 @rule("CumSum", "CumProd")
 def _cumulative(use: Use) -> Vertex:
     x, is_reversed = use[0], use.attribute("reverse")
-    (axis,) = counted(use.sizes(1), len(x.shape))
+    (axis,) = counted(exactly(1, use.sizes(1), "its axis"), len(x.shape))
     x = ops.flip(x, axis) if is_reversed else x
     if use.attribute("exclusive"):
         widths = [(1, -1) if each == axis else (0, 0) for each in range(len(x.shape))]

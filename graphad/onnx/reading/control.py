@@ -9,8 +9,8 @@ from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import is_below
 from graphad.onnx.reading.arithmetic import ACTIVATIONS
-from graphad.onnx.reading.use import Use, rule
-from graphad.onnx.reading.values import Value, computed, conformed, ops, vertex_of
+from graphad.onnx.reading.use import Use, exactly, fixed, rule
+from graphad.onnx.reading.values import Value, conformed, ops, vertex_of
 
 Vertices = Sequence[Vertex]
 
@@ -19,12 +19,20 @@ def _called(use: Use, key: str, *arguments: Vertex) -> tuple[Vertex, ...]:
     return tuple(map(vertex_of, use.scope.body(use.attribute(key), arguments)))
 
 
+def _decided(use: Use, condition: Vertex) -> bool | None:
+    """None if only the data can tell."""
+    if any(is_below(size, 1) or is_below(1, size) for size in condition.shape):
+        raise GraphadError(f"has a condition of shape {condition.shape}")
+    known = use.computed(condition)
+    return None if known is None else bool(known.item())
+
+
 @rule("If")
 def _if(use: Use) -> list[Value]:
     branches = [use.attribute(key) for key in ("else_branch", "then_branch")]
-    known = computed(use[0])
+    known = _decided(use, use[0])
     if known is not None:
-        return use.scope.body(branches[bool(known.item())], [])
+        return use.scope.body(branches[known], [])
     return list(
         ops.cond(use[0], lambda: _called(use, "then_branch"), lambda: _called(use, "else_branch"))
     )
@@ -34,11 +42,15 @@ def _scanned(
     step: Callable[[Vertices, Vertices], Vertices], starts: Vertices, sequences: Vertices
 ) -> tuple[list[Vertex], list[Vertex]]:
     """The last states, and the stacks of all that `step` gives. `scan` stacks only carries."""
+    if not sequences or not all(each.shape for each in sequences):
+        raise GraphadError("has no axis to step along")
     length = sequences[0].shape[0]
     if is_below(length, 1):
         raise GraphadError("takes no steps")
     sequences = [conformed(each, 0, length) for each in sequences]
     samples = step(starts, [each[0] for each in sequences])
+    if len(samples) < len(starts):
+        raise GraphadError(f"has {len(starts)} states, and a body that gives {len(samples)}")
     if any(a.shape != b.shape for a, b in zip(starts, samples, strict=False)):
         raise GraphadError("has a state whose shape changes from step to step")
     blanks = [ops.zeros(each.shape, each.type.dtype) for each in samples[len(starts) :]]
@@ -56,11 +68,15 @@ def _scanned(
 def _scan(use: Use) -> list[Vertex]:
     given = list(map(vertex_of, use.all()))
     count = len(given) - use.attribute("num_scan_inputs")
+    if not 0 <= count < len(given):
+        raise GraphadError(f"scans {len(given) - count} of its {len(given)} inputs")
 
     def arranged(arrays: Vertices, side: str) -> list[Vertex]:
         axes = use.attribute(f"scan_{side}_axes") or [0] * len(arrays)
         directions = use.attribute(f"scan_{side}_directions") or [0] * len(arrays)
         results = []
+        exactly(len(arrays), axes, f"scan_{side}_axes")
+        exactly(len(arrays), directions, f"scan_{side}_directions")
         for x, axis, is_reversed in zip(arrays, axes, directions, strict=True):
             x = ops.flip(x, axis if side == "input" else 0) if is_reversed else x
             order = (axis, 0) if side == "input" else (0, axis)
@@ -79,7 +95,7 @@ def _loop(use: Use) -> list[Vertex]:
     true = ops.identity(True)
 
     def require_true(condition: Vertex) -> None:
-        if (known := computed(condition)) is None or not known.item():
+        if not _decided(use, condition):
             raise GraphadError("may end early", "graphad reads loops with a set number of steps.")
 
     def step(states: Vertices, items: Vertices) -> Vertices:
@@ -99,6 +115,8 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 def _activations(use: Use, directions: int) -> list[Callable[[Vertex], Vertex]]:
     names = use.attribute("activations") or _USUAL[use.op] * directions
+    if len(names) < len(_USUAL[use.op]) * directions:
+        raise GraphadError(f"has only {len(names)} activations")
     settings = {key: iter(use.attribute(f"activation_{key}", [])) for key in ("alpha", "beta")}
     limit = use.attribute("clip")
 
@@ -167,7 +185,7 @@ def _direction(
     def ordered(x: Vertex) -> Vertex:
         return ops.flip(x, 0) if is_reversed else x
 
-    x, units = conformed(timed(use[0]), 2, use[1].shape[2]), use[2].shape[2]
+    x, units = conformed(timed(use[0]), 2, use[1].shape[2]), fixed(use[2].shape[2], "its state")
     use.choice("hidden_size", units)
     width, batch = _GATES[use.op] * units, x.shape[1]
     given = ops.dense(x, width, use[3][side, :width] if use.has(3) else False, use[1][side])

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -13,12 +14,14 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
 from graphad.errors import GraphadError, abridge
+from graphad.folders import beside
 from graphad.ir.node import Array
-from graphad.model.folders import beside
+from graphad.ir.sizes import AXES
+from graphad.onnx.reading import limits
+
+Stored: TypeAlias = dict[str, Array | GraphadError]  # a graph's initialisers, or their faults
 
 FILE_BYTES = 2**31 - 1  # protobuf's own limit
-REPEATED_BYTES = 2**30  # what tensors that are stored once and used as several may add
-MOST_AXES = 32
 # All integers are held in 64 bits, so those that wrap round sooner may only be moved and cast.
 NARROW = {TensorProto.INT8, TensorProto.INT16, TensorProto.UINT8}
 NARROW |= {TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64}
@@ -47,12 +50,17 @@ def read_model(path: str) -> onnx.ModelProto:
 
 def _names(model: onnx.ModelProto) -> Iterator[object]:
     """Protobuf gives bytes for a name that is not UTF-8."""
-    graph = model.graph
-    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
-    yield from (dim.dim_param for each in graph.input for dim in each.type.tensor_type.shape.dim)
-    yield from (each.domain for each in model.opset_import)
+    graphs = [model.graph]
     for node in all_nodes(model):
         yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (each.name for each in node.attribute)
+        graphs += subgraphs(node)
+    for graph in graphs:
+        yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+        yield from (dim.dim_param for x in graph.input for dim in x.type.tensor_type.shape.dim)
+    for function in model.functions:
+        yield from (*function.input, *function.output)
+    yield from (each.domain for each in model.opset_import)
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -82,36 +90,54 @@ def kind_of(code: int, what: str) -> str:
     return _KINDS[code]
 
 
-def array_of(tensor: TensorProto, path: str, taken: Counter[Path]) -> Array:
-    """`taken` counts the bytes that have been read from each external file."""
-    what = f"the tensor '{abridge(str(tensor.name))}'"
-    kind, shape = kind_of(tensor.data_type, what), tuple(tensor.dims)
-    try:
-        if len(shape) > MOST_AXES or min(shape, default=0) < 0:
-            raise ValueError(f"its shape is {abridge(str(list(shape)))}")
-        if tensor.data_location == TensorProto.EXTERNAL:
-            array = _external(tensor, Path(path), taken).reshape(shape)
-        else:
-            array = numpy_helper.to_array(tensor)
-        if array.dtype == "uint64" and array.max(initial=0) >= 2**63:
-            raise GraphadError(f"{what} has numbers that do not fit in int64")
-    except (ValueError, TypeError, OSError, OverflowError) as error:
-        raise GraphadError(f"{what} is damaged: {error}") from None
-    return array.astype(kind, copy=False)
+class Tensors:
+    """Reads the tensors of one file, and counts how often it does so from the same bytes."""
 
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
+        self._taken: Counter[Path] = Counter()
 
-def _external(tensor: TensorProto, path: Path, taken: Counter[Path]) -> Array:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    hint = "External data must be in the model's folder, or below it."
-    file = beside(path, str(fields.get("location", "")), hint)
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).newbyteorder("<")
-    count, offset = math.prod(tensor.dims), int(fields.get("offset") or 0)
-    length = count * dtype.itemsize
-    if int(fields.get("length") or length) != length:
-        raise ValueError(f"it needs {length:,} bytes, but has {fields['length']}")
-    if not 0 <= offset <= file.stat().st_size - length:
-        raise ValueError(f"'{file.name}' is too short to hold it")
-    taken[file.resolve()] += length
-    if taken[file.resolve()] > file.stat().st_size + REPEATED_BYTES:
-        raise ValueError(f"other tensors hold the same bytes of '{file.name}' many times over")
-    return np.fromfile(file, dtype, count, offset=offset)
+    def stored_in(self, graph: onnx.GraphProto) -> Stored:
+        arrays: Stored = {}
+        for tensor in graph.initializer:
+            try:
+                arrays[tensor.name] = self.array_of(tensor)
+            except GraphadError as error:
+                arrays[tensor.name] = error
+        return arrays
+
+    def array_of(self, tensor: TensorProto) -> Array:
+        kind, shape = kind_of(tensor.data_type, "the tensor"), tuple(tensor.dims)
+        try:
+            if len(shape) > AXES or min(shape, default=0) < 0:
+                raise ValueError(f"its shape is {abridge(str(list(shape)))}")
+            if tensor.data_location == TensorProto.EXTERNAL:
+                array = self._external(tensor).reshape(shape)
+            else:
+                array = numpy_helper.to_array(tensor)
+                self._take(self._path, array.nbytes, 8)  # a small integer is stored in a byte
+            if array.dtype == "uint64" and array.max(initial=0) >= 2**63:
+                raise GraphadError("the tensor has numbers that do not fit in int64")
+        except (ValueError, TypeError, OSError, OverflowError) as error:
+            raise GraphadError(f"the tensor is damaged: {error}") from None
+        limits.check_shape(shape)  # which an empty one may have
+        return array.astype(kind, copy=False)
+
+    def _external(self, tensor: TensorProto) -> Array:
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        hint = "External data must be in the model's folder, or below it."
+        file = beside(self._path, str(fields.get("location", "")), hint)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).newbyteorder("<")
+        count, offset = math.prod(tensor.dims), int(fields.get("offset") or 0)
+        length = count * dtype.itemsize
+        if int(fields.get("length") or length) != length:
+            raise ValueError(f"it needs {length:,} bytes, but has {abridge(fields['length'])}")
+        if not 0 <= offset <= file.stat().st_size - length:
+            raise ValueError(f"'{file.name}' is too short to hold it")
+        self._take(file.resolve(), length)
+        return np.fromfile(file, dtype, count, offset=offset)
+
+    def _take(self, file: Path, length: int, growth: int = 1) -> None:
+        self._taken[file] += length
+        if self._taken[file] > growth * file.stat().st_size + limits.REPEATED_BYTES:
+            raise limits.TooLarge(f"uses the same bytes of '{file.name}' many times over")

@@ -12,12 +12,15 @@ import numpy as np
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.ir.sizes import Dim, Size, product
+from graphad.ir.sizes import Dim, is_below, product
+from graphad.ir.views import common_shape
 from graphad.onnx.bounds import is_at_least
+from graphad.onnx.reading import ratios
+from graphad.onnx.reading.limits import check_shape, short
 from graphad.onnx.reading.use import RULES, Use
-from graphad.onnx.reading.values import SMALL, Value, computed, known_array
+from graphad.onnx.reading.values import SMALL, Value, known_array, shape_of
 
-_LONGEST_FORMULA = 1000  # characters, as in a spec
+_MOST_OPERANDS = 32
 # Ops that only move elements, with the inputs whose elements they move.
 MOVES = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
     "Identity Gather Slice Split Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile".split(),  # noqa: SIM905
@@ -30,6 +33,16 @@ class _Undecided(Exception):
 
 
 def results_of(use: Use) -> list[Value]:
+    exact = ratios.result_of(use)
+    if exact is not None and use.op == "Cast" and use.dtype_of(use.attribute("to")) == "int64":
+        return [known_array([each.top for each in exact.flat]).reshape(exact.shape)]
+    results = _folded(use)
+    if exact is not None and isinstance(results[0], Vertex):
+        use.scope.reader.ratios[results[0]] = exact
+    return results
+
+
+def _folded(use: Use) -> list[Value]:
     arrays = [each for each in use.inputs if isinstance(each, np.ndarray)]
     if not arrays or len(arrays) < sum(each is not None for each in use.inputs):
         return _by_rule(use)
@@ -38,19 +51,22 @@ def results_of(use: Use) -> list[Value]:
             return _of_sizes(use, arrays)
         except _Undecided:
             pass
-    return [_worked_out(each, use.scope.reader.dtype) for each in _by_rule(use)]
+    return [_worked_out(use, each) for each in _by_rule(use)]
 
 
 def _by_rule(use: Use) -> list[Value]:
     results = RULES[use.op](use)
-    return list(results) if isinstance(results, list | tuple) else [results]  # type: ignore[list-item]
+    values: list[Any] = list(results) if isinstance(results, list | tuple) else [results]
+    for each in values:
+        check_shape(shape_of(each))
+    return values
 
 
-def _worked_out(value: Value, dtype: str) -> Value:
+def _worked_out(use: Use, value: Value) -> Value:
     if not isinstance(value, Vertex):
         return value
-    count = product(value.shape)
-    array = computed(value) if isinstance(count, int) and count <= SMALL else None
+    count, dtype = product(value.shape), use.scope.reader.dtype
+    array = use.computed(value) if isinstance(count, int) and count <= SMALL else None
     if array is None:
         return value
     with np.errstate(all="ignore"):
@@ -67,8 +83,13 @@ def _of_sizes(use: Use, arrays: Sequence[Array]) -> list[Value]:
         whole = short(functools.reduce(lambda a, b: short(a * b), arrays[0].tolist()))
         return [known_array([whole] if use.attribute("keepdims") else whole)]
     is_whole = all(array.dtype.kind in "iO" for array in arrays)
-    if use.op not in _ARITHMETIC or not is_whole or np.broadcast(*arrays).size > SMALL:
+    if use.op not in _ARITHMETIC or not is_whole or len(arrays) > _MOST_OPERANDS:
         raise _Undecided
+    shape = common_shape(array.shape for array in arrays)
+    if shape is None or is_below(SMALL, product(shape)):
+        raise _Undecided
+    if use.op in ("Div", "Mod") and 0 in use.known(1).ravel().tolist():
+        raise GraphadError("divides a size by zero")
     combine = _floored if use.attribute("fmod") == 0 else _ARITHMETIC[use.op]
     spread = np.broadcast_arrays(*(array.astype(object) for array in arrays))
     items = [short(combine(*each)) for each in zip(*(a.flat for a in spread), strict=True)]
@@ -87,19 +108,13 @@ def _moved(use: Use, slots: slice) -> list[Value]:
         use.inputs[slot] = np.arange(array.size).reshape(array.shape) + len(table)
         table += array.ravel().tolist()
     try:
-        places = [_worked_out(each, "float64") for each in _by_rule(use)]
+        places = [_worked_out(use, each) for each in _by_rule(use)]
     finally:
         use.inputs = given
     arrays = [each for each in places if isinstance(each, np.ndarray)]
     if len(arrays) < len(places):
         raise _Undecided
     return [known_array([table[i] for i in each.flat]).reshape(each.shape) for each in arrays]
-
-
-def short(size: Any) -> Any:
-    if isinstance(size, Size) and len(size.text) > _LONGEST_FORMULA:
-        raise GraphadError(f"has a formula of sizes of more than {_LONGEST_FORMULA:,} characters")
-    return size
 
 
 def _below(a: Dim, b: Dim) -> bool:

@@ -15,6 +15,12 @@ from graphad.onnx.reading.values import Value, Weight, shape_of, vertex_of
 
 _CODES = {"bool": TensorProto.BOOL, "int64": TensorProto.INT64}
 _CODES |= {"float32": TensorProto.FLOAT, "float64": TensorProto.DOUBLE}
+_UNDEFINED = (
+    RuntimeError,
+    ValueError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+)
 
 
 def is_defined_by_others(schema: Any) -> bool:
@@ -35,7 +41,7 @@ def definition(schema: Any, use: Use, opset: int) -> FunctionProto:
         content = schema.get_context_dependent_function_with_opset_version(
             version, use.node.SerializeToString(), types
         )
-    except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    except _UNDEFINED:
         content = b""
     if not content:
         raise GraphadError("has attributes or inputs for which ONNX gives no definition")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
-from graphad.ir.sizes import Size, product
+from graphad.ir.sizes import Size, is_below, product
 from graphad.onnx.reading.shapes import sliced
-from graphad.onnx.reading.use import Use, rule
+from graphad.onnx.reading.use import Use, exactly, rule
 from graphad.onnx.reading.values import along, conformed, ops
 
 
@@ -19,6 +19,8 @@ def _gather(use: Use) -> Vertex:
 
 def _picked(x: Vertex, indices: Vertex, axis: int) -> Vertex:
     """The indices may cover only the start of the other axes."""
+    if len(indices.shape) != len(x.shape):
+        raise GraphadError(f"has indices of shape {indices.shape} for {x.shape}")
     for other, size in enumerate(indices.shape):
         if other != axis and size != x.shape[other]:
             x = conformed(sliced(x, other, 0, size, 1), other, size)
@@ -32,7 +34,7 @@ def _gather_elements(use: Use) -> Vertex:
 
 def _at(x: Vertex, indices: Vertex, batch_axes: int = 0) -> Vertex:
     ndim, depth = len(indices.shape) - 1, indices.shape[-1]
-    if isinstance(depth, Size) or depth > len(x.shape):
+    if isinstance(depth, Size) or depth > len(x.shape) or not 0 <= batch_axes <= ndim:
         raise GraphadError(f"has indices of shape {indices.shape} for {x.shape}")
     rows = [
         ops.reshape(ops.arange(size), [size] + [1] * (ndim - axis - 1))
@@ -83,5 +85,8 @@ def _top_k(use: Use) -> list[Vertex]:
     axis = use.axis(len(x.shape))
     use.attribute("sorted")  # any order will do if not
     order = ops.argsort(-x if use.attribute("largest") else x, axis)
-    indices = sliced(order, axis, 0, use.number(1), 1)
+    (count,) = exactly(1, use.sizes(1), "its count")
+    if is_below(count, 0) or is_below(x.shape[axis], count):
+        raise GraphadError(f"takes {count} elements from an axis of {x.shape[axis]}")
+    indices = sliced(order, axis, 0, count, 1)
     return [ops.take_along_axis(x, indices, axis), indices]

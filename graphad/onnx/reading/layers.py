@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
-from graphad.ir.sizes import product
+from graphad.ir.sizes import Size, is_below, product
 from graphad.onnx.reading.use import RULES, Use, fixed, rule
 from graphad.onnx.reading.values import broadcastable, conformed, is_float, ops, unnamed
 
@@ -68,6 +68,8 @@ def _batchnorm(use: Use) -> Vertex:
 def _groupnorm(use: Use) -> Vertex:
     x, weight, bias = use[0], use[1], use[2]
     groups = use.attribute("num_groups", weight.shape[0])
+    if is_below(groups, 1):
+        raise GraphadError(f"has {groups} groups")
     if use.op == "GroupNormalization" and use.version < 21:  # which scaled whole groups
         share = fixed(x.shape[1], "the channels") // groups
         weight, bias = (ops.repeat_elements(each, share) for each in (weight, bias))
@@ -98,4 +100,6 @@ def _dropout(use: Use) -> list[Vertex]:
     x, rate = use[0], use.number(1, use.attribute("ratio", 0.5))
     if use.number(2, False) and rate:
         raise GraphadError("is in training mode, so it is random", "Export the model in eval mode.")
+    if isinstance(rate, Size):
+        raise GraphadError("has a size for its ratio")
     return [ops.dropout(x, round(rate, 7)), ops.ones(x.shape, "bool")]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import onnx
 
 from graphad import collector
-from graphad.errors import GraphadError, abridge, listing
+from graphad.errors import GraphadError, Location, abridge, listing
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import OPS, Vertex
@@ -17,9 +17,10 @@ from graphad.ir import sizes as symbolic
 from graphad.ir.node import Array
 from graphad.ir.sizes import Dim, Size
 from graphad.onnx import FIXED_KEY
-from graphad.onnx.reading import files, names
+from graphad.onnx.reading import files, limits, names, pytorch
 from graphad.onnx.reading.values import Equate, vertex_of
 from graphad.onnx.reading.walk import Reader, Scope, opsets_of
+from graphad.onnx.reading.weights import Weights
 
 for _rules in ("arithmetic", "control", "indexing", "layers", "resizing", "shapes", "windows"):
     importlib.import_module(f"graphad.onnx.reading.{_rules}")
@@ -30,40 +31,46 @@ Shapes = dict[str, list[Dim]]
 
 
 def imported(path: str) -> tuple[Graph, dict[str, Array]]:
-    model = files.read_model(path)
-    opset = opsets_of(model.opset_import).get("", 0)
-    newest = onnx.defs.onnx_opset_version()
-    if opset > newest:
-        message = f"'{path}' has opset {opset}, and the onnx package knows those up to {newest}"
-        raise GraphadError(message, "Upgrade it with `pip install --upgrade onnx`.")
-    _untie(model.graph)
-    shapes = _input_shapes(model)
-    with collector.paused():
+    with collector.paused(), _within_limits(path):
+        model, stored, findings = _opened(path)
+        shapes, budget = _input_shapes(model), limits.Budget()
+        outputs = [each.name for each in model.graph.output]
         for _ in range(_MOST_READINGS):
+            paths = names.Paths([*shapes, *outputs, *stored], _homes(model.graph))
+            weights = Weights(model, findings.roles, paths, Location(path, 0))
             try:
-                return _read(model, path, shapes)
+                return _read(
+                    model, stored, shapes, Reader(model, weights, _dtype(model.graph), budget)
+                )
             except Equate as found:
                 shapes = _equated(shapes, found.name, found.size)
     hint = "Give the axes that are equal one name."
     raise GraphadError(f"'{path}' has over {_MOST_READINGS} sizes that must equal others", hint)
 
 
-def _untie(graph: onnx.GraphProto) -> None:
-    """PyTorch stores weights that happen to be equal once, and gives the others by `Identity`."""
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    outputs = {each.name for each in graph.output}
-    added = 0
-    for index, node in reversed(list(enumerate(graph.node))):
-        is_copy = node.op_type == "Identity" and re.fullmatch(r"Identity_\d+", node.name)
-        if not is_copy or len(node.input) != 1 or len(node.output) != 1:
-            continue
-        if node.input[0] in tensors and node.output[0] not in outputs:
-            added += tensors[node.input[0]].ByteSize()
-            if added > files.REPEATED_BYTES:
-                raise GraphadError(f"the Identity nodes copy over {files.REPEATED_BYTES:,} bytes")
-            graph.initializer.append(tensors[node.input[0]])
-            graph.initializer[-1].name = node.output[0]
-            del graph.node[index]
+def doubts(path: str) -> dict[str, str]:
+    with _within_limits(path):
+        return _opened(path)[2].doubts
+
+
+@contextlib.contextmanager
+def _within_limits(path: str) -> Iterator[None]:
+    try:
+        yield
+    except limits.TooLarge as error:
+        hint = "The manual's page on ONNX has the limits."
+        raise GraphadError(f"'{path}' {error}", hint) from None
+
+
+def _opened(path: str) -> tuple[onnx.ModelProto, files.Stored, pytorch.Findings]:
+    model = files.read_model(path)
+    opset = opsets_of(model.opset_import).get("", 0)
+    newest = onnx.defs.onnx_opset_version()
+    if opset > newest:
+        message = f"'{path}' has opset {opset}, and the onnx package knows those up to {newest}"
+        raise GraphadError(message, "Upgrade it with `pip install --upgrade onnx`.")
+    stored = files.Tensors(path).stored_in(model.graph)
+    return model, stored, pytorch.restore(model.graph, stored)
 
 
 def _input_shapes(model: onnx.ModelProto) -> Shapes:
@@ -109,7 +116,7 @@ def _homes(graph: onnx.GraphProto) -> dict[str, str]:
         name: names.of_result(node.name).rpartition("/")[0]
         for node in reversed(graph.node)
         for name in node.input
-        if name.startswith("onnx::")
+        if name.startswith("onnx::") and "/" in node.name
     }
 
 
@@ -119,15 +126,13 @@ def _dtype(graph: onnx.GraphProto) -> str:
     return "float64" if onnx.TensorProto.DOUBLE in codes else "float32"
 
 
-def _read(model: onnx.ModelProto, path: str, shapes: Shapes) -> tuple[Graph, dict[str, Array]]:
-    graph = model.graph
+def _read(
+    model: onnx.ModelProto, stored: files.Stored, shapes: Shapes, reader: Reader
+) -> tuple[Graph, dict[str, Array]]:
+    graph, paths = model.graph, reader.paths
     outputs = [each.name for each in graph.output]
-    stored = [tensor.name for tensor in graph.initializer]
-    paths = names.Paths([*shapes, *outputs, *stored], _homes(graph))
-    reader = Reader(model, path, _dtype(graph), paths)
     scope = Scope(reader, opsets_of(model.opset_import))
-    scope.is_top = True
-    scope.add_initializers(graph)
+    scope.add_initializers(graph, stored)
     inputs = []
     for each in (each for each in graph.input if each.name in shapes):
         try:
@@ -137,7 +142,7 @@ def _read(model: onnx.ModelProto, path: str, shapes: Shapes) -> tuple[Graph, dic
             scope.values[each.name] = None
     results = scope.run(graph.node, outputs)
     if reader.problems or any(value is None for value in results):
-        raise _report(path, reader.problems)
+        raise _report(reader.location.file, reader.problems)
     shown: dict[str, Vertex] = {}
     with scopes.at(reader.location, ""):
         for name, value in zip(outputs, results, strict=True):
@@ -156,8 +161,9 @@ def _input(declared: onnx.ValueInfoProto, shape: list[Dim], scope: Scope) -> Ver
     tensor, reader = declared.type.tensor_type, scope.reader
     if not declared.type.HasField("tensor_type"):
         raise GraphadError("is no tensor", "graphad has no sequences, maps or optional values.")
-    if not tensor.HasField("shape") or len(shape) > files.MOST_AXES:
-        raise GraphadError("has no shape", f"Declare its axes, at most {files.MOST_AXES}.")
+    if not tensor.HasField("shape"):
+        raise GraphadError("has no shape", "Declare its axes.")
+    limits.check_shape(tuple(shape))
     if declared.name in scope.values:
         raise GraphadError("is declared twice")
     scope.narrow |= {declared.name} if tensor.elem_type in files.NARROW else set()

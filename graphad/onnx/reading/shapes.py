@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from graphad.errors import GraphadError
+from graphad.errors import GraphadError, abridge
 from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.ir.sizes import Dim, Size, may_equal, product
+from graphad.ir.sizes import AXES, Dim, Size, is_below, may_equal, product
 from graphad.onnx.bounds import is_at_least
 from graphad.onnx.reading import files
-from graphad.onnx.reading.use import RULES, Use, counted, rule
+from graphad.onnx.reading.limits import check_shape
+from graphad.onnx.reading.use import RULES, Use, counted, exactly, fixed, rule
 from graphad.onnx.reading.values import (
     Value,
     along,
@@ -31,8 +32,14 @@ _ENDLESS = 2**31 - 1  # a bound from here on means the end of the axis
 
 RULES["Identity"] = lambda use: use.value(0)
 RULES["Size"] = lambda use: known_array(product(shape_of(use.value(0))))
-RULES["Tile"] = lambda use: ops.tile(use[0], use.sizes(1))
+RULES["Tile"] = lambda use: ops.tile(use[0], _shape_in(use, 1))
 RULES["Transpose"] = lambda use: ops.transpose(use[0], use.attribute("perm"))
+
+
+def _shape_in(use: Use, slot: int) -> list[Any]:
+    sizes = use.sizes(slot)
+    check_shape(tuple(sizes))
+    return sizes
 
 
 @rule("Shape")
@@ -42,10 +49,10 @@ def _shape(use: Use) -> Array:
 
 @rule("Constant")
 def _constant(use: Use) -> Value:
-    reader, (key,) = use.scope.reader, (each.name for each in use.node.attribute)
+    reader, key = use.scope.reader, exactly(1, use.node.attribute, "its attributes")[0].name
     value = use.attribute(key)
     if isinstance(value, TensorProto):
-        array = reader.array_of(value)
+        array = reader.tensors.array_of(value)
         use.scope.narrow.update(use.node.output if value.data_type in files.NARROW else ())
     elif key.startswith(("value_float", "value_int")):
         array = np.array(value, "float32" if "float" in key else "int64")
@@ -60,9 +67,11 @@ def _constant(use: Use) -> Value:
 def _constant_of_shape(use: Use) -> Vertex:
     tensor = use.attribute("value")
     if tensor is None:
-        return ops.zeros(use.sizes(0))
+        return ops.zeros(_shape_in(use, 0))
     use.dtype_of(tensor.data_type)
-    return ops.full(use.sizes(0), operand(use.scope.reader.array_of(tensor).reshape(())))
+    array = use.scope.reader.tensors.array_of(tensor)
+    exactly(1, range(array.size), "its value")
+    return ops.full(_shape_in(use, 0), operand(array.reshape(())))
 
 
 @rule("Range")
@@ -87,8 +96,10 @@ def _trilu(use: Use) -> Vertex:
 
 @rule("Reshape")
 def _reshape(use: Use) -> Vertex:
-    x, sizes = use[0], use.sizes(1)
+    x, sizes = use[0], _shape_in(use, 1)
     if not use.attribute("allowzero"):
+        if 0 in sizes[len(x.shape) :]:
+            raise GraphadError(f"keeps the size of an axis that the shape {x.shape} lacks")
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
     if -1 not in sizes and not may_equal(product(sizes), product(x.shape)):
         # An export with a dynamic axis may still hold the size that it was traced with.
@@ -120,12 +131,33 @@ def _squeeze(use: Use) -> Vertex:
 
 @rule("Unsqueeze")
 def _unsqueeze(use: Use) -> Vertex:
-    return ops.expand_dims(use[0], use.listed("axes", 1))
+    axes = use.listed("axes", 1) or []
+    if len(axes) > AXES:
+        raise GraphadError(f"adds more than {AXES} axes")
+    return ops.expand_dims(use[0], axes)
+
+
+@rule("DepthToSpace", "SpaceToDepth")
+def _blocks(use: Use) -> Vertex:
+    """`DCR` puts the place in the block before the channel, and `CRD` after it."""
+    x, k = use[0], use.attribute("blocksize")
+    is_channel_first = use.choice("mode", "DCR", "CRD") == "CRD"
+    if k < 1:
+        raise GraphadError(f"has blocksize={k}")
+    n, c, h, w = x.shape
+    if use.op == "SpaceToDepth":
+        x = ops.reshape(x, [n, c, h // k, k, w // k, k])
+        x = ops.transpose(x, [0, 1, 3, 5, 2, 4] if is_channel_first else [0, 3, 5, 1, 2, 4])
+        return ops.reshape(x, [n, c * k * k, h // k, w // k])
+    c //= k * k
+    x = ops.reshape(x, [n, c, k, k, h, w] if is_channel_first else [n, k, k, c, h, w])
+    x = ops.transpose(x, [0, 1, 4, 2, 5, 3] if is_channel_first else [0, 3, 4, 1, 5, 2])
+    return ops.reshape(x, [n, c, h * k, w * k])
 
 
 @rule("Expand")
 def _expand(use: Use) -> Vertex:
-    x, sizes = use[0], use.sizes(1)
+    x, sizes = use[0], _shape_in(use, 1)
     sizes[:0] = [1] * (len(x.shape) - len(sizes))
     for axis in range(-len(x.shape), 0):
         if sizes[axis] == 1:
@@ -139,6 +171,8 @@ def _expand(use: Use) -> Vertex:
 def _concat(use: Use) -> Vertex:
     parts, first = [operand(each) for each in use.all()], shape_of(use.value(0))
     axis = use.axis(len(first))
+    if any(len(shape_of(each)) != len(first) for each in use.all()):
+        raise GraphadError("joins arrays that differ in their number of axes")
     for slot, other in itertools.product(range(len(parts)), range(len(first))):
         if other != axis and shape_of(use.value(slot))[other] != first[other]:
             parts[slot] = conformed(as_vertex(parts[slot]), other, first[other])
@@ -155,7 +189,9 @@ def _split(use: Use) -> list[Vertex]:
     if not sizes:
         share = (length + count - 1) // count
         sizes = [share] * (count - 1) + [length - share * (count - 1)]
-    x = conformed(x, axis, sum(sizes))
+    if any(is_below(size, 0) for size in sizes):
+        raise GraphadError(f"cannot split an axis of {length} into {abridge(str(sizes))}")
+    x = conformed(x, axis, sum(exactly(count, sizes, "its list of sizes")))
     edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [sliced(x, axis, start, stop, 1) for start, stop in edges]
 
@@ -182,7 +218,7 @@ def sliced(x: Vertex, axis: int, start: Dim, stop: Dim, step: int) -> Vertex:
     if is_within or not any(isinstance(each, Size) for each in (length, *bounds)):
         return y
     # Later shapes take the axis to be long enough. If it is not, this fails rather than they.
-    return ops.reshape(y, y.shape)
+    return ops.ensure_size(y, y.shape[axis], axis)
 
 
 @rule("Slice")
@@ -190,8 +226,10 @@ def _slice(use: Use) -> Vertex:
     x, starts = use[0], use.sizes(1)
     axes = counted(use.sizes(3) if use.has(3) else range(len(starts)), len(x.shape))
     steps = use.sizes(4) if use.has(4) else [1] * len(starts)
-    for axis, start, stop, step in zip(axes, starts, use.sizes(2), steps, strict=True):
-        x = sliced(x, axis, start, stop, step)
+    lists = {"starts": starts, "ends": use.sizes(2), "steps": steps}
+    columns = [exactly(len(axes), items, f"its {key}") for key, items in lists.items()]
+    for axis, start, stop, step in zip(axes, *columns, strict=True):
+        x = sliced(x, axis, start, stop, fixed(step, "a step"))
     return x
 
 
@@ -199,10 +237,12 @@ def _slice(use: Use) -> Vertex:
 def _pad(use: Use) -> Vertex:
     x, pads = use[0], use.sizes(1)
     axes = counted(use.sizes(3) if use.has(3) else range(len(x.shape)), len(x.shape))
+    exactly(2 * len(axes), pads, "its pads")
     pairs = zip(pads[: len(axes)], pads[len(axes) :], strict=True)
     by_axis = dict(zip(axes, pairs, strict=True))
     widths = [by_axis.get(axis, (0, 0)) for axis in range(len(x.shape))]
     mode = use.choice("mode", "constant", "reflect", "edge", "wrap")
+    check_shape(tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)))
     if mode != "constant":
         return padded(x, widths, mode=mode)
     value = use.operand(2, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -12,7 +13,8 @@ from graphad.errors import GraphadError, abridge
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.ir.sizes import Size, is_below, product
-from graphad.onnx.reading import files, values
+from graphad.onnx.reading import files, signatures, values
+from graphad.onnx.reading.limits import MOST_ITEMS, check_sizes
 from graphad.onnx.reading.values import Value, Weight
 
 if TYPE_CHECKING:
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 Rule: TypeAlias = Callable[["Use"], Value | Sequence[Value]]
 _R = TypeVar("_R", bound=Rule)
 RULES: dict[str, Rule] = {}
-MOST_ITEMS = 100_000  # in a list of sizes or axes, and of the vertices that one node unfolds to
 _HINTS = {"stash_type", "saturate", "round_mode", "seed"}  # for types and modes that are refused
 
 
@@ -49,11 +50,8 @@ class Use:
         self._given = {each.name: each for each in node.attribute}
         self._declared: Mapping[str, Any] = dict[str, Any](schema.attributes)
         self._unread = set(self._given) - _HINTS
-        if not schema.min_input <= len(inputs) <= schema.max_input:
-            raise GraphadError(f"has {len(inputs)} inputs, which its version cannot have")
-        for name, each in self._given.items():
-            if name not in self._declared or each.type != int(self._declared[name].type):
-                raise GraphadError(f"has an attribute '{name}' that its version cannot have")
+        self.computed = scope.reader.budget.computed
+        signatures.check(node, schema, inputs)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """As given, or else as this version of the op defines it, or else `default`."""
@@ -69,8 +67,8 @@ class Use:
         if proto.type == AttributeProto.FLOAT and self.scope.reader.dtype == "float32":
             return float(str(np.float32(value)))
         if proto.type == AttributeProto.STRINGS:
-            return [each.decode() for each in value]
-        return value.decode() if isinstance(value, bytes) else value
+            return [each.decode(errors="replace") for each in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def choice(self, name: str, *choices: Any) -> Any:
         """An attribute of which only these values are supported. The first is its default."""
@@ -111,19 +109,32 @@ class Use:
             raise GraphadError(f"has a list of {count:,} numbers for its input {slot}")
         if isinstance(value, Weight):
             return value.array
-        array = values.computed(value) if isinstance(value, Vertex) else value
+        array = self.computed(value) if isinstance(value, Vertex) else value
         if array is None:
             raise GraphadError(
                 f"needs to know '{abridge(self.node.input[slot], 60)}' while loading",
-                "A shape may depend on the sizes of the data, never on its values.",
+                "A shape may depend on the sizes of the data and on small constants, never on the "
+                "values of the data.",
             )
         return array
 
     def number(self, slot: int, default: Any = None) -> Any:
-        return self.known(slot).item() if self.has(slot) else default
+        if default is not None and not self.has(slot):
+            return default
+        return exactly(1, self.numbers(slot), f"its input {slot}")[0]
+
+    def numbers(self, slot: int) -> list[Any]:
+        items = list(self.known(slot).ravel().tolist())
+        if any(type(each) is float and not math.isfinite(each) for each in items):
+            raise GraphadError(f"needs finite numbers in its input {slot}")
+        check_sizes(items)
+        return items
 
     def sizes(self, slot: int) -> list[Any]:
-        return list(self.known(slot).ravel().tolist())
+        items = self.numbers(slot)
+        if any(type(each) not in (int, Size) for each in items):
+            raise GraphadError(f"needs integers in its input {slot}")
+        return items
 
     def listed(self, name: str, slot: int) -> list[Any] | None:
         """A list that earlier versions have as an attribute, and later ones as an input."""
@@ -141,10 +152,18 @@ class Use:
         return counted([self.attribute("axis", default)], ndim)[0]
 
 
+def exactly(count: int, items: Sequence[Any], what: str) -> Sequence[Any]:
+    if len(items) != count:
+        raise GraphadError(f"has {len(items)} items in {what}, where it needs {count}")
+    return items
+
+
 def counted(axes: Sequence[Any], ndim: int) -> list[int]:
     """The axes from the front."""
     if any(isinstance(axis, Size) or not -ndim <= axis < ndim for axis in axes):
         raise GraphadError(f"asks for the axes {abridge(str(axes))} of an array that has {ndim}")
+    if len(axes) > ndim:
+        raise GraphadError(f"asks for {len(axes)} axes of an array that has {ndim}")
     return [axis % ndim for axis in axes]
 
 

@@ -13,12 +13,11 @@ import numpy as np
 
 import graphad.ops  # noqa: F401  (registers them)
 from graphad.errors import GraphadError
-from graphad.graph.op import constant_value
 from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import OPS, Vertex
-from graphad.ir.leaves import Data
 from graphad.ir.node import Array
 from graphad.ir.sizes import Dim, Shape, Size
+from graphad.onnx.reading.limits import short
 
 SMALL = 64  # elements, up to which an array is worked out while loading and written in the spec
 
@@ -50,7 +49,7 @@ class Equate(Exception):
 
 def known_array(items: Any) -> Array:
     array = np.array(items, dtype=object)
-    if any(isinstance(item, Size) for item in array.flat):
+    if Size in {type(short(item)) for item in array.flat}:
         return array
     return array.astype(bool if array.size and type(array.flat[0]) is bool else "int64")
 
@@ -74,12 +73,6 @@ def vertex_of(value: Value) -> Vertex:
     return as_vertex(operand(value))
 
 
-def computed(vertex: Vertex) -> Array | None:
-    """The vertex's value, if it depends on no data, parameter or size."""
-    value = constant_value(vertex)
-    return None if value is None else np.asarray(value.array if isinstance(value, Data) else value)
-
-
 def unnamed(vertex: Any) -> Any:
     """The expression behind a name."""
     while isinstance(vertex, Vertex) and vertex.op == "alias":
@@ -89,6 +82,8 @@ def unnamed(vertex: Any) -> Any:
 
 def conformed(x: Vertex, axis: int, size: Dim) -> Vertex:
     """`x`, whose axis the model needs to have this size, with a shape that says so."""
+    if not -len(x.shape) <= axis < len(x.shape):
+        raise GraphadError(f"needs an axis {axis} in an array of shape {x.shape}")
     own = x.shape[axis]
     if own == size:
         return x
@@ -98,9 +93,7 @@ def conformed(x: Vertex, axis: int, size: Dim) -> Vertex:
             raise Equate(name.text, other)
     if not any(isinstance(each, Size) and each.is_rounded for each in (own, size)):
         raise GraphadError(f"needs the size {size} on axis {axis} of an array of shape {x.shape}")
-    shape = list(x.shape)
-    shape[axis] = size
-    return ops.reshape(x, shape)  # which the data must bear out
+    return ops.ensure_size(x, size, axis)
 
 
 def broadcastable(values: Sequence[Value]) -> list[Any]:

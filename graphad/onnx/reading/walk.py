@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs
 
-from graphad.errors import GraphadError, Location, abridge
+from graphad.errors import GraphadError, abridge
 from graphad.graph import scopes
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.onnx.reading import files, folding, functions, names
+from graphad.onnx.reading import files, folding, functions, limits, names
 from graphad.onnx.reading.use import RULES, Use
-from graphad.onnx.reading.values import Value, shape_of, unnamed
+from graphad.onnx.reading.values import Value, unnamed
 from graphad.onnx.reading.weights import Weights
 
 OLDEST, NEWEST = 11, 29  # the opsets whose rules are known
-_DEEPEST = 24  # functions and bodies inside each other
-_MOST_NODES = 500_000
+# The rules check what they rely on. One that has missed a case still refuses only its node.
 _MALFORMED = (ArithmeticError, LookupError, ValueError, TypeError, RecursionError)
 
 
@@ -32,68 +30,69 @@ class Failed(Exception):
 class Reader:
     """What all parts of one reading of a file share."""
 
-    def __init__(self, model: onnx.ModelProto, path: str, dtype: str, paths: names.Paths) -> None:
-        self.path, self.dtype, self.paths = path, dtype, paths
-        self.location = Location(path, 0)
-        self.weights = Weights(model, paths, self.location)
+    def __init__(
+        self, model: onnx.ModelProto, weights: Weights, dtype: str, budget: limits.Budget
+    ) -> None:
+        self.weights, self.dtype, self.budget = weights, dtype, budget
+        self.paths, self.location = weights.paths, weights.location
+        self.tensors = files.Tensors(self.location.file)
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.problems: dict[tuple[str, str, str], dict[str, None]] = {}  # op, fault, hint: nodes
-        self._taken: Counter[Path] = Counter()
+        self.ratios: dict[Vertex, Array] = {}
         self._counts: dict[tuple[str, str, str], int] = {}
-        if self._count(model.graph.node, 0) > _MOST_NODES:
-            raise GraphadError(
-                f"'{path}' unfolds to more than {_MOST_NODES:,} nodes, or nests functions and "
-                f"loops more than {_DEEPEST} deep"
-            )
+        if self._count(model.graph.node, 0) > limits.MOST_NODES:  # long before the budget would
+            raise limits.too_many_nodes()
 
     def _count(self, nodes: Iterable[NodeProto], depth: int) -> int:
-        total = 0 if depth <= _DEEPEST else _MOST_NODES + 1
-        for node in nodes if depth <= _DEEPEST else ():
+        if depth > limits.DEEPEST:
+            raise limits.too_many_nodes()
+        total = 0
+        for node in nodes:
             key = node.domain, node.op_type, node.overload
             if key in self.functions and key not in self._counts:
                 self._counts[key] = self._count(self.functions[key].node, depth + 1)
-            # A body is read once to learn its shapes, and then again.
             bodies = sum(self._count(graph.node, depth + 1) for graph in files.subgraphs(node))
-            total += 1 + self._counts.get(key, 0) + 3 * bodies
+            # A loop's body is read once to learn its shapes, and then again.
+            total += 1 + self._counts.get(key, 0) + bodies * (1 if node.op_type == "If" else 3)
         return total
 
-    def array_of(self, tensor: onnx.TensorProto) -> Array:
-        return files.array_of(tensor, self.path, self._taken)
-
     def note(self, op: str, node: str, error: GraphadError) -> None:
-        self.problems.setdefault((op, error.message, error.hint), {})[node] = None
+        self.problems.setdefault((op, error.message, error.remedy), {})[node] = None
 
 
 class Scope:
     """The values by name. One that could not be read is None."""
 
-    def __init__(self, reader: Reader, opsets: Mapping[str, int]) -> None:
-        self.reader, self.opsets = reader, opsets
+    def __init__(self, reader: Reader, opsets: Mapping[str, int], depth: int = 0) -> None:
+        if depth > limits.DEEPEST:
+            raise limits.too_many_nodes()
+        self.reader, self.opsets, self.depth = reader, opsets, depth
         self.values: ChainMap[str, Value | None] = ChainMap()
         self.narrow: set[str] = set()
         self.attributes: Mapping[str, AttributeProto] = {}  # of the function that this is a call of
         self.caller: tuple[str, str] | None = None  # the op and node that a built-in body serves
-        self.is_top = False
 
-    def add_initializers(self, graph: GraphProto) -> None:
-        for tensor in graph.initializer:
-            try:
-                array = self.reader.array_of(tensor)
-            except GraphadError as error:
-                error.message = error.message.replace(f"the tensor '{tensor.name}'", "the tensor")
-                self.reader.note("initializer", tensor.name, error)
-                self.values[tensor.name] = None
-                continue
-            value = self.reader.weights.value(tensor.name, array, is_initializer=True)
-            self.values[tensor.name] = value
-            self.narrow |= {tensor.name} if tensor.data_type in files.NARROW else set()
+    def add_initializers(self, graph: GraphProto, stored: files.Stored) -> None:
+        self.narrow |= {each.name for each in graph.initializer if each.data_type in files.NARROW}
+        for name, array in stored.items():
+            if isinstance(array, GraphadError):
+                self.reader.note("initializer", name, array)
+                self.values[name] = None
+            else:
+                self.values[name] = self.reader.weights.value(name, array, is_initializer=True)
 
     def body(self, graph: GraphProto, arguments: Sequence[Value]) -> list[Value]:
         """The results of a branch, or of one step of a loop."""
-        inner = Scope(self.reader, self.opsets)
+        if len(graph.input) != len(arguments) or not graph.output:
+            raise GraphadError(
+                f"gives {len(arguments)} values to a body with {len(graph.input)} inputs and "
+                f"{len(graph.output)} outputs"
+            )
+        inner = Scope(self.reader, self.opsets, self.depth + 1)
         inner.values, inner.narrow = self.values.new_child(), self.narrow
         inner.attributes, inner.caller = self.attributes, self.caller
-        inner.add_initializers(graph)
+        self.reader.budget.spend(len(graph.initializer))
+        inner.add_initializers(graph, self.reader.tensors.stored_in(graph))
         inner.values.update(zip((each.name for each in graph.input), arguments, strict=True))
         return _whole(inner.run(graph.node, [each.name for each in graph.output]))
 
@@ -105,7 +104,9 @@ class Scope:
                 for each in files.nested([node]):
                     live.update(each.input)
                     live.update(out.name for g in files.subgraphs(each) for out in g.output)
+        self.reader.budget.spend(len(nodes) // 20)  # for the search, which unused nodes cost too
         for node in reversed(needed):
+            self.reader.budget.spend(1 + (len(node.input) + len(node.output)) // 8)
             self._read(node, [bool(name) and name in live for name in node.output])
         for name in (name for name in outputs if name and name not in self.values):
             self.reader.note("output", name, GraphadError("is computed by no node"))
@@ -132,7 +133,7 @@ class Scope:
         for slot, name in enumerate(node.output):
             value = results[slot] if slot < len(results) and wanted[slot] else None
             is_new = isinstance(value, Vertex) and not value.name
-            if self.is_top and is_new and isinstance(value, Vertex):
+            if not self.depth and is_new and isinstance(value, Vertex):
                 value = self._named(value, name)
             self.values[name] = value
 
@@ -160,18 +161,18 @@ class Scope:
             return self._call(function, node, wanted, defaults, label)
         results = folding.results_of(use)
         use.refuse_unread()
-        if any(len(shape_of(each)) > files.MOST_AXES for each in results):
-            raise GraphadError(f"gives an array of more than {files.MOST_AXES} axes")
-        for size in (size for each in results for size in shape_of(each)):
-            folding.short(size)
         return results
 
     def _schema(self, node: NodeProto) -> defs.OpSchema:
         version = self.opsets.get("", 0)
+        if not _domain(node.domain) and not 0 < version <= defs.onnx_opset_version():
+            raise GraphadError(f"is of opset {version}, which ONNX does not have")
         if _domain(node.domain) or not defs.has(node.op_type, version):
             raise GraphadError("is not supported")
         schema = defs.get_schema(node.op_type, version)
-        if version < OLDEST and defs.get_schema(node.op_type, OLDEST).since_version > version:
+        # ONNX's own definitions keep to what the old ops share with their successors.
+        is_old = version < OLDEST and not self.caller
+        if is_old and defs.get_schema(node.op_type, OLDEST).since_version > version:
             hint = "Export the model again, or raise its opset with onnx.version_converter."
             raise GraphadError(f"is of opset {version}, and is read from {OLDEST} on", hint)
         if schema.since_version > NEWEST:
@@ -205,7 +206,8 @@ class Scope:
         defaults: Iterable[AttributeProto],
         caller: tuple[str, str] | None,
     ) -> list[Value | None]:
-        inner = Scope(self.reader, {**self.opsets, **opsets_of(function.opset_import)})
+        opsets = {**self.opsets, **opsets_of(function.opset_import)}
+        inner = Scope(self.reader, opsets, self.depth + 1)
         inner.attributes = {each.name: each for each in (*defaults, *node.attribute)}
         inner.caller = caller
         given = dict(zip(function.input, self._inputs(node), strict=False))

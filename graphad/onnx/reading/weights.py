@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import json
-import re
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -16,7 +16,8 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.onnx import FIXED_KEY
 from graphad.onnx.reading.files import all_nodes
-from graphad.onnx.reading.names import Paths
+from graphad.onnx.reading.names import MADE_UP, Paths
+from graphad.onnx.reading.pytorch import Role
 from graphad.onnx.reading.values import SMALL, Value, Weight, ops
 
 _LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "LSTM", "GRU", "RNN"]
@@ -26,14 +27,14 @@ _STATISTICS = {("BatchNormalization", 3), ("BatchNormalization", 4)}
 _SCALES = {(op, 1) for op in _LAYERS if op.endswith("Normalization")}
 _SCALES |= {("InstanceNormalization", 1), ("BatchNormalization", 4), ("Mul", 0), ("Mul", 1)}
 _SETTINGS = {("Clip", 1), ("Clip", 2), ("Pow", 1), ("OneHot", 2)}
-# The names that exporters make up for what had none in the source.
-_MADE_UP = re.compile(r"\d+|(val_|_v_|onnx::|/|scalar_tensor|convert_element).*|.*[cC]onst.*")
 _MASK = 1e30  # no weight is this large
 
 
 class Weights:
-    def __init__(self, model: onnx.ModelProto, paths: Paths, location: Location) -> None:
-        self.paths, self.location = paths, location
+    def __init__(
+        self, model: onnx.ModelProto, told: Mapping[str, Role], paths: Paths, location: Location
+    ) -> None:
+        self.paths, self.location, self._told = paths, location, told
         self.values: dict[str, Array] = {}  # by path
         self.origins: dict[str, str] = {}  # the name of each path in the file
         self.listed = _listed_as_fixed(model)
@@ -61,11 +62,13 @@ class Weights:
             return False
         if not array.size or not max(array.max(), -array.min()) < _MASK:
             return constant
+        if name in self._told:
+            return {"parameter": True, "buffer": False, "constant": constant}[self._told[name]]
         if uses & _WEIGHTS and (is_initializer or array.size > 1):
             return True
         if array.size == 1 and uses <= _SETTINGS:
             return None
-        if not _MADE_UP.fullmatch(name):
+        if not MADE_UP.fullmatch(name):
             return is_initializer or (array.size > 1 and not self._has_initializers) or constant
         # PyTorch writes group normalisation with an instance normalisation that scales by ones.
         is_filler = {op for op, _ in uses} == {"InstanceNormalization"} and not np.ptp(array)

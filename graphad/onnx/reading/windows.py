@@ -9,10 +9,11 @@ from typing import Any
 
 from graphad.errors import GraphadError
 from graphad.graph.vertex import OPS, Vertex
-from graphad.ir.sizes import Dim
+from graphad.ir.sizes import Dim, Size, product
 from graphad.onnx.bounds import is_at_least
+from graphad.onnx.reading.limits import check_shape
 from graphad.onnx.reading.shapes import padded
-from graphad.onnx.reading.use import Use, fixed, rule
+from graphad.onnx.reading.use import Use, exactly, fixed, rule
 from graphad.onnx.reading.values import along, conformed, ops
 
 _WIDEST = 1000  # of a window that no layer covers, which takes a vertex for each place
@@ -28,10 +29,12 @@ class _Window:
         self.dilations = use.attribute("dilations") or [1] * count
         self.mode = use.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
         pads = use.attribute("pads") or [0] * (2 * count)
-        self.pads: Pairs = list(zip(pads[:count], pads[count:], strict=True))
-        steps = [*self.kernel, *self.strides, *self.dilations]
-        if len(steps) != 3 * count or min(steps) < 1 or min(pads) < 0:
+        steps = [self.kernel, self.strides, self.dilations]
+        is_whole = {*map(len, steps), len(pads) / 2} == {count}
+        if not is_whole or min(map(min, steps)) < 1 or min(pads) < 0:
             raise GraphadError(f"has a window that does not fit an array of shape {use[0].shape}")
+        self.pads: Pairs = list(zip(pads[:count], pads[count:], strict=True))
+        check_shape(tuple(self.kernel))
         self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
 
     def shared(self, total: Dim) -> tuple[Dim, Dim]:
@@ -49,6 +52,9 @@ class _Window:
         """What `ceil_mode` adds at the ends. No window starts in the padding there."""
         extras: list[Dim] = []
         for n, s, span, (a, b) in zip(self.space, self.strides, self.spans, padding, strict=True):
+            if isinstance(n, Size) and b < span < s + b:
+                extras.append(span - 1 - b)  # for every window that starts before the padding
+                continue
             last = (n + a + b - span + s - 1) // s * s
             if not is_at_least(n + a - 1, last):
                 last -= s * (fixed(last, "ceil_mode") >= n + a)
@@ -97,12 +103,14 @@ def _conv(use: Use) -> Vertex:
 def _conv_transpose(use: Use) -> Vertex:
     window, weight, groups = _convolution(use), use[1], use.attribute("group")
     x, count = conformed(use[0], 1, weight.shape[0]), len(window.kernel)
-    extras = use.attribute("output_padding") or [0] * count
+    extras = [*exactly(count, use.attribute("output_padding") or [0] * count, "output_padding")]
     axes = zip(window.space, window.strides, window.spans, extras, strict=True)
     whole = [(n - 1) * s + span + extra for n, s, span, extra in axes]
     wanted = (use.attribute("output_shape") or [])[-count:]
     if not wanted and window.mode.startswith("SAME"):
         wanted = [n * s for n, s in zip(window.space, window.strides, strict=True)]
+    exactly(count, wanted or whole, "output_shape")
+    check_shape(tuple(whole))
     totals = [fixed(a - b, "its output") for a, b in zip(whole, wanted, strict=False)]
     padding: Pairs = [window.shared(t) if t > 0 else (0, t) for t in totals] or window.padding()
 
@@ -143,9 +151,18 @@ def _pooled(x: Vertex, window: _Window, padding: Pairs, kind: str) -> Vertex:
     return x
 
 
+def _order(use: Use) -> int:
+    p: int = use.attribute("p")
+    if p < 1:
+        raise GraphadError(f"has p={p}")
+    return p
+
+
 @rule("MaxPool", "AveragePool", "LpPool")
 def _pool(use: Use) -> Vertex:
     x, window = use[0], _Window(use, use.attribute("kernel_shape"))
+    if len(window.kernel) > 2 or max(window.dilations) > 1:
+        use.scope.reader.budget.spend(min(sum(window.kernel), _WIDEST * len(window.kernel)))
     padding = window.padding()
     is_ceiled = use.attribute("ceil_mode") and window.mode in ("NOTSET", "")
     extras = window.overhangs(padding) if is_ceiled else [0] * len(padding)
@@ -154,7 +171,7 @@ def _pool(use: Use) -> Vertex:
         use.attribute("storage_order")  # of the indices, which are refused
         return _pooled(x, window, wide, "max")
     if use.op == "LpPool":
-        p = use.attribute("p")
+        p = _order(use)
         mean = _pooled(abs(x) ** p, window, wide, "avg")
         return ops.power(mean * math.prod(window.kernel), 1 / p)
     mean, counted = _pooled(x, window, wide, "avg"), ops.ones([1, 1, *window.space])
@@ -172,7 +189,7 @@ def _global_pool(use: Use) -> Vertex:
     x = use[0]
     axes = list(range(2, len(x.shape)))
     if use.op == "GlobalLpPool":
-        p = use.attribute("p")
+        p = _order(use)
         return functools.reduce(lambda y, axis: ops.norm(y, p, axis, True), axes, x)
     return (ops.max if use.op == "GlobalMaxPool" else ops.mean)(x, axes, True)
 
@@ -180,7 +197,7 @@ def _global_pool(use: Use) -> Vertex:
 @rule("LRN")
 def _local_response(use: Use) -> Vertex:
     x, size = use[0], use.attribute("size")
-    rows = ops.reshape(ops.square(x), [x.shape[0], 1, x.shape[1], -1])
+    rows = ops.reshape(ops.square(x), [x.shape[0], 1, x.shape[1], product(x.shape[2:])])
     mean = ops.avg_pool2d(_padded(rows, [((size - 1) // 2, size // 2), (0, 0)]), [size, 1], 1)
     scale = use.attribute("bias") + use.attribute("alpha") * ops.reshape(mean, x.shape)
     return x / ops.power(scale, use.attribute("beta"))

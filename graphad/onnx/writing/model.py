@@ -12,24 +12,21 @@ import graphad
 from graphad import collector
 from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import Watch, needed
+from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import Vertex
-from graphad.ir.node import Care, Node, tracing
+from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
-from graphad.model.model import Model
-from graphad.model.query import required_inputs
 from graphad.onnx import FIXED_KEY
 from graphad.onnx.reading.files import FILE_BYTES, nested
 from graphad.onnx.writing.builder import Builder, declared
-from graphad.onnx.writing.primitives import Writer
+from graphad.onnx.writing.primitives import Writer, magnified
 from graphad.onnx.writing.tracing import Symbolic
 
 _ROOM = 2**24  # bytes, for all but the weights
 
 
-def exported(model: Model) -> bytes:
-    graph = model.graph
+def exported(graph: Graph, values: Mapping[str, Array]) -> bytes:
     vertices = needed(graph, [graph[path] for path in graph.outputs])
     originals = {path: name for name, path in graph.aliases.items()}
     names = {path: originals.get(path, path) for path in (*graph.vertices, *graph.params)}
@@ -50,7 +47,7 @@ def exported(model: Model) -> bytes:
     read = {name for node in nested(builder.nodes) for name in node.input}
     read.update(each.name for each in outputs)
     params = [path for path in graph.params if names[path] in read]
-    if sum(model.params[path].nbytes for path in params) > FILE_BYTES - _ROOM:
+    if sum(values[path].nbytes for path in params) > FILE_BYTES - _ROOM:
         hint = "Save it as .safetensors."
         raise GraphadError("the weights are larger than the 2 GiB that an ONNX file holds", hint)
     content = helper.make_graph(
@@ -66,7 +63,7 @@ def exported(model: Model) -> bytes:
         producer_version=graphad.__version__,
     )
     proto.graph.initializer.extend(
-        numpy_helper.from_array(model.params[path], names[path]) for path in params
+        numpy_helper.from_array(values[path], names[path]) for path in params
     )
     fixed = sorted(names[path] for path in set(params) - set(graph.trainable))
     helper.set_model_props(proto, {FIXED_KEY: json.dumps(fixed)})
@@ -92,7 +89,7 @@ def _write(
         if v.name and v.op not in ("input", "param") and v.region is None and not v.type.parts
     }
     nodes = simplify([*shown.values(), *lines.values()], {})
-    writer = Writer(b, names)
+    writer = Writer(b, names, magnified(nodes[: len(shown)]))
     writer.write(nodes[: len(shown)])
     _refuse(graph, lowering.refused, writer.refused)
     checks = [_checked(b, margin, path) for margin, path in lowering.assumed.items()]

@@ -30,15 +30,15 @@ def _expm1(x: Node) -> Node:
 
 
 def _log1p(x: Node) -> Node:
-    """The error in rounding `1 + x` cancels in the quotient."""
-    whole = 1 + x
-    near = p.where(p.equal(whole, 1), x, p.log(whole) * (x / (whole - 1)))
-    return p.where(p.absolute(x) < 0.5, near, p.log(whole))
+    """Takes off the error in rounding `1 + x`, which the maximum keeps an import from mending."""
+    whole = p.maximum(1 + x, 0.25)
+    near = p.log(whole) - (whole - 1 - x) / whole
+    return p.where(p.absolute(x) < 0.5, near, p.log(1 + x))
 
 
-def _sigmoid(x: Node) -> Node:
-    small = p.exp(-p.absolute(x))
-    return p.where(x < 0, small, 1) / (1 + small)
+def _decay(x: Node) -> Node:
+    """`exp(-abs(x))` with the slope of one side at 0, for whoever differentiates the file."""
+    return p.exp(p.where(x < 0, x, -x))
 
 
 def _hypot(a: Node, b: Node) -> Node:
@@ -65,9 +65,9 @@ REWRITES: dict[str, Callable[..., Node]] = {
     "cbrt": _cbrt,
     "floor_divide": lambda a, b: p.rint((a - p.remainder(a, b)) / b),
 }
-# Runtimes have these only in float32.
-WIDE_REWRITES: dict[str, Callable[..., Node]] = {
-    "softplus": lambda x: p.relu(x) + p.log1p(p.exp(-p.absolute(x))),
-    "sigmoid": _sigmoid,
+# Runtimes have these only in float32, and may round their small values to a few digits or to 0.
+PRECISE_REWRITES: dict[str, Callable[..., Node]] = {
+    "softplus": lambda x: p.where(x < 0, 0, x) + p.log1p(_decay(x)),
+    "sigmoid": lambda x: p.where(x < 0, _decay(x), 1) / (1 + _decay(x)),
 }
-OPS |= {name: name.title() for name in WIDE_REWRITES}
+OPS |= {name: name.title() for name in PRECISE_REWRITES}

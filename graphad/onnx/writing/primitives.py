@@ -16,7 +16,7 @@ from graphad.ir.sizes import Shape, Size, product
 from graphad.onnx.writing import moves
 from graphad.onnx.writing.builder import Builder, declared
 from graphad.onnx.writing.layers import SPELLINGS
-from graphad.onnx.writing.pointwise import OPS, REWRITES, WIDE_REWRITES
+from graphad.onnx.writing.pointwise import OPS, PRECISE_REWRITES, REWRITES
 from graphad.onnx.writing.tracing import layer, settings_of
 
 
@@ -33,9 +33,30 @@ def _needs(node: Node) -> Sequence[Node]:
     return node.args[:1] if node.prim.is_erased else node.args
 
 
+def magnified(roots: Sequence[Node]) -> set[Node]:
+    """The nodes whose smallest values count, as a logarithm, a quotient or a root comes later."""
+    found: set[Node] = set()
+
+    def visit(roots: Sequence[Node]) -> None:
+        for node in reversed(ancestors(roots, _needs)):
+            is_passed_on = node in found or node.prim in (p.log, p.divide, p.power, p.sqrt)
+            if node.prim.name == "scan":
+                body = node.attrs["body"]
+                found.update(body.results if is_passed_on else ())
+                visit(body.results)
+                if not found.isdisjoint(body.params):  # which an earlier step may have given
+                    found.update(ancestors(body.results), node.args)
+            # The layers that have weights add small values to large ones.
+            if is_passed_on and not (node.prim is layer and "weight" in node.attrs["keys"]):
+                found.update(node.args)
+
+    visit(roots)
+    return found
+
+
 class Writer:
-    def __init__(self, builder: Builder, leaves: Mapping[Any, str]) -> None:
-        self.b, self._leaves = builder, leaves
+    def __init__(self, builder: Builder, leaves: Mapping[Any, str], precise: set[Node]) -> None:
+        self.b, self._leaves, self.precise = builder, leaves, precise
         self.written: ChainMap[Node, Any] = ChainMap()  # a loop has a list
         self.refused: dict[tuple[str, str], str] = {}  # by vertex and op, the primitive
 
@@ -90,7 +111,8 @@ def _pointwise(w: Writer, node: Node) -> Any:
         return Written(_remainder(b, node, *names), shape)
     if kind == "where" and node.dtype == "bool":
         return w.instead(node, lambda c, yes, no: (c & yes) | (~c & no))
-    rewrite = REWRITES.get(kind, WIDE_REWRITES.get(kind) if node.dtype == "float64" else None)
+    is_precise = node.dtype == "float64" or node in w.precise
+    rewrite = REWRITES.get(kind, PRECISE_REWRITES.get(kind) if is_precise else None)
     return w.instead(node, rewrite) if rewrite else Written(b(OPS[kind], *names), shape)
 
 

@@ -11,6 +11,7 @@ from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms, mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.leaves import iota, placeholder_like
+from graphad.ir.marks import respelt
 from graphad.ir.node import Node, Primitive, ancestors
 from graphad.ir.pointwise import cast
 from graphad.ir.sizes import Dim, Size
@@ -68,7 +69,8 @@ class Symbolic(Lowering):
         if has_spelling(vertex.op, settings_of(vertex), result):
             arrays = {key: x for key, x in values.items() if isinstance(x, Node)}
             typed = (cast(x, dtype=result.dtype) for x in arrays.values())
-            return layer(result, *typed, vertex=vertex, keys=tuple(arrays))
+            # A logarithm or a quotient must still see the exponentials of a softmax.
+            return respelt(layer(result, *typed, vertex=vertex, keys=tuple(arrays)), result)
         shapes = [each.type.shape for each in (vertex, *vertex.operands)]
         if any(isinstance(each, Size) for each in atoms((*shapes, *vertex.arguments.values()))):
             self._note_assumptions(vertex)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphad.errors import GraphadError, abridge, did_you_mean, listing
+from graphad.hiding import Hiding
 
 # What an argument must be, in words, and the test of it.
 Demand = tuple[str, Callable[[Any], bool]]
@@ -39,12 +40,13 @@ FLAG: Demand = "true or false", lambda value: isinstance(value, bool)
 
 
 @dataclass(frozen=True, repr=False)
-class Call:
+class Call(Hiding):
     """One of the functions of `ga.optim`, with all its arguments."""
 
     name: str
     arguments: Mapping[str, Any]
     DEMANDS: ClassVar[Mapping[str, Demand]] = {}  # an argument that is not listed is an amount
+    _INTERNAL: ClassVar[tuple[str, ...]] = "name", "arguments", "DEMANDS"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arguments", {k: _frozen(v) for k, v in self.arguments.items()})
@@ -85,10 +87,12 @@ def rebuilt(value: Any) -> Any:
         return list(map(rebuilt, value))
     if not isinstance(value, Mapping):
         return value
-    name, known = value.get("name"), makers()
+    name, known = str(value.get("name")), makers()
     if name not in known:
         raise GraphadError(f"there is no optimiser '{name}'", did_you_mean(name, known))
-    arguments = {key: rebuilt(each) for key, each in value.get("arguments", {}).items()}
+    if not isinstance(given := value.get("arguments", {}), Mapping):
+        raise GraphadError(f"the arguments of {name} must be a mapping")
+    arguments = {key: rebuilt(each) for key, each in given.items()}
     return known[name](**bound(name, [], arguments))
 
 

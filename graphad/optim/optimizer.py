@@ -15,10 +15,10 @@ from graphad.ir.node import Node, add_terms
 from graphad.ir.pointwise import cast, floor, maximum, minimum, remainder, sqrt, square, where
 from graphad.ir.reductions import total
 from graphad.model.gradients import matching
-from graphad.training import calls
-from graphad.training.calls import COUNT, FLAG, POSITIVE, SHARE, Call, Demand, number, pair
-from graphad.training.rules import Rule, Step, state_of
-from graphad.training.schedules import RATE, Schedule, rate_at
+from graphad.optim import calls
+from graphad.optim.calls import COUNT, FLAG, POSITIVE, SHARE, Call, Demand, number, pair
+from graphad.optim.rules import Rule, Step, state_of
+from graphad.optim.schedules import RATE, Schedule, rate_at
 
 
 class Options(TypedDict, total=False):
@@ -68,6 +68,7 @@ class Optimizer(Call):
 
     rules: Sequence[Rule]
     DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
+    _INTERNAL = (*Call._INTERNAL, "frozen", "of", "rules", "settings_for", "updates")
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, Any], *rules: Rule) -> Optimizer:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from graphad.errors import GraphadError
 from graphad.ir.node import Node
 from graphad.ir.pointwise import cos, floor, maximum, minimum, power, where
-from graphad.training.calls import AMOUNT, COUNT, Call, Demand, number, optional
+from graphad.optim.calls import AMOUNT, COUNT, Call, Demand, number, optional
 
 RATE: Demand = (
     "a number, 0 or more, or a schedule",
@@ -19,6 +19,8 @@ RATE: Demand = (
 
 class Schedule(Call):
     """A learning rate that changes. Made by `cosine`, `step_decay` and `warmup` of `ga.optim`."""
+
+    _INTERNAL = (*Call._INTERNAL, "at")
 
     def at(self, done: Node, total: int | None) -> Node:
         """The rate after `done` updates, of the `total` in the run if that is known."""

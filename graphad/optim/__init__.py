@@ -14,9 +14,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from graphad.training import rules, schedules
-from graphad.training.optimizer import Group, Optimizer, Options
-from graphad.training.schedules import Schedule
+from graphad.optim import rules, schedules
+from graphad.optim.optimizer import Group, Optimizer, Options
+from graphad.optim.schedules import Schedule
 
 __all__ = [
     "Group",

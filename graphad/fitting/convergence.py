@@ -1,0 +1,78 @@
+"""Finishing a solver's point by Newton steps, and judging whether it is a minimum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize
+
+from graphad.fitting.curvature import Curvature
+from graphad.fitting.problem import Problem
+from graphad.ir.node import Array
+
+_POLISHING_STEPS = 12
+
+
+def polished(
+    problem: Problem,
+    x: Array,
+    value: Callable[[Array], float],
+    measure: Callable[[Problem, Array], Curvature],
+) -> tuple[Array, Curvature]:
+    """Near a minimum the loss stops changing before the parameters do, so the slope decides."""
+    shape, loss = measure(problem, x), value(x)
+    for _ in range(_POLISHING_STEPS):
+        walls = np.where(shape.gradient > 0, problem.low, problem.high)
+        trial = np.where(shape.is_free, np.clip(x + shape.step, problem.low, problem.high), walls)
+        if (trial == x).all() or not value(trial) <= loss + math.sqrt(problem.eps) * abs(loss):
+            break
+        try:
+            closer = measure(problem, trial)
+        except np.linalg.LinAlgError:
+            break
+        if not closer.decrement < shape.decrement and (trial == x)[~shape.is_free].all():
+            break
+        x, shape = trial, closer
+    return x, shape
+
+
+def is_minimum(problem: Problem, x: Array, loss: float, shape: Curvature) -> bool:
+    """Whether the remaining step is nothing beside the loss, or beside the parameters."""
+    small = math.sqrt(problem.eps)
+    sizes = np.abs(x[shape.is_free]) / shape.units
+    steps = shape.step[shape.is_free] / shape.units
+    is_short = np.linalg.norm(steps) <= small * np.linalg.norm(sizes)
+    is_flat = shape.strengths == 0
+    reach = np.maximum(sizes @ np.abs(shape.directions[:, is_flat]), math.sqrt(abs(loss)))
+    is_level = np.abs(shape.slopes[is_flat]) * reach <= small * abs(loss)
+    is_bowl = (shape.strengths >= 0).all() and is_level.all() and np.isfinite(shape.gradient).all()
+    # On a plateau there is little to gain as well, but the step to it is long.
+    is_near = (np.abs(shape.step) <= 1e-3 * (np.abs(x) + np.abs(problem.start))).all()
+    is_spent = shape.decrement <= problem.eps ** (0.75 if is_near else 1.5) * abs(loss)
+    return bool(is_bowl and (is_short or is_spent))
+
+
+def is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
+    """Whether the gradients just around the point pull against one another, as at that of `abs`."""
+    count, random = int(shape.is_free.sum()), np.random.default_rng(0)
+    if not 0 < count <= 50:
+        return False
+    radii = problem.eps**0.4 * np.maximum(np.abs(x), 1e-3 * np.abs(problem.start)) * shape.is_free
+    radii = np.where(radii > 0, radii, problem.eps**0.4 * shape.is_free)
+    around = np.clip(
+        x + radii * random.normal(size=(20 * count, len(x))), problem.low, problem.high
+    )
+    pulls = np.array([problem.value_and_grad(each)[1][shape.is_free] for each in around]).T
+    if not np.isfinite(pulls).all():
+        return False
+    if (shape.strengths < 0).any():
+        # They do so around a saddle too, unless they jump in every direction by more than it bends.
+        jumps = (pulls - pulls.mean(axis=1, keepdims=True)) * shape.units[:, None]
+        bend = np.abs(shape.strengths).max() * np.linalg.norm(radii[shape.is_free] / shape.units)
+        if np.linalg.svd(jumps, compute_uv=False).min() < 30 * bend * math.sqrt(len(around)):
+            return False
+    pulls /= np.abs(pulls).max(axis=1, keepdims=True).clip(1e-300)
+    _, distance = optimize.nnls(np.vstack([pulls, np.ones(len(around))]), np.r_[np.zeros(count), 1])
+    return bool(distance < 1e-6)
