@@ -18,7 +18,7 @@ from graphad.graph import naming, scopes
 from graphad.graph.copying import copied
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
-from graphad.graph.vertex import Vertex, reachable
+from graphad.graph.vertex import Vertex, is_standardized, reachable
 from graphad.ir.node import Array
 from graphad.model import storage, weights
 from graphad.model.params import unstandardized
@@ -70,8 +70,8 @@ class ModelBlock:
 
     def _warn_if_standardized_twice(self, given: Mapping[str, Vertex]) -> None:
         graph = self.opened.graph
-        scaled = (path for path, x in given.items() if x.op == "input" and "axes" in x.arguments)
-        for path in (path for path in scaled if "axes" in graph[path].arguments):
+        scaled = (path for path, x in given.items() if is_standardized(x))
+        for path in (path for path in scaled if is_standardized(graph[path])):
             if not unstandardized(graph, self.opened.values(), [path]):
                 name = given[path].name
                 message = f"'{name}' is standardised twice, since {self.name} takes it raw"

@@ -82,7 +82,7 @@ class ComposedOp(CustomOp):
             raise OpError(f"gets a tuple from {self.name} where one array is needed")
         if current().float == "float" or not roots:  # only the types are wanted
             return [y if y is None else placeholder(*y.type[:2]) for y in results]
-        if key is None and any(vertex.op == "dropout" for vertex in reachable(roots)):
+        if key is None and any(vertex.definition.is_random for vertex in reachable(roots)):
             raise GraphadError(f"a rule of {self.name} uses dropout, whose mask it cannot know")
 
         graph = Graph(roots, vertices=inputs, dtype=current().float)

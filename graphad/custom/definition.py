@@ -45,6 +45,8 @@ class Use(NamedTuple):
 class CustomOp(Op):
     """Arguments without a default are arrays. The others are options, and must be constants."""
 
+    has_modes = True  # for all that is known
+
     def __init__(self, function: Function) -> None:
         name = getattr(function, "__name__", "")
         if not (callable(function) and name.isidentifier()):

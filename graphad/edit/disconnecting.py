@@ -155,7 +155,7 @@ def _with_zeros(
 
     zeroing = rebuilding.run({**{v: partial(named, v) for v in names}, join: zeroed})
     probe = Model(zeroing.replace(dtype="float64"), model.params, backend="numpy")
-    has_modes = any(v.op in ("batchnorm", "dropout") for v in reachable(names))
+    has_modes = any(v.definition.has_modes for v in reachable(names))
     try:
         with np.errstate(all="ignore"):
             data, modes = random_inputs(probe.graph), (False, True)[: 1 + has_modes]

@@ -194,7 +194,7 @@ def _is_stuck(piece: Model, zeroed: Vertex, data: dict[str, Array]) -> bool:
 
 def _difference(piece: Model, data: dict[str, Array], place: int, move: Move | None) -> str:
     """Unless the layer gives the data back, says when it does not."""
-    has_modes = any(v.op in ("batchnorm", "dropout") for v in piece.graph.expressions)
+    has_modes = any(v.definition.has_modes for v in piece.graph.expressions)
     for training in (False, True)[: 1 + has_modes]:
         with np.errstate(all="ignore"):
             (found,) = piece.run(data, training=training).values()

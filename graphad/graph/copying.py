@@ -8,7 +8,7 @@ from typing import Any
 from graphad.errors import OpError
 from graphad.graph import scopes
 from graphad.graph.values import Region, mapped
-from graphad.graph.vertex import OPS, Type, Vertex
+from graphad.graph.vertex import OPS, Type, Vertex, is_standardized
 from graphad.ir.sizes import Dim, Size, may_equal, substituted
 
 
@@ -35,8 +35,8 @@ def copied(
         arguments = {key: mapped(value, copy) for key, value in vertex.arguments.items()}
         type: Type = mapped(vertex.type, copy)
         if vertex.op == "input":
-            raw[vertex] = _entered(vertex.name, given[vertex.name], type)
-            drafts[vertex] = _standardized(raw[vertex], arguments)
+            x = raw[vertex] = _entered(vertex.name, given[vertex.name], type)
+            drafts[vertex] = _scaled(x, arguments) if is_standardized(vertex) else x
         else:
             for key in vertex.definition.anchored:
                 arguments[key] = raw.get(vertex.arguments[key], arguments[key])
@@ -88,9 +88,7 @@ def _entered(name: str, x: Vertex, type: Type) -> Vertex:
     return scopes.named(x, name)
 
 
-def _standardized(x: Vertex, arguments: Mapping[str, Any]) -> Vertex:
-    if "axes" not in arguments:
-        return x
+def _scaled(x: Vertex, arguments: Mapping[str, Any]) -> Vertex:
     shape = [size if axis in arguments["axes"] else 1 for axis, size in enumerate(x.shape)]
     mean, scale = (OPS["reshape"](arguments[key], shape) for key in ("mean", "scale"))
     return (x - mean) / scale

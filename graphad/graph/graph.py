@@ -213,7 +213,7 @@ class Graph(Hiding):
 
     @cached_property
     def _identity(self) -> tuple[object, ...]:
-        salts = {v: v.op == "dropout" and self.homes[v] for v in self._expressions}
+        salts = {v: v.definition.is_random and self.homes[v] for v in self._expressions}
         keys = {v: f"{salt[0].name} {salt[1]}" for v, salt in salts.items() if salt}
         lines = frozenset(records.digests(self._expressions, keys).items())
         return lines, self._outputs, self._loss, self._dtype

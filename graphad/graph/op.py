@@ -44,6 +44,8 @@ class Op:
     passes_arguments = False  # its bodies are called once, with the very values that it was given
     is_public = True
     is_flat = False  # its float result passes no gradient
+    has_modes = False  # computes something else in training
+    is_random = False  # draws from a key that depends on its path
     anchored: tuple[str, ...] = ()  # arguments with respect to which it differentiates
     # For an op that does not read its arguments: what it reads instead, and what it makes of that.
     reads: Callable[[Vertex], Sequence[Vertex]] | None = None

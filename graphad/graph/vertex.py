@@ -217,6 +217,11 @@ def cuts_gradient(vertex: Vertex) -> bool:
     return vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
 
 
+def is_standardized(vertex: Vertex) -> bool:
+    """Whether it is an input that others read less its `mean`, and over its `scale`."""
+    return vertex.op == "input" and "axes" in vertex.arguments
+
+
 def vertices_in(value: Any) -> tuple[Vertex, ...]:
     return tuple(atom for atom in atoms(value) if isinstance(atom, Vertex))
 

@@ -13,7 +13,7 @@ from graphad import backends, capacity
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph import initial
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, is_standardized
 from graphad.ir.leaves import Data
 from graphad.ir.node import Array
 from graphad.model.data import converted
@@ -111,9 +111,7 @@ def unstandardized(graph: Graph, values: Mapping[str, Array], inputs: Iterable[s
         starts = ((arguments[key].name, start) for key, start in (("mean", 0), ("scale", 1)))
         return all(np.all(values.get(path, start) == start) for path, start in starts)
 
-    return [
-        name for name in inputs if "axes" in graph[name].arguments and waits(graph[name].arguments)
-    ]
+    return [x for x in inputs if is_standardized(graph[x]) and waits(graph[x].arguments)]
 
 
 def matched(graph: Graph, values: Mapping[str, Any]) -> dict[str, Array]:

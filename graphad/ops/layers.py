@@ -7,7 +7,7 @@ import math
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import Init, fan_in_uniform
-from graphad.graph.op import op
+from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
 from graphad.ir import views
 from graphad.ir.indexing import gather, in_range
@@ -94,7 +94,7 @@ def _head_mask(mask: Node, scores: Node) -> Node:
     return views.reshape(mask, shape=shape)
 
 
-@op
+@op_with(has_modes=True, is_random=True)
 def dropout(x: Node, rate: float = 0.5) -> Node:
     """In training, zeros a share `rate` of the elements and scales up the rest."""
     if not 0 <= rate <= 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
-from graphad.graph.op import op
+from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
 from graphad.ir.marks import stop_gradient, with_tangent
 from graphad.ir.node import Node
@@ -47,7 +47,7 @@ def _affine(y: Node, axis: int, weight: Node | None, bias: bool | Node) -> Node:
     return y if bias is False else y + spread(parameter("bias", bias, size, 0.0), y.shape, [axis])
 
 
-@op
+@op_with(has_modes=True)
 def batchnorm(
     x: Node,
     momentum: float = 0.1,

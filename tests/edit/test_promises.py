@@ -90,6 +90,16 @@ def test_disconnecting_sees_a_rare_dropout():
         edit.disconnect(net(*lines), "b", "c")
 
 
+def test_inserting_sees_the_dropout_inside_a_custom_op():
+    @ga.op
+    def thinned(x):
+        return ga.dropout(x, 0.5)
+
+    thinned.reverse(lambda dy, y, x: dy)
+    with pytest.warns(edit.FunctionChangedWarning, match="in training"):
+        edit.insert(net("a: dense(x, 4)"), "a", thinned)
+
+
 @pytest.mark.parametrize(
     "layer", ["clip(_, -1e6, 1e6)", "where(abs(_) < 1e-9, 0, _)", "_ - relu(_ - 1e6)"]
 )
