@@ -21,12 +21,14 @@ from graphad.ir.indexing import gather
 from graphad.ir.leaves import full, full_like, is_number, zeros_like
 from graphad.ir.marks import callback, cleaned, mark, respelt, stop_gradient, tap, with_tangent
 from graphad.ir.node import Node, current
+from graphad.ir.ordered import cumsum
 from graphad.ir.reductions import reduce, restore, total
-from graphad.ir.views import concat, reshape, view
+from graphad.ir.sizes import Size
+from graphad.ir.views import concat, pad, reshape, view
 
 _DEPTH = 10  # how many ops may lie between an exponential and what undoes it
 _EXPONENTIALS = (p.exp, p.expm1, p.sigmoid, p.softplus, special.sinh, special.cosh)
-_ARITHMETIC = (p.add, p.subtract, p.negative, p.multiply, p.divide, p.square, p.sqrt)
+_ARITHMETIC = (p.add, p.subtract, p.negative, p.absolute, p.multiply, p.divide, p.square, p.sqrt)
 _MOVES = (view, reshape, concat, gather, p.where)
 
 
@@ -42,6 +44,9 @@ class Scaled(NamedTuple):
     @property
     def level(self) -> Node:
         return p.where(p.equal(self.mantissa, 0), -math.inf, self.scale)
+
+    def largest_scale(self, axes: tuple[int, ...]) -> Node:
+        return _finite(reduce(self.level, kind="max", axes=axes))
 
 
 def log(x: Node) -> Node:
@@ -152,7 +157,7 @@ class _Spelling:
     def has_exp(self, node: Node, depth: int = _DEPTH) -> bool:
         node = _bare(node)
         if node not in self._has_exp:
-            is_open = node.prim in (*_ARITHMETIC, *_MOVES) or bool(_exponent(node))
+            is_open = node.prim in (*_ARITHMETIC, *_MOVES, cumsum) or bool(_exponent(node))
             is_open = is_open or (node.prim is reduce and node.attrs["kind"] == "sum")
             args = node.args if is_open and node.is_float and depth else ()
             found = [self.has_exp(arg, depth - 1) for arg in args]
@@ -200,15 +205,34 @@ def _combined(node: Node, a: Scaled, b: Scaled | None = None) -> Scaled:
         return Scaled(p.power(a.mantissa, exponent), a.scale * exponent)
     if prim is reduce:
         axes = node.attrs["axes"]
-        scale = _finite(reduce(a.level, kind="max", axes=axes))
+        scale = a.largest_scale(axes)
         return Scaled(total(a.at_scale(restore(scale, a.scale.shape, axes)), axes), scale)
+    if prim is cumsum:
+        return _running_sum(a, node.attrs["axis"])
     if b is None:
-        return Scaled(-a.mantissa, a.scale)
+        return Scaled(prim(a.mantissa), a.scale)
     if prim in (p.add, p.subtract):
-        scale = _finite(p.maximum(a.level, b.level))
-        return Scaled(prim(a.at_scale(scale), b.at_scale(scale)), scale)
+        return _aligned(prim, a, b)
     scale = a.scale + b.scale if prim is p.multiply else a.scale - b.scale
     return Scaled(prim(a.mantissa, b.mantissa), scale)
+
+
+def _aligned(combine: Callable[[Node, Node], Node], a: Scaled, b: Scaled) -> Scaled:
+    scale = _finite(p.maximum(a.level, b.level))
+    return Scaled(combine(a.at_scale(scale), b.at_scale(scale)), scale)
+
+
+def _running_sum(x: Scaled, axis: int) -> Scaled:
+    """Each sum needs a scale of its own, so they are made by adding ever further neighbours."""
+    shape = x.scale.shape
+    length = shape[axis]
+    if isinstance(length, Size):  # in an export, which cannot count those steps
+        scale = restore(x.largest_scale((axis,)), shape, [axis])
+        return Scaled(cumsum(x.at_scale(scale), axis=axis), scale)
+    for shift in (2**step for step in range((length - 1).bit_length())):
+        widths = [(shift, -shift) if each == axis else (0, 0) for each in range(len(shape))]
+        x = _aligned(p.add, x, Scaled(*(pad(part, widths) for part in x)))
+    return x
 
 
 def _exponential(prim: object, x: Node) -> Scaled:

@@ -4,6 +4,7 @@ from math import exp, log
 
 import numpy as np
 import pytest
+import torch
 
 import graphad as ga
 from tests.derivatives.expressions import (
@@ -53,6 +54,9 @@ CASES = [
     ("log(1 + 2 ** x)", 2000, 2000 * log(2), log(2)),
     ("1 / (1 + 10 ** (3 - x))", -400, 0, 0),
     ("log2(exp2(x))", -2000, -2000, 1),
+    ("log(abs(sinh(x)))", -1000, 1000 - log(2), -1),
+    ("log(cumsum(exp(x)))", [-1000, 0, 1000, 1000, 0], 2000 + log(4), [1, 1, 2, 1, 0]),
+    ("log(cumsum(exp(x), 1))", [[-999, -999], [99, 0]], log(2) - 1800, [[1.5, 0.5], [2, 0]]),
     ("log(1 + x)", 1e-20, 1e-20, 1),
     ("exp(x) - 1", 1e-20, 1e-20, 1),
 ]
@@ -76,6 +80,18 @@ def test_second_derivatives_far_out(backend):
     check_to_second_order(
         model_of(lines.replace("000", "").replace("900", "9"), backend, x=[0, 1, 2])
     )
+
+
+def test_a_cox_likelihood_with_risks_far_apart(backend):
+    risks = np.random.default_rng(0).normal(size=37) * 500
+    tensor = torch.tensor(risks, requires_grad=True)
+    expected = (torch.logcumsumexp(tensor, 0) - tensor).sum()
+    expected.backward()
+    value, gradients = model_of(
+        "log(cumsum(exp(x))) - x", backend, x=risks.tolist()
+    ).value_and_grad()
+    assert value == pytest.approx(expected.item())
+    np.testing.assert_allclose(gradients["x"], tensor.grad, atol=1e-10)
 
 
 def test_a_zero_weight_on_the_largest_term_keeps_its_own_gradient(backend):

@@ -61,6 +61,7 @@ def test_an_exported_gradient_discards_what_graphad_does(tmp_path):
         *("log(softmax(x))", "log(0.5 * softmax(x) + softmax(-x))[:, 1]", "log(sigmoid(x))"),
         *("log(1 - sigmoid(x))", "sigmoid(x) / sigmoid(x - 1)", "log(softplus(x))"),
         *("grad(sum(log(softmax(x))), x)", "scan(add_log, zeros([4]), over=sigmoid(x / 50))"),
+        *("log(cumsum(exp(x), 1))", "log(cumsum(exp(x / 100 + 100), 0))"),
     ],
 )
 def test_extreme_values(call, dtype, tmp_path):
