@@ -13,7 +13,7 @@ from graphad import collector
 from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, is_standardized
 from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
@@ -78,8 +78,7 @@ def _write(
     shown: dict[str, Node] = {}
     for path in graph.outputs:
         value = lowering.value_of(graph[path])
-        is_standardized = graph[path].op == "input" and graph[path].operands
-        if is_standardized:
+        if is_standardized(graph[path]):
             raise GraphadError(f"cannot export the standardised input '{path}' as an output")
         parts = enumerate(value) if isinstance(value, tuple) else [(None, value)]
         shown |= {names[path] if i is None else f"{names[path]}[{i}]": x for i, x in parts}
