@@ -46,6 +46,7 @@ def command(
     """
     from graphad.edit.measuring import measured, rows_for
     from graphad.edit.pruning import prune
+    from graphad.training.rows import standardize
 
     model, values = source.model(), saving.values_file(out)
     if values != out and values.exists() and values.samefile(source.path):
@@ -61,6 +62,8 @@ def command(
         raise GraphadError("ranking by gradient needs data and a loss", hint)
     if by is None and split is None:
         click.echo("there is no data or no loss, so channels rank by their weights", err=True)
+    if split:  # as training would start
+        standardize(model, split[0])
     ranking = split[0].data() if split and by != "norm" else None
     small = prune(model, data=ranking, **goal)
     saving.write(saving.contents_for(small, out))

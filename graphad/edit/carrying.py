@@ -13,16 +13,18 @@ from graphad import capacity
 from graphad.edit import freezing
 from graphad.edit.classes import Change, Move
 from graphad.edit.promises import warn_of_dead_part
-from graphad.errors import GraphadError, listing
+from graphad.errors import GraphadError, abridge, listing
 from graphad.graph import initial
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.training.trainer import STEPS, State, Trainer
+from graphad.training.trainer import JOINED, STEPS, State, Trainer
 
 Subject = TypeVar("Subject", bound=Model | Trainer)
 _MOST_DRAWS = 100
+_OFFSETS = ("bias", "running_mean")
+_SMALL = 0.1
 
 
 def model_of(subject: Any) -> Model:
@@ -34,8 +36,10 @@ def model_of(subject: Any) -> Model:
 
 def path_of(vertex: str | Vertex) -> str:
     """A vertex stands for its path, so one of an earlier model serves too."""
-    if not isinstance(vertex, Vertex):
+    if isinstance(vertex, str):
         return vertex
+    if not isinstance(vertex, Vertex):
+        raise GraphadError(f"an edit needs one path or vertex, not {abridge(repr(vertex), 60)}")
     if not vertex.name:
         raise GraphadError(f"this {vertex.op} has no path", "Give a vertex that has a name.")
     return vertex.name
@@ -55,10 +59,13 @@ class Learnt:
         self.state |= {k: how(v) for k, v in self.state.items() if k[0] == path and v.ndim}
 
     def adopt(self, other: Learnt, paths: Mapping[str, str]) -> None:
-        """Takes some of another's parameters, under new paths."""
+        """Takes some of another's parameters, under new paths. Each keeps its age in steps."""
         self.values |= {new: other.values[old] for old, new in paths.items()}
         self.state = {k: v for k, v in self.state.items() if k[0] not in paths.values()}
         self.state |= {(paths[k[0]], k[1]): v for k, v in other.state.items() if k[0] in paths}
+        if lead := self.state.get(STEPS, 0) - other.state.get(STEPS, 0):
+            for key in ((path, JOINED) for path in paths.values()):
+                self.state[key] = np.asarray(self.state.get(key, 0) + lead, "float64")
 
     def follow(self, change: Change, graph: Graph, seed: int) -> None:
         """Re-indexes everything for the new graph. New channels start unheard, with no state."""
@@ -66,13 +73,15 @@ class Learnt:
         size = sum(math.prod(param.shape) for param in graph.params.values())
         capacity.require(size * graph.dtype.itemsize, "the edited model", "Ask for less.")
         hiders = {hider for _, _, hider in classes.ties.sums}
+        offsets = {v.arguments.get(key) for v in old.expressions for key in _OFFSETS}
         for path in old.params.keys() & graph.params.keys():
             axes = enumerate(classes.ties.axes[old[path]])
             if moves := {place: move for place, axis in axes if (move := change.move(axis))}:
                 before = self.values[path]
                 self.reshape(path, functools.partial(_moved, moves=moves))
                 silent = [place for place in moves if (old[path], place) in hiders]
-                _fill(self.values[path], before, graph[path], moves, silent, seed)
+                init = _start_of_new(graph[path], before, is_offset=old[path] in offsets)
+                _fill(self.values[path], before, graph[path], init, moves, silent, seed)
         for each in np.flatnonzero(change.copies > 1):
             readers = (hider for _, axis, hider in classes.sums if each in classes.of(axis))
             self.gates.append({hider[0].name for hider in readers if hider} & graph.params.keys())
@@ -90,7 +99,7 @@ class Learnt:
                 raise GraphadError(
                     f"after this edit, '{path}' would need the shape {param.shape}, "
                     f"in place of the {values[path].shape} that it has learnt",
-                    "Keep the spatial shape, or average over space before that layer.",
+                    "Keep the shape that this layer reads, or average over space before it.",
                     param.location,
                 )
         model = Model(graph, values, seed=old.seed, backend=old.backend)
@@ -121,27 +130,34 @@ def _moved(array: Array, moves: Mapping[int, Move]) -> Array:
     return array
 
 
+def _start_of_new(param: Vertex, before: Array, *, is_offset: bool) -> initial.Init | float | None:
+    """None if new channels take after their neighbours."""
+    init = param.arguments["init"]
+    if isinstance(init, initial.Init):
+        return init
+    if before.ndim > 1:  # equal units would stay equal
+        return initial.Init("normal", (float(before.std()) or _SMALL, float(before.mean())))
+    # Zero is the default, also of a factor or a divisor whose values came from a file.
+    return init if isinstance(init, float) and (init or is_offset) else None
+
+
 def _fill(
     value: Array,
     before: Array,
     param: Vertex,
+    init: initial.Init | float | None,
     moves: Mapping[int, Move],
     silent: Iterable[int],
     seed: int,
 ) -> None:
     """Gives new channels their starting values, but leaves zeros where others read them."""
     loud = [place for place, move in moves.items() if move.is_new.any() and place not in silent]
-    if not loud:
-        return
-    init = param.arguments["init"]
-    if not isinstance(init, initial.Init) and value.ndim > 1:  # equal units would stay equal
-        init = initial.Init("normal", (float(before.std()) or 0.1, float(before.mean())))
     for place in loud:
         new = _along(place, moves[place])
-        if isinstance(init, initial.Init | float):
-            fresh = _drawn(init, value, before, place, moves[place], seed, param.name)
+        if init is None:
+            fresh = np.where(before, before, _SMALL)[moves[place].sources][new]
         else:
-            fresh = before[moves[place].sources][new]
+            fresh = _drawn(init, value, before, place, moves[place], seed, param.name)
         value[new] = fresh.clip(*param.arguments.get("bounds", (-np.inf, np.inf)))
     for place in silent:
         value[_along(place, moves[place])] = 0

@@ -31,7 +31,7 @@ class Classes:
             try:
                 axes = self._axes(use)
             except Opaque:
-                use.pin(*(a for each in vertex.operands for a in _flat(self.ties.axes[each])))
+                use.pin(*(a for each in vertex.operands for a in flat_axes(self.ties.axes[each])))
                 parts = [list(map(use.fixed, t.shape)) for t in vertex.type.parts or [vertex.type]]
                 axes = tuple(parts) if vertex.type.parts else parts[0]
             if cut and vertex is cut[0]:
@@ -41,7 +41,7 @@ class Classes:
             self.ties.axes[vertex] = axes
         for path in filter(None, (*graph.outputs, graph.loss)):
             role = "is an output" if path in graph.outputs else "is the loss"
-            Use(self.ties, graph[path]).pin(*_flat(self.ties.axes[graph[path]]), reason=role)
+            Use(self.ties, graph[path]).pin(*flat_axes(self.ties.axes[graph[path]]), reason=role)
         self.roots = _united(self.ties.count, self.ties.joined)
         self.is_free = np.zeros(self.ties.count, bool)
         for axis in self.all_axes:
@@ -101,7 +101,7 @@ class Classes:
     @cached_property
     def all_axes(self) -> list[Axis]:
         """Each axis that may change, once."""
-        found = (axis for axes in self.ties.axes.values() for axis in _flat(axes))
+        found = (axis for axes in self.ties.axes.values() for axis in flat_axes(axes))
         return list({id(axis.rows): axis for axis in found if not axis.is_fixed}.values())
 
     def of(self, axis: Axis) -> Array:
@@ -200,7 +200,7 @@ class Change:
         return int(self.copies[self.classes.of(axis)].sum())
 
     def drops(self, vertex: Vertex) -> bool:
-        axes = _flat(self.classes.ties.axes[vertex])
+        axes = flat_axes(self.classes.ties.axes[vertex])
         return not all(self.copies[self.classes.of(axis)].all() for axis in axes)
 
     def move(self, axis: Axis) -> Move | None:
@@ -221,13 +221,13 @@ class Change:
         """Those that hold a width, if any of the vertex's widths change."""
         ties = self.classes.ties
         rules = ties.followers.get(vertex, {})
-        axes = (axis for each in (vertex, *vertex.operands) for axis in _flat(ties.axes[each]))
+        axes = (axis for each in (vertex, *vertex.operands) for axis in flat_axes(ties.axes[each]))
         if not rules or all((self.copies[self.classes.of(axis)] == 1).all() for axis in axes):
             return {}
         return {key: rule(self) for key, rule in rules.items()}
 
 
-def _flat(axes: Any) -> Iterator[Axis]:
+def flat_axes(axes: Any) -> Iterator[Axis]:
     return (axis for part in atoms(axes) for axis in part)
 
 

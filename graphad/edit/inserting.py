@@ -19,14 +19,15 @@ from graphad.errors import GraphadError
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.values import atoms
-from graphad.graph.vertex import OPS, Vertex, cuts_gradient, reachable
+from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, cuts_gradient, reachable
 from graphad.ir.leaves import Data
 from graphad.ir.node import Array
 from graphad.model.model import Model
 
 _STEMS = ("_", "_source")
 _NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "softplus", "softmax", "abs", "exp", "square")
-_KEEP_SIGN = ("alias", "concat", "dropout", "flatten", "reshape", "mean", "upsample", "_pool")
+_KEEP_SIGN = {"alias", "concat", "concatenate", "dropout", "flatten", "reshape", "mean", "upsample"}
+_KEEP_SIGN |= {name for name in OPS if "_pool" in name}
 # Each may leave most values as they are, and so pass for the identity on any sample.
 _HAVE_THRESHOLDS = ("clip", "minimum", "maximum", "relu6", "remainder", "mod", "hard")
 _BEND_AT_ZERO = ("relu", "leaky_relu", "elu", "abs")
@@ -106,10 +107,15 @@ def _graph_of(layer: str | Callable[..., Vertex], reads: Sequence[Vertex], name:
     if isinstance(layer, str):
         inputs = ", ".join(f"{key}: [{', '.join(map(str, s))}]" for key, s in shapes.items())
         line = f"{name}: {json.dumps(layer, ensure_ascii=False)}"
-        text = f"dtype: float64\ninputs: {{{inputs}}}\nvertices:\n  {line}\n"
+        ops = json.dumps(list(CUSTOM_OPS), ensure_ascii=False)
+        text = f"dtype: float64\ninputs: {{{inputs}}}\nvertices:\n  {line}\ncustom_ops: {ops}\n"
         return parse_spec(text, "<layer>", None)
     given = [OPS["input"].public(key, shape) for key, shape in shapes.items()]
-    return Graph([scopes.named(layer(*given), name)], vertices=given, dtype="float64")
+    result = scopes.named(layer(*given), name)
+    for param in (v for v in reachable([result]) if v.op == "param" and v.serial < given[0].serial):
+        hint = "Make its parameters inside the function. To tie weights, edit the spec."
+        raise GraphadError(f"a new layer cannot share the parameter '{param.name}'", hint)
+    return Graph([result], vertices=given, dtype="float64")
 
 
 def _has_own(layer: Vertex, key: str) -> bool:
@@ -117,7 +123,9 @@ def _has_own(layer: Vertex, key: str) -> bool:
 
 
 def _learnt_by(layer: Vertex) -> list[str]:
-    keys = (key for key in layer.arguments if key.startswith(("weight", "bias")))
+    keys = (
+        k for k in layer.arguments if layer.op == "multiply" or k.startswith(("weight", "bias"))
+    )
     return [layer.arguments[key].name for key in keys if _has_own(layer, key)]
 
 
@@ -131,9 +139,10 @@ def _neutralize(piece: Model, move: Move | None) -> Vertex | None:
         last = last.operands[0]
     if last.op in ("add", "subtract") and given in last.operands:
         ends = [v for v in graph.expressions if v in layers or _has_own(v, "weight_ih")]
-        for path in _learnt_by(ends[-1]) if ends else ():
+        zeroed = next(iter([*_factors(piece, last, ends), *reversed(ends)]), None)
+        for path in _learnt_by(zeroed) if zeroed is not None else ():
             piece.params[path][...] = 0
-        return ends[-1] if ends else None
+        return zeroed
     linear = [vertex for vertex in layers if len(vertex.arguments["weight"].shape) > 1]
     for layer in layers:
         weight = piece.params[layer.arguments["weight"].name]
@@ -143,6 +152,13 @@ def _neutralize(piece: Model, move: Move | None) -> Vertex | None:
             is_moved = move and layer is linear[-1] and len(move.sources) == len(weight)
             _copy_channels(piece, layer, weight, move if is_moved else None)
     return None
+
+
+def _factors(piece: Model, total: Vertex, layers: Sequence[Vertex]) -> list[Vertex]:
+    """What silences a branch that is a product: a gain that starts at zero, or else a layer."""
+    products = [vertex for vertex in total.operands if vertex.op == "multiply"]
+    gained = [v for v in products if any(not piece.params[p].any() for p in _learnt_by(v))]
+    return gained or [x for v in products for x in reversed(v.operands) if x in layers]
 
 
 def _copy_channels(piece: Model, layer: Vertex, weight: Array, move: Move | None) -> None:
@@ -165,7 +181,7 @@ def _is_never_negative(graph: Graph, vertex: Vertex) -> bool:
 
     def passed(each: Vertex) -> Sequence[Vertex]:
         has_constant = any(isinstance(x, Data) for x in atoms(tuple(each.arguments.values())))
-        keeps_sign = not has_constant and any(part in each.op for part in _KEEP_SIGN)
+        keeps_sign = not has_constant and each.op in _KEEP_SIGN
         return each.operands if keeps_sign else ()
 
     if any(v.arguments[key] is vertex for v in graph.expressions for key in v.definition.anchored):
@@ -195,6 +211,9 @@ def _is_stuck(piece: Model, zeroed: Vertex, data: dict[str, Array]) -> bool:
 def _difference(piece: Model, data: dict[str, Array], place: int, move: Move | None) -> str:
     """Unless the layer gives the data back, says when it does not."""
     has_modes = any(v.definition.has_modes for v in piece.graph.expressions)
+    shapes = (piece.graph[path].shape for path in ("_", *piece.graph.outputs))
+    if any(a != b and not isinstance(a, int) for a, b in zip(*shapes, strict=False)):
+        return " for all sizes"
     for training in (False, True)[: 1 + has_modes]:
         with np.errstate(all="ignore"):
             (found,) = piece.run(data, training=training).values()

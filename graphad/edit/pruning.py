@@ -10,7 +10,7 @@ import numpy as np
 
 from graphad.edit.carrying import Subject, model_of
 from graphad.edit.choosing import droppable
-from graphad.edit.classes import Change, Classes
+from graphad.edit.classes import Change, Classes, flat_axes
 from graphad.edit.rebuilding import Rebuilding
 from graphad.edit.utility import utility_of
 from graphad.edit.widths import applied, is_count
@@ -116,9 +116,9 @@ def protected(classes: Classes, patterns: Paths) -> Array:
     graph, found = classes.graph, np.zeros(len(classes.roots), bool)
     for pattern in as_paths(patterns) or ():
         for path in matching(pattern, graph.vertices, "vertex") if is_glob(pattern) else [pattern]:
-            own = [vertex for vertex in graph[path].line() if "weight" in vertex.arguments]
-            for vertex in (each for each in (graph[path], *own) if not each.type.parts):
-                for axis in classes.ties.axes[vertex]:
+            layers = (v for v in graph[path].line() if any(x.op == "param" for x in v.operands))
+            for vertex in (graph[path], *layers):
+                for axis in flat_axes(classes.ties.axes[vertex]):
                     found[classes.of(axis)] = True
     return found
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -42,14 +42,16 @@ def _can_read(reader: Vertex, source: Vertex) -> bool:
 
 
 def remove(model: Subject, path: str | Vertex) -> Subject:
-    """Takes out a vertex, and whatever only it needed. Its readers read its input.
+    """Takes out a vertex or a whole block, and whatever only it needed. Its readers read its input.
 
-    Of several inputs, that is the earliest that passes through no layer on the line.
+    Of several inputs, that is the earliest that passes through no layer on the way.
     """
     old, path = model_of(model), path_of(path)
     graph, vertex = old.graph, editable(old.graph, path)
-    bare = reachable([vertex], lambda v: () if _is_layer(v, vertex) else v.operands)
-    inputs = sorted(sources_of(vertex), key=lambda each: each not in bare)
+    lines = set(reachable([vertex], lambda v: [x for x in sources_of(v) if _is_under(x, path)]))
+    bare = set(reachable([vertex], lambda v: () if _is_layer(v, lines) else v.operands))
+    outer = {each for line in lines for each in sources_of(line)} - lines
+    inputs = sorted(outer, key=lambda each: (each not in bare, each.serial))
     alike = (v for v in inputs if len(v.type.shape) == len(vertex.type.shape))
     source = next((each for each in alike if each.type.dtype.startswith("float")), None)
     if source is None:
@@ -74,9 +76,13 @@ def remove(model: Subject, path: str | Vertex) -> Subject:
     return Learnt(model).given_to(model, rebuilding.run({vertex: bypass}), change)
 
 
-def _is_layer(vertex: Vertex, line: Vertex) -> bool:
-    """Or the end of the line."""
-    is_end = vertex is not line and is_source(vertex)
+def _is_under(vertex: Vertex, path: str) -> bool:
+    return vertex.op != "input" and vertex.name.startswith(f"{path}.")
+
+
+def _is_layer(vertex: Vertex, lines: Collection[Vertex]) -> bool:
+    """Or the end of the lines."""
+    is_end = vertex not in lines and is_source(vertex)
     return is_end or any(each.op == "param" for each in vertex.operands)
 
 

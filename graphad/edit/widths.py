@@ -47,7 +47,7 @@ def resize(
     )
     layer = vertex.operands[0] if vertex.op == "split" else vertex
     place, count = classes.channel_axis(layer), len(layer.shape)
-    if axis is not None and not (isinstance(axis, int) and -count <= axis < count):
+    if axis is not None and not (isinstance(axis, int | np.integer) and -count <= axis < count):
         raise GraphadError(f"'{path}' has the shape {layer.shape}, with no axis {axis!r}")
     target = classes.ties.axes[layer][place if axis is None else axis]
     counts = classes.counts(target)

@@ -68,7 +68,15 @@ class Optimizer(Call):
 
     rules: Sequence[Rule]
     DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
-    _INTERNAL = (*Call._INTERNAL, "frozen", "of", "rules", "settings_for", "updates")
+    _INTERNAL = (
+        *Call._INTERNAL,
+        "frozen",
+        "of",
+        "rules",
+        "settings_for",
+        "treats_alike",
+        "updates",
+    )
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, Any], *rules: Rule) -> Optimizer:
@@ -99,6 +107,12 @@ class Optimizer(Call):
         globs = _listed(self.arguments.get("freeze", ()))
         return {path for glob in globs for path in matching(glob, graph.params, "parameter")}
 
+    def treats_alike(self, a: str, b: str) -> bool:
+        """Whether the globs in `freeze` and in the groups give two paths the same training."""
+        globs = _listed(self.arguments.get("freeze", ()))
+        is_frozen = {any(fnmatchcase(path, glob) for glob in globs) for path in (a, b)}
+        return len(is_frozen) == 1 and self.settings_for(a) == self.settings_for(b)
+
     def settings_for(self, path: str) -> dict[str, Any]:
         settings = dict(self.arguments)
         for group in self._groups:
@@ -107,27 +121,38 @@ class Optimizer(Call):
         return settings
 
     def updates(
-        self, graph: Graph, gradients: Mapping[str, Node], taken: Node, total_steps: int | None
+        self,
+        graph: Graph,
+        gradients: Mapping[str, Node],
+        taken: Node,
+        joined: Mapping[str, Node],
+        total_steps: int | None,
     ) -> dict[Node, Node]:
         """New values for the leaves of parameters and state, after `taken` earlier batches.
 
         The gradients are those of the whole batch: nothing here needs to know who computed them.
+        `joined` has the batches that some parameters missed, which their rules do not count.
         """
         found = {leaf(key=k, shape=g.shape, dtype=g.dtype): g for k, g in gradients.items()}
         every = int(self.arguments.get("accumulate", 1))
         if every == 1:
-            return self._stepped(graph, found, taken, total_steps)
+            return self._stepped(graph, found, taken, joined, total_steps)
         is_due = remainder(taken, every) >= every - 1
         sums = {param: state_of(param, "gathered") + each for param, each in found.items()}
         means = {param: each / every for param, each in sums.items()}
-        stepped = self._stepped(
-            graph, means, floor(taken / every), total_steps and max(total_steps // every, 1)
-        )
+        missed = {path: floor(count / every) for path, count in joined.items()}
+        total_updates = total_steps and max(total_steps // every, 1)
+        stepped = self._stepped(graph, means, floor(taken / every), missed, total_updates)
         emptied = {state_of(p, "gathered"): where(is_due, 0, each) for p, each in sums.items()}
         return {old: where(is_due, new, old) for old, new in stepped.items()} | emptied
 
     def _stepped(
-        self, graph: Graph, gradients: Mapping[Node, Node], done: Node, total_updates: int | None
+        self,
+        graph: Graph,
+        gradients: Mapping[Node, Node],
+        done: Node,
+        missed: Mapping[str, Node],
+        total_updates: int | None,
     ) -> dict[Node, Node]:
         settings = {param: self.settings_for(param.attrs["key"]) for param in gradients}
         directions = dict(gradients)
@@ -141,7 +166,7 @@ class Optimizer(Call):
         updates: dict[Node, Node] = {}
         for param, direction in directions.items():
             rate = rate_at(settings[param]["lr"], done, total_updates)
-            step = Step(param, settings[param], done + 1, rate)
+            step = Step(param, settings[param], done + 1 - missed.get(param.attrs["key"], 0), rate)
             for rule in self.rules:
                 direction = rule(direction, step)
             rate = step.scalar(step.rate) if isinstance(step.rate, Node) else step.rate

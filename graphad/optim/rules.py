@@ -25,7 +25,7 @@ class Step:
 
     param: Node
     settings: Mapping[str, Any]  # the optimiser's arguments, as the parameter's groups have them
-    count: Node  # of updates, this one included, in float64
+    count: Node  # of its updates, this one included, in float64
     rate: Node | float  # by which the last direction is multiplied
     state: dict[Node, Node] = field(default_factory=dict)  # the new values, by leaf
 

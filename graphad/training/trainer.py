@@ -26,6 +26,7 @@ from graphad.optim.optimizer import Optimizer
 # By path and name. An array is shaped like its parameter, or is one number.
 State = dict[tuple[str, str], Array]
 STEPS = ("", "count")
+JOINED = "joined"  # the count at which an edit brought a parameter, if one did
 
 
 class Trainer:
@@ -104,7 +105,11 @@ class Trainer:
     def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
         """All that follows from the gradients."""
         taken = leaf(key=STEPS, shape=(), dtype="float64")
-        updates = self._optimizer.updates(self._model.graph, found, taken, self._total_steps)
+        joined = {
+            k[0]: leaf(key=k, shape=(), dtype="float64") for k in self._state if k[1] == JOINED
+        }
+        graph, total = self._model.graph, self._total_steps
+        updates = self._optimizer.updates(graph, found, taken, joined, total)
         return updates | {taken: taken + 1}
 
     def _allocated(self, updates: Mapping[Node, Node]) -> dict[Node, Node]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from editable_graphs import IMAGE, SEQUENCE, masked, net, outputs
 
 import graphad as ga
@@ -172,6 +173,44 @@ def test_removing_fits_the_source_to_a_reader_that_is_fixed():
     assert edit.remove(model, "b").graph["a"].shape[1] == 3
 
 
+@pytest.mark.parametrize(("path", "times"), [("body.1", 1), ("body", 0)])
+def test_removing_a_block_takes_all_its_lines(path, times):
+    blocks = "blocks:\n  pair(h):\n    mid: h + dense(h, 3)\n    return: mid + dense(mid, 3)"
+    model = net("body: repeat(pair, x, times=2)", more=blocks)
+    shorter = net(f"body: repeat(pair, x, times={times})" if times else "body: x", more=blocks)
+    removed = edit.remove(model, path)
+    assert removed.params.keys() == shorter.params.keys()
+    shorter.params.update(removed.params)
+    assert_alike(removed, shorter)
+
+
+@pytest.mark.parametrize("scaled", ["a * s", "a / s", "a * sqrt(s)"])
+def test_a_grown_factor_is_not_zero(scaled):
+    model = net("a: tanh(dense(x, 3))", f"b: {scaled}", more="params: {s: {shape: [3]}}")
+    model.params["s"] = [0.5, 1, 2]
+    grown = edit.resize(model, "a", 5)
+    assert_alike(grown, model)
+    assert grown.value_and_grad(random_inputs(model.graph))[1]["out.weight"][:, 3:].all()
+
+
+@pytest.mark.parametrize(("name", "every"), [("Adam", 1), ("NAdam", 1), ("Adamax", 1), ("Adam", 2)])
+def test_a_new_layer_takes_the_first_steps_of_its_optimiser(name, every):
+    model = net("a: tanh(dense(x, 3))")
+    data = random_inputs(model.graph)
+    trainer = ga.Trainer(model, getattr(ga.optim, name.lower())(lr=1e-3, accumulate=every))
+    for _ in range(50):
+        trainer.step(data)
+    trainer = edit.insert(trainer, "a", "_ + dense(_, 3)", name="new")
+    weight = torch.zeros(3, 3, dtype=torch.float64)
+    peer = getattr(torch.optim, name)([weight], lr=1e-3)
+    for _ in range(3):
+        weight.grad = torch.tensor(trainer.model.value_and_grad(data)[1]["new.weight"])
+        peer.step()
+        for _ in range(every):
+            trainer.step(data)
+    np.testing.assert_allclose(trainer.model.params["new.weight"], weight, 1e-5)
+
+
 def test_a_custom_op_fixes_its_widths():
     @ga.op
     def first_wins(x):
@@ -203,6 +242,8 @@ def test_a_custom_op_fixes_its_widths():
         ("a", lambda m: edit.insert(m, "a", "dense(x, 5)"), "'x'"),
         ("a", lambda m: edit.insert(m, "a", "relu(_)", name="out"), "already taken"),
         ("a", lambda m: edit.insert(m, "a", "_[:, ::2]"), "'out.weight' would need"),
+        ("a", lambda m: edit.insert(m, "a", lambda v: v @ m.graph["a.weight"]), "cannot share"),
+        ("a", lambda m: edit.resize(m, ["a"], 4), "one path or vertex"),
         ("a", lambda m: edit.remove(m, "error"), "is the loss"),
         ("a", lambda m: edit.remove(m, "x"), "reads nothing"),
         ("grad(sum(sin(a)), a)", lambda m: edit.remove(m, "a"), "derivative with respect"),

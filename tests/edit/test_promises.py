@@ -90,6 +90,34 @@ def test_disconnecting_sees_a_rare_dropout():
         edit.disconnect(net(*lines), "b", "c")
 
 
+@pytest.mark.parametrize(
+    "branch", ["param([4], init=zeros) * dense(_, 4)", "dense(_, 4) * sigmoid(dense(_, 4))"]
+)
+def test_a_gated_branch_starts_silent_and_learns(branch):
+    model, data = net("a: dense(x, 4)"), {"x": np.eye(3)}
+    new = edit.insert(model, "a", f"_ + {branch}")
+    np.testing.assert_allclose(new.run(data)["out"], model.run(data)["out"])
+    assert any(each.any() for each in new.value_and_grad(data, "added.*")[1].values())
+
+
+def test_inserting_knows_no_sign_of_a_custom_op_and_can_call_one():
+    @ga.op
+    def less_mean(x):
+        return x - ga.mean(x, -1, keepdims=True)
+
+    less_mean.reverse(lambda dy, y, x: less_mean(dy))
+    model = net("a: less_mean(relu(dense(x, 4)))")
+    with pytest.warns(edit.FunctionChangedWarning):
+        edit.insert(model, "a", "relu(dense(_, 4))")
+    assert "less_mean(a)" in edit.insert(model, "a", "_ + dense(less_mean(_), 4)").graph.to_yaml()
+
+
+def test_inserting_sees_a_slice_that_is_longer_than_any_probe():
+    model = net("a: dense(x, 4)", "b: mean(a, 1)", x="[batch, time, 3]")
+    with pytest.warns(edit.FunctionChangedWarning, match="for all sizes"):
+        edit.insert(model, "a", "_[:, :64]")
+
+
 def test_inserting_sees_the_dropout_inside_a_custom_op():
     @ga.op
     def thinned(x):

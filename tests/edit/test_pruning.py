@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from editable_graphs import masked, outputs, random_model, shaken
+from editable_graphs import masked, net, outputs, random_model, shaken
 
 import graphad as ga
 from graphad.cli import main
@@ -139,3 +139,17 @@ def test_the_command_writes_each_format_and_reads_onnx(tmp_path):
     after = json.loads(pruned("half.onnx", "quarter.onnx").stdout)["after"]
     assert after["parameters"] == size(ga.load(tmp_path / "quarter.onnx")) == 8 * 4 + 1
     assert after["step_seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ("h: dense(x, 8)", "kept: split(h, 2, -1)", "e: kept[0] * sigmoid(kept[1])"),
+        ("kept: dense(lstm(x, 8), 8)", "e: tanh(kept)"),
+    ],
+)
+def test_a_protected_line_keeps_every_width(lines):
+    model = net(*lines, "free: dense(e, 8)", x="[batch, 5, 3]")
+    small = ga.prune(model, 0.5, protect="kept")
+    changed = {path for path, value in small.params.items() if value.size < model.params[path].size}
+    assert changed == {"free.weight", "free.bias", "out.weight"}
