@@ -50,16 +50,11 @@ def command(
 
 
 def _is_untrained(model: Model) -> bool:
-    from graphad.graph.initial import Init
-    from graphad.model.params import starting_values
+    from graphad.model.params import still_as_drawn
 
-    graph = model.graph
-    drawn = [path for path in graph.trainable if isinstance(graph[path].arguments["init"], Init)]
     # One at a time, since a trained model differs in the first.
-    return bool(drawn) and all(
-        (starting_values(graph, model.seed, [path])[path] == model.params[path]).all()
-        for path in drawn
-    )
+    answers = still_as_drawn(model.graph, model.params, model.seed)
+    return next(answers, False) and all(answers)
 
 
 def _preview(name: str, array: Array) -> None:

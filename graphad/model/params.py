@@ -83,6 +83,13 @@ def starting_values(graph: Graph, seed: int, paths: Iterable[str]) -> dict[str, 
         return {path: start(path) for path in paths}
 
 
+def still_as_drawn(graph: Graph, values: Mapping[str, Array], seed: int) -> Iterator[bool]:
+    """For each trainable parameter that starts at random, whether it has its starting value."""
+    for path in graph.trainable:
+        if isinstance(graph[path].arguments["init"], initial.Init):
+            yield np.array_equal(starting_values(graph, seed, [path])[path], values[path])
+
+
 @contextmanager
 def _room_for(graph: Graph, copies: int) -> Iterator[None]:
     """For the parameters, and for one of them in float64, as its starting values are drawn."""

@@ -35,13 +35,13 @@ def draw_front(history: Lines, front: Lines, monitor: str, sign: int, path: Path
         scale.ax.set_title("generation", size="small")  # at its side, it would label the next plot
         corners = [[line[key] for line in front] for key in ("parameters", "score")]
         left.step(*corners, "C3o-", where="post", markerfacecolor="none", label="front")
-        left.legend()
+        left.legend(frameon=True)
         right.set(title=f"{len(history)} candidates{failed}", xlabel="generation")
         right.plot(generations, scores, "C0.", alpha=0.4, label="candidates")
         steps = np.unique(generations)
         best = [sign * (sign * scores[generations <= step]).min() for step in steps]
         right.plot(steps, best, "C3", label="best so far")
         right.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-        right.legend()
+        right.legend(frameon=True)
         if sign > 0 and 0 < 20 * scores.min() < scores.max():
             left.set_yscale("log")

@@ -13,6 +13,7 @@ from graphad.edit.classes import Classes
 from graphad.edit.rebuilding import between
 from graphad.edit.splicing import Part, fitted_to, spliced
 from graphad.edit.widths import resize
+from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex, reachable
 from graphad.searching.mutations import Edited, hidden, pick
@@ -21,7 +22,7 @@ from graphad.training.trainer import Trainer
 
 def crossed(mother: Trainer, father: Trainer, random: np.random.Generator) -> Edited:
     graph = mother.model.graph
-    own, other = _waists(graph), _waists(father.model.graph)
+    own, other = waists(graph), waists(father.model.graph)
     segments: dict[Any, list[tuple[Vertex, Vertex]]] = {}
     for c, d in itertools.combinations(other, 2):
         segments.setdefault((other[c], other[d]), []).append((c, d))
@@ -43,6 +44,9 @@ def crossed(mother: Trainer, father: Trainer, random: np.random.Generator) -> Ed
         heads[head] = next(name for name in names if name not in taken)
         taken.add(heads[head])
     part = Part(donor, last, {first: start}, lambda p: heads[_head(p)] + p[len(_head(p)) :])
+    for path in (v.name for v in between([first], last) if v.op == "param"):
+        if not mother.optimizer.treats_alike(path, part.rename(path)):
+            raise GraphadError(f"'{path}' would train in another way as '{part.rename(path)}'")
     child = spliced(mother, end, part, Learnt(father), fitted_to(mother.model, end, part)[1])
     return child, f"cross from {start.name} to {end.name}"
 
@@ -51,7 +55,7 @@ def _head(path: str) -> str:
     return path.partition(".")[0]
 
 
-def _waists(graph: Graph) -> dict[Vertex, tuple[Any, ...]]:
+def waists(graph: Graph) -> dict[Vertex, tuple[Any, ...]]:
     """The vertices that all data passes through, with None for the width in their shapes."""
     flowing: dict[Vertex, int] = {}
     last_use: dict[Vertex, int] = {}
@@ -60,14 +64,14 @@ def _waists(graph: Graph) -> dict[Vertex, tuple[Any, ...]]:
             flowing[vertex] = index
             last_use |= dict.fromkeys(vertex.operands, index)
     classes, named, reach = Classes(graph), set(hidden(graph)), 0
-    waists: dict[Vertex, tuple[Any, ...]] = {}
+    found: dict[Vertex, tuple[Any, ...]] = {}
     for vertex, index in flowing.items():
         if vertex.op == "input":  # one that comes in later goes round all before it
-            waists.clear()
+            found.clear()
         is_inner = vertex in named and vertex.region is None and vertex.name not in graph.outputs
         if reach <= index and is_inner:
             place = classes.channel_axis(vertex)
-            waists[vertex] = (*vertex.shape[:place], None, *vertex.shape[place + 1 :])
+            found[vertex] = (*vertex.shape[:place], None, *vertex.shape[place + 1 :])
         reach = max(reach, len(graph.expressions) if vertex.name in graph.outputs else 0)
         reach = max(reach, last_use.get(vertex, 0))
-    return waists
+    return found

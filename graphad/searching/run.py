@@ -18,11 +18,13 @@ from graphad.distributed.futures import with_workers
 from graphad.distributed.launch import current_world, has_mpi_pool
 from graphad.distributed.messages import MpiWorld
 from graphad.edit.pruning import count_params
-from graphad.errors import GraphadError, GraphadWarning
+from graphad.errors import GraphadError, GraphadWarning, describe, warn
 from graphad.model.model import Model, require_model
+from graphad.model.params import still_as_drawn
 from graphad.optim import calls
 from graphad.searching.evolution import advanced, outcomes_of, trials_for
 from graphad.searching.folder import PLOT, earlier_search, lines_of, publish, save
+from graphad.searching.leaks import PROBE_ROWS, Causality
 from graphad.searching.settings import (
     Overrides,
     beyond_the_spec,
@@ -36,6 +38,7 @@ from graphad.searching.workers import usual_executor
 from graphad.tables.reading import Source, inputs_for, portable, read_unfilled, spec_file
 from graphad.training.folder import BEST, Folder, fresh, latest
 from graphad.training.rows import Rows, standardize
+from graphad.training.settings import settings_for
 from graphad.training.trainer import STEPS
 
 
@@ -161,6 +164,7 @@ def prepared(
         )
     dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
     share = settings.validation + settings.test
+    _warn_if_seen(model, share)
     rows, held = Rows.of(graph, dataset.arrays).split(share, model.seed, dataset.labels)
     dataset, held = dataset.filled(graph, rows.indices), held.shuffled(model.seed, 1)
     count = min(round(len(held) * settings.test / share), len(held) - 1)
@@ -172,7 +176,21 @@ def prepared(
     standardize(start, rows)
     record, fresh_state = Record("start", 0, []), {STEPS: np.zeros(())}
     founder = Candidate(record, start.graph.to_yaml(), dict(start.params), fresh_state)
-    return Arena(settings, model.seed, model.backend, rows, validation), founder, test
+    causality = Causality.of(start, rows[:PROBE_ROWS].data())
+    return Arena(settings, model.seed, model.backend, rows, validation, causality), founder, test
+
+
+def _warn_if_seen(model: Model, share: float) -> None:
+    """With one seed, the rows that a smaller share holds out are among those of a larger one."""
+    spared = settings_for(model.graph, {}).validation
+    as_drawn = list(still_as_drawn(model.graph, model.params, model.seed))
+    if share > spared + 1e-9 and as_drawn and not any(as_drawn):
+        message = (
+            f"the model has been trained. If that was on these data, it has seen rows that the "
+            f"search scores it on: training held out {spared:.0%}, and the search takes {share:.0%}"
+        )
+        hint = "Start from the spec, or train with a 'validation' as large as the search's "
+        warn(describe(message, hint + "'validation' and 'test' together."))
 
 
 def _evolved(

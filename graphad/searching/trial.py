@@ -16,10 +16,10 @@ from graphad.dsl.loader import parse_spec
 from graphad.edit.pruning import count_params
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import needed
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.searching.crossover import crossed
+from graphad.searching.crossover import crossed, waists
+from graphad.searching.leaks import Causality, reads_its_target
 from graphad.searching.mutations import Edited, Mutations
 from graphad.searching.settings import Settings
 from graphad.training.rows import Rows
@@ -63,6 +63,7 @@ class Arena:
     backend: str
     rows: Rows
     validation: Rows
+    causality: Causality
 
     @property
     def batches(self) -> int:
@@ -124,7 +125,7 @@ class Trial:
                     edited, note = change()
                 except GraphadError:
                     continue
-                if self._is_allowed(first, edited.model.graph):
+                if self._is_allowed(first, edited.model):
                     notes.append(note)
                     return edited
             return child
@@ -136,24 +137,25 @@ class Trial:
         model, state = child.model, child.__getstate__()[3]
         return Candidate(self.record(), model.graph.to_yaml(), dict(model.params), state), notes
 
-    def _is_allowed(self, old: Graph, new: Graph) -> bool:
+    def _is_allowed(self, old: Graph, child: Model) -> bool:
         def outline(graph: Graph, path: str) -> list[Any]:
             line = [*graph[path].line(), *graph[path].params] if path in graph else []
             return sorted((vertex.op, str(vertex.shape)) for vertex in line)
 
-        settings = self.arena.settings
-        fits = count_params(new) <= (settings.max_params or math.inf)
-        is_whole = new.outputs == old.outputs and _judging(new) == _judging(old)
+        def necks(graph: Graph) -> set[str]:
+            """An edge round one would spare an autoencoder its code."""
+            return {v.name for v in waists(graph) if v.name in protect} if protect else set()
+
+        new, settings = child.graph, self.arena.settings
+        protect = settings.protect
         return (
-            fits and is_whole and all(outline(old, p) == outline(new, p) for p in settings.protect)
+            count_params(new) <= (settings.max_params or math.inf)
+            and new.outputs == old.outputs
+            and all(outline(old, path) == outline(new, path) for path in protect)
+            and necks(old) <= necks(new)
+            and not reads_its_target(old, new)
+            and self.arena.causality.holds_for(child)
         )
-
-
-def _judging(graph: Graph) -> dict[str, set[str]]:
-    """What the loss and the metrics read. A child that changed it could learn its own target."""
-    predicting = set(needed(graph, [graph[path] for path in graph.outputs]))
-    rest = (v for v in graph.vertices.values() if v not in predicting and v.op != "input")
-    return {vertex.name: {each.name for each in vertex.inputs} for vertex in rest}
 
 
 def run_trial(trial: Trial) -> Candidate | Record:

@@ -1,5 +1,6 @@
 """A search gives one result however it is run, and outlives its candidates."""
 
+import contextlib
 import json
 import pickle
 import subprocess
@@ -174,6 +175,23 @@ def test_crossover_brings_a_segment_with_its_weights():
             assert any(np.isin(values, each).any() for each in parent.params.values())
         kinds.add(outputs(child, DATA).tobytes())
     assert len(kinds) > 3
+
+
+@pytest.mark.parametrize("rule", [{"freeze": "base.*"}, {"groups": ga.optim.group("base.*", lr=0)}])
+def test_crossover_thaws_nothing(rule):
+    spec = SPEC.replace("dense(first, 3)", "dense(base.c, 3)").replace("first:", "base.a:")
+    more = "  base.b: tanh(dense(base.a, 2))\n  base.c: tanh(dense(base.b, 2))\n  second:"
+    model = ga.loads(spec.replace("  second:", more), backend="numpy")
+    trainer, random = ga.Trainer(model, ga.optim.sgd(0.1, **rule)), np.random.default_rng(0)
+    held, children = [value for path, value in model.params.items() if "base" in path], []
+    for _ in range(20):
+        with contextlib.suppress(ga.GraphadError):
+            children.append(crossed(trainer, trainer, random)[0])
+    assert children
+    for child in children:
+        child.step(DATA)
+        for value in (value for path, value in child.model.params.items() if "base" in path):
+            assert any(np.array_equal(value, each) for each in held)
 
 
 def test_failures_score_nothing(tmp_path):
