@@ -13,6 +13,8 @@ from graphad.ir.node import Node, add_terms
 from graphad.ops.arithmetic import binary, unary
 from graphad.ops.checks import at_least
 
+_STIRLING = 1e3  # above which two terms of its series are exact in float64
+
 unary("sin", p.sin, "The sine.")
 unary("cos", p.cos, "The cosine.")
 unary("tan", p.tan, "The tangent.")
@@ -82,7 +84,21 @@ def betaln(a: Node, b: Node) -> Node:
     """The logarithm of the magnitude of the beta function."""
     a, b = p.promote([a, b], "float")
     x, y = (p.cast(each, dtype="float64") for each in (a, b))  # the large terms nearly cancel
-    return p.cast(special.gammaln(x) + special.gammaln(y) - special.gammaln(x + y), dtype=a.dtype)
+    large, small = p.where(x > y, x, y), p.where(x > y, y, x)
+    is_far = (large > _STIRLING) & (small > 0)
+    near = special.gammaln(large) - special.gammaln(large + small)
+    far = _gammaln_drop(p.where(is_far, large, _STIRLING), p.where(is_far, small, 1))
+    return p.cast(special.gammaln(small) + p.where(is_far, far, near), dtype=a.dtype)
+
+
+def _gammaln_drop(x: Node, step: Node) -> Node:
+    """`gammaln(x) - gammaln(x + step)` by Stirling's series, in which nothing large cancels."""
+
+    def tail(z: Node) -> Node:
+        return (1 - p.square(1 / z) / 30) / 12 / z
+
+    leading = step - step * p.log(x + step) - (x - 0.5) * p.log1p(step / x)
+    return leading + tail(x) - tail(x + step)
 
 
 @elementwise

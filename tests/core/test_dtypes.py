@@ -64,3 +64,36 @@ def test_float32_products_stay_in_range_where_numpy_does(backend):
     found = model.run({"x": x})
     np.testing.assert_allclose(found["each"], np.cumprod(x), 1e-6, strict=True)
     np.testing.assert_allclose(found["all"], np.prod(x), 1e-6, strict=True)
+
+
+@backends
+def test_betaln_where_its_terms_cancel_even_in_float64(backend):
+    """The beta function of `n` and 2 is `1 / (n * (n + 1))`."""
+    n = np.array([0.5, 999, 1001, 1e8, 1e16])
+    x = ga.input("n", [5])
+    for result in (ga.betaln(x, 2), ga.betaln(2, x)):
+        model = ga.Model(ga.Graph([result.named("y")], dtype="float64"), backend=backend)
+        value, slopes = model.vjp({"n": n}, np.ones(5), "n")
+        np.testing.assert_allclose(value, -np.log(n * (n + 1)), 1e-12)
+        np.testing.assert_allclose(slopes["n"], -1 / n - 1 / (n + 1), 1e-10)
+
+
+@backends
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_zeros_have_numpys_signs(dtype, backend):
+    """A quotient or an angle makes much of them."""
+    a, b = np.meshgrid(*[np.array([-2, -1, -0.0, 0, 1, 2], dtype)] * 2)
+    x, y = ga.input("x", [6, 6]), ga.input("y", [6, 6])
+    with np.errstate(all="ignore"):
+        pairs = [(x % y, a % b), (x // y, a // b), (ga.log1p(x), np.log1p(a))]
+        pairs += [(ga.relu(x), np.where(a > 0, a, 0))]
+        for result, expected in pairs:
+            found = run(result, {"x": a, "y": b}, backend, dtype)
+            np.testing.assert_allclose(1 / found, 1 / expected, 1e-6)
+
+
+@backends
+def test_gammaln_at_the_infinities(backend):
+    ends = np.array([-np.inf, np.inf], "float32")
+    found = run(ga.gammaln(ga.input("x", [2])), {"x": ends}, backend)
+    np.testing.assert_array_equal(found, scipy.special.gammaln(ends))

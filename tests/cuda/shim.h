@@ -12,7 +12,7 @@ UNARY(sqrt) UNARY(cbrt) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(fabs)
 UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(erf) UNARY(erfc) UNARY(lgamma)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-BINARY(pow) BINARY(hypot) BINARY(atan2) BINARY(fmod)
+BINARY(pow) BINARY(hypot) BINARY(atan2) BINARY(fmod) BINARY(copysign)
 
 // The C library lacks this one, so it is found by bisection.
 static inline double erfinv(double y) {

@@ -39,7 +39,6 @@ _LIBRARY = {
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt")},
     **{name: name for name in ("erf", "erfc", "erfinv")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "gammaln": "lgamma",
     "absolute": "fabs",
 }
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "equal": "=="}
@@ -50,19 +49,21 @@ _FORMS = {
     "power": "pow{f}({0}, {1})",
     "hypot": "hypot{f}({0}, {1})",
     "arctan2": "atan2{f}({0}, {1})",
+    "gammaln": "{0} < -0x1.fffffffffffffp1023 ? {0} : lgamma{f}({0})",
     "negative": "-{0}",
     "square": "{0} * {0}",
     "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
     "maximum": "larger({0}, {1})",
     "minimum": "smaller({0}, {1})",
-    "relu": "{0} < 0 ? 0 : {0}",
+    "relu": "{0} <= 0 ? 0 : {0}",
     "where": "{0} ? {1} : {2}",
     "logical_not": "!{0}",
     "sigmoid": "({0} < 0 ? exp{f}(-fabs{f}({0})) : 1) / (1 + exp{f}(-fabs{f}({0})))",
     "softplus": "({0} < 0 ? 0 : {0}) + log1p{f}(exp{f}(-fabs{f}({0})))",
-    "remainder": "modulo(fmod{f}({0}, {1}), {1})",
+    "remainder": "copysign{f}(modulo(fmod{f}({0}, {1}), {1}), {1})",
     "floor_divide": "{1} == 0 ? {0} / {1} : "
-    "rint{f}(({0} - fmod{f}({0}, {1})) / {1}) - crosses(fmod{f}({0}, {1}), {1})",
+    "copysign{f}(rint{f}(({0} - fmod{f}({0}, {1})) / {1}) - crosses(fmod{f}({0}, {1}), {1}), "
+    "{0} / {1})",
     "mix": "mix({0}, {1})",
     "cast": "{0}",
 }

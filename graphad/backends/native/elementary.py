@@ -92,7 +92,7 @@ def log(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     u = x + 1.0
     lost = (x - (u - 1.0)) / u  # what rounding the sum took from its logarithm
-    return log(u) + ((u > 0) & (u < math.inf)).select(lost, 0.0)
+    return (log(u) + ((u > 0) & (u < math.inf)).select(lost, 0.0)).intrinsic("copysign", x)
 
 
 def tanh(x: Value) -> Value:
@@ -141,7 +141,8 @@ def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
     if a.type.is_float:
         rest = _from_c("fmod")(a, b)
         quotient = ((a - rest) / b).intrinsic("rint")
-        quotient = b.equals(0).select(a / b, quotient)
+        quotient = b.equals(0).select(a / b, quotient.intrinsic("copysign", a / b))
+        rest = rest.equals(0).select(rest.intrinsic("copysign", b), rest)
     else:
         traps = b.equals(0) | b.equals(-1)
         safe = traps.select(1, b)
@@ -186,7 +187,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x))),
     "maximum": maximum,
     "minimum": minimum,
-    "relu": lambda x: x.at_least(0),
+    "relu": lambda x: (x <= 0).select(0, x),  # never -0, whose reciprocal is -inf
     "where": Value.select,
     "equal": Value.equals,
     "less": operator.lt,
@@ -204,7 +205,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "erf": erf,
     "mix": _mix,
     "power": _from_c("pow"),
-    "gammaln": _from_c("lgamma"),
+    "gammaln": lambda x: x.equals(-math.inf).select(x, _from_c("lgamma")(x)),  # as in SciPy
     **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
     **{f"arc{name}": _from_c(f"a{name}") for name in ("sinh", "cosh", "tanh")},
     **{
