@@ -77,12 +77,20 @@ class Plan:
         self.program, self.runner, self.notes = program, runner, notes
         self._arguments: list[Any] = [stored.get(key) for key in program.keys]
         self._open = [(i, key) for i, key in enumerate(program.keys) if key not in stored]
+        self._updated = {_owner(self._arguments[place]) for place in program.updated_places}
 
     def arguments(self, given: Mapping[Any, Array], seed: int, step: int) -> list[Array]:
         arguments = self._arguments.copy()
         for index, key in self._open:
-            arguments[index] = _random_key(seed, step) if key == RANDOM_KEY else given[key]
+            array = _random_key(seed, step) if key == RANDOM_KEY else given[key]
+            # Data that is a view of a parameter would change while it is still being read.
+            arguments[index] = array.copy() if _owner(array) in self._updated else array
         return arguments
+
+
+def _owner(array: Array) -> int:
+    base = getattr(array, "base", None)
+    return id(array if base is None else base)
 
 
 class Query:

@@ -225,3 +225,13 @@ def test_a_frozen_batch_norm_trains_its_readers_on_what_inference_gives():
     trainer = ga.Trainer(ga.Model(ga.Graph(loss=loss)), ga.optim.sgd(lr=1, freeze="base.*"))
     assert trainer.step({"x": [[4], [5], [5], [6]]}) == 5
     assert trainer.model.params["gain"] == -4
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("batch_of", [lambda w: w, lambda w: w[:]])
+def test_a_batch_may_be_a_parameter_that_the_step_changes(batch_of, backend):
+    start = np.arange(9.0).reshape(3, 3)
+    loss = ga.sum(ga.param("w", value=start) * ga.transpose(ga.input("x", [3, 3])))
+    model = ga.Model(ga.Graph(loss=loss), backend=backend)
+    ga.Trainer(model, optim.sgd(lr=1)).step({"x": batch_of(model.params["w"])})
+    np.testing.assert_array_equal(model.params["w"], start - start.T)
