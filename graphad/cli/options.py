@@ -64,7 +64,9 @@ class Loadable(NamedTuple):
 
     def model(self) -> Model:
         from graphad.loading import load
+        from graphad.model.storage import files_read
 
+        files_read.set([])
         return load(self.path, vars=self.vars, **self.options)
 
     def graph(self) -> Graph:
@@ -112,12 +114,18 @@ def out_file(*suffixes: str, help: str, required: bool = False) -> Callable[[Com
 
 
 def spare_sources(out: Path | None, model: Model, file: str | None) -> None:
-    """Refuses an `--out` that would replace the data that it is made from."""
+    """Refuses an `--out` that would replace the data or the weights that it is made from."""
+    from graphad.model.storage import files_read
     from graphad.tables.reading import data_file
 
-    for source in (file, data_file(model.graph)):
-        if out and source and out.exists() and Path(source).exists() and out.samefile(source):
-            raise GraphadError(f"--out would replace the data in '{source}'", "Name another file.")
+    # A saved model may be replaced by a model, which takes --overwrite.
+    sources = {each: "weights" for each in files_read.get([]) if each.suffix.lower() == ".npz"}
+    sources |= {Path(each): "data" for each in (file, data_file(model.graph)) if each}
+    for source, what in sources.items():
+        if out and out.exists() and source.exists() and out.samefile(source):
+            raise GraphadError(
+                f"--out would replace the {what} in '{source}'", "Name another file."
+            )
 
 
 def say_if_random(model: Model, file: str | None) -> None:

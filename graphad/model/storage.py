@@ -7,6 +7,7 @@ import os
 import re
 import uuid
 from collections.abc import Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 _SEED_KEY = "graphad.seed"
 _HEADER_BYTES = 100_000_000  # beyond which no reader opens a .safetensors file
+# If it is set, `read` adds each file to it.
+files_read: ContextVar[list[Path]] = ContextVar("files_read")
 
 
 class Saved(NamedTuple):
@@ -89,6 +92,7 @@ def read(path: str | os.PathLike[str]) -> Saved:
     suffix = Path(path).suffix.lower()
     if suffix not in (".safetensors", ".npz"):
         raise GraphadError(f"cannot read parameters from '{path}'", "Use .safetensors or .npz.")
+    files_read.get([]).append(Path(path))
     if suffix == ".npz":
         params = archives.numpy_arrays(path)
         if not isinstance(params, dict):

@@ -217,6 +217,16 @@ def test_a_closed_pipe_is_quiet():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize("command", ["run", "grad"])
+def test_results_never_replace_their_weights(command):
+    np.savez("w.npz", w=3.0)
+    Path("named.yaml").write_text(LINE + "weights: w.npz\n")
+    for model in ("line.yaml --params w.npz", "named.yaml"):
+        said = graphad(f"{command} {model} --data line.csv --out w.npz", 2).stderr
+        assert "replace the weights" in said and np.load("w.npz")["w"] == 3
+    graphad(f"{command} line.yaml --data line.csv --out w.npz")
+
+
 def test_results_never_replace_their_data():
     np.savez("line.npz", x=[1], y=[1])
     for command, file in (("run", "line.csv"), ("grad", "line.npz")):
