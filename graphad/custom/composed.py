@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphad.custom.definition import CustomOp, Rule, Use, call_rule, require_shape
-from graphad.errors import GraphadError, OpError
+from graphad.errors import GraphadError, OpError, describe, warn
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, needed
@@ -21,6 +21,8 @@ from graphad.ops.blocks import block
 
 
 class ComposedOp(CustomOp):
+    _was_expanded = False  # into a block, which no later rule can reach
+
     def __call__(self, /, *args: Any, name: str | None = None, **kwargs: Any) -> Any:
         if self._rules:
             return super().__call__(*args, name=name, **kwargs)
@@ -28,7 +30,17 @@ class ComposedOp(CustomOp):
             self._check_call(args, kwargs)
         except OpError as error:
             raise error.about(scopes.subject(self.name, name), scopes.here()) from None
+        self._was_expanded = True
         return block(self.function)(*args, name=name, **kwargs)
+
+    def _add_rule(self, rule: Rule) -> None:
+        if self._was_expanded and not self._rules:
+            message = (
+                f"{self.name} was used before it had a rule, and those uses will not follow it"
+            )
+            hint = "Build those vertices again, or load the model again."
+            warn(describe(message, hint, scopes.defined(rule.function)))
+        super()._add_rule(rule)
 
     def value(self, use: Use) -> Node:
         def call(*arrays: Vertex) -> list[Any]:

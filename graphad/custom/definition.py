@@ -103,10 +103,13 @@ class CustomOp(Op):
 
         def take(function: Function) -> Function:
             self._require_fit(mode, function, arrays)
-            self._rules.insert(0, Rule(mode, tuple(arguments or arrays), function))
+            self._add_rule(Rule(mode, tuple(arguments or arrays), function))
             return function
 
         return take
+
+    def _add_rule(self, rule: Rule) -> None:
+        self._rules.insert(0, rule)
 
     def _require_fit(self, mode: str, rule: Function, arrays: Sequence[str]) -> None:
         given = ["dy" if mode == "reverse" else "dx", "y", *arrays]

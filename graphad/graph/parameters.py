@@ -8,6 +8,8 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from graphad.errors import OpError, abridge, did_you_mean
 from graphad.graph.equality import doubt_operand
 from graphad.graph.scopes import in_python
@@ -107,6 +109,8 @@ class Parameter:
             return sized
         words = [w for c in _choices(self.hint) for w in _words(c)]
         hint = did_you_mean(value, words) if isinstance(value, str) else ""
+        if isinstance(value, type | np.dtype) and "float" in words:
+            hint = "Give its name in quotes. 'float' is the graph's dtype."
         if isinstance(value, float) and value.is_integer() and _fits(1, self.hint):
             hint = "Write it without a point, and divide whole numbers with //."
         shown = abridge(repr(list(value) if isinstance(value, tuple) else value), 40)

@@ -163,6 +163,12 @@ def _failure(stopping: Stopping, change: float) -> OpError:
             "The function must contract near the solution. Damp it, as in (z + f(z)) / 2, "
             "normalise what has a free scale, or raise max_steps.",
         )
+    if not math.isfinite(change):
+        return OpError(
+            "does not converge, since its function gives a value that is not finite",
+            "Look for a NaN or an infinity in what the function reads: run those vertices alone. "
+            "If there is none, it diverges, so damp it, as in (z + f(z)) / 2.",
+        )
     return OpError(
         f"does not converge in {stopping.steps} steps: the last one moved it by {change:.3g}",
         f"Raise max_steps or tol (now {stopping.tol:g}), or damp the function, as in "

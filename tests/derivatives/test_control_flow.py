@@ -135,6 +135,7 @@ def test_what_is_inside_a_fixed_point_is_seen_once_at_the_solution(backend):
     [
         ("fixed_point(grow, 1, max_steps=30)", "'f' does not converge in 30 steps"),
         ("fixed_point(grow, 1, max_steps=5000)", "'f' does not converge"),
+        ("fixed_point(grow, log(-a))", "'f' does not converge, since .* not finite"),
         ("fixed_point(flip_over, a / 2)", "'f' has a fixed point whose derivative does not"),
         ("fixed_point(grow, 1, tol=-1)", "0 or more, for 'tol'"),
         ("cond([true, false], grow, grow, a)", "use where"),

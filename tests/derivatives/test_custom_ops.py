@@ -295,3 +295,13 @@ def test_a_saved_model_keeps_custom_and_built_in_ops_apart(suffix, tmp_path):
     CUSTOM_OPS.clear()
     with pytest.raises(ga.GraphadError, match="needs the custom op 'gelu'"):
         ga.load(tmp_path / f"custom{suffix}")
+
+
+def test_a_first_rule_that_comes_too_late_says_so():
+    @ga.op
+    def fivefold(x):
+        return 5 * x
+
+    fivefold(ga.input("x", [1]))
+    with pytest.warns(ga.GraphadWarning, match="used before it had a rule"):
+        fivefold.reverse(lambda dy, y, x: dy)
