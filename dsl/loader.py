@@ -65,14 +65,21 @@ def open_model(
     path: str | os.PathLike[str],
     vars: Mapping[str, Any] | None = None,
     opened: list[Path] | None = None,
+    *,
+    shows_doubts: bool = False,
 ) -> Opened:
-    """A spec, a saved model or an ONNX file. `opened` gathers those that lead to others."""
+    """A spec, a saved model or an ONNX file. `opened` gathers those that lead to others.
+
+    A caller that shows the doubts about an ONNX file itself gets no warning of them.
+    """
     suffix = Path(path).suffix.lower()
     if suffix == ".onnx":
         if vars:
             raise GraphadError(f"'{path}' has no vars to set", "Only a spec has them.")
-        graph, values = onnx.read(path)
-        return Opened(graph, lambda: values)
+        graph, values, doubts = onnx.read(path)
+        if not shows_doubts:
+            onnx.warn_of(doubts, path)
+        return Opened(graph, lambda: values, doubts=doubts)
     if suffix not in (".safetensors", ".npz"):
         return open_text(read_text(path), os.fspath(path), vars, Path(path), opened)
     saved = storage.read(path)

@@ -38,7 +38,7 @@ def load(
             missing keeps its starting value. One warning lists them.
         seed: 0 unless given, or saved with the model.
     """
-    return _model(open_model(path, vars), params, rename, strict, seed, backend)
+    return model_of(open_model(path, vars), params, rename, strict, seed, backend)
 
 
 def loads(
@@ -52,16 +52,16 @@ def loads(
     backend: str = "auto",
 ) -> Model:
     """A model from the text of a spec, with the arguments of `load`."""
-    return _model(open_text(text, TEXT, vars, Path(TEXT)), params, rename, strict, seed, backend)
+    return model_of(open_text(text, TEXT, vars, Path(TEXT)), params, rename, strict, seed, backend)
 
 
-def _model(
+def model_of(
     opened: Opened,
-    params: Values,
-    rename: Rename | None,
-    strict: bool,
-    seed: int | None,
-    backend: str,
+    params: Values = None,
+    rename: Rename | None = None,
+    strict: bool = True,
+    seed: int | None = None,
+    backend: str = "auto",
 ) -> Model:
     graph, seed = opened.graph, (opened.seed or 0) if seed is None else seed
     if params is None and (rename or not strict):

@@ -26,24 +26,19 @@ def command(source: options.Loadable, out: Path, overwrite: bool, as_json: bool)
 
     A spec holds no values, so they go into a .safetensors file beside it, which it names.
     """
+    from graphad.dsl.loader import open_model
+    from graphad.loading import model_of
+
     if out.suffix.lower() not in saving.SUFFIXES:
         raise GraphadError(f"cannot convert to '{out}'", "Use .onnx, .safetensors or .yaml.")
-    model = source.model()
+    opened = open_model(source.path, source.vars, shows_doubts=True)
+    model = model_of(opened, **source.options)
     contents = saving.contents_for(model, out)
     for path, content in contents.items():
         if not overwrite and path.is_file() and path.read_bytes() != content:
             raise saving.already_there(path)
     saving.write(contents)
-    _describe(model, _doubts(model, source.path), list(contents), as_json)
-
-
-def _doubts(model: Model, source: str) -> dict[str, str]:
-    """By path, about the parameters that an exporter may have merged, parted or made up."""
-    from graphad import onnx
-
-    found = onnx.doubts(source) if Path(source).suffix.lower() == ".onnx" else {}
-    paths = {model.graph.aliases.get(name, name): doubt for name, doubt in found.items()}
-    return {path: paths[path] for path in model.graph.trainable if path in paths}
+    _describe(model, dict(opened.doubts), list(contents), as_json)
 
 
 def _describe(model: Model, doubts: dict[str, str], files: list[Path], as_json: bool) -> None:
@@ -63,7 +58,7 @@ def _describe(model: Model, doubts: dict[str, str], files: list[Path], as_json: 
     fixed = sum(x.size for x in model.params.values()) - count
     click.echo(f"{count:,} trainable parameters{f' and {fixed:,} that do not train' * bool(fixed)}")
     if doubts:
-        click.echo("The file leaves open how these trained before the export:")
+        click.echo("These may not train as they did before the export:")
     for path, doubt in list(doubts.items())[:_MOST_ROWS]:
         click.echo(f"  {path} {doubt}")
     if len(doubts) > _MOST_ROWS:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from graphad.errors import GraphadError
+from graphad.errors import GraphadError, listing, warn
 
 if TYPE_CHECKING:
     from graphad.graph.graph import Graph
@@ -17,20 +17,25 @@ if TYPE_CHECKING:
 FIXED_KEY = "graphad.fixed"
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Graph, dict[str, Array]]:
-    """The graph of an ONNX file, and the values of its parameters."""
+class Imported(NamedTuple):
+    graph: Graph
+    values: dict[str, Array]
+    doubts: dict[str, str]  # about the weights that may not train as they did before the export
+
+
+def read(path: str | os.PathLike[str]) -> Imported:
     _require_onnx()
     from graphad.onnx.reading.model import imported
 
     return imported(os.fspath(path))
 
 
-def doubts(path: str | os.PathLike[str]) -> dict[str, str]:
-    """By their names in the file, the weights that may not train as they did before the export."""
-    _require_onnx()
-    from graphad.onnx.reading import model
-
-    return model.doubts(os.fspath(path))
+def warn_of(doubts: Mapping[str, str], path: str | os.PathLike[str]) -> None:
+    if doubts:
+        warn(
+            f"in '{path}', {listing(doubts, 3)} may not train as before the export. "
+            f"`graphad convert {path} model.yaml` says why, and writes a spec to correct."
+        )
 
 
 def content(graph: Graph, params: Mapping[str, Array]) -> bytes:

@@ -1,19 +1,32 @@
 """Small ONNX files from text, and onnxruntime as the judge of what a file computes."""
 
+import warnings
+
 import numpy as np
 import onnx
 import onnxruntime
 
 import graphad as ga
+import graphad.onnx
 
 
-def written(path, text, opset=20, **weights):
+def written(path, text, opset=20, producer="pytorch", **weights):
     """A file from ONNX's own text format, with the arrays as its initialisers."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {text}')
+    model.producer_name = producer
     for name, array in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
     onnx.save(model, path)
     return path
+
+
+def with_doubts(path):
+    """The model and the doubts about it, of which loading gives one warning if there are any."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = ga.load(path, backend="numpy")
+    doubts = graphad.onnx.read(path).doubts
+    assert sum(each.category is ga.GraphadWarning for each in caught) == bool(doubts)
+    return model, doubts
 
 
 def session(path):

@@ -99,6 +99,22 @@ class Fresh(nn.Module):
         return self.head(self.twice(self.twice(x).tanh() * 0.5))
 
 
+class Made(nn.Module):
+    """Runs `call(self, x)`. A plain tensor among its parts is a buffer."""
+
+    def __init__(self, call, **parts):
+        super().__init__()
+        self.call = call
+        for name, part in parts.items():
+            if type(part) is torch.Tensor:
+                self.register_buffer(name, part)
+            else:
+                setattr(self, name, part)
+
+    def forward(self, x):
+        return self.call(self, x)
+
+
 def perceptron():
     layers = nn.Linear(5, 7), nn.GELU(), nn.LayerNorm(7), nn.Dropout(), nn.Linear(7, 3)
     return nn.Sequential(*layers, nn.LogSoftmax(1))
@@ -127,8 +143,8 @@ def exported(kind, path, dynamo):
     return module
 
 
-def export(module, sample, path, dynamo, sizes):
+def export(module, sample, path, dynamo, sizes, **options):
     axes = {"dynamic_shapes": [sizes]} if dynamo else {"dynamic_axes": {"x": sizes}}
-    names = {"input_names": ["x"], "output_names": ["y"]}
+    names = {"input_names": ["x"], "output_names": ["y"], **options}
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(module, (sample,), path, dynamo=dynamo, verbose=False, **names, **axes)

@@ -185,7 +185,8 @@ def test_a_last_window_that_may_start_in_the_padding(op, kernel, stride, pad, tm
 def test_a_transposed_copy_is_tied_unless_it_may_agree_by_chance(table, is_tied, tmp_path):
     text = "g (int64[n] x) => (float[] y) { h = Gather(table, x)  y = MatMul(h, val_1) }"
     table = table.astype("float32")
-    model = ga.load(written(tmp_path / "m.onnx", text, table=table, val_1=table.T))
+    with pytest.warns(ga.GraphadWarning, match="may not train"):
+        model = ga.load(written(tmp_path / "m.onnx", text, table=table, val_1=table.T))
     assert list(model.params) == (["table"] if is_tied else ["table", "val_1"])
 
 
@@ -196,6 +197,7 @@ def test_a_function_of_the_file(tmp_path):
         <domain: "own", opset_import: ["": 20]>
         Leaky<slope>(a, b) => (c) { d = Mul(a, b)  c = LeakyRelu<alpha: float = @slope>(d) }"""
     model = onnx.parser.parse_model(text)
+    model.producer_name = "pytorch"
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([3]), "w"))
     onnx.save(model, tmp_path / "m.onnx")
     value, grads = ga.load(tmp_path / "m.onnx").vjp({"x": [-1, 2]}, [1, 1])

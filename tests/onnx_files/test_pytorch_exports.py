@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import warnings
 
 import numpy as np
 import onnx
@@ -11,8 +12,7 @@ import torch
 from torch import nn
 
 import graphad as ga
-import graphad.onnx
-from tests.onnx_files.helpers import assert_same, round_trip
+from tests.onnx_files.helpers import assert_same, round_trip, with_doubts
 from tests.onnx_files.modules import KINDS, Fresh, export, exported
 from tests.onnx_files.test_fine_tuning import command
 
@@ -37,7 +37,12 @@ def weights_in(path):
 )
 def test_values_and_gradients(kind, dynamo, tmp_path):
     path = tmp_path / "model.onnx"
-    module, model = exported(kind, path, dynamo), ga.load(path)
+    module = exported(kind, path, dynamo)
+    # Only the older exporter leaves open whether a table of positions is a buffer.
+    with warnings.catch_warnings():
+        if (kind, dynamo) == ("transformer", False):
+            warnings.filterwarnings("ignore", ".*onnx', 'position' may not train")
+        model = ga.load(path)
     for batch in (1, 4):
         x = KINDS[kind][1](batch)
         module.zero_grad()
@@ -155,7 +160,7 @@ def test_a_tie_is_right_or_in_doubt(make, is_right, words, tmp_path):
     torch.manual_seed(0)
     module, path = make().eval(), tmp_path / "model.onnx"
     export(module, torch.randn(2, 3, 4), path, False, {0: "batch"})
-    model, doubts = ga.load(path, backend="numpy"), graphad.onnx.doubts(str(path))
+    model, doubts = with_doubts(path)
     count = sum(model.params[each].size for each in model.graph.trainable)
     assert (count == sum(each.numel() for each in module.parameters())) == is_right
     assert re.search(words, str(doubts)) if words else doubts == {}

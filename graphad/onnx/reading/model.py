@@ -16,7 +16,7 @@ from graphad.graph.vertex import OPS, Vertex
 from graphad.ir import sizes as symbolic
 from graphad.ir.node import Array
 from graphad.ir.sizes import Dim, Size
-from graphad.onnx import FIXED_KEY
+from graphad.onnx import FIXED_KEY, Imported
 from graphad.onnx.reading import files, limits, names, pytorch
 from graphad.onnx.reading.values import Equate, vertex_of
 from graphad.onnx.reading.walk import Reader, Scope, opsets_of
@@ -30,7 +30,7 @@ _MOST_LINES = 60
 Shapes = dict[str, list[Dim]]
 
 
-def imported(path: str) -> tuple[Graph, dict[str, Array]]:
+def imported(path: str) -> Imported:
     with collector.paused(), _within_limits(path):
         model, stored, findings = _opened(path)
         shapes, budget = _input_shapes(model), limits.Budget()
@@ -39,18 +39,26 @@ def imported(path: str) -> tuple[Graph, dict[str, Array]]:
             paths = names.Paths([*shapes, *outputs, *stored], _homes(model.graph))
             weights = Weights(model, findings.roles, paths, Location(path, 0))
             try:
-                return _read(
-                    model, stored, shapes, Reader(model, weights, _dtype(model.graph), budget)
-                )
+                reader = Reader(model, weights, _dtype(model.graph), budget)
+                graph, values = _read(model, stored, shapes, reader)
+                return Imported(graph, values, _doubts(graph, findings, weights))
             except Equate as found:
                 shapes = _equated(shapes, found.name, found.size)
     hint = "Give the axes that are equal one name."
     raise GraphadError(f"'{path}' has over {_MOST_READINGS} sizes that must equal others", hint)
 
 
-def doubts(path: str) -> dict[str, str]:
-    with _within_limits(path):
-        return _opened(path)[2].doubts
+def _doubts(graph: Graph, findings: pytorch.Findings, weights: Weights) -> dict[str, str]:
+    """By path, or by its old name for what has none."""
+    doubts, paths = findings.lost | weights.doubts, {weights.origins[p]: p for p in graph.params}
+    trainable = set(graph.trainable)
+    for name, path in paths.items():
+        is_guessed_fixed = findings.roles.get(name) == "buffer"
+        if name in findings.doubts and (path in trainable or is_guessed_fixed):
+            doubts[path] = findings.doubts[name]
+        elif name in findings.recorded and path not in trainable:
+            doubts[path] = "was a parameter, but does not train"
+    return doubts
 
 
 @contextlib.contextmanager

@@ -14,7 +14,10 @@ from graphad.graph.scopes import is_temporary
 from graphad.ir.sizes import Dim, Size
 
 # The names that exporters make up for what had none in the source.
-MADE_UP = re.compile(r"\d+|(val_|_v_|onnx::|/|scalar_tensor|convert_element).*|.*[cC]onst.*")
+MADE_UP = re.compile(
+    r"\d+|(val_\d|_v_\d|onnx::|/|scalar_tensor|convert_element).*"
+    r"|.*((?<![A-Za-z])const|Const)(ant)?s?(?![a-z]).*"
+)
 _LONGEST = 300
 _SIGNS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

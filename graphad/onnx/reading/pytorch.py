@@ -8,63 +8,44 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from graphad.errors import listing
 from graphad.ir.node import Array
 from graphad.onnx.reading import files, limits
 from graphad.onnx.reading.names import MADE_UP
+from graphad.onnx.reading.recorded import Recorded, Role, Sources, note
 
-Role: TypeAlias = Literal["parameter", "buffer", "constant"]
-Sources: TypeAlias = tuple[str, ...]  # the module's tensors that one of the file is made from
-
-_SIGNATURE = re.compile(r"^(\w+): (PARAMETER|BUFFER|CONSTANT_TENSOR) target='([^'\n]*)'", re.M)
-_ROLES: dict[str, Role] = {"PARAMETER": "parameter", "BUFFER": "buffer"}
 _BUFFERS = ("running_mean", "running_var", "inv_freq")  # which no library trains
-_OF_A_LAYER = re.compile("weight|bias|^onnx::(MatMul|Conv|LSTM|GRU|RNN|PRelu)")
 _MOVES = ("Slice", "Gather", "Reshape", "Unsqueeze", "Squeeze", "Expand", "Transpose", "Identity")
 _TESTS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Shape")
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
+_BESIDE_PRODUCTS = (*_PRODUCTS, "Add", "Pad", "Constant", "Identity")  # in a Linear or a Conv
 
 
 @dataclass
 class Findings:
     roles: dict[str, Role] = field(default_factory=dict)
-    doubts: dict[str, str] = field(default_factory=dict)
-
-
-class _Read(NamedTuple):
-    node: NodeProto
-    slot: int
-    name: str
+    doubts: dict[str, str] = field(default_factory=dict)  # by the name of a tensor in the file
+    recorded: set[str] = field(default_factory=set)  # the tensors that are known to have trained
+    lost: dict[str, str] = field(default_factory=dict)  # by the name of a parameter in the module
 
 
 def restore(graph: GraphProto, stored: files.Stored) -> Findings:
     """Changes the nodes and `stored`, so that each of the module's tensors is one initialiser."""
-    file = _File(graph, stored)
-    signature = _note(graph, "ExportedProgram.graph_signature")
-    if signature:
-        sources = _Recorded(file, signature).parted()
-        file.tie(sources)
-        file.doubt_doubles(sources)
+    file = File(graph, stored)
+    if signature := note(graph, "ExportedProgram.graph_signature"):
+        Recorded(file, signature).restore()
     else:
         file.part_copies()
         file.tie({})
-        file.guess_buffers()
+        file.guess_roles()
     return file.findings
-
-
-def _note(message: Any, key: str) -> str:
-    return next((str(e.value) for e in message.metadata_props if str(e.key).endswith(key)), "")
-
-
-def _is_uniform(array: Array) -> bool:
-    return bool(array.min() == array.max())
 
 
 def _digest(array: Array) -> bytes:
@@ -101,7 +82,7 @@ class _Place(NamedTuple):
     slot: int
 
 
-class _File:
+class File:
     def __init__(self, graph: GraphProto, stored: files.Stored) -> None:
         self.graph, self.stored, self.findings = graph, stored, Findings()
         self.floats = {
@@ -112,20 +93,45 @@ class _File:
         self.outputs = {each.name for each in graph.output}
         self.readers: defaultdict[str, list[NodeProto]] = defaultdict(list)
         self.taken = {*stored, *(each.name for each in graph.input)}
-        for node in files.nested(list(graph.node)):
+        for node in self.nodes():
             self.taken.update(node.output)
             for name in node.input:
                 self.readers[name].append(node)
         self.modules = {node.name.rpartition("/")[0] for node in graph.node}
-        self.parameters: frozenset[str] = frozenset()  # the module's, if they are recorded
         self._added = 0
+        self._is_uniform: dict[str, bool] = {}
 
-    def copy(self, name: str, new: str) -> None:
-        self._added += self.floats[name].nbytes
+    def nodes(self) -> Iterator[NodeProto]:
+        return files.nested(list(self.graph.node))
+
+    def is_uniform(self, name: str) -> bool:
+        if name not in self._is_uniform:
+            self._is_uniform[name] = bool(self.floats[name].min() == self.floats[name].max())
+        return self._is_uniform[name]
+
+    def _spend(self, count: int) -> None:
+        self._added += count
         if self._added > limits.REPEATED_BYTES:
             raise limits.TooLarge(f"copies its weights into over {limits.REPEATED_BYTES:,} bytes")
-        self.stored[new] = self.floats[new] = self.floats[name]
-        self.taken.add(new)
+
+    def add(self, name: str, array: Array) -> None:
+        self._spend(array.nbytes)
+        self.stored[name] = self.floats[name] = array
+        self.taken.add(name)
+
+    def repeated(self, node: NodeProto, names: dict[str, str]) -> NodeProto:
+        """A copy of the node that reads the new `names`, and adds those of its results."""
+        self._spend(node.ByteSize())
+        copy = NodeProto()
+        copy.CopyFrom(node)
+        for name in filter(None, node.output):
+            names[name] = name
+            while names[name] in self.taken:
+                names[name] += f"_{len(self.taken)}"
+            self.taken.add(names[name])
+        copy.input[:] = [names.get(name, name) for name in node.input]
+        copy.output[:] = [names.get(name, name) for name in node.output]
+        return copy
 
     def place(self, name: str) -> _Place:
         for node in (each for each in self.readers[name] if each.op_type != "Identity"):
@@ -152,7 +158,7 @@ class _File:
             if name.startswith("onnx::") and (first := calls.same_as(name)):
                 node.input[0] = first
             else:
-                self.copy(equals[name], name)
+                self.add(name, self.floats[equals[name]])
                 parted.append(index)
         for index in sorted(parted, reverse=True):
             del self.graph.node[index]
@@ -179,43 +185,84 @@ class _File:
                 doubts.setdefault(name, f"trains apart from its transpose '{others[0]}'")
             originals.add(name, source)
 
-    def doubt_doubles(self, sources: Mapping[str, Sources]) -> None:
-        homes: dict[str, str] = {}
-        for name in self.floats:
-            for each in filter(self.parameters.__contains__, sources.get(name, ())):
-                if (home := homes.setdefault(each, name)) != name:
-                    self.findings.doubts[name] = f"trains apart from '{home}'; both were '{each}'"
-
-    def guess_buffers(self) -> None:
+    def guess_roles(self) -> None:
+        """The older exporter has its parameters and buffers in initialisers, and nothing else."""
         if not any(re.match(r"/.+|Identity_\d+$", node.name) for node in self.graph.node):
-            return  # the older exporter did not write this file
+            return  # it did not write this file
+        roles, doubts = self.findings.roles, self.findings.doubts
         for node in self.graph.node if self.floats else ():
-            if node.op_type == "Constant":  # it keeps parameters in initialisers
-                self.findings.roles |= dict.fromkeys(node.output, "constant")
-        norms = {n.name.rpartition("/")[0] for n in self.graph.node if "Norm" in n.op_type} - {""}
+            if node.op_type == "Constant":
+                roles |= dict.fromkeys(node.output, "constant")
+        # A tool that simplifies a file moves the constants among the initialisers.
+        is_mixed = any(name.startswith("/") for name in self.stored)
+        is_mixed |= not any(node.name.startswith("/") for node in self.graph.node)
+        of_layers = self._of_layers()
+        for name, array in self.floats.items():
+            is_buffer = name.rpartition(".")[2] in _BUFFERS
+            if is_buffer or (array.size > 1 and self._is_only_tested(name)):
+                roles[name] = "buffer"
+            elif is_mixed and MADE_UP.fullmatch(name) and array.size == 1:
+                continue
+            elif name not in of_layers and _is_mask(array):
+                roles[name], doubts[name] = "buffer", "is taken to be a mask, and does not train"
+            else:
+                if not (is_mixed and MADE_UP.fullmatch(name)):
+                    roles[name] = "parameter"
+                if name not in of_layers:
+                    doubts.setdefault(name, "may have been a buffer or a constant")
+
+    def _of_layers(self) -> set[str]:
+        """The tensors that their names or their uses show to be the weights of a layer."""
+        kinds: defaultdict[str, set[str]] = defaultdict(set)
+        for node in self.graph.node:
+            kinds[node.name.rpartition("/")[0]].add(node.op_type)
+        norms = {module for module, ops in kinds.items() if module and "Norm" in "".join(ops)}
+        found = set()
         for name, array in self.floats.items():
             last = name.rpartition(".")[2]
-            if last in _BUFFERS or (array.size > 1 and self._is_only_tested(name)):
-                self.findings.roles[name] = "buffer"
-            elif not _OF_A_LAYER.search(last) and self.place(name).module not in norms:
-                self.findings.doubts.setdefault(name, "may have been a buffer or a constant")
+            is_bias = "bias" in last and (array.ndim == 1 or last.endswith("table"))
+            is_named = is_bias or "weight" in last or re.match("onnx::(LSTM|GRU|RNN|PRelu)", name)
+            if is_named or self.place(name).module in norms:
+                found.add(name)
+        # A nameless factor is a layer's if it has a bias, or a module that does nothing else.
+        for node in (each for each in self.nodes() if each.op_type in _PRODUCTS):
+            weights = [name for name in node.input[1:] if name in self.floats]
+            sums = [n for y in node.output for n in self.readers[y] if n.op_type == "Add"]
+            biases = [name for n in sums for name in n.input if name in self.floats]
+            weights += [name for name in biases if self.floats[name].ndim == 1]
+            is_alone = kinds[node.name.rpartition("/")[0]].issubset(_BESIDE_PRODUCTS)
+            if weights[1:] or (is_alone and (node.name.count("/") > 1 or len(self.modules) == 1)):
+                found.update(name for name in weights if name.startswith("onnx::"))
+        return found
 
     def _is_only_tested(self, name: str) -> bool:
         """Whether it is a mask, of which parts are cut out and compared."""
         pending, seen = [name], 0
         while pending and (seen := seen + 1) < 100:
             name = pending.pop()
-            kinds = {node.op_type for node in self.readers[name]}
-            if name in self.outputs or not kinds <= {*_MOVES, *_TESTS}:
+            passing = [node for node in self.readers[name] if not _is_test(node)]
+            if name in self.outputs or any(n.op_type not in (*_MOVES, "Cast") for n in passing):
                 return False
-            pending += [o for n in self.readers[name] if n.op_type in _MOVES for o in n.output]
+            pending += [each for node in passing for each in node.output]
         return not pending
+
+
+def _is_test(node: NodeProto) -> bool:
+    is_to_bool = node.op_type == "Cast" and any(a.i == TensorProto.BOOL for a in node.attribute)
+    return is_to_bool or node.op_type in _TESTS
+
+
+def _is_mask(array: Array) -> bool:
+    """Whether it is a matrix of both zeros and ones, and nothing else."""
+    is_matrix = sum(size > 1 for size in array.shape) > 1
+    ones = int(np.count_nonzero(array == 1)) if is_matrix else 0
+    return 0 < ones < array.size and ones == int(np.count_nonzero(array))
 
 
 class _Calls:
     """The older exporter spells the second call of `/fc` as `/fc_1`, as it does a module `fc_1`."""
 
-    def __init__(self, file: _File, equals: Mapping[str, str]) -> None:
+    def __init__(self, file: File, equals: Mapping[str, str]) -> None:
         self.file, self.equals = file, equals
         self.places = {name: file.place(name) for name in (*equals, *equals.values())}
         self.firsts: dict[tuple[str, _Place], str] = {}  # what stands at each place
@@ -236,7 +283,7 @@ class _Calls:
     def same_as(self, name: str) -> str | None:
         """The tensor that a nameless copy stands for, if it is none of its own. Notes a guess."""
         source, place, doubts = self.equals[name], self.places[name], self.file.findings.doubts
-        is_uniform = _is_uniform(self.file.floats[source])
+        is_uniform = self.file.is_uniform(source)
         first = self._of_first_call(source, place)
         # Only a tensor with a name, such as the bias, proves that two calls are of one module.
         is_told = first and not all(map(MADE_UP.fullmatch, self.weights[place.module]))
@@ -256,106 +303,3 @@ class _Calls:
         if match[2] != "1" and f"{match[1]}_{int(match[2]) - 1}" not in self.file.modules:
             return None  # calls are numbered without a gap
         return self.firsts.get((source, place._replace(module=match[1])))
-
-
-class _Recorded:
-    """The newer exporter's notes: the module's tensors, and the call that each node is part of."""
-
-    def __init__(self, file: _File, signature: str) -> None:
-        self.file, entries = file, _SIGNATURE.findall(signature)
-        self.targets = {variable: target for variable, _, target in entries}
-        self.roles = {target: _ROLES.get(kind, "constant") for _, kind, target in entries}
-        file.parameters = frozenset(t for t, role in self.roles.items() if role == "parameter")
-        self.sources: dict[str, Sources] = {}  # lacks those of which the file says nothing
-        for info in (each for each in file.graph.value_info if each.name in file.floats):
-            if folded := _note(info, "folded_from"):
-                parts = re.findall(r"'([^']*)'", folded)
-                self.sources[info.name] = tuple(part for part in parts if part in self.roles)
-            elif info.name in self.roles and _note(info, "InputSpec.kind"):
-                self.sources[info.name] = (info.name,)
-
-    def parted(self) -> dict[str, Sources]:
-        """Gives each reader the tensor that it had in the module, and each tensor its role."""
-        file, claims = self.file, defaultdict[str, dict[Sources, list[_Read]]](dict)
-        for read, sources in self._claims():
-            claims[read.name].setdefault(sources, []).append(read)
-        for name, by_sources in claims.items():
-            own = self.sources.setdefault(name, next(iter(by_sources)))
-            for sources, reads in by_sources.items():
-                if sources != own:
-                    new = self._name_for(name, sources)
-                    file.copy(name, new)
-                    self.sources[new] = sources
-                    for read in reads:
-                        read.node.input[read.slot] = new
-        for name, sources in self.sources.items():
-            roles = {self.roles[each] for each in sources}
-            is_buffer = "buffer" in roles and name in self.roles
-            role: Role = "buffer" if is_buffer else "constant"
-            file.findings.roles[name] = "parameter" if "parameter" in roles else role
-        self._doubt_what_is_missing(claims)
-        return self.sources
-
-    def _name_for(self, name: str, sources: Sources) -> str:
-        """The module's own name, unless the tensor is laid out otherwise."""
-        stem = sources[0] if sources else "val_constant"
-        if sources and (len(sources) > 1 or name not in self.roles):
-            stem = f"{stem.rpartition('.')[0]}.{name.rpartition('.')[2]}".lstrip(".")
-        return stem if stem not in self.file.taken else f"{stem}_{len(self.file.taken)}"
-
-    def _claims(self) -> Iterator[tuple[_Read, Sources]]:
-        calls: defaultdict[str, list[NodeProto]] = defaultdict(list)
-        for node in self.file.graph.node:
-            calls[_note(node, "fx_node")].append(node)
-        for call, nodes in calls.items():
-            given = re.findall(r"%(\w+)", call)[1:]
-            named = [self.targets[each] for each in given if each in self.targets]
-            named = [*named[1:], *named[:1]] if "aten.addmm." in call else named  # bias first
-            reads = [
-                _Read(node, slot, name)
-                for node in nodes
-                for slot, name in enumerate(node.input)
-                if name in self.file.floats and (self.file.floats[name].ndim or name in self.roles)
-            ]
-            made = {"", *(name for node in nodes for name in node.output)}
-            inputs = {name for node in nodes for name in node.input} - made
-            data = {name for name in inputs if name in given or name not in self.file.stored}
-            is_all_data = call and not named and len(data) >= len(set(given))
-            # Numbers that the exporter added, such as the ones of a norm that has no weights.
-            fillers = [
-                read
-                for read in reads
-                if (is_all_data and (read.name in self.roles or "Norm" in read.node.op_type))
-                or ("group_norm" in call and read.node.op_type == "InstanceNormalization")
-            ]
-            yield from ((read, ()) for read in fillers)
-            added = {(id(read.node), read.slot) for read in fillers}
-            yield from self._paired([r for r in reads if (id(r.node), r.slot) not in added], named)
-
-    def _paired(self, reads: list[_Read], named: list[str]) -> Iterator[tuple[_Read, Sources]]:
-        """The tensors that the nodes of one call read, with those that the call was given."""
-        counts, left, unsure = Counter(read.name for read in reads), dict.fromkeys(named), []
-        for read in reads:
-            own = self.sources.get(read.name, ())
-            if own and counts[read.name] == 1 and all(each in left for each in own):
-                for each in own:
-                    left.pop(each, None)
-                yield read, own
-            else:
-                unsure.append(read)
-        if len(unsure) == len(left) and all(read.name in self.sources for read in unsure):
-            yield from zip(unsure, ((each,) for each in left), strict=True)
-        elif not self.file.parameters.isdisjoint(left):  # as for a convolution with its norm
-            for read in unsure:
-                known = self.sources.get(read.name)
-                if known is None or (known and left.keys().isdisjoint(known)):
-                    yield read, tuple(left)
-
-    def _doubt_what_is_missing(self, claims: Mapping[str, dict[Sources, list[_Read]]]) -> None:
-        """A parameter that left no trace was unused, or lies hidden in an equal tensor."""
-        file = self.file
-        missing = sorted(file.parameters.difference(file.floats, *self.sources.values()))
-        for name, readers in file.readers.items() if missing else ():
-            explained = sum(map(len, claims.get(name, {}).values()))
-            if len(readers) > max(explained, 1) and file.findings.roles.get(name) == "parameter":
-                file.findings.doubts[name] = f"may also stand for {listing(missing, 3)}"

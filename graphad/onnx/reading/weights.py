@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -17,7 +18,7 @@ from graphad.ir.node import Array
 from graphad.onnx import FIXED_KEY
 from graphad.onnx.reading.files import all_nodes
 from graphad.onnx.reading.names import MADE_UP, Paths
-from graphad.onnx.reading.pytorch import Role
+from graphad.onnx.reading.recorded import Role
 from graphad.onnx.reading.values import SMALL, Value, Weight, ops
 
 _LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "LSTM", "GRU", "RNN"]
@@ -28,6 +29,8 @@ _SCALES = {(op, 1) for op in _LAYERS if op.endswith("Normalization")}
 _SCALES |= {("InstanceNormalization", 1), ("BatchNormalization", 4), ("Mul", 0), ("Mul", 1)}
 _SETTINGS = {("Clip", 1), ("Clip", 2), ("Pow", 1), ("OneHot", 2)}
 _MASK = 1e30  # no weight is this large
+# The end of a weight's name. TensorFlow reads each variable with a ReadVariableOp.
+_VARIABLE = re.compile(r"(weight|bias|ReadVariableOp(_\d+)?(/resource)?)[^./]*$")
 
 
 class Weights:
@@ -37,11 +40,19 @@ class Weights:
         self.paths, self.location, self._told = paths, location, told
         self.values: dict[str, Array] = {}  # by path
         self.origins: dict[str, str] = {}  # the name of each path in the file
+        self.doubts: dict[str, str] = {}  # by the name in the file
         self.listed = _listed_as_fixed(model)
         self._uses: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
+        products, self._biases = set[str](), set[str]()
         for node in all_nodes(model):
             for slot, name in enumerate(node.input):
                 self._uses[name].add((node.op_type, slot))
+            if node.op_type in _LAYERS:
+                products.update(node.output)
+            elif node.op_type == "Add" and not products.isdisjoint(node.input):
+                self._biases.update(node.input)
+        # Other exporters give their constants names too.
+        self._names_only_weights = model.producer_name == "pytorch"
         # Some exporters write every weight as a Constant node.
         self._has_initializers = bool(model.graph.initializer)
 
@@ -67,6 +78,12 @@ class Weights:
         if uses & _WEIGHTS and (is_initializer or array.size > 1):
             return True
         if array.size == 1 and uses <= _SETTINGS:
+            return None
+        if array.size == 1 and is_initializer and not self._names_only_weights:
+            if _VARIABLE.search(name) or (array.ndim and name in self._biases):
+                return True
+            if array.ndim and uses and not MADE_UP.fullmatch(name):
+                self.doubts[name] = "is taken to be a constant"
             return None
         if not MADE_UP.fullmatch(name):
             return is_initializer or (array.size > 1 and not self._has_initializers) or constant

@@ -1,0 +1,336 @@
+"""The notes of PyTorch's newer exporter: the module's tensors, and the call behind each node."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from onnx import NodeProto
+
+if TYPE_CHECKING:
+    from graphad.onnx.reading.pytorch import File
+
+Role: TypeAlias = Literal["parameter", "buffer", "constant"]
+Sources: TypeAlias = tuple[str, ...]  # the module's tensors that one of the file is made from
+
+_SIGNATURE = re.compile(r"^(\w+): (PARAMETER|BUFFER|CONSTANT_TENSOR) target='([^'\n]*)'", re.M)
+_ROLES: dict[str, Role] = {"PARAMETER": "parameter", "BUFFER": "buffer"}
+_BIAS_THIRD = re.compile(r"aten\.(linear|conv|_?(native_)?batch_norm)")
+_MOST_STEPS = 8  # from a weight to the node that uses it on data
+_MOST_BORROWED = 64  # nodes, of one module that serve another too
+_MOST_PARTS = 20  # of a parameter's name
+
+
+def note(message: Any, key: str) -> str:
+    return next((str(e.value) for e in message.metadata_props if str(e.key).endswith(key)), "")
+
+
+def _given(node: NodeProto) -> list[str]:
+    """The variables that the node's call was given."""
+    return re.findall(r"%(\w+)", note(node, "fx_node"))[1:]
+
+
+def _arguments(node: NodeProto) -> list[str]:
+    """Those of the node's call in order, which is reliable up to the first list."""
+    return [each.strip("%)") for each in note(node, "fx_node").partition("args = (")[2].split(", ")]
+
+
+def _modules(node: NodeProto) -> list[str]:
+    """Those that the node's call was made in, from the innermost."""
+    return re.findall(r"'([^']*)'", note(node, "name_scopes"))[-2::-1]
+
+
+def _is_under(target: str, module: str) -> bool:
+    return not module or target.startswith(f"{module}.")
+
+
+class _Read(NamedTuple):
+    node: NodeProto
+    slot: int
+    name: str
+
+
+class _Derived(NamedTuple):
+    """A value, by the stored tensors and the nodes that it comes from."""
+
+    tensors: tuple[str, ...]
+    steps: tuple[NodeProto, ...] = ()
+
+
+class Recorded:
+    def __init__(self, file: File, signature: str) -> None:
+        self.file, entries = file, _SIGNATURE.findall(signature)
+        self.targets = {variable: target for variable, _, target in entries}
+        self.roles = {target: _ROLES.get(kind, "constant") for _, kind, target in entries}
+        # With their places. Of the names of a tied weight, the calls use only the last.
+        self.parameters = {t: i for i, t in enumerate(self.roles) if self.roles[t] == "parameter"}
+        self.sources: dict[str, Sources] = {}  # lacks those of which the file says nothing
+        for info in (each for each in file.graph.value_info if each.name in file.floats):
+            if folded := note(info, "folded_from"):
+                parts = re.findall(r"'([^']*)'", folded)
+                self.sources[info.name] = tuple(part for part in parts if part in self.roles)
+            elif info.name in self.roles and note(info, "InputSpec.kind"):
+                self.sources[info.name] = (info.name,)
+        # A layer that took a batch norm in has kept only the name of its weight.
+        fused = {name for name in self.parameters if name in file.floats} - set(self.sources)
+        self.fused = {f"{name.removesuffix('weight')}bias" for name in fused}
+        self.calls: defaultdict[str, list[NodeProto]] = defaultdict(list)
+        for node in file.graph.node:
+            self.calls[note(node, "fx_node")].append(node)
+
+    def restore(self) -> None:
+        """Gives each reader the tensor that it had in the module, and each tensor its role."""
+        self._restore_biases()
+        claims = list(self._claims())
+        self._part_by_call(claims)
+        claimed = {(tuple(read.node.output), read.slot) for read, _ in claims}
+        self._part_by_module(claimed)
+        for name, sources in self.sources.items():
+            roles = {self.roles[each] for each in sources}
+            is_buffer = "buffer" in roles and name in self.roles
+            role: Role = "buffer" if is_buffer else "constant"
+            self.file.findings.roles[name] = "parameter" if "parameter" in roles else role
+        self.file.findings.recorded.update(filter(self._trained, self.sources))
+        self._doubt_shared(claimed)
+        self._note_lost()
+        self.file.tie(self.sources)
+        self._doubt_doubles()
+
+    def _restore_biases(self) -> None:
+        """The exporter leaves out a bias that is all zeros."""
+        file = self.file
+        for call, nodes in self.calls.items():
+            layers = [node for node in nodes if node.op_type in ("Conv", "ConvTranspose", "Gemm")]
+            if len(layers) != 1 or any(node.op_type == "Add" for node in nodes):
+                continue
+            node, is_first = layers[0], "aten.addmm." in call and "beta" not in call
+            variable = [*_arguments(node), "", ""][0 if is_first else 2]
+            bias = self.targets.get(variable, "") if is_first or _BIAS_THIRD.search(call) else ""
+            weight = file.floats.get(node.input[1]) if len(node.input) == 2 else None
+            if bias not in self.parameters or weight is None or weight.ndim < 2:
+                continue
+            settings = {each.name: each.i for each in node.attribute}
+            units = weight.shape[0 if node.op_type == "Conv" or settings.get("transB") else 1]
+            units *= settings.get("group", 1) if node.op_type == "ConvTranspose" else 1
+            if bias not in file.taken and 0 < units <= weight.size:
+                file.add(bias, np.zeros(units, weight.dtype))
+                self.sources[bias] = (bias,)
+            zeros = file.floats.get(bias)
+            if zeros is not None and zeros.shape == (units,) and not zeros.any():
+                node.input.append(bias)
+
+    def _part_by_call(self, claims: list[tuple[_Read, Sources]]) -> None:
+        copies: dict[tuple[str, Sources], str] = {}
+        for read, sources in claims:
+            if sources != self.sources.setdefault(read.name, sources):
+                if (read.name, sources) not in copies:
+                    copies[read.name, sources] = self._copy(read.name, sources)
+                read.node.input[read.slot] = copies[read.name, sources]
+
+    def _copy(self, name: str, sources: Sources) -> str:
+        self.file.add(new := self._name_for(name, sources), self.file.floats[name])
+        self.sources[new] = sources
+        return new
+
+    def _name_for(self, name: str, sources: Sources) -> str:
+        """The module's own name, unless the tensor is laid out otherwise."""
+        stem = sources[0] if sources else "val_constant"
+        if sources and (len(sources) > 1 or name not in self.roles):
+            stem = f"{stem.rpartition('.')[0]}.{name.rpartition('.')[2]}".lstrip(".")
+        return stem if stem not in self.file.taken else f"{stem}_{len(self.file.taken)}"
+
+    def _named(self, node: NodeProto) -> list[str]:
+        return [self.targets[each] for each in _given(node) if each in self.targets]
+
+    def _claims(self) -> Iterator[tuple[_Read, Sources]]:
+        for call, nodes in self.calls.items():
+            given, named = _given(nodes[0]), self._named(nodes[0])
+            named = [*named[1:], *named[:1]] if "aten.addmm." in call else named  # bias first
+            absent = {slot for slot, each in enumerate(_arguments(nodes[0])) if each == "None"}
+            reads = [
+                _Read(node, slot, name)
+                for node in nodes
+                for slot, name in enumerate(node.input)
+                if name in self.file.floats and (self.file.floats[name].ndim or name in self.roles)
+            ]
+            made = {"", *(name for node in nodes for name in node.output)}
+            inputs = {name for node in nodes for name in node.input} - made
+            data = {name for name in inputs if name in given or name not in self.file.stored}
+            is_all_data = call and not named and len(data) >= len(set(given))
+            # Numbers that the exporter added, such as the ones of a norm that has no weights.
+            fillers = [
+                read
+                for read in reads
+                if (is_all_data and (read.name in self.roles or "Norm" in read.node.op_type))
+                or ("group_norm" in call and read.node.op_type == "InstanceNormalization")
+                or (read.node.op_type == "BatchNormalization" and read.slot in absent)
+            ]
+            yield from ((read, ()) for read in fillers)
+            added = {(id(read.node), read.slot) for read in fillers}
+            yield from self._paired([r for r in reads if (id(r.node), r.slot) not in added], named)
+
+    def _paired(self, reads: list[_Read], named: list[str]) -> Iterator[tuple[_Read, Sources]]:
+        """The tensors that the nodes of one call read, with those that the call was given."""
+        counts, left, unsure = Counter(read.name for read in reads), dict.fromkeys(named), []
+        for read in reads:
+            own = self.sources.get(read.name, ())
+            if own and counts[read.name] == 1 and all(each in left for each in own):
+                for each in own:
+                    left.pop(each, None)
+                yield read, own
+            else:
+                unsure.append(read)
+        if len(unsure) == len(left) and all(read.name in self.sources for read in unsure):
+            yield from zip(unsure, ((each,) for each in left), strict=True)
+        elif any(each in self.parameters for each in left):  # as for a convolution with its norm
+            for read in unsure:
+                known = self.sources.get(read.name)
+                if known is None or (known and left.keys().isdisjoint(known)):
+                    yield read, tuple(left)
+
+    def _trained(self, name: str) -> list[str]:
+        """The parameters that a tensor is made from."""
+        return [each for each in self.sources.get(name, ()) if each in self.parameters]
+
+    def _unexplained(
+        self, claimed: set[tuple[tuple[str, ...], int]]
+    ) -> Iterator[tuple[_Read, _Derived]]:
+        """Where data meets a value made from parameters, in a call that was given neither."""
+        derived = {name: _Derived((name,)) for name in self.file.stored}
+        for node in self.file.graph.node:
+            parts = [derived[name] for name in node.input if name in derived]
+            steps = {tuple(step.output): step for part in parts for step in part.steps}
+            tensors = tuple(dict.fromkeys(name for part in parts for name in part.tensors))
+            is_short = len(steps) < _MOST_STEPS and len(tensors) <= 4 * _MOST_STEPS
+            if is_short and all(name in derived for name in node.input if name):
+                derived |= dict.fromkeys(node.output, _Derived(tensors, (*steps.values(), node)))
+                continue
+            known = {*_given(node), *self._named(node)} if parts else set()
+            for slot, name in enumerate(node.input):
+                if name in derived and (tuple(node.output), slot) not in claimed:
+                    origins = [p for tensor in derived[name].tensors for p in self._trained(tensor)]
+                    if origins and known.isdisjoint([name, *origins]):
+                        yield _Read(node, slot, name), derived[name]
+
+    def _missing(self) -> list[str]:
+        """The parameters of which no tensor that is read is made."""
+        read = self.file.outputs.union(*(node.input for node in self.file.nodes()))
+        tensors = [name for name in self.file.floats if name in read]
+        found = self.fused.union(tensors, *(self.sources.get(name, ()) for name in tensors))
+        return [each for each in self.parameters if each not in found]
+
+    def _part_by_module(self, claimed: set[tuple[tuple[str, ...], int]]) -> None:
+        """Once equal weights are one, so is what follows from them, such as `1 + weight`.
+
+        A module that reads another's parameter, and has lost one of that name, read its own.
+        """
+        named = {target for nodes in self.calls.values() for target in self._named(nodes[0])}
+        lost: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for target in (each for each in self._missing() if each not in named):
+            *parts, last = target.split(".")
+            for count in range(1, min(len(parts), _MOST_PARTS) + 1):
+                lost[".".join(parts[:count]), last].append(target)
+
+        def own(target: str, modules: list[str]) -> str:
+            for module in (each for each in modules if not _is_under(target, each)):
+                found = lost.get((module, target.rpartition(".")[2]), [])
+                if len(found) == 1 and self.parameters[found[0]] > self.parameters[target]:
+                    return found[0]
+            return target
+
+        if lost:
+            self._repeat([*self._unexplained(claimed), *self._borrowed()], own)
+
+    def _borrowed(self) -> Iterator[tuple[_Read, _Derived]]:
+        """Where a module reads what another computed, just as that one does itself.
+
+        With equal weights, the layers of a decoder have only one projection of their memory.
+        """
+        nodes = list(self.file.graph.node)
+        modules = [_modules(node) for node in nodes]
+        makers = {name: index for index, node in enumerate(nodes) for name in node.output}
+        firsts: dict[tuple[object, ...], int] = {}
+        for index, node in enumerate(nodes):
+            target = note(node, "fx_node").partition("target=")[2].partition("]")[0]
+            for slot, name in enumerate(node.input):
+                twin = firsts.setdefault((name, slot, node.op_type, target), index)
+                home = modules[makers[name]][:1] if name in makers else []
+                if not home or home != modules[twin][:1] or home[0] in modules[index]:
+                    continue
+                found, pending = set[int](), [makers[name]]
+                while pending and len(found) < _MOST_BORROWED:
+                    if (i := pending.pop()) not in found and home[0] in (modules[i] or home):
+                        found.add(i)
+                        pending += [makers[each] for each in nodes[i].input if each in makers]
+                steps = tuple(nodes[i] for i in sorted(found))
+                tensors = tuple(n for step in steps for n in step.input if n in self.file.floats)
+                if not pending and name not in _given(node):
+                    yield _Read(node, slot, name), _Derived(tensors, steps)
+
+    def _repeat(
+        self, reads: list[tuple[_Read, _Derived]], own: Callable[[str, list[str]], str]
+    ) -> None:
+        """Works each value out again for its reader, from that module's `own` parameters."""
+        file, copies = self.file, dict[tuple[str, Sources], str]()
+        places = {tuple(node.output): index for index, node in enumerate(file.graph.node)}
+        by_module: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+        added, renamed = list[tuple[int, NodeProto]](), list[_Read]()
+        for read, value in sorted(reads, key=lambda pair: places[tuple(pair[0].node.output)]):
+            modules = _modules(read.node)[:_MOST_PARTS]
+            names = by_module[tuple(modules)]
+            for name in filter(self._trained, value.tensors):
+                old = self.sources[name]
+                new = tuple(own(t, modules) if t in self.parameters else t for t in old)
+                if new != old and (name, new) not in copies:
+                    copies[name, new] = copy = self._copy(name, new)
+                    file.findings.doubts[copy] = f"trains apart from '{name}', which it equals"
+                if new != old:
+                    names[name] = copies[name, new]
+            for step in value.steps:
+                if names.keys().isdisjoint(step.output) and not names.keys().isdisjoint(step.input):
+                    added.append((places[tuple(read.node.output)], file.repeated(step, names)))
+            renamed.append(read._replace(name=names.get(read.name, read.name)))
+        for node, slot, name in renamed:
+            node.input[slot] = name
+        for index, node in reversed(added):
+            file.graph.node.insert(index, node)
+
+    def _doubt_shared(self, claimed: set[tuple[tuple[str, ...], int]]) -> None:
+        """Ones or zeros that several calls read may be a parameter in only one of them."""
+        file, calls = self.file, defaultdict[str, set[str]](set)
+        for node in file.graph.node:
+            for name in node.input:
+                calls[name].add(note(node, "fx_node"))
+        for read, value in self._unexplained(claimed):
+            for name in filter(self._trained, value.tensors if len(calls[read.name]) > 1 else ()):
+                if file.is_uniform(name):
+                    doubt = f"may also stand for an equal tensor, in '{read.node.name}'"
+                    file.findings.doubts.setdefault(name, doubt)
+
+    def _note_lost(self) -> None:
+        named, aliases = set[str](), set[str]()
+        for nodes in self.calls.values():
+            module = next(iter(_modules(nodes[0])), "")
+            for target in self._named(nodes[0]):
+                named.add(target)
+                # A module that was given another's weight has it under a name of its own as well.
+                parts = [] if _is_under(target, module) else target.split(".")[-_MOST_PARTS:]
+                aliases.update(".".join([module, *parts[i:]]) for i in range(len(parts)))
+        for target in self._missing():
+            if target in named:
+                self.file.findings.lost[target] = "was dropped, or merged with an equal tensor"
+            elif target not in aliases:
+                self.file.findings.lost[target] = "was unused, dropped or merged with another"
+
+    def _doubt_doubles(self) -> None:
+        homes: dict[str, str] = {}
+        for name in self.file.floats:
+            # A batch norm that is folded into a layer goes into both its weight and its bias.
+            is_fold = any(each.endswith("running_var") for each in self.sources.get(name, ()))
+            for each in () if is_fold else self._trained(name):
+                if (home := homes.setdefault(each, name)) != name:
+                    doubt = f"trains apart from '{home}'; both come from '{each}'"
+                    self.file.findings.doubts[name] = doubt
