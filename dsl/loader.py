@@ -45,6 +45,7 @@ _KEYS: tuple[str, ...] = (
     "loss",
 )
 _KEYS += ("models", "weights", "aliases", "custom_ops")
+_PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl")
 _PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds")
 # Understood where a whole YAML value is a constant, as in `trainable: no`.
 _YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
@@ -80,6 +81,12 @@ def open_model(
         if not shows_doubts:
             onnx.warn_of(doubts, path)
         return Opened(graph, lambda: values, doubts=doubts)
+    if suffix in _PICKLES:
+        raise GraphadError(
+            f"'{path}' is named as a PyTorch pickle, which graphad never opens: it can run code",
+            "Export the model with torch.onnx.export. Or save its state_dict with "
+            "safetensors.torch.save_file, and give that as the params of a spec.",
+        )
     if suffix not in (".safetensors", ".npz"):
         return open_text(read_text(path), os.fspath(path), vars, Path(path), opened)
     saved = storage.read(path)

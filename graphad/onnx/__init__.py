@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Metadata of an exported file: a JSON list of the parameters that do not train.
 FIXED_KEY = "graphad.fixed"
+# The doc string of an Identity node through which no gradient passes.
+CUT_NOTE = "graphad.stop_gradient"
 
 
 class Imported(NamedTuple):

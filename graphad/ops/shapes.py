@@ -229,6 +229,9 @@ def pad(
 ) -> Node:
     """More elements round the edges: one width, `[before, after]`, or such a pair for each axis."""
     rows = list(pad_width) if isinstance(pad_width, Sequence) else [pad_width]
+    if any(is_below(n, 0) for row in rows for n in (row if isinstance(row, Sequence) else [row])):
+        hint = "Crop with a slice instead, or give data for which no width is negative."
+        raise OpError(f"pads {x.shape} by a negative size, in {rows}", hint)
     table = [as_shape(row) for row in rows if isinstance(row, Sequence)] or [
         as_shape([row for row in rows if not isinstance(row, Sequence)])
     ]

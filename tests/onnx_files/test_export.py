@@ -9,7 +9,7 @@ import pytest
 
 import graphad as ga
 from graphad.model.samples import random_inputs
-from tests.onnx_files.helpers import assert_same, floats, round_trip, run
+from tests.onnx_files.helpers import assert_same, floats, round_trip, run, session
 
 SPECS = sorted((Path(__file__).parents[2] / "specs").glob("*.yaml"))
 SLOW = ("resnet18", "transformer", "predator_prey", "alphazero")
@@ -177,10 +177,35 @@ def test_a_custom_op_exports_under_the_same_checks(tmp_path):
         each.forward(lambda dx, y, x: dx[: y.shape[0]])
 
     x, path = ga.input("x", ["n"]), tmp_path / "m.onnx"
-    round_trip(ga.Model(ga.Graph([third(x, name="y")])), path, {"x": floats(6)})
+    with pytest.warns(ga.GraphadWarning, match="cannot hold the .* rules of 'third'.* at 'y'"):
+        round_trip(ga.Model(ga.Graph([third(x, name="y")])), path, {"x": floats(6)})
     with pytest.raises(Exception, match="y needs n - 5 >= 0"):
         run(path, {"x": floats(4)})
     with pytest.raises(ga.GraphadError, match=r"turned in 'y'.*fixed size"):
         ga.Model(ga.Graph([turned(x, name="y")])).save(path)
     with pytest.raises(ga.GraphadError, match="sinc in 'y'"):
         ga.Model(ga.Graph([ga.external(np.sinc)(x, name="y")])).save(path)
+
+
+@pytest.mark.parametrize(
+    "cut", [":-3:2", "3::2", "1:t - 2:3", "t - 2::-1", "-1:t - 2:-2", "t // 2:1:-2", ":2:-3"]
+)
+def test_a_strided_slice_that_may_be_empty_is_as_in_numpy_or_fails(cut, tmp_path):
+    spec(f"y: 'x[{cut}]'", x="[t]").save(path := tmp_path / "m.onnx")
+    runtime, again = session(path), ga.load(path, backend="numpy")
+    for t in range(1, 8):
+        x = floats(t)
+        try:
+            found = run(runtime, {"x": x})["y"]
+        except Exception as error:
+            assert t < 4 and "needs" in str(error)
+            continue
+        assert found.tolist() == again.run({"x": x})["y"].tolist() == eval(f"x[{cut}]").tolist()
+
+
+def test_stop_gradient_comes_back(tmp_path):
+    lines = "a: x + stop_gradient(round(x) - x)", "y: grad(sum(a * stop_gradient(x) * x), x) + a"
+    data = {"x": floats(2, 3)}
+    again = round_trip(spec(*lines), tmp_path / "m.onnx", data)
+    # y is c * (x + a) + a for a constant c that equals x, and the slope of a is 1.
+    assert_same(again.vjp(data, np.ones((2, 3)), wrt=["x"])[1], {"x": 2 * data["x"] + 1})

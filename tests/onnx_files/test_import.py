@@ -95,6 +95,16 @@ CASES = {
         20,
         {},
     ),
+    "parts of a sequence": (
+        """(float[n, t, 5] x) => (float[] y) { two = Constant<value_int = 2>()
+        last = Constant<value_int = -1>()  s = SplitToSequence<axis = 2>(x, two)
+        a = SequenceAt(s, last)  columns = SplitToSequence<axis = -1, keepdims = 0>(x)
+        b = SequenceAt(columns, two)  sizes = Constant<value_ints = [1, 4]>()
+        listed = SplitToSequence<axis = 2>(x, sizes)  c = SequenceAt(listed, last)
+        d = Mul(a, c)  e = Transpose<perm = [2, 0, 1]>(d)  y = Add(e, b) }""",
+        20,
+        {},
+    ),
     "branch": (
         """(float[n, t] x) => (float[] y) { s = ReduceSum<keepdims = 0>(x)
         zero = Constant<value_float = 0.0>()  c = Less(s, zero)
@@ -143,6 +153,63 @@ def test_an_axis_too_short_for_a_slice_never_gives_a_wrong_size(tmp_path):
     assert model.run({"x": np.ones(6)})["y"].tolist() == [0.25] * 4
     with pytest.raises(ga.GraphadError, match=r"'part' needs the size 4 on axis 0.*\(2,\)"):
         model.run({"x": np.ones(2)})
+
+
+CUT = "part = Slice(x, a, b)"
+COUNTED = "s = Shape(part)  count = Cast<to = 1>(s)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"{CUT} {COUNTED}  y = Div(x, count)",
+        f"{CUT} s = Shape(part)  y = Cast<to = 1>(s)",
+        f"{CUT} s = Shape(part)  y = ConstantOfShape(s)",
+        "s = Shape(x)  part = Slice(x, b, s)  k = Shape(part)  y = Cast<to = 1>(k)",
+        f"""total = ReduceSum<keepdims = 0>(x)  c = Equal(total, total)
+        y = If<then_branch = yes () => (float[] u) {{ {CUT} {COUNTED}  u = Div(x, count) }},
+               else_branch = no () => (float[] v) {{ v = Neg(x) }}>(c)""",
+        f"""total = ReduceSum<keepdims = 0>(x)  c = Equal(total, total)
+        part = If<then_branch = yes () => (float[] u) {{ u = Slice(x, a, b) }},
+            else_branch = no () => (float[] v) {{ v = ConstantOfShape(b) }}>(c)
+        {COUNTED}  y = Div(x, count)""",
+    ],
+    ids=["factor", "known", "array", "formula", "in a branch", "after a branch"],
+)
+def test_a_slice_of_which_only_the_shape_is_used_is_checked_too(nodes, tmp_path):
+    text = f"g (float[n] x) => (float[] y) {{ {ints('a', 0)} {ints('b', 4)} {nodes} }}"
+    model = ga.load(path := written(tmp_path / "m.onnx", text), backend="numpy")
+    assert_same(model.run(data := {"x": floats(6)}), run(path, data))
+    round_trip(model, tmp_path / "again.onnx", data)
+    for each in (model, ga.loads(model.graph.to_yaml(), backend="numpy")):
+        with pytest.raises(ga.GraphadError, match="needs the size"):
+            each.run({"x": floats(3)})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "words"),
+    [
+        ("y = SplitToSequence(x)", "'y': is a sequence"),
+        ("s = SplitToSequence(x)  y = Identity(s)", "reads a sequence"),
+        ("i = Constant<value_int = 0>()  y = SequenceAt(x, i)", "no result of SplitToSequence"),
+        ("i = Constant<value_int = 6>()  s = SplitToSequence(x)  y = SequenceAt(s, i)", "outside"),
+    ],
+)
+def test_a_sequence_never_passes_for_an_array(nodes, words, tmp_path):
+    with pytest.raises(ga.GraphadError, match=words):
+        ga.load(written(tmp_path / "m.onnx", f"g (float[6] x) => (float[] y) {{ {nodes} }}"))
+
+
+@pytest.mark.parametrize("length", [4, 5, 6, "n"])
+def test_pooling_with_a_negative_padding_is_refused_where_runtimes_differ(length, tmp_path):
+    text = f"""g (float[1, 1, {length}] x) => (float[] y) {{
+        y = AveragePool<kernel_shape = [1], strides = [3], auto_pad = "SAME_UPPER">(x) }}"""
+    path = written(tmp_path / "m.onnx", text)
+    if length in (4, 5):
+        assert_same(ga.load(path).run(data := {"x": floats(1, 1, length)}), run(path, data))
+    else:
+        with pytest.raises(ga.GraphadError, match="Give its pads as numbers"):
+            ga.load(path)
 
 
 @pytest.mark.models

@@ -13,7 +13,7 @@ from torch import nn
 
 import graphad as ga
 from tests.onnx_files.helpers import assert_same, round_trip, with_doubts
-from tests.onnx_files.modules import KINDS, Fresh, export, exported
+from tests.onnx_files.modules import KINDS, Fresh, Made, export, exported
 from tests.onnx_files.test_fine_tuning import command
 
 EXPORTERS = [
@@ -178,3 +178,49 @@ def test_a_fixed_batch_has_a_remedy(tmp_path):
         ga.load(own).run(data)
     own.write_text(own.read_text().replace("[1, 4]", "[batch, 4]"))
     assert ga.load(own, backend="numpy").run(data)["y"].shape == (3, 2)
+
+
+@pytest.mark.parametrize("width", [1, 2], ids=["name", "formula"])
+def test_a_squeeze_of_a_dynamic_axis_is_refused_with_a_remedy(width, tmp_path):
+    module = Made(lambda m, x: nn.functional.max_pool1d(x, width).squeeze(2))
+    export(module, torch.randn(2, 3, 4), tmp_path / "m.onnx", False, {2: "time"})
+    with pytest.raises(ga.GraphadError, match=r"If '/If'.*size of 'time'.*Index that axis"):
+        ga.load(tmp_path / "m.onnx")
+
+
+def test_a_length_that_the_trace_fixed_is_pinned_and_warned_of(tmp_path):
+    module = nn.Sequential(nn.TransformerEncoderLayer(4, 2, 6, batch_first=True)).eval()
+    export(module, torch.randn(2, 6, 4), tmp_path / "m.onnx", False, {0: "batch", 1: "time"})
+    with pytest.warns(ga.GraphadWarning, match="only with time = 6.*dynamo=True"):
+        model = ga.load(tmp_path / "m.onnx", backend="numpy")
+    x = torch.randn(3, 6, 4)
+    assert_same(model.run({"x": x.numpy()}), {"y": module(x).detach().numpy()})
+
+
+def test_a_padding_that_turns_negative_has_a_remedy(tmp_path):
+    module = Made(lambda m, x: nn.functional.pad(x, (0, 5 - x.shape[1])))
+    export(module, torch.randn(2, 3), tmp_path / "m.onnx", False, {1: "time"})
+    with pytest.raises(ga.GraphadError, match=r"time = 7\. Crop with a slice"):
+        ga.load(tmp_path / "m.onnx").run({"x": np.ones((2, 7))})
+
+
+def test_a_pickle_and_missing_weights_have_their_own_remedies(tmp_path):
+    torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "m.pt")
+    with pytest.raises(ga.GraphadError, match=r"(?s)PyTorch pickle.*onnx.*safetensors"):
+        ga.load(tmp_path / "m.pt")
+    export(nn.Linear(20, 20), torch.randn(1, 20), path := tmp_path / "m.onnx", False, {})
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.onnx.data")
+    (tmp_path / "m.onnx.data").unlink()
+    with pytest.raises(ga.GraphadError, match=r"no file 'm.onnx.data'.*Copy it into [^\n]*$"):
+        ga.load(path)
+
+
+@pytest.mark.slow
+def test_a_split_in_a_file_that_was_not_optimised(tmp_path):
+    module = Made(lambda m, x: torch.mul(*m.c(x).split(4, -1)[::2]), c=nn.Linear(4, 12)).eval()
+    export(module, x := torch.randn(2, 4), tmp_path / "m.onnx", True, {0: "batch"}, optimize=False)
+    (model, doubts), y = with_doubts(tmp_path / "m.onnx"), module(x)
+    y.sum().backward()
+    grads = model.vjp({"x": x.numpy()}, np.ones((2, 4)))[1]
+    assert_same(grads, {name: p.grad.numpy() for name, p in module.named_parameters()})
+    assert not doubts

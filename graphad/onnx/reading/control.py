@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphad.errors import GraphadError
-from graphad.graph.vertex import Vertex
-from graphad.ir.sizes import is_below
+from graphad.errors import GraphadError, listing
+from graphad.graph.values import atoms
+from graphad.graph.vertex import Vertex, reachable
+from graphad.ir.sizes import Shape, Size, is_below
 from graphad.onnx.reading.arithmetic import ACTIVATIONS
 from graphad.onnx.reading.use import Use, exactly, fixed, rule
-from graphad.onnx.reading.values import Value, conformed, ops, vertex_of
+from graphad.onnx.reading.values import Equate, Value, conformed, ops, vertex_of
 
 Vertices = Sequence[Vertex]
 
@@ -33,9 +34,34 @@ def _if(use: Use) -> list[Value]:
     known = _decided(use, use[0])
     if known is not None:
         return use.scope.body(branches[known], [])
-    return list(
-        ops.cond(use[0], lambda: _called(use, "then_branch"), lambda: _called(use, "else_branch"))
+    sizes = _sizes_behind(use[0])
+    error = GraphadError(
+        f"gives results whose shapes depend on the size of {listing(sizes)}",
+        "PyTorch writes this for squeeze on a dynamic axis. Index that axis instead, as in "
+        "x[:, 0], leave the squeeze out, or export with a fixed size there.",
     )
+    shapes: list[list[Shape]] = []
+
+    def branch(key: str) -> tuple[Vertex, ...]:
+        try:
+            results = _called(use, key)
+        except Equate as found:  # what holds in one branch need not hold for the whole model
+            raise error if found.name in sizes else found from None
+        shapes.append([each.shape for each in results])
+        if sizes and list(map(len, shapes[0])) != list(map(len, shapes[-1])):
+            raise error
+        return results
+
+    return list(ops.cond(use[0], lambda: branch("then_branch"), lambda: branch("else_branch")))
+
+
+def _sizes_behind(condition: Vertex) -> list[str]:
+    """The sizes that decide it, if the values of the data have no part in that."""
+    vertices = reachable([condition])
+    if any(each.op == "input" for each in vertices):
+        return []
+    found = atoms(tuple(value for each in vertices for value in each.arguments.values()))
+    return sorted({name for size in found if isinstance(size, Size) for name in size.names()})
 
 
 def _scanned(

@@ -119,13 +119,14 @@ class Tensors:
             if array.dtype == "uint64" and array.max(initial=0) >= 2**63:
                 raise GraphadError("the tensor has numbers that do not fit in int64")
         except (ValueError, TypeError, OSError, OverflowError) as error:
-            raise GraphadError(f"the tensor is damaged: {error}") from None
+            hint = "Export or download the model again."
+            raise GraphadError(f"the tensor is damaged: {error}", hint) from None
         limits.check_shape(shape)  # which an empty one may have
         return array.astype(kind, copy=False)
 
     def _external(self, tensor: TensorProto) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
-        hint = "External data must be in the model's folder, or below it."
+        hint = "It holds the weights. Copy it into the model's folder, or below it."
         file = beside(self._path, str(fields.get("location", "")), hint)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).newbyteorder("<")
         count, offset = math.prod(tensor.dims), int(fields.get("offset") or 0)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import onnx
 
 from graphad import collector
-from graphad.errors import GraphadError, Location, abridge, listing
+from graphad.errors import GraphadError, Location, abridge, listing, warn
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import OPS, Vertex
@@ -35,17 +35,29 @@ def imported(path: str) -> Imported:
         model, stored, findings = _opened(path)
         shapes, budget = _input_shapes(model), limits.Budget()
         outputs = [each.name for each in model.graph.output]
+        pinned: list[Equate] = []
         for _ in range(_MOST_READINGS):
             paths = names.Paths([*shapes, *outputs, *stored], _homes(model.graph))
             weights = Weights(model, findings.roles, paths, Location(path, 0))
             try:
                 reader = Reader(model, weights, _dtype(model.graph), budget)
                 graph, values = _read(model, stored, shapes, reader)
+                _warn_if_pinned(path, pinned)
                 return Imported(graph, values, _doubts(graph, findings, weights))
             except Equate as found:
                 shapes = _equated(shapes, found.name, found.size)
+                pinned += [found] if found.reshape and isinstance(found.size, int) else []
     hint = "Give the axes that are equal one name."
     raise GraphadError(f"'{path}' has over {_MOST_READINGS} sizes that must equal others", hint)
+
+
+def _warn_if_pinned(path: str, pinned: list[Equate]) -> None:
+    if pinned:
+        sizes = " and ".join(f"{each.name} = {each.size}" for each in pinned)
+        warn(
+            f"'{path}' works only with {sizes}, which the Reshape '{pinned[0].reshape}' holds. "
+            "For other sizes, export it again; from PyTorch, with dynamo=True."
+        )
 
 
 def _doubts(graph: Graph, findings: pytorch.Findings, weights: Weights) -> dict[str, str]:
@@ -189,8 +201,10 @@ def _report(path: str, problems: Mapping[tuple[str, str, str], Mapping[str, None
     ]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"  and {len(lines) - _MOST_LINES:,} more"]
-    return GraphadError(
-        "\n".join([f"cannot import '{path}':", *lines]),
+    hint = (
         "Export the model without these, or cut them off with onnx.utils.extract_model. "
-        "The manual's page on ONNX lists what graphad reads.",
+        "The manual's page on ONNX lists what graphad reads."
     )
+    # Weights that cannot be read are not to be cut off, and each has its own remedy.
+    has_ops = any(op != "initializer" for op, _, _ in problems)
+    return GraphadError("\n".join([f"cannot import '{path}':", *lines]), hint if has_ops else "")

@@ -14,11 +14,13 @@ from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.ir.sizes import AXES, Dim, Size, is_below, may_equal, product
+from graphad.onnx import CUT_NOTE
 from graphad.onnx.bounds import is_at_least
 from graphad.onnx.reading import files
 from graphad.onnx.reading.limits import check_shape
 from graphad.onnx.reading.use import RULES, Use, counted, exactly, fixed, rule
 from graphad.onnx.reading.values import (
+    Equate,
     Value,
     along,
     conformed,
@@ -30,7 +32,6 @@ from graphad.onnx.reading.values import (
 
 _ENDLESS = 2**31 - 1  # a bound from here on means the end of the axis
 
-RULES["Identity"] = lambda use: use.value(0)
 RULES["Size"] = lambda use: known_array(product(shape_of(use.value(0))))
 RULES["Tile"] = lambda use: ops.tile(use[0], _shape_in(use, 1))
 RULES["Transpose"] = lambda use: ops.transpose(use[0], use.attribute("perm"))
@@ -40,6 +41,11 @@ def _shape_in(use: Use, slot: int) -> list[Any]:
     sizes = use.sizes(slot)
     check_shape(tuple(sizes))
     return sizes
+
+
+@rule("Identity")
+def _identity(use: Use) -> Value:
+    return ops.stop_gradient(use[0]) if use.node.doc_string == CUT_NOTE else use.value(0)
 
 
 @rule("Shape")
@@ -104,8 +110,16 @@ def _reshape(use: Use) -> Vertex:
     if -1 not in sizes and not may_equal(product(sizes), product(x.shape)):
         # An export with a dynamic axis may still hold the size that it was traced with.
         loose = [axis for axis, size in enumerate(x.shape) if isinstance(size, Size)]
-        if len(loose) == 1 and (rest := product(x.shape) // x.shape[loose[0]]):
-            x = conformed(x, loose[0], product(sizes) // rest)
+        for axis in loose:
+            rest = product([*x.shape[:axis], *x.shape[axis + 1 :]])
+            size = product(sizes) // rest if rest != 0 else None
+            if size is not None and (len(loose) == 1 or isinstance(size, int)):
+                try:
+                    x = conformed(x, axis, size)
+                except Equate as found:
+                    found.reshape = use.node.name or use.node.output[0]
+                    raise
+                break
     return x if tuple(sizes) == x.shape else ops.reshape(x, sizes)
 
 
@@ -194,6 +208,40 @@ def _split(use: Use) -> list[Vertex]:
     x = conformed(x, axis, sum(exactly(count, sizes, "its list of sizes")))
     edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [sliced(x, axis, start, stop, 1) for start, stop in edges]
+
+
+@rule("SplitToSequence")
+def _split_to_sequence(use: Use) -> Vertex:
+    """Its result stands for the parts, which `SequenceAt` alone may read."""
+    x, keeps_axis = use[0], use.attribute("keepdims") or use.has(1)
+    axis, sizes = use.axis(len(x.shape)), use.sizes(1) if use.has(1) else [1]
+    is_listed, length = use.has(1) and use.known(1).ndim > 0, x.shape[axis]
+    if any(is_below(size, 0 if is_listed else 1) for size in sizes):
+        raise GraphadError(f"cannot split an axis of {length} into {abridge(str(sizes))}")
+    x = conformed(x, axis, sum(sizes)) if is_listed else x
+    edges = [0, *itertools.accumulate(sizes)]
+    count = len(sizes) if is_listed else (length + sizes[0] - 1) // sizes[0]
+
+    def part(index: int) -> Vertex:
+        index += fixed(count, "the number of parts") if index < 0 else 0
+        if index < 0 or is_below(count, index + 1):
+            raise GraphadError(f"reaches outside a sequence of {count} parts")
+        start, stop = (
+            edges[index : index + 2] if is_listed else (i * sizes[0] for i in (index, index + 1))
+        )
+        y = sliced(x, axis, start, stop, 1)
+        return y if keeps_axis else ops.squeeze(y, axis)
+
+    use.scope.sequences[use.node.output[0]] = part
+    return x
+
+
+@rule("SequenceAt")
+def _sequence_at(use: Use) -> Vertex:
+    if use.node.input[0] not in use.scope.sequences:
+        raise GraphadError("reads what is no result of SplitToSequence")
+    index = fixed(exactly(1, use.sizes(1), "its position")[0], "its position")
+    return use.scope.sequences[use.node.input[0]](index)
 
 
 def _bound(index: Dim, length: Dim, step: int, is_start: bool) -> Dim | None:

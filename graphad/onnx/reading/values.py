@@ -45,6 +45,7 @@ class Equate(Exception):
 
     def __init__(self, name: str, size: Dim) -> None:
         self.name, self.size = name, size
+        self.reshape = ""  # the node that holds the size, if it is a Reshape
 
 
 def known_array(items: Any) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs
@@ -14,6 +14,7 @@ from graphad.graph import scopes
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.onnx.reading import files, folding, functions, limits, names
+from graphad.onnx.reading.checks import Checked, Checks
 from graphad.onnx.reading.use import RULES, Use
 from graphad.onnx.reading.values import Value, unnamed
 from graphad.onnx.reading.weights import Weights
@@ -39,6 +40,7 @@ class Reader:
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.problems: dict[tuple[str, str, str], dict[str, None]] = {}  # op, fault, hint: nodes
         self.ratios: dict[Vertex, Array] = {}
+        self.checks = Checks(budget)
         self._counts: dict[tuple[str, str, str], int] = {}
         if self._count(model.graph.node, 0) > limits.MOST_NODES:  # long before the budget would
             raise limits.too_many_nodes()
@@ -69,6 +71,8 @@ class Scope:
         self.reader, self.opsets, self.depth = reader, opsets, depth
         self.values: ChainMap[str, Value | None] = ChainMap()
         self.narrow: set[str] = set()
+        self.owed: dict[str, Checked] = {}  # what must hold for each value to be right
+        self.sequences: ChainMap[str, Callable[[int], Vertex]] = ChainMap()  # each gives its parts
         self.attributes: Mapping[str, AttributeProto] = {}  # of the function that this is a call of
         self.caller: tuple[str, str] | None = None  # the op and node that a built-in body serves
 
@@ -91,6 +95,7 @@ class Scope:
         inner = Scope(self.reader, self.opsets, self.depth + 1)
         inner.values, inner.narrow = self.values.new_child(), self.narrow
         inner.attributes, inner.caller = self.attributes, self.caller
+        inner.sequences = self.sequences.new_child()
         self.reader.budget.spend(len(graph.initializer))
         inner.add_initializers(graph, self.reader.tensors.stored_in(graph))
         inner.values.update(zip((each.name for each in graph.input), arguments, strict=True))
@@ -110,7 +115,18 @@ class Scope:
             self._read(node, [bool(name) and name in live for name in node.output])
         for name in (name for name in outputs if name and name not in self.values):
             self.reader.note("output", name, GraphadError("is computed by no node"))
-        return [self.values.get(name) for name in outputs]
+        for name in filter(self.sequences.__contains__, outputs):
+            self.reader.note("output", name, GraphadError("is a sequence", "Stack its parts."))
+        return [self._checked(name, self.values.get(name)) for name in outputs]
+
+    def _checked(self, name: str, value: Value | None) -> Value | None:
+        if value is None or not self.owed.get(name):
+            return value
+        with scopes.at(self.reader.location, ""):
+            checked, ratios = self.reader.checks.kept(value, self.owed[name]), self.reader.ratios
+        if isinstance(value, Vertex) and isinstance(checked, Vertex) and value in ratios:
+            ratios[checked] = ratios[value]
+        return checked
 
     def _read(self, node: NodeProto, wanted: Sequence[bool]) -> None:
         op = f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
@@ -130,8 +146,14 @@ class Scope:
             self.reader.note(*label, GraphadError(f"is malformed ({abridge(str(error), 60)})"))
         except Failed:
             pass
+        checks = self.reader.checks
+        read = (name for each in files.nested([node]) for name in each.input)
+        owed = checks.joined(self.owed[name] for name in read if name in self.owed)
         for slot, name in enumerate(node.output):
             value = results[slot] if slot < len(results) and wanted[slot] else None
+            self.owed[name] = checks.owed_by(value, owed)
+            if isinstance(value, Vertex):  # sizes stay formulas, and pass on what they owe
+                value = self._checked(name, value)
             is_new = isinstance(value, Vertex) and not value.name
             if not self.depth and is_new and isinstance(value, Vertex):
                 value = self._named(value, name)
@@ -185,6 +207,8 @@ class Scope:
         for name in filter(None, node.input):
             if name not in self.values:
                 raise GraphadError(f"reads '{abridge(name, 60)}', which no earlier node gives")
+            if name in self.sequences and node.op_type != "SequenceAt":
+                raise GraphadError("reads a sequence", "graphad only takes single parts of one.")
         inputs = [self.values[name] if name else None for name in node.input]
         _whole([value for name, value in zip(node.input, inputs, strict=True) if name])
         if not self.narrow.isdisjoint(node.input):

@@ -44,9 +44,16 @@ class _Window:
     def padding(self) -> Pairs:
         if not self.mode.startswith("SAME"):
             return [(0, 0)] * len(self.space) if self.mode == "VALID" else self.pads
+        return [self.shared(_not_below_zero(total)) for total in self._totals()]
+
+    def _totals(self) -> list[Dim]:
+        """The padding of each axis under `SAME`."""
         axes = zip(self.space, self.strides, self.spans, strict=True)
-        totals = [((n + s - 1) // s - 1) * s + span - n for n, s, span in axes]
-        return [self.shared(_not_below_zero(total)) for total in totals]
+        return [((n + s - 1) // s - 1) * s + span - n for n, s, span in axes]
+
+    def may_leave_out(self, count: int) -> bool:
+        """Whether so many elements may follow the last window under `SAME`."""
+        return not all(is_at_least(total, 1 - count) for total in self._totals())
 
     def overhangs(self, padding: Pairs) -> list[Dim]:
         """What `ceil_mode` adds at the ends. No window starts in the padding there."""
@@ -163,6 +170,10 @@ def _pool(use: Use) -> Vertex:
     x, window = use[0], _Window(use, use.attribute("kernel_shape"))
     if len(window.kernel) > 2 or max(window.dilations) > 1:
         use.scope.reader.budget.spend(min(sum(window.kernel), _WIDEST * len(window.kernel)))
+    if window.mode.startswith("SAME") and window.may_leave_out(2):
+        # ONNX's formula then gives a negative padding, which its runtimes share out differently.
+        hint = "Give its pads as numbers."
+        raise GraphadError("has auto_pad, with a stride that may leave the last elements out", hint)
     padding = window.padding()
     is_ceiled = use.attribute("ceil_mode") and window.mode in ("NOTSET", "")
     extras = window.overhangs(padding) if is_ceiled else [0] * len(padding)

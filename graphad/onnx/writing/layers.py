@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphad.ir.node import Node
+from graphad.onnx import CUT_NOTE
 from graphad.onnx.writing.builder import Builder
 from graphad.ops.checks import one_axis
 
@@ -113,6 +114,7 @@ SPELLINGS: dict[str, Spelling] = {
     "gelu": lambda b, a, x: b("Gelu", a["x"], approximate=a["approximate"] or "none"),
     "leaky_relu": lambda b, a, x: b("LeakyRelu", a["x"], alpha=float(a["negative_slope"])),
     "elu": lambda b, a, x: b("Elu", a["x"], alpha=float(a["alpha"])),
+    "stop_gradient": lambda b, a, x: b("Identity", a["x"], doc_string=CUT_NOTE),
     "det": lambda b, a, x: b("Det", a["a"]),
 }
 # ONNX has their settings, or their sums, in float32 whatever the dtype of the data.

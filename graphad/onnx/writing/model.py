@@ -10,10 +10,10 @@ from onnx import helper, numpy_helper
 
 import graphad
 from graphad import collector
-from graphad.errors import GraphadError, listing
+from graphad.errors import GraphadError, listing, warn
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
-from graphad.graph.vertex import Vertex, is_standardized
+from graphad.graph.vertex import OPS, Vertex, is_standardized
 from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
@@ -67,7 +67,21 @@ def exported(graph: Graph, values: Mapping[str, Array]) -> bytes:
     )
     fixed = sorted(names[path] for path in set(params) - set(graph.trainable))
     helper.set_model_props(proto, {FIXED_KEY: json.dumps(fixed)})
+    _warn_of_rules(graph, vertices)
     return bytes(proto.SerializeToString())
+
+
+def _warn_of_rules(graph: Graph, vertices: Sequence[Vertex]) -> None:
+    """A user's op that has no rules is a block, and so no vertex."""
+    custom = [vertex for vertex in vertices if OPS.get(vertex.op) is not vertex.definition]
+    if custom:
+        paths = dict.fromkeys(graph.homes[vertex][0].name for vertex in custom)
+        ops = dict.fromkeys(vertex.op for vertex in custom)
+        warn(
+            f"ONNX cannot hold the derivative rules of {listing(ops, 3)}, "
+            f"so the file has the same values but may have other gradients at {listing(paths, 3)}. "
+            "To go on training, save the model as .safetensors."
+        )
 
 
 def _write(

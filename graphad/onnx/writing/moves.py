@@ -23,14 +23,17 @@ def viewed(b: Builder, node: Node, name: str) -> tuple[str, Shape]:
         [i for i, walk in enumerate(walks) if walk and walk[0] == a] for a in range(len(base))
     ]
     cuts: list[tuple[Dim, Dim, int, int]] = []
+    gathered = {axis for axis, group in enumerate(walkers) if len(group) > 1}  # windows
     for axis, group in enumerate(walkers):
         size, step = (node.shape[group[0]], walks[group[0]][1]) if group else (1, 1)
-        if len(group) < 2 and (starts[axis], size, step) != (0, base[axis], 1):
+        if step < 0 and not is_at_least(size, 1):  # Slice moves such a start back into the axis
+            gathered.add(axis)
+        if axis not in gathered and (starts[axis], size, step) != (0, base[axis], 1):
             cuts.append((starts[axis], _stop(starts[axis], size, step, base[axis]), axis, step))
     if cuts:
         name = b("Slice", name, *map(b.sizes, zip(*cuts, strict=True)))
     for axis, group in reversed(list(enumerate(walkers))):
-        if len(group) > 1:  # windows
+        if axis in gathered:
             places = b.size(starts[axis])
             for each in group:
                 steps = b("Mul", b.iota(node.shape[each]), b.constant(walks[each][1]))
@@ -52,7 +55,9 @@ def viewed(b: Builder, node: Node, name: str) -> tuple[str, Shape]:
 def _stop(start: Dim, size: Dim, step: int, length: Dim) -> Dim:
     following = start + size * step
     if step > 0:
-        return _END if is_at_least(following, length) else following - step + 1
+        # Just after the last element, if there is one: a stop below 0 would count from the end.
+        stop = following - step + 1 if is_at_least(size, 1) else following
+        return _END if is_at_least(following, length) else stop
     # A stop of -1 would mean the last element, so going backwards it counts from the end.
     return -_END if is_at_least(-1, following) else following - step - 1 - length
 

@@ -83,6 +83,8 @@ class Symbolic(Lowering):
             value = self._convert(atom)
             return mapped(value, placeholder_like) if isinstance(atom, Vertex) else value
 
+        if vertex.op == "getitem":  # a formula that turned out negative would count from the end
+            self.assumes(*(n for n in atoms(vertex.arguments["index"]) if isinstance(n, Size)))
         for node in ancestors(atoms(vertex.definition.apply(vertex.arguments, alone))):
             self.assumes(*_margins(node))
 
