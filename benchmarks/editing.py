@@ -5,6 +5,7 @@ Growth keeps the function, so every loss of every engine must be the first one.
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
 import tempfile
@@ -76,6 +77,9 @@ def with_jax(model, x, y):
         yield float(jax.block_until_ready(gradient(params, x, y))[0])
 
 
+ENGINES = {"graphad": with_graphad, "torch": with_pytorch, "jax": with_jax}
+
+
 def median_ms(call, turns):
     """After one call that is not timed, which pays for imports."""
     times = []
@@ -94,7 +98,10 @@ def edit_and_gradient(turns):
         random = np.random.default_rng(0)
         x, y = random.normal(size=shape).astype("float32"), random.integers(0, 10, shape[0])
         expected, cells = model.value_and_grad({"x": x, "y": y})[0], []
-        for engine in (with_graphad, with_pytorch, with_jax):
+        for package, engine in ENGINES.items():
+            if importlib.util.find_spec(package) is None:
+                cells.append("not installed")
+                continue
             loop = engine(model, x, y)
             cells.append(median_ms(loop.__next__, turns))
             np.testing.assert_allclose(next(loop), expected, rtol=1e-4)
