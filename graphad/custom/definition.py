@@ -176,7 +176,8 @@ class CustomOp(Op):
             message=f"needs the derivative of {self.name} with respect to its argument '{name}', "
             f"for which it has no {mode} rule",
             hint=f"Give one with @{self.name}.{mode}('{name}'), or cut the argument with "
-            "stop_gradient. A rule for the other mode serves only if it is linear and made of ops.",
+            "stop_gradient. A rule that returns None counts as none, and one for the other mode "
+            "serves only if it is linear and made of ops.",
         )
 
     def _traced(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -151,6 +151,14 @@ class Vertex(Hiding):
         raise GraphadError(
             "a vertex has no value while the graph is being built, so Python cannot branch on it",
             "Use where or cond to choose, and &, | and ~ to combine conditions.",
+        )
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        # Else NumPy takes it for one number: np.dot would multiply, and np.flip do nothing.
+        raise GraphadError(
+            "a vertex has no value while the graph is being built, so NumPy cannot compute on it",
+            "Use graphad's ops, such as ga.sum, ga.stack, ga.take or the operator @. "
+            "To call NumPy on the values, wrap the function with ga.external.",
         )
 
     def __eq__(self, other: object) -> Any:

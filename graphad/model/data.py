@@ -23,7 +23,7 @@ def converted(value: Any, dtype: np.dtype[Any], what: str) -> Array:
         array = np.asarray(value)
         if array.dtype.kind == "O":
             array = array.astype("float64")
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, GraphadError) as error:
         raise GraphadError(f"{what} is not an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise GraphadError(f"{what} must hold real numbers, but its dtype is {array.dtype}")

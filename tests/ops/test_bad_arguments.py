@@ -264,3 +264,26 @@ def test_a_fair_comparison_of_vertices_is_a_plain_bool_and_spares_other_constant
     ga.where(np.False_, x, y)
     ga.loads("inputs: {x: [4]}\nvertices:\n  y: where(false, x, -x)")
     (lambda: ga.where(False, x, y))()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        np.flip,
+        np.argmax,
+        np.size,
+        np.mean,
+        lambda x: np.dot(x, x),
+        lambda x: np.array([x[0], x[1]]),
+        lambda x: np.arange(4.0)[ga.argmax(x)],
+    ],
+)
+def test_numpy_does_not_take_a_vertex_for_one_number(use):
+    with pytest.raises(ga.GraphadError, match=r"(?s)NumPy cannot compute.*ga\.external"):
+        use(ga.input("x", [4]))
+
+
+def test_a_vertex_given_as_data_names_the_input():
+    x = ga.input("x", [4])
+    with pytest.raises(ga.GraphadError, match="the input 'x' is not an array"):
+        ga.Model(ga.Graph([-x])).run({"x": x})
