@@ -54,13 +54,37 @@ def is_minimum(problem: Problem, x: Array, loss: float, shape: Curvature) -> boo
     return bool(is_bowl and (is_short or is_spent))
 
 
+def _radii(problem: Problem, x: Array) -> Array:
+    """Moves that are small beside each parameter, and large beside its rounding."""
+    sizes = np.maximum(np.abs(x), 1e-3 * np.abs(problem.start))
+    return np.asarray(problem.eps**0.4 * np.where(sizes > 0, sizes, 1))
+
+
+def is_on_crease(problem: Problem, x: Array, shape: Curvature) -> bool:
+    """Whether the loss rises in straight lines where its curvature says that it is flat.
+
+    Exactly on the kink of `abs`, both derivatives are 0, as they are along a level valley.
+    """
+    flat = shape.directions[:, shape.strengths == 0]
+    if not flat.size:
+        return False
+    move = np.zeros_like(x)
+    move[shape.is_free] = flat @ np.random.default_rng(0).normal(size=flat.shape[1]) * shape.units
+    move /= np.abs(move / _radii(problem, x)).max()
+    values = [
+        problem.value(np.clip(x + length * move, problem.low, problem.high))
+        for length in (0, 1, -1, 1 / 7, -1 / 7)
+    ]
+    far, near = (values[i] + values[i + 1] - 2 * values[0] for i in (1, 3))
+    return far > 100 * problem.eps * abs(values[0]) and math.isclose(far, 7 * near, rel_tol=0.05)
+
+
 def is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
     """Whether the gradients just around the point pull against one another, as at that of `abs`."""
     count, random = int(shape.is_free.sum()), np.random.default_rng(0)
     if not 0 < count <= 50:
         return False
-    radii = problem.eps**0.4 * np.maximum(np.abs(x), 1e-3 * np.abs(problem.start)) * shape.is_free
-    radii = np.where(radii > 0, radii, problem.eps**0.4 * shape.is_free)
+    radii = _radii(problem, x) * shape.is_free
     around = np.clip(
         x + radii * random.normal(size=(20 * count, len(x))), problem.low, problem.high
     )

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from graphad.fitting import curvature
-from graphad.fitting.convergence import is_kink, is_minimum, polished
+from graphad.fitting.convergence import is_kink, is_minimum, is_on_crease, polished
 from graphad.fitting.curvature import Curvature
 from graphad.fitting.problem import Problem
 from graphad.ir.node import Array
@@ -150,8 +150,9 @@ def minimize(problem: Problem, budget: int) -> Solution:
             with np.errstate(all="ignore"):
                 x, shape = polished(problem, search.x, problem.value, curvature.of_loss)
                 loss = problem.value(x)
-                is_smooth = is_minimum(problem, x, loss, shape)
-                is_converged = is_smooth or is_kink(problem, x, shape)
+                is_level = is_minimum(problem, x, loss, shape)
+                is_converged = is_level or is_kink(problem, x, shape)
+                is_smooth = is_level and not is_on_crease(problem, x, shape)
             if 0 < abs(loss) < _UNDERFLOW and not shape.units.max(initial=0) < _UNDERFLOW**-0.25:
                 is_converged, budget = False, 0  # the minimum is at infinity
             if is_converged or problem.evaluations >= budget:

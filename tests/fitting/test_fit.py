@@ -167,6 +167,25 @@ def test_a_kink_is_a_minimum_however_its_sides_bend():
     assert ridge.loss == pytest.approx(-1, abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("loss", "params"),
+    [
+        ("abs(a - 1) + abs(b - 2)", "a: 1, b: 2"),
+        ("abs(a - b) + cosh(a + b)", "a: 0, b: 0"),
+        ("relu(a - 3) + relu(3 - a) + cosh(b)", "a: 3, b: 0"),
+    ],
+)
+def test_exactly_on_a_kink_the_parameters_are_still_determined(loss, params):
+    found = fit(loss, params=params)
+    assert (found.converged, found.identifiable) == (True, True)
+
+
+@pytest.mark.parametrize("loss", ["cosh(a + b - 3)", "cosh(a * b - 2)", "cosh(a - 1) + 0 * b"])
+def test_a_level_valley_is_no_kink(loss):
+    with pytest.warns(ga.GraphadWarning, match="other values fit as well"):
+        assert not fit(loss, params="a: 1, b: 2").identifiable
+
+
 def test_a_difference_of_squares_is_no_least_squares():
     found = fit("(a - 1) ** 2 * 2 - a ** 2 + (b - 3) ** 2")
     assert_found(found, {"a": 2, "b": 3})
