@@ -7,11 +7,14 @@ import onnx
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 
 import graphad as ga
 from tests.onnx_files.helpers import assert_same, floats, run, with_doubts, written
 from tests.onnx_files.modules import Made, export
 from tests.onnx_files.test_fine_tuning import command
+
+BATCH = {0: "batch"}
 
 
 def filled(value, *shape):
@@ -51,10 +54,22 @@ def attention(call):
     )
 
 
-def trained_alike(module, dynamo, path):
+def recurrent(kind, **options):
+    net = kind(4, 4, 2, batch_first=True, **options)
+    for name, each in net.named_parameters():
+        if "bias" in name:
+            nn.init.zeros_(each)
+    return Made(lambda m, x: m.net(x)[0], net=net)
+
+
+def pruned():
+    return nn.Sequential(prune.l1_unstructured(nn.Linear(4, 4), "weight", 0.5), nn.Tanh())
+
+
+def trained_alike(module, dynamo, path, axes=BATCH):
     """The doubts, once two steps of descent have given the same function as in PyTorch."""
     x = torch.randn(2, 3, 4)
-    export(module.eval(), x, path, dynamo, {0: "batch"})
+    export(module.eval(), x, path, dynamo, axes)
     (model, doubts), data = with_doubts(path), {"x": x.numpy()}
     optimizer, cotangent = torch.optim.SGD(module.parameters(), 0.02), torch.randn_like(module(x))
     for _ in range(2):
@@ -109,8 +124,77 @@ def test_a_fresh_module_from_the_newer_exporter(name, tmp_path):
 )
 def test_a_parameter_that_cannot_be_parted_is_in_doubt(call, parts, doubted, tmp_path):
     module = Made(lambda m, x: call(m, x).exp(), a=filled(*parts), b=filled(*parts))
-    export(module.eval(), torch.randn(2, 4), tmp_path / "m.onnx", True, {0: "batch"})
+    export(module.eval(), torch.randn(2, 4), tmp_path / "m.onnx", True, BATCH)
     assert doubted in with_doubts(tmp_path / "m.onnx")[1]
+
+
+# With a fixed batch, the exporter also stores a constant of zeros as one with an equal weight.
+BY_POSITION = {
+    "gru": lambda: recurrent(nn.GRU),
+    "lstm": lambda: recurrent(nn.LSTM, bidirectional=True),
+    "prefix": lambda: Made(
+        lambda m, x: torch.cat([torch.zeros(2, 1, 4), x, m.a], 1).exp(), a=filled(0, 2, 1, 4)
+    ),
+    "token": lambda: Made(
+        lambda m, x: (torch.where(x > 0, torch.zeros(4), m.a) + x).exp(), a=filled(0, 4)
+    ),
+    "tied head": lambda: Made(
+        lambda m, x: m.e((x[..., 0] > 0).long()).tanh() @ m.e.weight.T, e=nn.Embedding(5, 4)
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BY_POSITION)
+def test_equal_tensors_of_one_call_are_told_apart(name, tmp_path):
+    torch.manual_seed(0)
+    assert trained_alike(BY_POSITION[name](), True, tmp_path / "m.onnx", {}) == {}
+
+
+WORKED_OUT = {
+    "pruned": (pruned, "'0.weight_mask', '0.weight_orig' by mul"),
+    "normed": (lambda: parametrizations.weight_norm(nn.Linear(4, 4)), "linalg_vector_norm"),
+    "positive": (lambda: Made(lambda m, x: x * m.a.exp(), a=filled(0.5, 4)), "'a' by exp"),
+    "repeated": (
+        lambda: Made(lambda m, x: torch.cat([m.a.expand(2, 1, 4), x], 1), a=filled(2, 1, 1, 4)),
+        "'a' by expand",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WORKED_OUT)
+def test_a_weight_that_lost_its_constraint_is_in_doubt(name, tmp_path):
+    make, words = WORKED_OUT[name]
+    export(make().eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx", True, {})
+    assert [words in each for each in with_doubts(tmp_path / "m.onnx")[1].values()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("make", "doubted"),
+    [
+        (pruned, "0.onnx_MatMul"),
+        (lambda: Made(lambda m, x: x * m.class_weights, class_weights=torch.rand(4)), "class_w"),
+        (lambda: Made(lambda m, x: x + m.alibi_bias, alibi_bias=torch.rand(4)), "alibi_bias"),
+        (
+            lambda: nn.Sequential(
+                Made(lambda m, x: nn.functional.layer_norm(x + m.pe, (4,)), pe=torch.rand(3, 4))
+            ),
+            "0.pe",
+        ),
+    ],
+)
+def test_the_older_exporter_s_masks_and_buffers_are_in_doubt(make, doubted, tmp_path):
+    export(make().eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx", False, BATCH)
+    assert [each.startswith(doubted) for each in with_doubts(tmp_path / "m.onnx")[1]] == [True]
+
+
+def test_nothing_is_guessed_about_a_file_that_graphad_wrote(tmp_path):
+    x, values = ga.input("x", [2, 3]), floats(3, 4)
+    y = x @ ga.param("val_1", [3, 4], init=values) @ ga.param("val_2", [4, 3], init=values.T)
+    ga.Model(ga.Graph([y])).save(tmp_path / "m.onnx")
+    model, doubts = with_doubts(tmp_path / "m.onnx")
+    assert (set(model.graph.trainable), doubts) == ({"val_1", "val_2"}, {})
 
 
 @pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -119,7 +203,7 @@ def test_a_folded_batch_norm_is_no_doubt(dynamo, tmp_path):
     net.extend([nn.Conv1d(4, 5, 1), nn.BatchNorm1d(5)])
     nn.init.normal_(net[1].bias)
     nn.init.zeros_(net[3].bias)
-    export(net.eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx", dynamo, {0: "batch"})
+    export(net.eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx", dynamo, BATCH)
     model, doubts = with_doubts(tmp_path / "m.onnx")
     assert ([model.params[each].size for each in model.graph.trainable], doubts) == (
         [12, 4, 20, 5],
@@ -150,7 +234,7 @@ def test_a_module_from_the_older_exporter(name, tmp_path):
 
 def test_a_buffer_that_lost_its_name_is_in_doubt_wherever_the_file_is_loaded(tmp_path):
     module = Made(lambda m, x: m.c((x @ m.b.T).sin()), b=torch.randn(3, 4), c=nn.Linear(3, 2))
-    export(module.eval(), torch.randn(2, 5, 4), path := tmp_path / "m.onnx", False, {0: "batch"})
+    export(module.eval(), torch.randn(2, 5, 4), path := tmp_path / "m.onnx", False, BATCH)
     model, doubts = with_doubts(path)
     assert [model.params[each].shape for each in doubts] == [(4, 3)]
     spec = tmp_path / "spec.yaml"

@@ -90,7 +90,12 @@ def _opened(path: str) -> tuple[onnx.ModelProto, files.Stored, pytorch.Findings]
         message = f"'{path}' has opset {opset}, and the onnx package knows those up to {newest}"
         raise GraphadError(message, "Upgrade it with `pip install --upgrade onnx`.")
     stored = files.Tensors(path).stored_in(model.graph)
-    return model, stored, pytorch.restore(model.graph, stored)
+    findings = pytorch.Findings() if _is_ours(model) else pytorch.restore(model.graph, stored)
+    return model, stored, findings
+
+
+def _is_ours(model: onnx.ModelProto) -> bool:
+    return any(entry.key == FIXED_KEY for entry in model.metadata_props)
 
 
 def _input_shapes(model: onnx.ModelProto) -> Shapes:
@@ -100,7 +105,7 @@ def _input_shapes(model: onnx.ModelProto) -> Shapes:
     sizes: dict[object, Size] = {}
     taken = names.Paths(())
     # Other exporters' formulas are only labels, which need not hold.
-    has_formulas = any(entry.key == FIXED_KEY for entry in model.metadata_props)
+    has_formulas = _is_ours(model)
     labels = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
 
     def size(name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:

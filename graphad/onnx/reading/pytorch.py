@@ -18,10 +18,15 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from graphad.ir.node import Array
 from graphad.onnx.reading import files, limits
+from graphad.onnx.reading.calls import note
 from graphad.onnx.reading.names import MADE_UP
-from graphad.onnx.reading.recorded import Recorded, Role, Sources, note
+from graphad.onnx.reading.recorded import Recorded, Role, Sources
 
 _BUFFERS = ("running_mean", "running_var", "inv_freq")  # which no library trains
+_OF_LAYER = re.compile(
+    r"weight(_g|_v|_orig)?|(in|q|k|v)_proj_(weight|bias)|(weight|bias)_[ih][hr](_l\d+)?(_reverse)?"
+    r"|bias_[kv]|\w*bias_table|onnx::(LSTM|GRU|RNN|PRelu)\w*"
+)
 _MOVES = ("Slice", "Gather", "Reshape", "Unsqueeze", "Squeeze", "Expand", "Transpose", "Identity")
 _TESTS = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Shape")
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
@@ -166,11 +171,13 @@ class File:
     def tie(self, sources: Mapping[str, Sources]) -> None:
         """A nameless matrix that is the transpose of another is that one again."""
         originals, doubts = _Matrices(self.floats), self.findings.doubts
-        for name in sorted(self.floats, key=lambda name: bool(MADE_UP.fullmatch(name))):
+        folded = {name for name, source in sources.items() if source and name not in source}
+        for name in sorted(self.floats, key=lambda n: n in folded or bool(MADE_UP.fullmatch(n))):
             array, source = self.floats[name], sources.get(name)
             if array.ndim != 2 or name in self.outputs:
                 continue
-            others = originals.transposes(name, source) if re.match(r"val_\d|onnx::", name) else []
+            is_nameless = name in folded or re.match(r"val_\d|onnx::", name)
+            others = originals.transposes(name, source) if is_nameless else []
             # With no record, only numbers too varied to agree by chance are evidence.
             sample = np.diagonal(array[::-1])[:32]
             if others and (source or len(set(sample)) > max(len(sample) // 2, 1)):
@@ -210,19 +217,24 @@ class File:
                     roles[name] = "parameter"
                 if name not in of_layers:
                     doubts.setdefault(name, "may have been a buffer or a constant")
+                elif name.startswith("onnx::") and _is_sparse(array):
+                    doubts.setdefault(name, "trains freely, but a mask may have kept its zeros")
 
     def _of_layers(self) -> set[str]:
         """The tensors that their names or their uses show to be the weights of a layer."""
         kinds: defaultdict[str, set[str]] = defaultdict(set)
         for node in self.graph.node:
             kinds[node.name.rpartition("/")[0]].add(node.op_type)
-        norms = {module for module, ops in kinds.items() if module and "Norm" in "".join(ops)}
         found = set()
         for name, array in self.floats.items():
             last = name.rpartition(".")[2]
-            is_bias = "bias" in last and (array.ndim == 1 or last.endswith("table"))
-            is_named = is_bias or "weight" in last or re.match("onnx::(LSTM|GRU|RNN|PRelu)", name)
-            if is_named or self.place(name).module in norms:
+            is_named = _OF_LAYER.fullmatch(last) or (last == "bias" and array.ndim == 1)
+            # Group normalisation is an instance normalisation, then a product and a sum.
+            is_grouped = "InstanceNormalization" in kinds[self.place(name).module]
+            is_of_norm = any(
+                "Norm" in n.op_type and name in n.input[1:] for n in self.readers[name]
+            )
+            if is_named or is_of_norm or (is_grouped and re.match("onnx::(Mul|Add)", name)):
                 found.add(name)
         # A nameless factor is a layer's if it has a bias, or a module that does nothing else.
         for node in (each for each in self.nodes() if each.op_type in _PRODUCTS):
@@ -257,6 +269,11 @@ def _is_mask(array: Array) -> bool:
     is_matrix = sum(size > 1 for size in array.shape) > 1
     ones = int(np.count_nonzero(array == 1)) if is_matrix else 0
     return 0 < ones < array.size and ones == int(np.count_nonzero(array))
+
+
+def _is_sparse(array: Array) -> bool:
+    is_matrix = sum(size > 1 for size in array.shape) > 1
+    return is_matrix and 0 < int(np.count_nonzero(array)) <= 0.95 * array.size
 
 
 class _Calls:

@@ -1,14 +1,17 @@
-"""The notes of PyTorch's newer exporter: the module's tensors, and the call behind each node."""
+"""The tensors of a PyTorch module, from the notes of the newer exporter."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import NodeProto
+
+from graphad.ir.node import Array
+from graphad.onnx.reading.calls import Call, Read, calls_of, function_of, is_fresh, modules_of, note
 
 if TYPE_CHECKING:
     from graphad.onnx.reading.pytorch import File
@@ -22,35 +25,23 @@ _BIAS_THIRD = re.compile(r"aten\.(linear|conv|_?(native_)?batch_norm)")
 _MOST_STEPS = 8  # from a weight to the node that uses it on data
 _MOST_BORROWED = 64  # nodes, of one module that serve another too
 _MOST_PARTS = 20  # of a parameter's name
-
-
-def note(message: Any, key: str) -> str:
-    return next((str(e.value) for e in message.metadata_props if str(e.key).endswith(key)), "")
-
-
-def _given(node: NodeProto) -> list[str]:
-    """The variables that the node's call was given."""
-    return re.findall(r"%(\w+)", note(node, "fx_node"))[1:]
-
-
-def _arguments(node: NodeProto) -> list[str]:
-    """Those of the node's call in order, which is reliable up to the first list."""
-    return [each.strip("%)") for each in note(node, "fx_node").partition("args = (")[2].split(", ")]
-
-
-def _modules(node: NodeProto) -> list[str]:
-    """Those that the node's call was made in, from the innermost."""
-    return re.findall(r"'([^']*)'", note(node, "name_scopes"))[-2::-1]
+# A tensor that only these made from a parameter takes the same steps as the parameter would.
+_REPEATING = {"expand", "expand_as", "repeat", "tile", "embedding"}
+_HARMLESS = re.compile(
+    r"val|t|numpy_t|m_t|permute|transpose|movedim|(_unsafe_)?view(_as)?|reshape|(un)?flatten"
+    r"|(un)?squeeze|slice|narrow|select|getitem|split(_with_sizes)?|chunk|unbind|cat|stack|flip"
+    r"|clone|contiguous|alias|detach_?|lift_fresh_copy|to|_to_copy|type_as|convert_element_type"
+    r"|add|r?sub|neg"
+)
 
 
 def _is_under(target: str, module: str) -> bool:
     return not module or target.startswith(f"{module}.")
 
 
-class _Read(NamedTuple):
-    node: NodeProto
-    slot: int
-    name: str
+def _has_equal_rows(array: Array) -> bool:
+    axes = (axis for axis, size in enumerate(array.shape[:-1]) if size > 1)
+    return any((array == array.take([0], axis)).all() for axis in axes)
 
 
 class _Derived(NamedTuple):
@@ -68,25 +59,26 @@ class Recorded:
         # With their places. Of the names of a tied weight, the calls use only the last.
         self.parameters = {t: i for i, t in enumerate(self.roles) if self.roles[t] == "parameter"}
         self.sources: dict[str, Sources] = {}  # lacks those of which the file says nothing
+        self.makers: dict[str, set[str]] = {}  # the functions that worked a tensor out from those
         for info in (each for each in file.graph.value_info if each.name in file.floats):
             if folded := note(info, "folded_from"):
                 parts = re.findall(r"'([^']*)'", folded)
                 self.sources[info.name] = tuple(part for part in parts if part in self.roles)
+                steps = (each for each in (*parts, info.name) if each not in self.roles)
+                self.makers[info.name] = {function_of(s) for s in steps if not is_fresh(s)}
             elif info.name in self.roles and note(info, "InputSpec.kind"):
                 self.sources[info.name] = (info.name,)
         # A layer that took a batch norm in has kept only the name of its weight.
         fused = {name for name in self.parameters if name in file.floats} - set(self.sources)
         self.fused = {f"{name.removesuffix('weight')}bias" for name in fused}
-        self.calls: defaultdict[str, list[NodeProto]] = defaultdict(list)
-        for node in file.graph.node:
-            self.calls[note(node, "fx_node")].append(node)
+        self.calls = calls_of(file.graph.node)
 
     def restore(self) -> None:
         """Gives each reader the tensor that it had in the module, and each tensor its role."""
         self._restore_biases()
         claims = list(self._claims())
         self._part_by_call(claims)
-        claimed = {(tuple(read.node.output), read.slot) for read, _ in claims}
+        claimed = {read.place for read, _ in claims}
         self._part_by_module(claimed)
         for name, sources in self.sources.items():
             roles = {self.roles[each] for each in sources}
@@ -95,20 +87,22 @@ class Recorded:
             self.file.findings.roles[name] = "parameter" if "parameter" in roles else role
         self.file.findings.recorded.update(filter(self._trained, self.sources))
         self._doubt_shared(claimed)
+        self._doubt_merged_arguments()
         self._note_lost()
         self.file.tie(self.sources)
         self._doubt_doubles()
+        self._doubt_worked_out()
 
     def _restore_biases(self) -> None:
         """The exporter leaves out a bias that is all zeros."""
         file = self.file
-        for call, nodes in self.calls.items():
-            layers = [node for node in nodes if node.op_type in ("Conv", "ConvTranspose", "Gemm")]
-            if len(layers) != 1 or any(node.op_type == "Add" for node in nodes):
+        for text, call in self.calls.items():
+            layers = [n for n in call.nodes if n.op_type in ("Conv", "ConvTranspose", "Gemm")]
+            if len(layers) != 1 or any(node.op_type == "Add" for node in call.nodes):
                 continue
-            node, is_first = layers[0], "aten.addmm." in call and "beta" not in call
-            variable = [*_arguments(node), "", ""][0 if is_first else 2]
-            bias = self.targets.get(variable, "") if is_first or _BIAS_THIRD.search(call) else ""
+            node, is_first = layers[0], "aten.addmm." in text and "beta" not in text
+            variable = [*call.arguments, "", ""][0 if is_first else 2]
+            bias = self.targets.get(variable, "") if is_first or _BIAS_THIRD.search(text) else ""
             weight = file.floats.get(node.input[1]) if len(node.input) == 2 else None
             if bias not in self.parameters or weight is None or weight.ndim < 2:
                 continue
@@ -122,7 +116,7 @@ class Recorded:
             if zeros is not None and zeros.shape == (units,) and not zeros.any():
                 node.input.append(bias)
 
-    def _part_by_call(self, claims: list[tuple[_Read, Sources]]) -> None:
+    def _part_by_call(self, claims: list[tuple[Read, Sources]]) -> None:
         copies: dict[tuple[str, Sources], str] = {}
         for read, sources in claims:
             if sources != self.sources.setdefault(read.name, sources):
@@ -142,37 +136,53 @@ class Recorded:
             stem = f"{stem.rpartition('.')[0]}.{name.rpartition('.')[2]}".lstrip(".")
         return stem if stem not in self.file.taken else f"{stem}_{len(self.file.taken)}"
 
-    def _named(self, node: NodeProto) -> list[str]:
-        return [self.targets[each] for each in _given(node) if each in self.targets]
+    def _named(self, call: Call) -> list[str]:
+        return [self.targets[each] for each in call.variables if each in self.targets]
 
-    def _claims(self) -> Iterator[tuple[_Read, Sources]]:
-        for call, nodes in self.calls.items():
-            given, named = _given(nodes[0]), self._named(nodes[0])
-            named = [*named[1:], *named[:1]] if "aten.addmm." in call else named  # bias first
-            absent = {slot for slot, each in enumerate(_arguments(nodes[0])) if each == "None"}
-            reads = [
-                _Read(node, slot, name)
-                for node in nodes
-                for slot, name in enumerate(node.input)
-                if name in self.file.floats and (self.file.floats[name].ndim or name in self.roles)
-            ]
-            made = {"", *(name for node in nodes for name in node.output)}
-            inputs = {name for node in nodes for name in node.input} - made
-            data = {name for name in inputs if name in given or name not in self.file.stored}
-            is_all_data = call and not named and len(data) >= len(set(given))
-            # Numbers that the exporter added, such as the ones of a norm that has no weights.
-            fillers = [
-                read
-                for read in reads
-                if (is_all_data and (read.name in self.roles or "Norm" in read.node.op_type))
-                or ("group_norm" in call and read.node.op_type == "InstanceNormalization")
-                or (read.node.op_type == "BatchNormalization" and read.slot in absent)
-            ]
-            yield from ((read, ()) for read in fillers)
-            added = {(id(read.node), read.slot) for read in fillers}
-            yield from self._paired([r for r in reads if (id(r.node), r.slot) not in added], named)
+    def _claims(self) -> Iterator[tuple[Read, Sources]]:
+        """Which of the module's tensors each read stands for, where its call tells."""
+        for call in self.calls.values():
+            told = [*self._by_position(call), *((read, ()) for read in self._fillers(call))]
+            yield from told
+            places = {read.place for read, _ in told}
+            used = {each for _, sources in told for each in sources}
+            named = [each for each in self._named(call) if each not in used]
+            named = [*named[1:], *named[:1]] if "aten.addmm." in call.text else named  # bias first
+            yield from self._paired([r for r in self._reads(call) if r.place not in places], named)
 
-    def _paired(self, reads: list[_Read], named: list[str]) -> Iterator[tuple[_Read, Sources]]:
+    def _reads(self, call: Call) -> list[Read]:
+        return [
+            Read(node, slot, name)
+            for node in call.nodes
+            for slot, name in enumerate(node.input)
+            if name in self.file.floats and (self.file.floats[name].ndim or name in self.roles)
+        ]
+
+    def _by_position(self, call: Call) -> Iterator[tuple[Read, Sources]]:
+        for read, variables in call.lined_up():
+            is_known = all(each in self.targets or is_fresh(each) for each in variables)
+            if is_known and read.name in self.file.floats:
+                sources = tuple(self.targets[each] for each in variables if each in self.targets)
+                own = self.sources.get(read.name, ())
+                yield read, own if set(own) == set(sources) else sources
+
+    def _fillers(self, call: Call) -> list[Read]:
+        """Numbers that the exporter added, such as the ones of a norm that has no weights."""
+        absent = {slot for slot, each in enumerate(call.arguments) if each == "None"}
+        made = {"", *(name for node in call.nodes for name in node.output)}
+        inputs = {name for node in call.nodes for name in node.input} - made
+        given = set(call.variables)
+        data = {name for name in inputs if name in given or name not in self.file.stored}
+        is_all_data = call.text and not self._named(call) and len(data) >= len(given)
+        return [
+            read
+            for read in self._reads(call)
+            if (is_all_data and (read.name in self.roles or "Norm" in read.node.op_type))
+            or ("group_norm" in call.text and read.node.op_type == "InstanceNormalization")
+            or (read.node.op_type == "BatchNormalization" and read.slot in absent)
+        ]
+
+    def _paired(self, reads: list[Read], named: list[str]) -> Iterator[tuple[Read, Sources]]:
         """The tensors that the nodes of one call read, with those that the call was given."""
         counts, left, unsure = Counter(read.name for read in reads), dict.fromkeys(named), []
         for read in reads:
@@ -197,7 +207,7 @@ class Recorded:
 
     def _unexplained(
         self, claimed: set[tuple[tuple[str, ...], int]]
-    ) -> Iterator[tuple[_Read, _Derived]]:
+    ) -> Iterator[tuple[Read, _Derived]]:
         """Where data meets a value made from parameters, in a call that was given neither."""
         derived = {name: _Derived((name,)) for name in self.file.stored}
         for node in self.file.graph.node:
@@ -208,17 +218,21 @@ class Recorded:
             if is_short and all(name in derived for name in node.input if name):
                 derived |= dict.fromkeys(node.output, _Derived(tensors, (*steps.values(), node)))
                 continue
-            known = {*_given(node), *self._named(node)} if parts else set()
+            call = self.calls[note(node, "fx_node")]
+            known = {*call.variables, *self._named(call)} if parts else set()
             for slot, name in enumerate(node.input):
                 if name in derived and (tuple(node.output), slot) not in claimed:
                     origins = [p for tensor in derived[name].tensors for p in self._trained(tensor)]
                     if origins and known.isdisjoint([name, *origins]):
-                        yield _Read(node, slot, name), derived[name]
+                        yield Read(node, slot, name), derived[name]
+
+    def _in_use(self) -> list[str]:
+        read = self.file.outputs.union(*(node.input for node in self.file.nodes()))
+        return [name for name in self.file.floats if name in read]
 
     def _missing(self) -> list[str]:
         """The parameters of which no tensor that is read is made."""
-        read = self.file.outputs.union(*(node.input for node in self.file.nodes()))
-        tensors = [name for name in self.file.floats if name in read]
+        tensors = self._in_use()
         found = self.fused.union(tensors, *(self.sources.get(name, ()) for name in tensors))
         return [each for each in self.parameters if each not in found]
 
@@ -227,7 +241,7 @@ class Recorded:
 
         A module that reads another's parameter, and has lost one of that name, read its own.
         """
-        named = {target for nodes in self.calls.values() for target in self._named(nodes[0])}
+        named = {target for call in self.calls.values() for target in self._named(call)}
         lost: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for target in (each for each in self._missing() if each not in named):
             *parts, last = target.split(".")
@@ -244,13 +258,13 @@ class Recorded:
         if lost:
             self._repeat([*self._unexplained(claimed), *self._borrowed()], own)
 
-    def _borrowed(self) -> Iterator[tuple[_Read, _Derived]]:
+    def _borrowed(self) -> Iterator[tuple[Read, _Derived]]:
         """Where a module reads what another computed, just as that one does itself.
 
         With equal weights, the layers of a decoder have only one projection of their memory.
         """
         nodes = list(self.file.graph.node)
-        modules = [_modules(node) for node in nodes]
+        modules = [modules_of(node) for node in nodes]
         makers = {name: index for index, node in enumerate(nodes) for name in node.output}
         firsts: dict[tuple[object, ...], int] = {}
         for index, node in enumerate(nodes):
@@ -267,19 +281,19 @@ class Recorded:
                         pending += [makers[each] for each in nodes[i].input if each in makers]
                 steps = tuple(nodes[i] for i in sorted(found))
                 tensors = tuple(n for step in steps for n in step.input if n in self.file.floats)
-                if not pending and name not in _given(node):
-                    yield _Read(node, slot, name), _Derived(tensors, steps)
+                if not pending and name not in self.calls[note(node, "fx_node")].variables:
+                    yield Read(node, slot, name), _Derived(tensors, steps)
 
     def _repeat(
-        self, reads: list[tuple[_Read, _Derived]], own: Callable[[str, list[str]], str]
+        self, reads: list[tuple[Read, _Derived]], own: Callable[[str, list[str]], str]
     ) -> None:
         """Works each value out again for its reader, from that module's `own` parameters."""
         file, copies = self.file, dict[tuple[str, Sources], str]()
         places = {tuple(node.output): index for index, node in enumerate(file.graph.node)}
         by_module: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-        added, renamed = list[tuple[int, NodeProto]](), list[_Read]()
+        added, renamed = list[tuple[int, NodeProto]](), list[Read]()
         for read, value in sorted(reads, key=lambda pair: places[tuple(pair[0].node.output)]):
-            modules = _modules(read.node)[:_MOST_PARTS]
+            modules = modules_of(read.node)[:_MOST_PARTS]
             names = by_module[tuple(modules)]
             for name in filter(self._trained, value.tensors):
                 old = self.sources[name]
@@ -310,11 +324,21 @@ class Recorded:
                     doubt = f"may also stand for an equal tensor, in '{read.node.name}'"
                     file.findings.doubts.setdefault(name, doubt)
 
+    def _doubt_merged_arguments(self) -> None:
+        """One tensor that still stands for two arguments of a call, or for two parts of one."""
+        for call in self.calls.values():
+            firsts: dict[str, object] = {}
+            for read, variables in call.lined_up():
+                argument = (tuple(read.node.output), variables)
+                if firsts.setdefault(read.name, argument) != argument and self._trained(read.name):
+                    doubt = f"may also stand for an equal tensor, in '{read.node.name}'"
+                    self.file.findings.doubts.setdefault(read.name, doubt)
+
     def _note_lost(self) -> None:
         named, aliases = set[str](), set[str]()
-        for nodes in self.calls.values():
-            module = next(iter(_modules(nodes[0])), "")
-            for target in self._named(nodes[0]):
+        for call in self.calls.values():
+            module = next(iter(modules_of(call.nodes[0])), "")
+            for target in self._named(call):
                 named.add(target)
                 # A module that was given another's weight has it under a name of its own as well.
                 parts = [] if _is_under(target, module) else target.split(".")[-_MOST_PARTS:]
@@ -323,14 +347,36 @@ class Recorded:
             if target in named:
                 self.file.findings.lost[target] = "was dropped, or merged with an equal tensor"
             elif target not in aliases:
-                self.file.findings.lost[target] = "was unused, dropped or merged with another"
+                self.file.findings.lost[target] = (
+                    "was unused, dropped, or tied or merged with another"
+                )
+
+    def _unfused(self) -> list[str]:
+        """A batch norm that is folded into a layer goes into both its weight and its bias."""
+        return [
+            name
+            for name in self._in_use()
+            if not any(each.endswith("running_var") for each in self.sources.get(name, ()))
+        ]
 
     def _doubt_doubles(self) -> None:
         homes: dict[str, str] = {}
-        for name in self.file.floats:
-            # A batch norm that is folded into a layer goes into both its weight and its bias.
-            is_fold = any(each.endswith("running_var") for each in self.sources.get(name, ()))
-            for each in () if is_fold else self._trained(name):
+        for name in self._unfused():
+            for each in self._trained(name):
                 if (home := homes.setdefault(each, name)) != name:
                     doubt = f"trains apart from '{home}'; both come from '{each}'"
                     self.file.findings.doubts[name] = doubt
+
+    def _doubt_worked_out(self) -> None:
+        """`weight * mask` or `exp(weight)`, once folded, is free to take any values."""
+        for name in filter(self._trained, self._unfused()):
+            makers = self.makers.get(name, set())
+            changes = {each for each in makers - _REPEATING if not _HARMLESS.fullmatch(each)}
+            if makers & _REPEATING and _has_equal_rows(self.file.floats[name]):
+                changes |= makers & _REPEATING
+            if changes:
+                origins = ", ".join(f"'{each}'" for each in self.sources[name])
+                doubt = (
+                    f"trains freely, but was made from {origins} by {', '.join(sorted(changes))}"
+                )
+                self.file.findings.doubts.setdefault(name, doubt)
