@@ -36,7 +36,8 @@ def warn_of(doubts: Mapping[str, str], path: str | os.PathLike[str]) -> None:
     if doubts:
         warn(
             f"in '{path}', {listing(doubts, 3)} may not train as before the export. "
-            f"`graphad convert {path} model.yaml` says why, and writes a spec to correct."
+            f"`graphad convert {path} model.yaml` says why, and writes a spec to correct. "
+            "PyTorch keeps its weights as they are with dynamo=True and optimize=False."
         )
 
 
