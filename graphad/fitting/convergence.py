@@ -12,6 +12,7 @@ from graphad.fitting.curvature import Curvature
 from graphad.fitting.problem import Problem
 from graphad.ir.node import Array
 
+_MOST_FOR_KINKS = 50  # directions
 _POLISHING_STEPS = 12
 
 
@@ -61,28 +62,38 @@ def _radii(problem: Problem, x: Array) -> Array:
 
 
 def is_on_crease(problem: Problem, x: Array, shape: Curvature) -> bool:
-    """Whether the loss rises in straight lines where its curvature says that it is flat.
+    """Whether the loss rises in straight lines wherever its curvature says that it is flat.
 
     Exactly on the kink of `abs`, both derivatives are 0, as they are along a level valley.
     """
-    flat = shape.directions[:, shape.strengths == 0]
-    if not flat.size:
+    count = int(np.sum(shape.strengths == 0))
+    if not 0 < count <= _MOST_FOR_KINKS:
         return False
-    move = np.zeros_like(x)
-    move[shape.is_free] = flat @ np.random.default_rng(0).normal(size=flat.shape[1]) * shape.units
-    move /= np.abs(move / _radii(problem, x)).max()
-    values = [
-        problem.value(np.clip(x + length * move, problem.low, problem.high))
-        for length in (0, 1, -1, 1 / 7, -1 / 7)
-    ]
-    far, near = (values[i] + values[i + 1] - 2 * values[0] for i in (1, 3))
-    return far > 100 * problem.eps * abs(values[0]) and math.isclose(far, 7 * near, rel_tol=0.05)
+    flat, radii = np.zeros((len(x), count)), _radii(problem, x)
+    flat[shape.is_free] = shape.directions[:, shape.strengths == 0] * shape.units[:, None]
+
+    def moves(mixtures: Array) -> list[Array]:
+        return [move / np.abs(move / radii).max() for move in mixtures @ flat.T]
+
+    trials = moves(np.random.default_rng(0).normal(size=(20 * count, count)))
+    around = np.clip(x + np.array(trials), problem.low, problem.high)
+    pulls = np.array([problem.value_and_grad(each)[1] for each in around]) @ flat
+    if not np.isfinite(pulls).all():
+        return False
+    # A valley beside the kink is one of the principal axes of the gradients.
+    axes = np.linalg.svd(pulls, full_matrices=False)[2]
+    below, above = problem.low - x, problem.high - x
+    sides = [m for m in moves(np.r_[axes, -axes]) if ((below <= m) & (m <= above)).all()]
+    loss = problem.value(x)
+    far, near = (np.array([problem.value(x + m / part) - loss for m in sides]) for part in (1, 7))
+    noise = max(100 * problem.eps * abs(loss), math.sqrt(problem.eps) * far.max(initial=0))
+    return bool(sides and (far > noise).all() and np.allclose(far, 7 * near, 0.05, 0))
 
 
 def is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
     """Whether the gradients just around the point pull against one another, as at that of `abs`."""
     count, random = int(shape.is_free.sum()), np.random.default_rng(0)
-    if not 0 < count <= 50:
+    if not 0 < count <= _MOST_FOR_KINKS:
         return False
     radii = _radii(problem, x) * shape.is_free
     around = np.clip(

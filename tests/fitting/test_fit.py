@@ -180,7 +180,17 @@ def test_exactly_on_a_kink_the_parameters_are_still_determined(loss, params):
     assert (found.converged, found.identifiable) == (True, True)
 
 
-@pytest.mark.parametrize("loss", ["cosh(a + b - 3)", "cosh(a * b - 2)", "cosh(a - 1) + 0 * b"])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "cosh(a + b - 3)",
+        "cosh(a * b - 2)",
+        "cosh(a - 1) + 0 * b",
+        "abs(a - 1) + 0 * b",
+        "abs(a + b - 3)",
+        "relu(1 - a) + cosh(b - 2)",
+    ],
+)
 def test_a_level_valley_is_no_kink(loss):
     with pytest.warns(ga.GraphadWarning, match="other values fit as well"):
         assert not fit(loss, params="a: 1, b: 2").identifiable
