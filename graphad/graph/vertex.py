@@ -157,7 +157,7 @@ class Vertex(Hiding):
         # Else NumPy takes it for one number: np.dot would multiply, and np.flip do nothing.
         raise GraphadError(
             "a vertex has no value while the graph is being built, so NumPy cannot compute on it",
-            "Use graphad's ops, such as ga.sum, ga.stack, ga.take or the operator @. "
+            "Use graphad's ops, such as ga.sum, ga.take or @, and Python's sum on a list. "
             "To call NumPy on the values, wrap the function with ga.external.",
         )
 

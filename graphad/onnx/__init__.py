@@ -37,7 +37,7 @@ def warn_of(doubts: Mapping[str, str], path: str | os.PathLike[str]) -> None:
         warn(
             f"in '{path}', {listing(doubts, 3)} may not train as before the export. "
             f"`graphad convert {path} model.yaml` says why, and writes a spec to correct. "
-            "PyTorch keeps its weights as they are with dynamo=True and optimize=False."
+            "If it is from PyTorch, export it again with dynamo=True and optimize=False."
         )
 
 

@@ -155,6 +155,19 @@ WORKED_OUT = {
     "pruned": (pruned, "'0.weight_mask', '0.weight_orig' by mul"),
     "normed": (lambda: parametrizations.weight_norm(nn.Linear(4, 4)), "linalg_vector_norm"),
     "positive": (lambda: Made(lambda m, x: x * m.a.exp(), a=filled(0.5, 4)), "'a' by exp"),
+    "symmetric": (lambda: Made(lambda m, x: x @ (m.a + m.a.T), a=filled(1, 4, 4)), "by add"),
+    "padded": (
+        lambda: Made(lambda m, x: x * torch.cat([m.a, torch.zeros(2)]), a=filled(2, 2)),
+        "by cat",
+    ),
+    "tiled": (
+        lambda: Made(lambda m, x: x * m.a.repeat(2), a=nn.Parameter(torch.randn(2))),
+        "by repeat",
+    ),
+    "no mere transpose": (
+        lambda: Made(lambda m, x: (x @ m.a).sigmoid() @ (m.a.T * 3), a=filled(0, 4, 2)),
+        "trains apart",
+    ),
     "repeated": (
         lambda: Made(lambda m, x: torch.cat([m.a.expand(2, 1, 4), x], 1), a=filled(2, 1, 1, 4)),
         "'a' by expand",
@@ -217,6 +230,14 @@ TRACED = {
         "",
     ),
     "value head": (lambda: Made(lambda m, x: m.val_head(x), val_head=nn.Linear(4, 1)), ""),
+    "functional": (
+        lambda: Made(
+            lambda m, x: nn.functional.conv1d(x, m.conv_weight, m.conv_bias).sin(),
+            conv_weight=nn.Parameter(torch.eye(3)[..., None]),
+            conv_bias=filled(0.5, 3),
+        ),
+        "",
+    ),
     "blend": (lambda: Made(lambda m, x: (1 - m.a) * x, a=filled(0.3, 1)), "may have been a buffer"),
     "exponent": (lambda: Made(lambda m, x: x.abs() ** m.p, p=filled(2)), "may have been a buffer"),
     "cast mask": (lambda: attention(lambda s, mask: s.where(mask.bool(), 0.0)), ""),

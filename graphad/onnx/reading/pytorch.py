@@ -19,6 +19,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from graphad.ir.node import Array
 from graphad.onnx.reading import files, limits
 from graphad.onnx.reading.calls import note
+from graphad.onnx.reading.folds import Fold
 from graphad.onnx.reading.names import MADE_UP
 from graphad.onnx.reading.recorded import Recorded, Role, Sources
 
@@ -48,7 +49,7 @@ def restore(graph: GraphProto, stored: files.Stored) -> Findings:
         Recorded(file, signature).restore()
     else:
         file.part_copies()
-        file.tie({})
+        file.tie({}, {})
         file.guess_roles()
     return file.findings
 
@@ -168,16 +169,17 @@ class File:
         for index in sorted(parted, reverse=True):
             del self.graph.node[index]
 
-    def tie(self, sources: Mapping[str, Sources]) -> None:
+    def tie(self, sources: Mapping[str, Sources], folds: Mapping[str, Fold]) -> None:
         """A nameless matrix that is the transpose of another is that one again."""
         originals, doubts = _Matrices(self.floats), self.findings.doubts
-        folded = {name for name, source in sources.items() if source and name not in source}
+        folded = {name for name in folds if sources[name] and name not in sources[name]}
         for name in sorted(self.floats, key=lambda n: n in folded or bool(MADE_UP.fullmatch(n))):
             array, source = self.floats[name], sources.get(name)
             if array.ndim != 2 or name in self.outputs:
                 continue
-            is_nameless = name in folded or re.match(r"val_\d|onnx::", name)
-            others = originals.transposes(name, source) if is_nameless else []
+            is_nameless = re.match(r"val_\d|onnx::", name)
+            may_be_tied = folds[name].is_transpose if name in folded else is_nameless
+            others = originals.transposes(name, source) if may_be_tied else []
             # With no record, only numbers too varied to agree by chance are evidence.
             sample = np.diagonal(array[::-1])[:32]
             if others and (source or len(set(sample)) > max(len(sample) // 2, 1)):
@@ -217,7 +219,7 @@ class File:
                     roles[name] = "parameter"
                 if name not in of_layers:
                     doubts.setdefault(name, "may have been a buffer or a constant")
-                elif name.startswith("onnx::") and _is_sparse(array):
+                elif re.match("onnx::(MatMul|Gemm|Conv)", name) and _is_sparse(array):
                     doubts.setdefault(name, "trains freely, but a mask may have kept its zeros")
 
     def _of_layers(self) -> set[str]:
@@ -241,7 +243,10 @@ class File:
             weights = [name for name in node.input[1:] if name in self.floats]
             sums = [n for y in node.output for n in self.readers[y] if n.op_type == "Add"]
             biases = [name for n in sums for name in n.input if name in self.floats]
-            weights += [name for name in biases if self.floats[name].ndim == 1]
+            biases = [name for name in biases if self.floats[name].ndim == 1]
+            named = [*weights, *biases] if weights else []
+            found.update(n for n in named if re.search("weight|bias", n.rpartition(".")[2]))
+            weights += biases
             is_alone = kinds[node.name.rpartition("/")[0]].issubset(_BESIDE_PRODUCTS)
             if weights[1:] or (is_alone and (node.name.count("/") > 1 or len(self.modules) == 1)):
                 found.update(name for name in weights if name.startswith("onnx::"))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 import numpy as np
 from onnx import NodeProto
 
-from graphad.ir.node import Array
-from graphad.onnx.reading.calls import Call, Read, calls_of, function_of, is_fresh, modules_of, note
+from graphad.onnx.reading.calls import Call, Read, calls_of, is_fresh, modules_of, note
+from graphad.onnx.reading.folds import Fold
 
 if TYPE_CHECKING:
     from graphad.onnx.reading.pytorch import File
@@ -25,23 +25,10 @@ _BIAS_THIRD = re.compile(r"aten\.(linear|conv|_?(native_)?batch_norm)")
 _MOST_STEPS = 8  # from a weight to the node that uses it on data
 _MOST_BORROWED = 64  # nodes, of one module that serve another too
 _MOST_PARTS = 20  # of a parameter's name
-# A tensor that only these made from a parameter takes the same steps as the parameter would.
-_REPEATING = {"expand", "expand_as", "repeat", "tile", "embedding"}
-_HARMLESS = re.compile(
-    r"val|t|numpy_t|m_t|permute|transpose|movedim|(_unsafe_)?view(_as)?|reshape|(un)?flatten"
-    r"|(un)?squeeze|slice|narrow|select|getitem|split(_with_sizes)?|chunk|unbind|cat|stack|flip"
-    r"|clone|contiguous|alias|detach_?|lift_fresh_copy|to|_to_copy|type_as|convert_element_type"
-    r"|add|r?sub|neg"
-)
 
 
 def _is_under(target: str, module: str) -> bool:
     return not module or target.startswith(f"{module}.")
-
-
-def _has_equal_rows(array: Array) -> bool:
-    axes = (axis for axis, size in enumerate(array.shape[:-1]) if size > 1)
-    return any((array == array.take([0], axis)).all() for axis in axes)
 
 
 class _Derived(NamedTuple):
@@ -59,13 +46,14 @@ class Recorded:
         # With their places. Of the names of a tied weight, the calls use only the last.
         self.parameters = {t: i for i, t in enumerate(self.roles) if self.roles[t] == "parameter"}
         self.sources: dict[str, Sources] = {}  # lacks those of which the file says nothing
-        self.makers: dict[str, set[str]] = {}  # the functions that worked a tensor out from those
+        self.folds: dict[str, Fold] = {}
         for info in (each for each in file.graph.value_info if each.name in file.floats):
             if folded := note(info, "folded_from"):
                 parts = re.findall(r"'([^']*)'", folded)
                 self.sources[info.name] = tuple(part for part in parts if part in self.roles)
-                steps = (each for each in (*parts, info.name) if each not in self.roles)
-                self.makers[info.name] = {function_of(s) for s in steps if not is_fresh(s)}
+                steps = [each for each in (*parts, info.name) if each not in self.roles]
+                count = len(self._trained(info.name))
+                self.folds[info.name] = Fold(steps, count, len(self.sources[info.name]) - count)
             elif info.name in self.roles and note(info, "InputSpec.kind"):
                 self.sources[info.name] = (info.name,)
         # A layer that took a batch norm in has kept only the name of its weight.
@@ -89,7 +77,7 @@ class Recorded:
         self._doubt_shared(claimed)
         self._doubt_merged_arguments()
         self._note_lost()
-        self.file.tie(self.sources)
+        self.file.tie(self.sources, self.folds)
         self._doubt_doubles()
         self._doubt_worked_out()
 
@@ -370,13 +358,9 @@ class Recorded:
     def _doubt_worked_out(self) -> None:
         """`weight * mask` or `exp(weight)`, once folded, is free to take any values."""
         for name in filter(self._trained, self._unfused()):
-            makers = self.makers.get(name, set())
-            changes = {each for each in makers - _REPEATING if not _HARMLESS.fullmatch(each)}
-            if makers & _REPEATING and _has_equal_rows(self.file.floats[name]):
-                changes |= makers & _REPEATING
-            if changes:
+            if name in self.folds and (
+                steps := self.folds[name].constraints(self.file.floats[name])
+            ):
                 origins = ", ".join(f"'{each}'" for each in self.sources[name])
-                doubt = (
-                    f"trains freely, but was made from {origins} by {', '.join(sorted(changes))}"
-                )
+                doubt = f"trains freely, but was made from {origins} by {', '.join(steps)}"
                 self.file.findings.doubts.setdefault(name, doubt)
