@@ -61,6 +61,11 @@ def _radii(problem: Problem, x: Array) -> Array:
     return np.asarray(problem.eps**0.4 * np.where(sizes > 0, sizes, 1))
 
 
+def _gradients_around(problem: Problem, x: Array, moves: Array) -> Array:
+    around = np.clip(x + moves, problem.low, problem.high)
+    return np.array([problem.value_and_grad(each)[1] for each in around])
+
+
 def is_on_crease(problem: Problem, x: Array, shape: Curvature) -> bool:
     """Whether the loss rises in straight lines wherever its curvature says that it is flat.
 
@@ -76,8 +81,7 @@ def is_on_crease(problem: Problem, x: Array, shape: Curvature) -> bool:
         return [move / np.abs(move / radii).max() for move in mixtures @ flat.T]
 
     trials = moves(np.random.default_rng(0).normal(size=(20 * count, count)))
-    around = np.clip(x + np.array(trials), problem.low, problem.high)
-    pulls = np.array([problem.value_and_grad(each)[1] for each in around]) @ flat
+    pulls = _gradients_around(problem, x, np.array(trials)) @ flat
     if not np.isfinite(pulls).all():
         return False
     # A valley beside the kink is one of the principal axes of the gradients.
@@ -96,10 +100,8 @@ def is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
     if not 0 < count <= _MOST_FOR_KINKS:
         return False
     radii = _radii(problem, x) * shape.is_free
-    around = np.clip(
-        x + radii * random.normal(size=(20 * count, len(x))), problem.low, problem.high
-    )
-    pulls = np.array([problem.value_and_grad(each)[1][shape.is_free] for each in around]).T
+    around = radii * random.normal(size=(20 * count, len(x)))
+    pulls = _gradients_around(problem, x, around)[:, shape.is_free].T
     if not np.isfinite(pulls).all():
         return False
     if (shape.strengths < 0).any():

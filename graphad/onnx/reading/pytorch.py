@@ -269,16 +269,18 @@ def _is_test(node: NodeProto) -> bool:
     return is_to_bool or node.op_type in _TESTS
 
 
+def _is_matrix(array: Array) -> bool:
+    return sum(size > 1 for size in array.shape) > 1
+
+
 def _is_mask(array: Array) -> bool:
     """Whether it is a matrix of both zeros and ones, and nothing else."""
-    is_matrix = sum(size > 1 for size in array.shape) > 1
-    ones = int(np.count_nonzero(array == 1)) if is_matrix else 0
+    ones = int(np.count_nonzero(array == 1)) if _is_matrix(array) else 0
     return 0 < ones < array.size and ones == int(np.count_nonzero(array))
 
 
 def _is_sparse(array: Array) -> bool:
-    is_matrix = sum(size > 1 for size in array.shape) > 1
-    return is_matrix and 0 < int(np.count_nonzero(array)) <= 0.95 * array.size
+    return _is_matrix(array) and 0 < int(np.count_nonzero(array)) <= 0.95 * array.size
 
 
 class _Calls:

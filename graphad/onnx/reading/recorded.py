@@ -78,8 +78,9 @@ class Recorded:
         self._doubt_merged_arguments()
         self._note_lost()
         self.file.tie(self.sources, self.folds)
-        self._doubt_doubles()
-        self._doubt_worked_out()
+        unfused = self._unfused()
+        self._doubt_doubles(unfused)
+        self._doubt_worked_out(unfused)
 
     def _restore_biases(self) -> None:
         """The exporter leaves out a bias that is all zeros."""
@@ -130,13 +131,14 @@ class Recorded:
     def _claims(self) -> Iterator[tuple[Read, Sources]]:
         """Which of the module's tensors each read stands for, where its call tells."""
         for call in self.calls.values():
-            told = [*self._by_position(call), *((read, ()) for read in self._fillers(call))]
+            reads = self._reads(call)
+            told = [*self._by_position(call), *((read, ()) for read in self._fillers(call, reads))]
             yield from told
             places = {read.place for read, _ in told}
             used = {each for _, sources in told for each in sources}
             named = [each for each in self._named(call) if each not in used]
             named = [*named[1:], *named[:1]] if "aten.addmm." in call.text else named  # bias first
-            yield from self._paired([r for r in self._reads(call) if r.place not in places], named)
+            yield from self._paired([r for r in reads if r.place not in places], named)
 
     def _reads(self, call: Call) -> list[Read]:
         return [
@@ -154,7 +156,7 @@ class Recorded:
                 own = self.sources.get(read.name, ())
                 yield read, own if set(own) == set(sources) else sources
 
-    def _fillers(self, call: Call) -> list[Read]:
+    def _fillers(self, call: Call, reads: list[Read]) -> list[Read]:
         """Numbers that the exporter added, such as the ones of a norm that has no weights."""
         absent = {slot for slot, each in enumerate(call.arguments) if each == "None"}
         made = {"", *(name for node in call.nodes for name in node.output)}
@@ -164,7 +166,7 @@ class Recorded:
         is_all_data = call.text and not self._named(call) and len(data) >= len(given)
         return [
             read
-            for read in self._reads(call)
+            for read in reads
             if (is_all_data and (read.name in self.roles or "Norm" in read.node.op_type))
             or ("group_norm" in call.text and read.node.op_type == "InstanceNormalization")
             or (read.node.op_type == "BatchNormalization" and read.slot in absent)
@@ -309,8 +311,7 @@ class Recorded:
         for read, value in self._unexplained(claimed):
             for name in filter(self._trained, value.tensors if len(calls[read.name]) > 1 else ()):
                 if file.is_uniform(name):
-                    doubt = f"may also stand for an equal tensor, in '{read.node.name}'"
-                    file.findings.doubts.setdefault(name, doubt)
+                    self._doubt_identity(name, read.node)
 
     def _doubt_merged_arguments(self) -> None:
         """One tensor that still stands for two arguments of a call, or for two parts of one."""
@@ -319,8 +320,11 @@ class Recorded:
             for read, variables in call.lined_up():
                 argument = (tuple(read.node.output), variables)
                 if firsts.setdefault(read.name, argument) != argument and self._trained(read.name):
-                    doubt = f"may also stand for an equal tensor, in '{read.node.name}'"
-                    self.file.findings.doubts.setdefault(read.name, doubt)
+                    self._doubt_identity(read.name, read.node)
+
+    def _doubt_identity(self, name: str, reader: NodeProto) -> None:
+        doubt = f"may also stand for an equal tensor, in '{reader.name}'"
+        self.file.findings.doubts.setdefault(name, doubt)
 
     def _note_lost(self) -> None:
         named, aliases = set[str](), set[str]()
@@ -347,20 +351,18 @@ class Recorded:
             if not any(each.endswith("running_var") for each in self.sources.get(name, ()))
         ]
 
-    def _doubt_doubles(self) -> None:
+    def _doubt_doubles(self, names: list[str]) -> None:
         homes: dict[str, str] = {}
-        for name in self._unfused():
+        for name in names:
             for each in self._trained(name):
                 if (home := homes.setdefault(each, name)) != name:
                     doubt = f"trains apart from '{home}'; both come from '{each}'"
                     self.file.findings.doubts[name] = doubt
 
-    def _doubt_worked_out(self) -> None:
+    def _doubt_worked_out(self, names: list[str]) -> None:
         """`weight * mask` or `exp(weight)`, once folded, is free to take any values."""
-        for name in filter(self._trained, self._unfused()):
-            if name in self.folds and (
-                steps := self.folds[name].constraints(self.file.floats[name])
-            ):
+        for name in (each for each in names if each in self.folds and self._trained(each)):
+            if steps := self.folds[name].constraints(self.file.floats[name]):
                 origins = ", ".join(f"'{each}'" for each in self.sources[name])
                 doubt = f"trains freely, but was made from {origins} by {', '.join(steps)}"
                 self.file.findings.doubts.setdefault(name, doubt)
