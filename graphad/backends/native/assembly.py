@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphad.backends import switch
 from graphad.backends.native import (
     control,
     elementary,
     indexing,
     jit,
+    mending,
     products,
     sweeps,
     tiny_loops,
@@ -29,6 +29,7 @@ from graphad.backends.planning.steps import (
     CallOut,
     Check,
     Kernel,
+    Mend,
     Product,
     Repeat,
     Step,
@@ -44,10 +45,7 @@ _KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny
 
 
 class Abilities:
-    splits_products = True
-
-    def __init__(self) -> None:
-        self.has_winograd = switch("GRAPHAD_WINOGRAD", "1")
+    has_winograd = splits_products = True
 
     def fuses(self, node: Node) -> bool:
         return elementary.knows(node.prim.name)
@@ -95,6 +93,8 @@ class Assembly:
                 found.append(products.launch(step, self._threads))
             elif isinstance(step, Transform):
                 found.append(transforms.launch(step, self._threads))
+            elif isinstance(step, Mend):
+                found.append(mending.launch(step, self._threads))
             elif isinstance(step, Kernel) and not step.may_stop:
                 found.append(_KERNELS[step.node.prim.name](step))
             else:

@@ -111,6 +111,11 @@ class Value:
             return self
         return self.code.call(Type("i1"), f"llvm.vector.reduce.and.{self.type.suffix}", self)
 
+    def bits(self) -> Value:
+        """Booleans as an integer, with a bit for each lane."""
+        word = Type(f"i{self.type.lanes}")
+        return self.code.emit(word, f"bitcast {self} to {word}").converted("zext", "i64")
+
     def shuffled(self, indices: Sequence[int], other: Value | None = None) -> Value:
         if len(indices) == 1:
             return self.lane(indices[0])

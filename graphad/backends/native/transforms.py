@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from operator import and_, or_
 from typing import Any
 
 import numpy as np
 
-from graphad.backends.native import jit
+from graphad.backends.native import jit, mending
 from graphad.backends.native.code import (
     BYTES,
     INT,
@@ -24,6 +25,7 @@ from graphad.backends.native.code import (
     Type,
     Value,
     alarm_unless_finite,
+    as_word,
     step_function,
 )
 from graphad.backends.native.launch import CHUNK_CYCLES, Launch
@@ -35,7 +37,7 @@ _OUTSIDE = -(2**62)  # in a table of offsets: beyond the edge, where zeros are r
 _LANE_BYTES = 512  # of channels at a time, so that a half-transformed tile stays in the first cache
 _PITCH = _LANE_BYTES + 64
 _MOST_SIZE = 8
-_POINTER_BYTES = 2 * 8 * _MOST_SIZE
+_POINTER_BYTES = 3 * 8 * _MOST_SIZE
 
 
 def launch(step: Transform, threads: int) -> Launch:
@@ -45,9 +47,13 @@ def launch(step: Transform, threads: int) -> Launch:
     count, lanes = source.shape[0] * math.prod(step.grid), source.shape[3]
     is_dense = [lanes == 1 or ref.strides[3] == 1 for ref in (source, target)]
     words: list[Any] = [
-        jit.kernel(_line, down, dtype, is_dense[0], True, False),
-        jit.kernel(_line, across, dtype, True, is_dense[1], step.is_tested),
+        jit.kernel(_line, down, dtype, is_dense[0], True, "gauges" * bool(step.doubts)),
+        jit.kernel(_line, across, dtype, True, is_dense[1], "tests" * bool(step.doubts)),
     ]
+    if step.doubts:
+        doubts, *shares = step.doubts
+        gauge = jit.kernel(_line, (_magnitudes(across),), dtype, True, True, "")
+        words += [gauge, doubts, doubts.shape[0] - 1, *(as_word(each, dtype) for each in shares)]
     for tiles, lengths in (
         (step.source, (len(down[0]), len(across[0]))),
         (step.target, (len(down), len(across))),
@@ -60,7 +66,13 @@ def launch(step: Transform, threads: int) -> Launch:
     span = -(-count // chunks)
     words += [*step.grid, count, span, lanes, _LANE_BYTES // size, _zeros()]
     scratch = _POINTER_BYTES + (_MOST_SIZE**2 + 1) * _PITCH
-    return Launch(step.node, jit.kernel(_walk), words, -(-count // span), cycles, scratch)
+    walk = jit.kernel(_walk, bool(step.doubts))
+    return Launch(step.node, walk, words, -(-count // span), cycles, scratch)
+
+
+def _magnitudes(matrix: Matrix) -> tuple[float, ...]:
+    """The most by which each term is multiplied."""
+    return tuple(max(map(abs, column)) for column in zip(*matrix, strict=True))
 
 
 @functools.cache
@@ -101,12 +113,18 @@ class _Side:
         )
 
 
-def _walk(target: jit.Target) -> str:
+def _walk(target: jit.Target, has_doubts: bool) -> str:
+    """With doubts, one more row halfway adds up the magnitudes of the tile's terms."""
     code = Code()
     with step_function(code) as (args, chunk, scratch):
-        down, across, source, result = args.table(), args.table(), _Side(args), _Side(args)
+        down, across = args.table(), args.table()
+        gauge = args.table() if has_doubts else None
+        limits = [args.address(), *args.several(4)] if has_doubts else []
+        source, result = _Side(args), _Side(args)
         rows, columns, count, span, lanes, block, zeros = args.several(7)
-        reads, writes = scratch, scratch.plus(8 * _MOST_SIZE)
+        reads, writes, notes = (scratch.plus(8 * _MOST_SIZE * i) for i in range(3))
+        for index, word in enumerate([args.slots.converted("ptrtoint", "i64"), *limits]):
+            notes[index] = word
         waste = scratch.converted("ptrtoint", "i64") + _POINTER_BYTES
 
         def halfway(row: Value, column: Value) -> Value:
@@ -129,16 +147,21 @@ def _walk(target: jit.Target) -> str:
                 with code.loop(0, source.width) as j:
                     with code.loop(0, source.height) as i:
                         reads[i.index] = place(base, ys[i.index], xs[j.index], zeros)
-                    with code.loop(0, result.height) as i:
+                    with code.loop(0, result.height + int(has_doubts)) as i:
                         writes[i.index] = halfway(i.index, j.index)
-                    code.call(INT, down, reads, writes, width, source.lane, zeros, args.slots)
+                    code.call(INT, down, reads, writes, width, source.lane, zeros, notes)
+                if gauge:
+                    with code.loop(0, source.width) as j:
+                        reads[j.index] = halfway(result.height, j.index)
+                    writes[0] = notes[6] = reads[0]
+                    code.call(INT, gauge, reads, writes, width, zeros, zeros, notes)
                 base, ys, xs = result.at(*where, lane.index)
                 with code.loop(0, result.height) as i, code.when(ys[i.index].differs(_OUTSIDE)):
                     with code.loop(0, source.width) as j:
                         reads[j.index] = halfway(i.index, j.index)
                     with code.loop(0, result.width) as j:
                         writes[j.index] = place(base, ys[i.index], xs[j.index], waste)
-                    code.call(INT, across, reads, writes, width, result.lane, waste, args.slots)
+                    code.call(INT, across, reads, writes, width, result.lane, waste, notes)
     return code.text()
 
 
@@ -148,16 +171,21 @@ def _line(
     dtype: str,
     reads_dense: bool,
     writes_dense: bool,
-    is_tested: bool,
+    duty: str,
 ) -> str:
-    """`(sources, targets, lanes, stride, outside, slots)`, with tables of addresses.
+    """`(sources, targets, lanes, stride, outside, notes)`, with tables of addresses.
 
     The side that is not dense has the stride, except at the address that stands for the outside.
+    One that "gauges" also gives the sum of its terms' magnitudes. One that "tests" finds in `notes`
+    the slots, the list of doubts, its room, its three shares, and those magnitudes.
     """
     code, scalar = Code(), SCALARS[dtype]
     size = BYTES[scalar]
+    mending.define_listing(code)
     with code.function("entry", POINTER, POINTER, INT, INT, INT, POINTER) as params:
-        reads, writes, count, stride, outside, slots = params
+        reads, writes, count, stride, outside, notes = params
+        slots, magnitudes = notes[0].as_pointer(), notes[6].as_pointer()
+        shares = [notes.plus(8 * i).load(Type(scalar)) for i in (3, 4, 5)]
 
         def streams(table: Value, number: int, is_dense: bool) -> list[tuple[Value, Value | None]]:
             addresses = [table[i] for i in range(number)]
@@ -167,7 +195,7 @@ def _line(
             ]
 
         sources = streams(reads, len(matrix[0]), reads_dense)
-        targets = streams(writes, len(matrix), writes_dense)
+        targets = streams(writes, len(matrix) + (duty == "gauges"), writes_dense)
         done = code.like(0, INT)
         for type in Type(scalar, target.lanes(size)), Type(scalar):
             with code.loop(done, count - (type.lanes - 1), type.lanes) as each:
@@ -176,12 +204,37 @@ def _line(
                     for x, step in sources
                 ]
                 results = _applied(matrix, values)
+                if duty == "gauges":
+                    results.append(_sum(_magnitudes(matrix), [x.intrinsic("fabs") for x in values]))
+                if duty == "tests":
+                    alarm_unless_finite(slots, *results)
+                    magnitude = magnitudes.plus(each.index * size).load(type)
+                    bounds = (magnitude * share.splat(type.lanes) for share in shares)
+                    results, doubted = _judged(results, *bounds)
+                    with code.when(functools.reduce(or_, doubted).bits().differs(0)):
+                        for i, mask in enumerate(doubted):
+                            bits = writes[i].equals(outside).select(0, mask.bits())
+                            first = writes[i] + each.index * stride
+                            listing = notes[1].as_pointer(), notes[2]
+                            code.call(INT, "list", *listing, first, stride, bits)
                 for (place, step), result in zip(targets, results, strict=True):
                     place.plus(each.index * (step or size)).store_spaced(result, step)
-                if is_tested:
-                    alarm_unless_finite(slots, *results)
             done = each.index
     return code.text()
+
+
+def _judged(
+    results: Sequence[Value], alone: Value, together: Value, zero: Value
+) -> tuple[list[Value], list[Value]]:
+    """The results with exact zeros restored, and for each whether it is in doubt."""
+    sizes = [each.intrinsic("fabs") for each in results]
+    # Chance makes one result small. A wide range in the tile makes its neighbours small too.
+    whole_row = functools.reduce(and_, (size < together for size in sizes))
+    doubted = [
+        ((size < alone) & (size >= zero)) | whole_row | (size < together).all().splat(size.type.lanes)
+        for size in sizes
+    ]
+    return [(size < zero).select(0, x) for size, x in zip(sizes, results, strict=True)], doubted
 
 
 def _applied(matrix: Matrix, values: Sequence[Value]) -> list[Value]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple, Protocol
@@ -233,7 +234,13 @@ class _Planner:
             ref if role == "weight" or ref.strides[-1] == 1 else self._contiguous(ref)
             for role, ref in zip(roles, map(self._ref, node.args), strict=True)
         )
-        steps, result = winograd.steps_for(node, a, b)
+
+        def planned(function: Function, target: Ref, gate: Ref | None) -> Step:
+            body = _Planner(function, [a, b], self.abilities).steps_into([target])
+            return Repeat(node, 1, False, [], [replace(step, node=node) for step in body], gate)
+
+        direct = products.without_winograd(**node.attrs, dtype=node.dtype)
+        steps, result = winograd.steps_for(node, a, b, planned, direct)
         self.steps += steps
         self.already_tested.add(result.buffer)
         return result

@@ -126,25 +126,51 @@ class Tiles(NamedTuple):
     pitches: tuple[int, ...] = (0, 0)  # in elements of the buffer, beside the steps
 
 
+class Doubts(NamedTuple):
+    """Where to list results that are so small beside their terms that rounding shows in them.
+
+    The numbers are shares of the sum of the terms' magnitudes.
+    """
+
+    ref: Ref
+    alone: float  # below which a result is listed
+    together: float  # or one whose neighbours, along the row or across the lanes, are as small
+    zero: float  # below which it is taken for the rounding of an exact zero instead
+
+
 @dataclass(eq=False)
 class Transform(Step):
-    """Multiplies each tile by one matrix along its rows and by another along its columns."""
+    """Multiplies each tile by one matrix along its rows and by another along its columns.
+
+    With `doubts`, it also raises the alarm for a result that is not finite.
+    """
 
     source: Tiles
     target: Tiles
     matrices: tuple[Matrix, ...]
     grid: tuple[int, ...]
-    is_tested: bool = False
+    doubts: Doubts | None = None
 
     def sources(self) -> list[Ref]:
-        return [self.source.ref]
+        return [self.source.ref, self.doubts.ref] if self.doubts else [self.source.ref]
 
     def targets(self) -> list[Ref]:
-        return [self.target.ref]
+        return [self.target.ref, self.doubts.ref] if self.doubts else [self.target.ref]
 
     @property
     def may_stop(self) -> bool:
-        return self.is_tested
+        return self.doubts is not None
+
+
+@dataclass(eq=False)
+class Mend(Kernel):
+    """`result[n, y, x, f] = sum of image[n, y + i, x + j, k] * taps[f, i, j, k]`, where in doubt.
+
+    Its inputs are the image, the taps and the list of doubts. Its outputs are the result, and
+    whether the list was too short, in which case it has mended nothing.
+    """
+
+    before: Sequence[int]  # rows and columns of zeros
 
 
 class Check(Kernel):

@@ -1,6 +1,10 @@
 """Convolution with fewer multiplications: transforms of tiles, around a batch of matrix products.
 
 The work goes in blocks of images or of filters, so that the transformed arrays stay in the cache.
+
+Its rounding is relative to a whole tile, so it would blur exact zeros and the neighbours of an
+outlier. There the last transform cancels large terms. It lists such elements, which are then summed
+directly; and where they are many, the whole convolution is.
 """
 
 from __future__ import annotations
@@ -14,15 +18,33 @@ from typing import Any, NamedTuple
 from graphad.backends.planning import cook_toom
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.delivery import filled
-from graphad.backends.planning.steps import Cursor, Product, Repeat, Step, Tiles, Transform
-from graphad.ir.node import Node
+from graphad.backends.planning.steps import (
+    Cursor,
+    Doubts,
+    Mend,
+    Product,
+    Repeat,
+    Step,
+    Tiles,
+    Transform,
+)
+from graphad.ir.function import Function
+from graphad.ir.leaves import placeholder
+from graphad.ir.node import Node, tracing
+from graphad.ir.pointwise import absolute, cast, where
 from graphad.ir.products import Convolution
+from graphad.ir.reductions import reduce, restore, total
 
 _MOST_PRODUCTS = 48  # for a tile; beyond, float32 errs by more than 3e-5 of the largest value
 _BLOCK_BYTES = 3 << 20
 _LEAST_TILES, _LEAST_FILTERS = 96, 32  # of a block, so that packing its operands pays
 # In multiply-adds, for each transformed element of an image or an output, and of a weight.
 _TRANSFORM_COST, _WEIGHT_COST, _STEP_COST = 14, 28, 100_000
+# The shares of `Doubts`, by what is given. A rounding error is at most about 1e-7 of the terms.
+# The gradient of a weight has too many exact zeros to mend, from channels that are nearly dead.
+_SHARES = {"output": (6e-6, 7e-4, 0), "weight": (2e-6, 0, 4e-7)}
+_MENDED = 256  # at most one in so many elements, since each costs as much as dozens
+_WIDE_RANGE, _MINORITY = 8192, 4
 
 
 class Geometry(NamedTuple):
@@ -64,14 +86,47 @@ def geometry(form: Convolution) -> Geometry | None:
     return best if best and best.cost < 0.9 * direct else None
 
 
-def steps_for(node: Node, a: Ref, b: Ref) -> tuple[list[Step], Ref]:
-    """For a `convolve` that gives the output or the weight: the steps, and where the result is."""
-    form: Any = node.attrs["form"]
-    plan = _Convolution(node, form)
-    result = allocate(getattr(form, node.attrs["gives"]), node.dtype)
-    if node.attrs["gives"] == "output":
-        return plan.output(_images(a), _weights(b), _images(result)), result
-    return plan.weight(_images(a), _images(b), _weights(result)), result
+def steps_for(
+    node: Node, a: Ref, b: Ref, planned: Callable[[Function, Ref, Ref | None], Step], direct: Function
+) -> tuple[list[Step], Ref]:
+    """For a `convolve` that gives the output or the weight: the steps, and where the result is.
+
+    `planned` gives a step that puts a function of the two arguments somewhere, if a gate is open.
+    """
+    form, gives = node.attrs["form"], node.attrs["gives"]
+    result, is_overfull = allocate(getattr(form, gives), node.dtype), allocate((), "bool")
+    doubts = allocate([16 + result.buffer.size // _MENDED], "int64")
+    count = doubts._replace(shape=(), strides=())
+    plan = _Convolution(node, form, Doubts(doubts, *_SHARES[gives]))
+    if gives == "output":
+        arrays = [_images(a), _weights(b), _images(result)]
+        steps = [filled(node, count, 0), *plan.output(*arrays)]
+    else:
+        arrays = [_images(a), _images(b), _weights(result)]
+        steps = [planned(_first_count(form, node.dtype), count, None), *plan.weight(*arrays)]
+        arrays = [each.along([3, 1, 2, 0]) for each in arrays]  # it sums over images, not channels
+    return [
+        *steps,
+        Mend(node, [*arrays[:2], doubts], [arrays[2], is_overfull], plan.before),
+        planned(direct, result, is_overfull),
+    ], result
+
+
+@functools.lru_cache(maxsize=256)
+def _first_count(form: Convolution, dtype: str) -> Function:
+    """Too many doubts, if an outlier could make a sum of ordinary terms pass for a zero."""
+
+    def is_wide(x: Node, axes: range) -> Node:
+        size = absolute(x)
+        least = restore(reduce(size, kind="max", axes=tuple(axes)) / _WIDE_RANGE, x.shape, axes)
+        votes = where(size > 0, where(size < least, _MINORITY - 1.0, -1.0), 0.0)
+        return total(cast(total(votes, axes) > 0, dtype="int64"))
+
+    with tracing(dtype):
+        image, output = placeholder(form.image, dtype), placeholder(form.output, dtype)
+        # Gradients differ by orders of magnitude between easy and hard images, and do no harm.
+        wide = is_wide(image, range(image.ndim)) + is_wide(output, range(1, output.ndim))
+        return Function([image, output], [wide * math.prod(form.weight) * 32])
 
 
 def _images(ref: Ref) -> Ref:
@@ -86,10 +141,10 @@ def _weights(ref: Ref) -> Ref:
 class _Convolution:
     """A transformed array has a plane for each product: tiles or filters, by channels."""
 
-    def __init__(self, node: Node, form: Any) -> None:
+    def __init__(self, node: Node, form: Any, doubts: Doubts) -> None:
         found = geometry(form)
         assert found is not None
-        self.node, self.g = node, found
+        self.node, self.g, self.doubts = node, found, doubts
         self.before = [pair[0] for pair in form.sliding.padding]
         self.matrices = list(map(cook_toom.filtering, found.products, found.kernel))
         self.is_tall = found.images * math.prod(found.grid) >= found.channels
@@ -164,7 +219,7 @@ class _Convolution:
             return Transform(self.node, spatial, planar, tuple(matrices), tuple(grid))
         inverses = tuple(map(cook_toom.transposed, matrices))
         # An infinity spreads over its whole tile, so a program without this method must take over.
-        return Transform(self.node, planar, spatial, inverses, tuple(grid), is_tested=True)
+        return Transform(self.node, planar, spatial, inverses, tuple(grid), self.doubts)
 
     def _product(self, a: Ref, b: Ref, c: Ref, *, adds: bool = False) -> Product:
         parts = c._replace(shape=(1, *c.shape), strides=(0, *c.strides))
