@@ -155,8 +155,6 @@ class _Loader:
         files = Files(self.file, reader)
         files.open_models(self.spec.get("models"), self._open)
         self.interpreter.models = files.models
-        if dtype == "float32":  # which a fit obeys only where it is stated
-            settings.setdefault("fit", {}).setdefault("dtype", dtype)
         standardized = settings.get("data", {}).pop("standardize", ())
         for name, (key, node) in inputs.items():
             self.top.values[name] = self._input(name, key, node, name in standardized)
@@ -256,8 +254,8 @@ class _Loader:
         return _yaml_constant(self.interpreter.constant(parse(node), scope or self.variables, name))
 
     def _dtype(self) -> str | None:
-        if "dtype" not in self.spec:
-            return None
+        if "dtype" not in self.spec:  # saved files of format 1 may leave out float32
+            return None if self.file else "float32"
         node = self.spec["dtype"]
         return sections.choice(
             node, str(self._constant(node, "dtype")), "dtype", ("float32", "float64")

@@ -69,7 +69,7 @@ class _Spec:
         params = {_key(vertex.name): _param(vertex) for vertex in self.declared}
         sections = {
             "graphad": str(SPEC.number),
-            "dtype": "float64" if graph.dtype == "float64" else None,
+            "dtype": graph.dtype.name,
             "custom_ops": _custom_ops(graph),
             "vars": {name: emitter.expression(value) for value, name in self._vars.items()},
             "inputs": inputs,

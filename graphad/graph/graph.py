@@ -30,7 +30,7 @@ class Graph(Hiding):
         outputs: What `Model.run` gives by default. Without them, the loss.
         loss: The scalar that `Model.value_and_grad` differentiates.
         vertices: Others to keep, such as metrics, that neither outputs nor loss need.
-        dtype: `"float32"` (the default) or `"float64"`.
+        dtype: `"float32"` or `"float64"`. If unset, float32 if there is a layer with weights.
         settings: The `data`, `train`, `fit` and `search` of a spec. They do not count in `==`.
     """
 
@@ -48,7 +48,7 @@ class Graph(Hiding):
         shown = [outputs] if isinstance(outputs, Vertex) else list(outputs or ())
         losses = [] if loss is None else [loss]
         roots = _named_roots(shown, losses, list(vertices))
-        float_dtype = _float_dtype(dtype)
+        float_dtype = _usual_dtype(roots.values()) if dtype is None else _float_dtype(dtype)
         with collector.paused():
             finished = naming.resolve(roots.values(), float_dtype)
             self._assemble(
@@ -281,8 +281,13 @@ def _named_roots(
     return roots
 
 
+def _usual_dtype(roots: Iterable[Vertex]) -> str:
+    """Networks want speed. Formulas have constants and offsets that float32 cannot hold."""
+    return "float32" if any(v.definition.is_layer for v in reachable(roots)) else "float64"
+
+
 def _float_dtype(dtype: Any) -> str:
-    name = getattr(dtype, "__name__", None) or str("float32" if dtype is None else dtype)
+    name = getattr(dtype, "__name__", None) or str(dtype)
     if name not in ("float32", "float64"):
         raise GraphadError(f"a graph's dtype is float32 or float64, not {name}")
     return name

@@ -14,11 +14,12 @@ from graphad.graph.initial import path_key
 from graphad.graph.site import Site, active
 from graphad.graph.values import Body, Region, atoms, mapped
 from graphad.graph.vertex import Vertex, cuts_gradient, reachable, vertices_in
+from graphad.ir import integers
 from graphad.ir import sizes as symbolic
 from graphad.ir.leaves import as_node, full, is_literal, is_number, leaf, placeholder
 from graphad.ir.loops import loop
 from graphad.ir.marks import after, callback, mark, tap
-from graphad.ir.node import Node, Origin, current
+from graphad.ir.node import Node, Origin, current, next_serial
 from graphad.ir.pointwise import cast
 from graphad.ir.random import mix
 from graphad.ir.sizes import Dim, Shape, Size, product
@@ -74,6 +75,8 @@ class Lowering(Site):
     an op is `given` the nodes of its inputs, and that op's random `key`.
     """
 
+    checks_values = True
+
     def __init__(
         self,
         graph: Graph,
@@ -108,6 +111,8 @@ class Lowering(Site):
             vertex.type.dtype == "float32" for vertex in vertices
         )
         self._outer = active.get(Site())
+        if given is not None:
+            self.checks_values = self._outer.checks_values
         token = active.set(self)
         try:
             self._run(None)
@@ -172,7 +177,9 @@ class Lowering(Site):
         values = definition.nodes_for(vertex.arguments, self._convert)
         for key in definition.anchored:
             values[key] = self._marks.get(self._source(vertex.arguments[key]), values[key])
-        result = definition.run(values)
+        since, result = next_serial(), definition.run(values)
+        if self.checks_values and vertex.type.dtype == "int64" and vertex.op != "getitem":
+            return integers.exact(result, since)
         if definition.anchored and is_number(result, 0):
             _warn_if_unrelated(vertex)
         return result

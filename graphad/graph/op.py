@@ -70,6 +70,11 @@ class Op:
         return parameters_of(self.builder or self.function)
 
     @functools.cached_property
+    def is_layer(self) -> bool:
+        """Whether it is a built-in op with weights."""
+        return OPS.get(self.name) is self and any(k.startswith("weight") for k in self.parameters)
+
+    @functools.cached_property
     def public(self) -> Callable[..., Any]:
         """The function that users call as `ga.<name>`."""
         if self.builder:

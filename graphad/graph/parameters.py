@@ -11,8 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphad.errors import OpError, abridge, did_you_mean
-from graphad.graph.equality import doubt_operand
-from graphad.graph.scopes import in_python
+from graphad.graph.lengths import counted
 from graphad.graph.values import atoms, exact, freeze, freeze_array, mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.leaves import Data, as_node
@@ -118,9 +117,7 @@ class Parameter:
 
 
 def _operand(value: Any) -> Any:
-    if type(value) is bool and in_python():  # in a spec, == compares elements
-        doubt_operand(value)
-    return freeze_array(value)
+    return freeze_array(counted(value))
 
 
 def _array(value: Any) -> Node:

@@ -15,10 +15,10 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from graphad.errors import GraphadError, Location, OpError, outside
-from graphad.graph.values import Region
+from graphad.graph.values import Region, Slice
 from graphad.graph.vertex import OPS, Type, Vertex
 from graphad.ir.node import next_serial
-from graphad.ir.sizes import check_shape
+from graphad.ir.sizes import Size, check_shape
 
 if TYPE_CHECKING:
     from graphad.graph.op import Op
@@ -115,10 +115,21 @@ def make(
     vertex = Vertex(definition, arguments, type, checked_name(name), here(), region)
     if owns and owns.is_owner:
         vertex.owns = owns
+    if in_python():  # which alone can read a shape
+        vertex.may_be_short = _may_be_short(vertex)
     if call and vertex.name and op != "input":
         call.add(vertex.name, vertex)
     _refuse_escapes(vertex)
     return vertex
+
+
+def _may_be_short(vertex: Vertex) -> bool:
+    if vertex.op == "getitem":
+        bounds = (n for item in vertex.arguments["index"] if type(item) is Slice for n in item[:2])
+        sizes = (size for operand in vertex.operands for size in operand.type.shape)
+        if any(n is not None for n in bounds) and any(isinstance(size, Size) for size in sizes):
+            return True
+    return any(operand.may_be_short for operand in vertex.operands)
 
 
 def _refuse_escapes(vertex: Vertex) -> None:

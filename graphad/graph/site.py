@@ -27,6 +27,7 @@ class Site:
 
     training = False
     is_checked = False  # against finite differences, which need float64 throughout
+    checks_values = False  # whether an op may add what stops a run with an error
 
     def __init__(self) -> None:
         self.wanted: list[Wanted] = []

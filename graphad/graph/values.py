@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.graph.equality import Misread
+from graphad.graph.lengths import Length
 from graphad.ir.leaves import Data
 
 
@@ -52,12 +52,7 @@ def freeze(value: Any) -> Any:
         return Slice(freeze(value.start), freeze(value.stop), freeze(value.step))
     if isinstance(value, np.ndarray | np.generic):
         return Data(value) if value.ndim else value.item()
-    if type(value) is Misread:
-        raise OpError(
-            "is given the result of == or != on a vertex, which in Python compares identity",
-            "To compare elements, write ga.equal(x, 0) or ga.not_equal(x, 0).",
-        )
-    return value
+    return int(value) if type(value) is Length else value
 
 
 def freeze_array(value: Any) -> Any:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import copy_context
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from graphad.errors import GraphadError, Location, did_you_mean
-from graphad.graph.equality import Misread, noted
+from graphad.graph.lengths import Length, counted
 from graphad.graph.values import Region, atoms, freeze_array
 from graphad.hiding import Hiding
 from graphad.ir.node import ancestors, next_serial
-from graphad.ir.sizes import Shape
+from graphad.ir.sizes import Shape, Size
 
 if TYPE_CHECKING:
     from graphad.graph.op import Op
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 OPS: dict[str, Op] = {}
 # Users' ops are kept apart, so that they go on working when graphad gains one of the same name.
 CUSTOM_OPS: dict[str, Op] = {}
-_NUMBERS = (int, float, np.ndarray, np.generic)
+_ARRAYS = (int, float, list, Size, np.ndarray, np.generic)
 
 
 class Type(NamedTuple):
@@ -40,7 +42,7 @@ def _operator(name: str, *, swapped: bool = False) -> Callable[[Vertex, Any], Ve
 
 
 class Vertex(Hiding):
-    """A value in a graph. It supports NumPy's operators and indexing, but `==` is identity.
+    """A value in a graph. It supports NumPy's operators and indexing.
 
     While a graph is being built, `name` is the name that the vertex was given, if any. In a
     `Graph`, it is the whole path.
@@ -52,6 +54,7 @@ class Vertex(Hiding):
         "float_dtype",
         "is_member",
         "location",
+        "may_be_short",
         "name",
         "operands",
         "owns",
@@ -83,6 +86,7 @@ class Vertex(Hiding):
         self.serial = next_serial()
         self.owns: Call | None = None  # the parameters and named vertices that its call made
         self.is_member = False  # whether its name is relative to such a call
+        self.may_be_short = False  # whether a slice may make an axis shorter than `type` says
 
     @property
     def op(self) -> str:
@@ -92,7 +96,12 @@ class Vertex(Hiding):
     @property
     def shape(self) -> tuple[Any, ...]:
         """Numbers, and sizes that equal their names. A tuple has a shape for each part."""
-        return tuple(part.shape for part in self.type.parts) or self.type.shape
+        if self.type.parts or not self.may_be_short:
+            return tuple(part.shape for part in self.type.parts) or self.type.shape
+        return tuple(
+            Length(size, partial(OPS["size"], self, axis)) if isinstance(size, int) else size
+            for axis, size in enumerate(self.type.shape)
+        )
 
     @property
     def dtype(self) -> Any:
@@ -126,7 +135,7 @@ class Vertex(Hiding):
 
     def __getattr__(self, name: str) -> Vertex:
         """What its line owns: `embed.weight`, `block.inner`. For any path, see `member`."""
-        if name.startswith("_") or name in self.__slots__:
+        if name.startswith("_") or name in Vertex.__slots__:
             raise AttributeError(name)
         try:
             return self.member(name)
@@ -162,14 +171,12 @@ class Vertex(Hiding):
         )
 
     def __eq__(self, other: object) -> Any:
-        if isinstance(other, Vertex):
-            return noted(self is other)
-        return Misread(False) if isinstance(other, _NUMBERS) else NotImplemented
+        is_array = isinstance(other, (Vertex, *_ARRAYS))
+        return _Comparison("equal", self, other) if is_array else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        if isinstance(other, Vertex):
-            return noted(self is not other)
-        return Misread(True) if isinstance(other, _NUMBERS) else NotImplemented
+        is_array = isinstance(other, (Vertex, *_ARRAYS))
+        return _Comparison("not_equal", self, other) if is_array else NotImplemented
 
     __hash__ = object.__hash__
 
@@ -219,6 +226,30 @@ class Vertex(Hiding):
     __or__, __ror__ = _operator("logical_or"), _operator("logical_or", swapped=True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+
+class _Comparison(Vertex):
+    """`x == y`. Lists and dicts ask this only for its truth, so it is made when it is first used."""
+
+    __slots__ = ("_call", "_context")
+
+    def __init__(self, op: str, x: Vertex, y: object) -> None:
+        self._call, self._context = (op, x, counted(y)), copy_context()
+        self.serial = next_serial()
+
+    def __bool__(self) -> bool:
+        op, x, y = self._call
+        return (x is y) == (op == "equal") if isinstance(y, Vertex) else super().__bool__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Vertex.__slots__:
+            return super().__getattr__(name)
+        op, x, y = self._call
+        made = self._context.run(OPS[op], x, y)
+        for slot in Vertex.__slots__:
+            if slot != "serial":
+                setattr(self, slot, getattr(made, slot))
+        return getattr(self, name)
 
 
 def cuts_gradient(vertex: Vertex) -> bool:

@@ -15,22 +15,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphad.errors import OpError, describe, warn
+from graphad.errors import OpError
 from graphad.ir import pointwise as p
 from graphad.ir import views
 from graphad.ir.alarms import require
 from graphad.ir.cost import size_of
 from graphad.ir.derive import pull_back, push_forward
 from graphad.ir.function import Function, closed
-from graphad.ir.leaves import full, iota, placeholder, placeholder_like, zeros_like
-from graphad.ir.loops import loop, only_if
+from graphad.ir.leaves import full, full_like, iota, placeholder, placeholder_like, zeros_like
+from graphad.ir.loops import loop
 from graphad.ir.marks import after, results_of
-from graphad.ir.node import Array, Node, Origin, Primitive, substitute
+from graphad.ir.node import Node, Primitive, substitute
 from graphad.ir.reductions import reduce, total
-from graphad.ir.rules import opaque
 
 _LEAST_LINEAR_STEPS = 1000  # a good first guess shortens only the solve for the value
 _ROUNDING = 16  # units in the last place of the largest element, by which an iteration may wander
+_DECAY = 8  # at least so many factors of e, by which what vanishes has fallen in all the steps
 _PATIENCE = 8  # steps without a smaller move, after which it is only wandering
 
 
@@ -38,7 +38,7 @@ class Stopping(NamedTuple):
     tol: float
     steps: int
     is_linear: bool = False  # a derivative, which has no scale of its own
-    is_probe: bool = False  # whose failure is only a warning
+    is_probe: bool = False  # which only shows whether the function contracts
 
     @property
     def linear(self) -> Stopping:
@@ -91,10 +91,10 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
 def _contraction(
     node: Node, guesses: Mapping[Node, Node], known: Mapping[Node, Node]
 ) -> list[Node]:
-    """A solve that warns unless the function contracts in every direction.
+    """A solve that fails unless the function contracts in every direction.
 
     A tangent's own solve may miss the directions that do not, and along those the limit depends on
-    the way to it. That is no error, as what follows may ignore them, as with a free scale.
+    the way to it.
     """
     body = node.attrs["body"]
     pushed = dict(zip(body.params, push_forward(body.results, guesses), strict=False))
@@ -130,26 +130,53 @@ def _largest(x: Node) -> Node:
     return total(x) if 0 in x.shape else reduce(x, kind="max", axes=tuple(range(x.ndim)))
 
 
-def _progress(old: Node, new: Node, stopping: Stopping) -> tuple[Node, Node, Node]:
-    """Whether it surely moves, whether stopping here would fail, and the largest unsettled move."""
+class _Course(NamedTuple):
+    """How one of the iterates stands after a step."""
 
-    def anywhere(mask: Node) -> Node:
-        return total(p.cast(mask, dtype="int64")) > 0
+    carries: dict[Node, tuple[Node, Node]]  # the first value of each, and the next
+    moves: Node  # whether an element is surely on its way
+    fails: Node  # whether stopping here would be an error
+    rest: Node  # the largest of the moves that may be only rounding
+    change: Node  # the largest move
 
+
+def _anywhere(mask: Node) -> Node:
+    return total(p.cast(mask, dtype="int64")) > 0
+
+
+def _course(old: Node, new: Node, stopping: Stopping) -> _Course:
     if not new.is_float:
-        moves = anywhere(~p.equal(old, new))
-        return moves, moves, _number(0)
-    change, size = p.absolute(new - old), p.absolute(new)
-    size = p.where(size < math.inf, size, 0)
-    largest, rounding = _largest(size), _ROUNDING * float(np.finfo(new.dtype).eps)
-    noise = rounding * largest
-    bound = stopping.tol * (size if stopping.is_linear else 1 + size)
-    unsettled = _largest(p.where(change > bound + rounding * size, change, 0))
+        moves = _anywhere(~p.equal(old, new))
+        return _Course({}, moves, moves, _number(0), _number(0))
+    before, turned = placeholder_like(new), placeholder(new.shape, "bool")
+    peak = placeholder((), new.dtype)
+    step, size = new - old, p.absolute(new)
+    change, size = p.absolute(step), p.where(size < math.inf, size, 0)
+    eps, largest = float(np.finfo(new.dtype).eps), _largest(size)
+    noise = _ROUNDING * eps * largest
+
+    # Moves that shrink by the ratio r add up to change / (1 - r), as far as rounding shows r.
+    shrinking = p.absolute(before - step) - 2 * eps * size
+    ratio = p.where(shrinking > 0, p.maximum(change / shrinking, 1), math.inf)
+    is_far = (change > 0) & (change * ratio > stopping.tol * size)
+    # A slow approach has small moves too, but only rounding turns them around.
+    wanders = (change <= noise) & (turned | (p.sign(step) * p.sign(before) <= 0))
+    moves = is_far & ~wanders
     if stopping.is_linear:  # NaN passes here, for the test of the gradient to find or discard
-        fails = change > stopping.tol * largest + noise
+        fails = moves & (change > noise) & (change * ratio > stopping.tol * largest)
     else:
-        fails = ~(change <= bound + noise)
-    return anywhere(change > bound + noise), anywhere(fails), p.cast(unsettled, dtype="float64")
+        # On the way to zero, an element never gets near it relative to its own size.
+        speed = p.maximum(change, p.absolute(before)) * (stopping.steps / _DECAY)
+        vanishes = (size <= stopping.tol * peak) & (size <= speed)
+        fails = (moves & ~vanishes & (change > 2 * eps * size)) | ~p.is_finite(new)
+    carries = {
+        before: (full_like(new, math.nan), step),
+        turned: (full_like(turned, False), wanders),
+        peak: (zeros_like(peak), p.maximum(peak, largest)),
+    }
+    rest = _largest(p.where(is_far & (change > _ROUNDING * eps * size), change, 0))
+    sizes = (p.cast(each, dtype="float64") for each in (rest, _largest(change)))
+    return _Course(carries, _anywhere(moves), _anywhere(fails), *sizes)
 
 
 def _number(value: float) -> Node:
@@ -157,6 +184,12 @@ def _number(value: float) -> Node:
 
 
 def _failure(stopping: Stopping, change: float) -> OpError:
+    if stopping.is_probe:
+        return OpError(
+            "has a fixed point that does not contract in every direction, so forward mode cannot "
+            "tell how it moves",
+            "Normalise what has a free scale, as in f(z) / sum(f(z)), or use scan.",
+        )
     if stopping.is_linear:
         return OpError(
             f"has a fixed point whose derivative does not converge in {stopping.steps} steps",
@@ -176,30 +209,13 @@ def _failure(stopping: Stopping, change: float) -> OpError:
     )
 
 
-def _warning_if(failed: Node, change: Node, origin: Origin | None) -> Node:
-    def tell(change: Array) -> list[Array]:
-        subject = f"vertex '{origin.path}'" if origin else "a vertex"
-        message = (
-            f"{subject} has a fixed point that does not contract in every direction, so its "
-            "forward derivative is right only for results that ignore where along those it settles"
-        )
-        remedy = "Normalise what has a free scale, as in f(z) / sum(f(z)), or use scan."
-        warn(describe(message, remedy, origin.location if origin else None))
-        return [np.array(change)]
-
-    given = placeholder_like(change)
-    told = opaque(given, function=tell, types=(((), "float64"),), elementwise=False, name="warn")
-    return only_if(failed, Function([given], results_of(told)), [change])[0]
-
-
 @fixed_point.expands
 def _(node: Node, args: Sequence[Node]) -> list[Node]:
     count, stopping = node.attrs["carries"], node.attrs["stopping"]
     old = [placeholder_like(arg) for arg in args[:count]]
     new = node.attrs["body"].inline([*old, *args[count:]])
-    pairs = list(zip(old, new, strict=True))
-    moves, fails, rests = zip(*(_progress(*pair, stopping) for pair in pairs), strict=True)
-    changes = (p.cast(_largest(p.absolute(a - b)), dtype="float64") for a, b in pairs)
+    courses = (_course(a, b, stopping) for a, b in zip(old, new, strict=True))
+    states, moves, fails, rests, changes = zip(*courses, strict=True)
     # A move that is small beside the largest element is rounding only once it stops shrinking.
     least, stalls = placeholder((), "float64"), placeholder((), "float64")
     is_moving, rest = functools.reduce(or_, moves), functools.reduce(p.maximum, rests)
@@ -213,12 +229,10 @@ def _(node: Node, args: Sequence[Node]) -> list[Node]:
         least: (_number(math.inf), p.where(gains, rest, least)),
         stalls: (_number(0), stalled),
     }
+    course |= {carry: values for state in states for carry, values in state.items()}
     firsts, nexts = zip(*course.values(), strict=True)
     carries = dict(zip([*course, *old], [*firsts, *args[:count]], strict=True))
-    _, failed, change, _, _, *found = loop(carries, {}, [*nexts, *new], stopping.steps, gate=gate)
-    if stopping.is_probe:
-        check = _warning_if(failed, change, node.origin)
-    else:
-        explain = functools.partial(_failure, stopping)
-        check = require(p.cast(failed, dtype="int64"), change, explain=explain)
-    return [after(each, check) for each in found]
+    _, failed, change, *found = loop(carries, {}, [*nexts, *new], stopping.steps, gate=gate)
+    explain = functools.partial(_failure, stopping)
+    check = require(p.cast(failed, dtype="int64"), change, explain=explain)
+    return [after(each, check) for each in found[-count:]]

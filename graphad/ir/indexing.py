@@ -49,9 +49,10 @@ def scatter(values: Node, indices: Node, *, rows: Dim) -> Node:
 
 @scatter.evaluates
 def _(values: Any, indices: Any, *, rows: int) -> Array:
-    table = np.zeros((rows, *values.shape[indices.ndim :]), values.dtype)
-    np.add.at(table, indices, values)
-    return table
+    wide = np.float64 if values.dtype.kind == "f" else values.dtype  # long float32 sums drift
+    table = np.zeros((rows, *values.shape[indices.ndim :]), wide)
+    np.add.at(table, indices, values.astype(wide, copy=False))
+    return table.astype(values.dtype, copy=False)
 
 
 gather.linear(lambda node, ct: scatter(ct, node.args[1], rows=node.args[0].shape[0]))

@@ -19,10 +19,12 @@ from graphad.ir.function import Function, closed
 from graphad.ir.leaves import leaf, placeholder, placeholder_like, zeros_like
 from graphad.ir.marks import afresh, pick, results_of
 from graphad.ir.node import Node, Primitive, ancestors, dependents, substitute
-from graphad.ir.sizes import Dim, Shape
+from graphad.ir.pointwise import cast
+from graphad.ir.sizes import Dim, Shape, is_below
 from graphad.ir.views import reshape
 
 _T = TypeVar("_T")
+_MOST_TERMS = 1024  # that float32 adds up before its drift would show
 
 
 @Primitive
@@ -222,7 +224,12 @@ def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> lis
     leaves = [param for param in body.params if param in carries or is_linear[param]]
     pulled = pull_back([(body.results[i], ct) for i, ct in incoming.items()], leaves)
     shares = {leaf: ct for leaf, ct in zip(leaves, pulled, strict=True) if ct}
-    sums = {param: placeholder_like(param) for param in invariants if param in shares}
+    is_long = is_below(_MOST_TERMS, node.attrs["length"])
+    sums = {
+        param: placeholder(param.shape, "float64" if is_long else param.dtype)
+        for param in invariants
+        if param in shares
+    }
     stacked = [item for item in items if item in shares]
 
     results = [shares.get(carry) or zeros_like(carry) for carry in carries]
@@ -241,4 +248,5 @@ def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> lis
         gate_of(node, body.params),
     )
     by_param = dict(zip([*carries, *sums, *stacked], outputs, strict=True))
+    by_param |= {param: cast(by_param[param], dtype=param.dtype) for param in sums}
     return [by_param.get(param) for param in body.params]

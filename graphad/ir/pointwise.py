@@ -20,6 +20,7 @@ from graphad.ir.leaves import (
     is_number,
     zeros_like,
 )
+from graphad.ir.marks import with_tangent
 from graphad.ir.node import DTYPES, Node, Operand, Primitive, add_terms, current
 from graphad.ir.views import broadcast, common_shape, spread, view
 
@@ -108,7 +109,8 @@ class Pointwise(Primitive[...]):
         if len(args) > 1 and any(arg.shape != shape for arg in args):
             shape = self._common_shape(args)
             args = [broadcast(arg, shape) for arg in args]
-        simpler = (self.shortcut and self.shortcut(*args)) or self._before_broadcasting(args)
+        simpler = self.shortcut and self.shortcut(*args)
+        simpler = simpler or self._worked_out(args) or self._before_broadcasting(args)
         return simpler or self.node(tuple(args), shape, self.gives or args[-1].dtype)
 
     def _common_shape(self, args: Sequence[Node]) -> tuple[Any, ...]:
@@ -121,6 +123,17 @@ class Pointwise(Primitive[...]):
         if len({each[:-1] for each in shapes}) == 1 and len(shapes[0]) > 1:
             hint = "Give them the same width, or join them with concat."
         raise OpError(self.phrase.format(*shapes) or f"cannot broadcast {listed}", hint)
+
+    def _worked_out(self, args: Sequence[Node]) -> Node | None:
+        """Arithmetic on written floats is done in float64, since only its result need fit."""
+        if self.gives or any(arg.prim is not full or not arg.is_float for arg in args):
+            return None
+        values = [arg.attrs["value"] for arg in args]
+        if not all(isinstance(value, float) for value in values):
+            return None
+        with np.errstate(all="ignore"):
+            value = float(self.evaluate(*map(np.float64, values)))
+        return full_like(args[-1], value) if math.isfinite(value) else None
 
     def _before_broadcasting(self, args: Sequence[Node]) -> Node | None:
         """Computes once along the axes on which every argument only repeats."""
@@ -200,6 +213,17 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _bell(x: Node) -> Node:
+    """The slope of `sigmoid`, which `y * (1 - y)` would lose once `y` rounds to 1."""
+    small = exp(-absolute(x))
+    value = small / square(1 + small)
+    return with_tangent(value, x, rule=_bell_tangent)
+
+
+def _bell_tangent(y: Node, x: Node, t: Node) -> Node:
+    return t * (y * -tanh(0.5 * x))
+
+
 def _power_shortcut(a: Node, b: Node) -> Node | None:
     if is_number(b, 1):
         return a
@@ -237,6 +261,7 @@ where: Pointwise
 equal: Pointwise
 sign: Pointwise
 cos: Pointwise
+tanh: Pointwise
 
 # fmt: off
 add = Pointwise("add", np.add, _keep, _keep, takes="int64", phrase="adds {} to {}",
@@ -277,8 +302,8 @@ sin = Pointwise("sin", np.sin, lambda t, y, x: t * cos(x))
 cos = Pointwise("cos", np.cos, lambda t, y, x: t * -sin(x))
 tan = Pointwise("tan", np.tan, lambda t, y, x: t * (1 + square(y)))
 arctan = Pointwise("arctan", np.arctan, lambda t, y, x: t / (1 + square(x)))
-tanh = Pointwise("tanh", np.tanh, lambda t, y, x: t * (1 - square(y)))
-sigmoid = Pointwise("sigmoid", _sigmoid, lambda t, y, x: t * (y * (1 - y)))
+tanh = Pointwise("tanh", np.tanh, lambda t, y, x: t * (4 * _bell(2 * x)))
+sigmoid = Pointwise("sigmoid", _sigmoid, lambda t, y, x: t * _bell(x))
 softplus = Pointwise("softplus", lambda x: np.logaddexp(x, 0), lambda t, y, x: t * sigmoid(x))
 erf = Pointwise("erf", scipy_special("erf"),
                 lambda t, y, x: t * (2 / math.sqrt(math.pi) * exp(-square(x))))

@@ -68,7 +68,7 @@ class Size:
         return hash(self.text)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Size | str) and self.text == str(other)
+        return self.text == str(other) if isinstance(other, Size | str) else NotImplemented
 
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, int | Size):

@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from graphad.ir.marks import cleaned
+from graphad.ir.marks import cleaned, with_tangent
 from graphad.ir.node import Node
-from graphad.ir.pointwise import Pointwise, equal, exp, scipy_special, sqrt, square, where
+from graphad.ir.pointwise import Pointwise, absolute, equal, exp, scipy_special, sqrt, square, where
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
+# A minimax fit of erfc(x) * exp(x * x) / t in t = 1 / (1 + 0.4 * x), to 7e-8 for x up to 10.1.
+_ERFC = (
+    *(0.2256355989, 0.226419997, 0.2020510814, 0.1927598262, 0.08123014821),
+    *(0.08584988917, 0.08581966839, -0.1411985694, 0.04143242262),
+)
 
 
 def direction(x: Node, length: Node) -> Node:
@@ -46,3 +51,19 @@ erfinv = Pointwise("erfinv", scipy_special("erfinv"),
 gammaln = Pointwise("gammaln", scipy_special("gammaln"), lambda t, y, x: t * polygamma(0, x))
 polygamma = Pointwise("polygamma", _polygamma, None, lambda t, y, n, x: t * polygamma(n + 1, x))
 # fmt: on
+
+
+def normal_cdf(x: Node) -> Node:
+    """Accurate in the lower tail. In float32 it is a polynomial, which runs in vectors."""
+    if x.dtype != "float32":
+        return 0.5 * erfc(x * -math.sqrt(0.5))
+    t = 1 / (1 + 0.4 * math.sqrt(0.5) * absolute(x))
+    series = t * (0.5 * _ERFC[-1])
+    for coefficient in reversed(_ERFC[:-1]):
+        series = t * (series + 0.5 * coefficient)
+    tail = series * exp(-0.5 * square(x))
+    return with_tangent(where(x < 0, tail, 1 - tail), x, rule=_normal_density)
+
+
+def _normal_density(_: Node, x: Node, t: Node) -> Node:
+    return t * (exp(-0.5 * square(x)) * (1 / math.sqrt(2 * math.pi)))

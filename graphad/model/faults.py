@@ -68,5 +68,6 @@ def _cause(fault: Fault, op: str, *, is_derivative: bool) -> tuple[str, str]:
     return f"where {op} gives {value}" + (f" for {given}" if given else ""), _GUARD
 
 
-def warn_of_derivative(found: NonFinite) -> None:
-    warn(found.described("a gradient is not finite"))
+def warn_of_result(found: NonFinite) -> None:
+    what = "a gradient" if found.is_derivative else "the loss or a gradient"
+    warn(found.described(f"{what} is not finite"))

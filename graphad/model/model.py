@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,10 +20,11 @@ from graphad.model.aliases import aliased, by_path
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
 from graphad.model.objective import Objective
-from graphad.model.params import Params
+from graphad.model.params import Params, as_written
 from graphad.model.query import Query, Recent
 
 Data = Mapping[str, Any] | None
+_DRAWING = threading.Lock()
 
 
 class Model:
@@ -35,7 +37,8 @@ class Model:
         backend: `"numpy"`, `"native"`, `"cuda"`, or `"auto"`: NumPy first, then native code.
 
     Every method that evaluates takes `training` (batch statistics and dropout) and `step` (which
-    dropout masks). None of them changes the model, and their results belong to the caller.
+    dropout masks). In training without a `step`, each call draws fresh masks, and `value_and_grad`
+    moves the running statistics. Nothing else changes the model. Results belong to the caller.
     """
 
     def __init__(
@@ -57,6 +60,7 @@ class Model:
         self._queries: Recent[Query] = Recent(32)
         self._is_steady = False  # whether `auto` keeps to one back end from the first call
         self._earlier_calls = 0  # of the model that it was edited from
+        self._drawn = 0  # sets of dropout masks, by calls without a step
 
     @property
     def graph(self) -> Graph:
@@ -82,7 +86,7 @@ class Model:
         *,
         hooks: Iterable[Hook] = (),
         training: bool = False,
-        step: int = 0,
+        step: int | None = None,
     ) -> dict[str, Any]:
         """The outputs by name. They may be any vertices; only inputs that they need are read."""
         hooks = as_hooks(hooks) if hooks else ()
@@ -99,17 +103,19 @@ class Model:
         of: str | Vertex | None = None,
         hooks: Iterable[Hook] = (),
         training: bool = False,
-        step: int = 0,
+        step: int | None = None,
     ) -> tuple[Any, dict[str, Array]]:
         """The loss, or the scalar vertex `of`, and its gradients by path.
 
         `wrt` lists parameters, inputs or vertices, globs allowed: by default, what trains.
         """
         hooks = as_hooks(hooks) if hooks else ()
-        key: tuple[Any, ...] = (questions.value_and_gradients, None, None, (), training)
+        moves = training and step is None
+        key: tuple[Any, ...] = (questions.value_and_gradients, None, None, (), moves, training)
         if hooks or of is not None or wrt is not None:  # a small step takes only microseconds
-            key = (key[0], as_paths(of), as_paths(wrt), shapes_of(hooks), training)
+            key = (key[0], as_paths(of), as_paths(wrt), shapes_of(hooks), moves, training)
         query = self._queries.get(key) or self._new_query(key)
+        step = self._fresh_step() if moves else step or 0
         arrays, notes = query(data, self._seed, step, hooks)
         return arrays.pop().flat[0], _by_path(self._graph, arrays, notes)
 
@@ -120,7 +126,7 @@ class Model:
         *,
         of: str | Vertex | None = None,
         training: bool = False,
-        step: int = 0,
+        step: int | None = None,
     ) -> tuple[Array, Array]:
         """The value of `of` and its change when each path in `tangents` moves in that direction.
 
@@ -141,7 +147,7 @@ class Model:
         of: str | Vertex | None = None,
         hooks: Iterable[Hook] = (),
         training: bool = False,
-        step: int = 0,
+        step: int | None = None,
     ) -> tuple[Array, dict[str, Array]]:
         """The value of `of`, and the gradients of `sum(of * cotangent)` by path."""
         hooks = as_hooks(hooks)
@@ -156,7 +162,7 @@ class Model:
         *,
         of: str | Vertex | None = None,
         training: bool = False,
-        step: int = 0,
+        step: int | None = None,
     ) -> dict[str, Array]:
         """By path, the derivatives with the axes of `of` first and then the variable's."""
         key = (derivatives.jacobian, as_paths(of), as_paths(wrt), training)
@@ -170,7 +176,7 @@ class Model:
         *,
         of: str | Vertex | None = None,
         training: bool = False,
-        step: int = 0,
+        step: int | None = None,
     ) -> dict[str, Array]:
         """The Hessian times a vector, both by path. Paths that the vector lacks count as zeros."""
         moved, extras = _directions(by_path(vector, self._graph.aliases))
@@ -184,7 +190,7 @@ class Model:
         *,
         of: str | Vertex | None = None,
         training: bool = False,
-        step: int = 0,
+        step: int | None = None,
     ) -> dict[str, dict[str, Array]]:
         """`hessian[a][b]` has the axes of `a` and then those of `b`."""
         key = (derivatives.hessian, as_paths(of), as_paths(wrt), training)
@@ -205,7 +211,9 @@ class Model:
         """The loss as a function of the trainable parameters in one float64 vector, for SciPy."""
         name = questions.scalar(self._graph, as_paths(of)).name
         graph = self._graph.replace(dtype="float64")
-        copy = _restored(graph, self._params, self._seed, self._backend, is_steady=True)
+        copy = _restored(
+            graph, as_written(self._graph, self._params), self._seed, self._backend, is_steady=True
+        )
         return Objective(copy, data, {"of": name, "training": training, "step": step})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -218,12 +226,18 @@ class Model:
         self,
         key: tuple[Any, ...],
         data: Data,
-        step: int,
+        step: int | None,
         extras: Mapping[Any, Any] | None = None,
         hooks: Sequence[Hook] = (),
     ) -> tuple[list[Array], Any]:
         query = self._queries.get(key) or self._new_query(key)
+        step = self._fresh_step() if key[-1] and step is None else step or 0
         return query(data, self._seed, step, hooks, extras)
+
+    def _fresh_step(self) -> int:
+        with _DRAWING:
+            self._drawn += 1
+            return self._drawn - 1
 
     def _calls(self) -> int:
         return max([self._earlier_calls, *(query.calls for query in self._queries.values())])
@@ -249,7 +263,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self._seed, self._backend, self._is_steady
-        return _restored, (self._graph, dict(self._params), *settings)
+        return _restored, (self._graph, dict(self._params), *settings), {"_drawn": self._drawn}
 
 
 def require_model(model: Any, user: str) -> Model:

@@ -83,6 +83,20 @@ def starting_values(graph: Graph, seed: int, paths: Iterable[str]) -> dict[str, 
         return {path: start(path) for path in paths}
 
 
+def as_written(graph: Graph, values: Mapping[str, Array]) -> dict[str, Array]:
+    """The values, but with all the digits of each starting value that they have only rounded."""
+
+    def widened(path: str) -> Array:
+        init = graph.params[path].arguments["init"]
+        if isinstance(init, initial.Init):
+            return values[path]
+        written = np.asarray(init.array if isinstance(init, Data) else init, "float64")
+        with np.errstate(over="ignore"):
+            return np.where(written.astype(graph.dtype) == values[path], written, values[path])
+
+    return {path: widened(path) for path in graph.params}
+
+
 def still_as_drawn(graph: Graph, values: Mapping[str, Array], seed: int) -> Iterator[bool]:
     """For each trainable parameter that starts at random, whether it has its starting value."""
     for path in graph.trainable:

@@ -27,7 +27,7 @@ from graphad.ir.random import mix
 from graphad.model import gpu
 from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
-from graphad.model.faults import NonFinite, explained, warn_of_derivative
+from graphad.model.faults import NonFinite, explained, warn_of_result
 from graphad.model.hooks import Hook, MeasuringHook, listener_for
 from graphad.model.measuring import Measurements, refuse, vetted
 
@@ -115,7 +115,7 @@ class Query:
         steady: bool = False,
         calls: int = 0,
         follows_data: bool = False,
-        report: Callable[[NonFinite], None] = warn_of_derivative,
+        report: Callable[[NonFinite], None] = warn_of_result,
     ) -> None:
         self.graph, self._watch, self._ask, self._stored = graph, watch, ask, stored
         self._training, self._backend, self._steady = training, backend, steady

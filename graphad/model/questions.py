@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from graphad.errors import GraphadError
@@ -10,8 +11,9 @@ from graphad.graph.graph import Graph, require_scalar
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
+from graphad.ir.alarms import tested
 from graphad.ir.leaves import full, full_like
-from graphad.ir.node import Node
+from graphad.ir.node import Node, stamped
 from graphad.model import gradients
 from graphad.model.hooks import HookShape, hooked
 from graphad.model.query import Answer
@@ -37,7 +39,9 @@ def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShap
             nodes.append(node)
             return len(nodes) - 1
 
-        return Answer(nodes, notes={v.name: mapped(lowering.values[v], place) for v in wanted})
+        losses = [tested(lowering.values[v]) for v in wanted if v.name == graph.loss]
+        notes = {v.name: mapped(lowering.values[v], place) for v in wanted}
+        return Answer(nodes, losses, notes=notes)
 
     forward, _, measures = hooked(graph, hooks)
     return list(wanted), Watch(wanted, forward_hooks=forward, measures=measures), ask
@@ -60,13 +64,22 @@ def scalar(graph: Graph, of: Sequence[str] | None) -> Vertex:
 
 
 def value_and_gradients(
-    graph: Graph, of: Sequence[str] | None, wrt: Sequence[str] | None, hooks: Sequence[HookShape]
+    graph: Graph,
+    of: Sequence[str] | None,
+    wrt: Sequence[str] | None,
+    hooks: Sequence[HookShape],
+    moves_statistics: bool = False,
 ) -> Question:
     """The gradients and then the value. Notes: the gradients' paths, and a warning about zeros."""
     target, variables = scalar(graph, of), gradients.variables(graph, wrt)
 
     def ask(lowering: Lowering) -> Answer:
-        return gradients_answer(lowering, target, full_like(lowering.values[target], 1), variables)
+        value = lowering.values[target]
+        checked = tested(value)
+        answer = gradients_answer(lowering, target, full_like(value, 1), variables)
+        with stamped(phase="update", origin=None):
+            updates = lowering.blended() if moves_statistics else {}
+        return replace(answer, effects=[checked, *answer.effects], updates=updates)
 
     return [target], Watch({target}, set(variables), *hooked(graph, hooks)), ask
 

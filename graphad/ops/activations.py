@@ -9,11 +9,13 @@ from typing import Literal
 from graphad.graph.op import elementwise, op
 from graphad.ir import pointwise as p
 from graphad.ir.leaves import as_node
+from graphad.ir.marks import with_tangent
 from graphad.ir.node import Node
 from graphad.ir.reductions import restore, total
+from graphad.ir.special import normal_cdf
 from graphad.ops.arithmetic import clip, unary
 from graphad.ops.checks import sorted_axes
-from graphad.ops.reductions import normalized_exp, shifted
+from graphad.ops.reductions import log_mass, normalized_exp, relative, shifted
 
 unary("relu", p.relu, "`maximum(x, 0)`, with slope 0 at 0.")
 unary("sigmoid", p.sigmoid, "`1 / (1 + exp(-x))`, without overflow.")
@@ -43,9 +45,9 @@ def selu(x: Node) -> Node:
 def gelu(x: Node, approximate: Literal["none", "tanh"] | None = None) -> Node:
     """`x` times the normal distribution function of `x`; exact unless `approximate=tanh`."""
     if approximate == "tanh":
-        z = clip(x, as_node(-10), as_node(10))  # tanh is flat by then, and the cube stays finite
-        return 0.5 * x * (1 + p.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * p.power(z, 3))))
-    return x * (0.5 + 0.5 * p.erf(x * math.sqrt(0.5)))
+        z = clip(x, as_node(-30), as_node(30))  # it is flat by then, and the cube stays finite
+        return x * p.sigmoid(math.sqrt(8 / math.pi) * (z + 0.044715 * p.power(z, 3)))
+    return x * normal_cdf(p.as_float(x))
 
 
 @elementwise
@@ -63,7 +65,12 @@ def mish(x: Node) -> Node:
 @elementwise
 def softsign(x: Node) -> Node:
     """`x / (1 + abs(x))`."""
-    return x / (1 + p.where(x < 0, -x, x))
+
+    def tangent(_: Node, x: Node, t: Node) -> Node:  # the rule for a quotient would cancel
+        return t * p.square(1 / (1 + p.absolute(x)))
+
+    x = p.as_float(x)
+    return with_tangent(x / (1 + p.absolute(x)), x, rule=tangent)
 
 
 @elementwise
@@ -99,7 +106,13 @@ def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
 @op
 def log_softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
     """`log(softmax(x))`, without overflow."""
-    axes = sorted_axes(axis, x.shape)
-    small, _ = shifted(p.as_float(x), axes)
-    mass = total(p.exp(small), axes)
-    return small - restore(p.log(p.where(p.equal(mass, 0), 1, mass)), x.shape, axes)
+    x, axes = p.as_float(x), sorted_axes(axis, x.shape)
+
+    def tangent(y: Node, _: Node, t: Node) -> Node:
+        t = relative(t, p.exp(y), axes)
+        return t - restore(total(t * p.exp(y), axes), y.shape, axes)
+
+    small, _ = shifted(x, axes)
+    drop = log_mass(small, axes)
+    value = small - restore(p.where(p.equal(drop, -math.inf), 0, drop), x.shape, axes)
+    return with_tangent(value, x, rule=tangent)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,8 +13,8 @@ import numpy as np
 from graphad.errors import OpError
 from graphad.graph.op import Op, elementwise, op_with
 from graphad.graph.site import site
+from graphad.ir import magnitudes, stable
 from graphad.ir import pointwise as p
-from graphad.ir import stable
 from graphad.ir.leaves import full
 from graphad.ir.node import Node, Primitive, current
 
@@ -39,7 +40,7 @@ def _register(name: str, function: Callable[..., Node], apply: object, doc: str)
 
 binary("add", p.add, "`x + y`.")
 binary("subtract", stable.subtract, "`x - y`.")
-binary("multiply", p.multiply, "`x * y`.")
+binary("multiply", magnitudes.multiply, "`x * y`.")
 binary("divide", stable.divide, "`x / y`, always a float.")
 binary("floor_divide", p.floor_divide, "`x // y`.")
 binary("remainder", p.remainder, "`x % y`, with the sign of `y`.")
@@ -53,7 +54,7 @@ unary("negative", p.negative, "`-x`.")
 unary("abs", p.absolute, "The magnitude, with slope 0 at 0.")
 unary("absolute", p.absolute, "The same as `abs`.")
 unary("sign", p.sign, "-1, 0 or 1, with slope 0.")
-unary("square", p.square, "`x * x`.")
+unary("square", partial(magnitudes.even, p.square), "`x * x`.")
 unary("sqrt", p.sqrt, "The square root.")
 unary("exp", p.exp, "The exponential.")
 unary("expm1", p.expm1, "`exp(x) - 1`, accurate near 0.")
@@ -73,6 +74,8 @@ def power(x: Node, y: Node) -> Node:
     exponent = y.attrs["value"] if y.prim is full and not y.shape else None
     # A vertex or a size may turn out to be a constant too, but the result was declared without it.
     is_float = x.is_float or site().declared_dtype() == "float"
+    if is_float and isinstance(exponent, int | float) and exponent % 2 == 0:
+        return magnitudes.even(lambda x: stable.power(x, y), x)
     if is_float or type(exponent) is not int or exponent < 0:
         return stable.power(x, y)
     result = full(value=1, shape=x.shape, dtype="int64")

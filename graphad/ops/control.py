@@ -127,8 +127,9 @@ def fixed_point(
 ) -> Vertex:
     """The `z` with `z = f(z)`, iterated from `start` and differentiated implicitly.
 
-    It ends when no element moves by more than `tol * (1 + abs(z))`, with a `tol` of 1e-6 in float32
-    and 1e-12 in float64 if unset. Not getting there in `max_steps`, 1000 if unset, is an error.
+    It ends when each element is within `tol * abs(z)` of its limit, judging by how fast its moves
+    shrink, or when only rounding moves it. `tol` is 1e-6 in float32 and 1e-12 in float64 if unset.
+    Not getting there in `max_steps`, 1000 if unset, is an error.
     """
     limits = {
         key: freeze(constant_value(value) if isinstance(value, Vertex) else value)

@@ -12,7 +12,7 @@ from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
 from graphad.ir import views
-from graphad.ir.leaves import iota
+from graphad.ir.leaves import full, iota
 from graphad.ir.marks import stop_gradient, with_tangent
 from graphad.ir.node import Node
 from graphad.ir.pointwise import as_float, cast, equal, is_nan, promote, where
@@ -146,8 +146,12 @@ def conv_transpose2d(
     at_least(1, filters=filters, groups=groups)
     sliding = _sliding(2, kernel, stride, padding, dilation)
     extras = _per_axis(2, 0, output_padding=output_padding)
-    if any(extra >= step for extra, step in zip(extras, sliding.stride, strict=True)):
-        raise OpError(f"has output_padding={list(extras)}, which must be less than the stride")
+    if any(
+        e >= max(s, d) for e, s, d in zip(extras, sliding.stride, sliding.dilation, strict=True)
+    ):
+        raise OpError(
+            f"has output_padding={list(extras)}, which must be less than the stride or the dilation"
+        )
     axes = zip(x.shape[2:], sliding.stride, sliding.spans, sliding.padding, extras, strict=True)
     space: Shape = tuple((n - 1) * s + span - a - b + extra for n, s, span, (a, b), extra in axes)
     if any(is_below(size, 1) for size in space):
@@ -158,6 +162,9 @@ def conv_transpose2d(
     kernels = views.reshape(kernels, shape=(groups, _share(x.shape[1], groups, "channels"), *taps))
     kernels, output = promote([kernels, _grouped(x, groups)], "float")
     form = Convolution((x.shape[0], *space, groups, taps[0]), kernels.shape, sliding)
+    # Beyond a stride, the extra rows are those of more positions, at which the input is zero.
+    margins = [(0, extra // step) for extra, step in zip(extras, sliding.stride, strict=True)]
+    output = views.pad(output, [(0, 0), *margins, (0, 0), (0, 0)])
     return _biased(convolve(kernels, output, form=form, gives="image"), bias, fan_in)
 
 
@@ -189,6 +196,9 @@ def _max_pool(x: Node, sliding: Sliding) -> Node:
         places = views.reshape(cast(iota(length=count), dtype=t.dtype), shape=sliding.kernel)
         places = views.spread(places, windows.shape, axes)
         wins = equal(windows, restore(largest, windows.shape, axes)) | is_nan(windows)
+        if any(any(pair) for pair in sliding.padding):  # which ties with a window of -inf
+            inside = full(value=1, shape=(1, *image.shape[1:-1], 1), dtype=t.dtype)
+            wins = wins & (sliding.windows(inside) > 0)
         first = reduce(where(wins, places, count), kind="min", axes=axes)
         chosen = equal(places, restore(first, windows.shape, axes))
         return total(where(chosen, sliding.windows(t), 0), axes)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from graphad.errors import OpError
 from graphad.graph.op import op
+from graphad.graph.site import site
 from graphad.ir import pointwise as p
+from graphad.ir.checks import unless
 from graphad.ir.indexing import in_range
 from graphad.ir.node import Node
 from graphad.ir.reductions import average, total
@@ -13,6 +15,8 @@ from graphad.ops.checks import integers, laid_out, same_shape
 from graphad.ops.indexing import is_class
 from graphad.ops.reductions import any_, argmax
 from graphad.ops.special import xlogy
+
+_SLACK = 0.02  # by which probabilities that were rounded for a table may miss a sum of 1
 
 
 def _residual(prediction: Node, target: Node, name: str) -> Node:
@@ -54,13 +58,32 @@ def _require_labels(logits: Node, labels: Node, name: str) -> None:
 
 @op
 def cross_entropy(logits: Node, target: Node) -> Node:
-    """Of logits with classes on the last axis, against integer labels or probabilities."""
+    """Of logits with classes on the last axis, against integer labels or probabilities.
+
+    Probabilities must sum to 1 on that axis, or to 0 in a row that is to count for nothing.
+    """
     if target.is_float and target.shape == logits.shape and logits.ndim:
-        terms = _weighted(target, log_softmax(logits))
+        terms = _weighted(_distributions(target), log_softmax(logits))
     else:
         _require_labels(logits, target, "cross_entropy")
         terms = p.where(is_class(target, logits.shape[-1]), log_softmax(logits), 0)
     return -average(total(terms, [logits.ndim - 1]))
+
+
+def _distributions(target: Node) -> Node:
+    if not site().checks_values or site().is_checked:  # differences move one element at a time
+        return target
+    sums = total(target, [target.ndim - 1])
+    is_wrong = (p.absolute(sums - 1) > _SLACK) & ~p.equal(sums, 0)
+    return unless(is_wrong, target, sums, _no_distribution)
+
+
+def _no_distribution(value: float) -> OpError:
+    return OpError(
+        f"gives cross_entropy probabilities that sum to {value:.4g} on the last axis, and not to 1",
+        "Classes go on the last axis: move them there with moveaxis. "
+        "For weights or counts, write -mean(sum(target * log_softmax(logits), axis=-1)).",
+    )
 
 
 def _weighted(probability: Node, logarithm: Node) -> Node:

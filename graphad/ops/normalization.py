@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
+from graphad.ir.alarms import tested
+from graphad.ir.leaves import full_like
 from graphad.ir.marks import stop_gradient, with_tangent
-from graphad.ir.node import Node
-from graphad.ir.pointwise import as_float, sqrt, square
-from graphad.ir.reductions import average, restore
+from graphad.ir.node import Node, current
+from graphad.ir.pointwise import as_float, maximum, sqrt, square, where
+from graphad.ir.reductions import average, restore, total
 from graphad.ir.sizes import is_below, product
-from graphad.ir.views import reshape, spread
+from graphad.ir.views import reshape, select, spread
 from graphad.ops.checks import at_least, laid_out
+from graphad.ops.reductions import magnitude
 
 
-def _moments(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node, Node]:
-    """The deviations from the mean, the mean, and the variance."""
-    mean = average(x, axes)
-    centred = x - restore(mean, x.shape, axes)
-    return centred, mean, average(square(centred), axes)
+def _moments(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
+    """The deviations from the mean, and the mean.
+
+    They are measured from an element first, since a rounded mean may be off by all the spread.
+    """
+    first = x if 0 not in x.shape else total(x, axes)
+    for axis in reversed(axes) if first is x else ():
+        first = select(first, axis, 0)
+    x = x - restore(stop_gradient(first), x.shape, axes)
+    rest = average(x, axes)
+    return x - restore(rest, x.shape, axes), stop_gradient(first) + rest
 
 
 def _inverse_root(variance: Node, eps: float) -> Node:
@@ -28,17 +41,29 @@ def _inverse_root(variance: Node, eps: float) -> Node:
     return 1 / sqrt(variance + eps)
 
 
-def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
-    def scale(x: Node) -> Node:
-        return restore(_inverse_root(_moments(x, axes)[2], eps), x.shape, axes)
+def _inverse_rms(x: Node, axes: tuple[int, ...], eps: float) -> Node:
+    """A plain program only tests that the squares are in range. A careful one scales them."""
+    plain = _inverse_root(average(square(x), axes), eps)
+    if 0 in x.shape or not site().checks_values:
+        return restore(plain, x.shape, axes)
+    if not current().care:
+        is_safe = (plain > 0) & (plain < float(np.finfo(x.dtype).tiny) ** -0.4)
+        return restore(tested(plain * where(is_safe, full_like(plain, 1), math.nan)), x.shape, axes)
+    unit = maximum(magnitude(x, "max", axes), math.sqrt(eps))
+    mean = average(square(x / restore(unit, x.shape, axes)), axes)
+    return restore(1 / sqrt(mean + square(math.sqrt(eps) / unit)) / unit, x.shape, axes)
 
+
+def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
     # Both means come from the same tangent, so the reverse pass finds them in one sweep.
-    def tangent(y: Node, x: Node, t: Node) -> Node:
-        t = t * scale(x)
+    def tangent(y: Node, x: Node, scale: Node, t: Node, _: Node | None) -> Node:
+        t = t * scale
         drift, stretch = (restore(average(each, axes), x.shape, axes) for each in (t, t * y))
         return t - drift - stretch * y
 
-    return with_tangent(_moments(x, axes)[0] * scale(x), x, rule=tangent)
+    centred = _moments(x, axes)[0]
+    scale = _inverse_rms(centred, axes, eps)
+    return with_tangent(centred * scale, x, scale, rule=tangent)
 
 
 def _affine(y: Node, axis: int, weight: Node | None, bias: bool | Node) -> Node:
@@ -78,7 +103,8 @@ def batchnorm(
             f"normalises a batch of shape {x.shape}, with a single value for each channel",
             "Batch normalisation in training needs at least two. Use a larger batch, or layernorm.",
         )
-    _, mean, variance = _moments(x, axes)
+    centred, mean = _moments(x, axes)
+    variance = average(square(centred), axes)
     site().blend(old_mean, stop_gradient(mean), momentum)
     site().blend(old_var, stop_gradient(variance) * count / (count - 1), momentum)
     return _affine(_standardized(x, axes, eps), 1, scale, shift)
@@ -114,8 +140,7 @@ def rmsnorm(x: Node, eps: float | None = None, weight: Node | None = None) -> No
     x, last = as_float(x), (x.ndim - 1,)
     if eps is None:
         eps = 2.0 ** (-52 if x.dtype == "float64" else -23)
-    y = x * restore(_inverse_root(average(square(x), last), eps), x.shape, last)
-    return _affine(y, x.ndim - 1, weight, bias=False)
+    return _affine(x * _inverse_rms(x, last, eps), x.ndim - 1, weight, bias=False)
 
 
 @channels(batchnorm)

@@ -140,7 +140,7 @@ def std(x: Node, axis: Axes = None, ddof: int = 0, keepdims: bool = False) -> No
     return kept(length / p.sqrt(freedom), x.shape, axes, keepdims)
 
 
-def _scale(x: Node, kind: str, axes: tuple[int, ...]) -> Node:
+def magnitude(x: Node, kind: str, axes: tuple[int, ...]) -> Node:
     """The extreme magnitude, as a unit in which the powers of `x` do not overflow."""
     extreme = stop_gradient(reduce(p.absolute(x), kind=kind, axes=axes))
     return p.where((extreme > 0) & (extreme < math.inf), extreme, 1)
@@ -150,7 +150,7 @@ def euclidean(x: Node, axes: tuple[int, ...]) -> Node:
     """The root of the sum of squares, without overflow, and with a gradient of 0 at 0."""
     if 0 in x.shape:
         return total(x, axes)
-    scale = _scale(x, "max", axes)
+    scale = magnitude(x, "max", axes)
     length = scale * p.sqrt(total(p.square(x / restore(scale, x.shape, axes)), axes))
 
     def tangent(length: Node, x: Node, t: Node) -> Node:
@@ -178,7 +178,7 @@ def norm(x: Node, ord: float | None = None, axis: Axes = None, keepdims: bool = 
         return p.cast(sum_(~p.equal(x, 0), axes, keepdims), dtype=x.dtype)
     if ord == 1:
         return sum_(p.absolute(x), axes, keepdims)
-    scale = _scale(x, "max" if ord > 0 else "min", axes)
+    scale = magnitude(x, "max" if ord > 0 else "min", axes)
     powers = total(p.power(p.absolute(x) / restore(scale, x.shape, axes), ord), axes)
     is_zero = p.equal(powers, 0)
     root = p.where(is_zero, 0, p.power(p.where(is_zero, 1, powers), 1 / ord))
@@ -194,6 +194,19 @@ def shifted(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
     return x - restore(shift, x.shape, axes), shift
 
 
+def log_mass(small: Node, axes: tuple[int, ...]) -> Node:
+    """`log(sum(exp(small)))` of what `shifted` gave. The largest term would swallow the others."""
+    is_largest = p.equal(small, 0)
+    ties = total(p.cast(is_largest, dtype=small.dtype), axes)
+    return p.log1p(total(p.where(is_largest, 0, p.exp(small)), axes) + (ties - 1))
+
+
+def relative(t: Node, shares: Node, axes: tuple[int, ...]) -> Node:
+    """A tangent less that of the largest share, lest a share near 1 cancel the rest."""
+    leads = shares > 0.75
+    return p.where(leads, 0, t - restore(total(p.where(leads, t, 0), axes), t.shape, axes))
+
+
 def normalized_exp(x: Node, axes: tuple[int, ...]) -> Node:
     """The softmax, with zeros where every element is masked by -inf."""
     powers = p.exp(shifted(x, axes)[0])
@@ -201,7 +214,7 @@ def normalized_exp(x: Node, axes: tuple[int, ...]) -> Node:
     shares = powers * restore(1 / p.where(p.equal(mass, 0), 1, mass), x.shape, axes)
 
     def tangent(y: Node, x: Node, t: Node) -> Node:
-        weighted = t * y
+        weighted = relative(t, y, axes) * y
         return weighted - restore(total(weighted, axes), x.shape, axes) * y
 
     return with_tangent(shares, x, rule=tangent, is_shortcut=True)
@@ -212,6 +225,6 @@ def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """`log(sum(exp(x)))`, without overflow. Elements that are all -inf get a gradient of 0."""
     x, axes = p.as_float(x), sorted_axes(axis, x.shape)
     small, shift = shifted(x, axes)
-    value = shift + p.log(total(p.exp(small), axes))
+    value = shift + log_mass(small, axes)
     result = with_tangent(value, x, rule=lambda y, x, t: total(t * normalized_exp(x, axes), axes))
     return kept(result, x.shape, axes, keepdims)

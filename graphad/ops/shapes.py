@@ -12,7 +12,7 @@ from graphad.graph.channels import Axis, Resized, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import Site, active, site
 from graphad.ir import views
-from graphad.ir.leaves import full_like
+from graphad.ir.leaves import as_node, full_like
 from graphad.ir.node import Node
 from graphad.ir.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, may_equal, product
@@ -53,6 +53,12 @@ def ensure_size(x: Node, size: Dim, axis: int = -1) -> Node:
             "axis: give data for which it fits.",
         )
     return views.reshape(x, shape=views.with_size(x.shape, axis, size))
+
+
+@op
+def size_(x: Node, axis: int | None = None) -> Node:
+    """How many elements `x` has for this data: along an axis, or else in all."""
+    return as_node(product(x.shape) if axis is None else x.shape[one_axis(axis, x.shape)])
 
 
 @op

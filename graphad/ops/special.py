@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from graphad.graph.op import elementwise
 from graphad.ir import pointwise as p
 from graphad.ir import special
 from graphad.ir.guard import quotient
+from graphad.ir.magnitudes import even
 from graphad.ir.marks import cleaned, with_tangent
 from graphad.ir.node import Node, add_terms
 from graphad.ops.arithmetic import binary, unary
@@ -16,14 +18,14 @@ from graphad.ops.checks import at_least
 _STIRLING = 1e3  # above which two terms of its series are exact in float64
 
 unary("sin", p.sin, "The sine.")
-unary("cos", p.cos, "The cosine.")
+unary("cos", partial(even, p.cos), "The cosine.")
 unary("tan", p.tan, "The tangent.")
 unary("arcsin", special.arcsin, "The inverse sine.")
 unary("arccos", special.arccos, "The inverse cosine.")
 unary("arctan", p.arctan, "The inverse tangent.")
 binary("hypot", special.hypot, "`sqrt(x ** 2 + y ** 2)`, without overflow, and with slope 0 at 0.")
 unary("sinh", special.sinh, "The hyperbolic sine.")
-unary("cosh", special.cosh, "The hyperbolic cosine.")
+unary("cosh", partial(even, special.cosh), "The hyperbolic cosine.")
 unary("tanh", p.tanh, "The hyperbolic tangent.")
 unary("arcsinh", special.arcsinh, "The inverse hyperbolic sine.")
 unary("arccosh", special.arccosh, "The inverse hyperbolic cosine.")
@@ -51,7 +53,7 @@ def rad2deg(x: Node) -> Node:
 @elementwise
 def ndtr(x: Node) -> Node:
     """The distribution function of the standard normal."""
-    return 0.5 * special.erfc(x * -math.sqrt(0.5))
+    return special.normal_cdf(p.as_float(x))
 
 
 @elementwise

@@ -46,12 +46,13 @@ def scatter(step: Kernel) -> list[Step]:
 
     code = Code(math.prod(table.shape))
     width = code.word(math.prod(table.shape[1:]))
-    row, total = code.let("word", f"t / {width}"), code.let(TYPES[dtype], "0")
+    wide = "float64" if dtype == "float32" else dtype  # long float32 sums drift
+    row, total = code.let("word", f"t / {width}"), code.let(TYPES[wide], "0")
     span = code.let("word*", f"{code.array(spans)} + 2 * {row}")
     code.line(f"for (word i = {code.word(count)} - {span}[0]; i < {span}[1]; i++) {{")
     code.line(f"if ({code.array(indices)}[i] != {row}) continue;")
-    term = code.let(TYPES[dtype], f"{code.array(values)}[i * {width} + t % {width}]")
-    code.line(f"{total} = {elementary.apply('add', dtype, [total, term])};")
+    term = code.let(TYPES[wide], f"{code.array(values)}[i * {width} + t % {width}]")
+    code.line(f"{total} = {elementary.apply('add', wide, [total, term])};")
     code.line("}")
     code.line(f"{code.array(table)}[t] = {total};")
     clearing = sweeps.launches(filled(step.node, spans, 0))

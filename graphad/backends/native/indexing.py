@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from graphad.backends.native import jit
-from graphad.backends.native.code import BYTES, CALL_OUT, SCALARS, VOID, Code, Type, step_function
+from graphad.backends.native.code import (
+    BYTES,
+    CALL_OUT,
+    SCALARS,
+    VOID,
+    Code,
+    Type,
+    Value,
+    step_function,
+)
 from graphad.backends.native.launch import Launch
+from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
 
 _NOT_VOLATILE = 0, Type("i1")
+_MOST_TERMS = 256  # that float32 adds up before its drift would show
 
 
 def check(step: Kernel) -> Launch:
@@ -54,26 +66,61 @@ def _gather(target: jit.Target) -> str:
 
 def scatter(step: Kernel) -> Launch:
     (values, indices), (table,) = step.inputs, step.outputs
-    sizes = math.prod(indices.shape), math.prod(table.shape[1:]), table.buffer.size
-    return Launch(
-        step.node, jit.kernel(_scatter, table.buffer.dtype), [values, indices, table, *sizes]
+    count, rows, width = math.prod(indices.shape), table.shape[0], math.prod(table.shape[1:])
+    words: list[Any] = [values, indices, table, count, rows, width]
+    if table.buffer.dtype != "float32" or count <= _MOST_TERMS:
+        return Launch(step.node, jit.kernel(_scatter, table.buffer.dtype), words)
+    words += [allocate([rows], "int64"), allocate([min(count, rows), width], "float64")]
+    return Launch(step.node, jit.kernel(_wide_scatter), words)
+
+
+def _clear(array: Value, size: Value) -> None:
+    like = array.code.like
+    array.code.call(
+        VOID, "llvm.memset.p0.i64", array, like(0, Type("i8")), size, like(*_NOT_VOLATILE)
     )
+
+
+def _add(row: Value, kind: str, source: Value, source_kind: str, width: Value, lanes: int) -> None:
+    how = "fpext" if BYTES[kind] > BYTES[source_kind] else "fptrunc"
+    done = row.code.like(0, width.type)
+    for count in lanes, 1:
+        with row.code.loop(done, width - (count - 1), count) as column:
+            term = source.plus(column.index * BYTES[source_kind]).load(Type(source_kind, count))
+            place = row.plus(column.index * BYTES[kind])
+            place.store(place.load(Type(kind, count)) + term.converted(how, kind))
+        done = column.index
 
 
 def _scatter(target: jit.Target, dtype: str) -> str:
     code, scalar = Code(), SCALARS[dtype]
-    size = BYTES[scalar]
     with step_function(code) as (args, _, _):
         values, indices, table = args.array(), args.array(), args.array()
-        count, width, total = args.several(3)
-        zero = code.like(0, Type("i8"))
-        code.call(VOID, "llvm.memset.p0.i64", table, zero, total * size, code.like(*_NOT_VOLATILE))
+        count, rows, width = args.several(3)
+        pitch = width * BYTES[scalar]
+        _clear(table, rows * pitch)
         with code.loop(0, count) as each:
-            source = values.plus(each.index * width * size)
-            row, done = table.plus(indices[each.index] * width * size), code.like(0, width.type)
-            for type in Type(scalar, target.lanes(size)), Type(scalar):
-                with code.loop(done, width - (type.lanes - 1), type.lanes) as column:
-                    place = row.plus(column.index * size)
-                    place.store(place.load(type) + source.plus(column.index * size).load(type))
-                done = column.index
+            row, source = table.plus(indices[each.index] * pitch), values.plus(each.index * pitch)
+            _add(row, scalar, source, scalar, width, target.lanes(BYTES[scalar]))
+    return code.text()
+
+
+def _wide_scatter(target: jit.Target) -> str:
+    """Sums in float64, in rows that are handed out as needed, since a table may be far larger."""
+    code, lanes = Code(), target.lanes(4)
+    with step_function(code) as (args, _, _):
+        values, indices, table = args.array(), args.array(), args.array()
+        (count, rows, width), places, sums = args.several(3), args.array(), args.array()
+        _clear(places, rows * 8)  # each counts from 1
+        _clear(sums, count.at_most(rows) * width * 8)
+        with code.loop(0, count, 1, [code.like(0, width.type)]) as each:
+            index = indices[each.index]
+            each.state = [each.state[0] + places[index].equals(0).converted("zext", "i64")]
+            place = places[index] = places[index].equals(0).select(each.state[0], places[index])
+            source = values.plus(each.index * width * 4)
+            _add(sums.plus((place - 1) * width * 8), "double", source, "float", width, lanes)
+        _clear(table, rows * width * 4)
+        with code.loop(0, rows) as row, code.when(places[row.index].differs(0)):
+            source = sums.plus((places[row.index] - 1) * width * 8)
+            _add(table.plus(row.index * width * 4), "float", source, "double", width, lanes)
     return code.text()

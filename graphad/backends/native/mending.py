@@ -70,7 +70,9 @@ def _mend(target: jit.Target, dtype: str) -> str:
             for pitch, count, before, length, a_stride, reach, b_stride in axes:
                 shift = offset // pitch % count - before
                 a = a.plus(shift * a_stride)
-                walks.append(((-shift).at_least(0), reach.at_most(length - shift), a_stride, b_stride))
+                walks.append(
+                    ((-shift).at_least(0), reach.at_most(length - shift), a_stride, b_stride)
+                )
             total = _dot(a, b, walks, scalar, code.like(0, Type("double", _LANES)))
             halves = [total.lane(i) for i in range(_LANES)]
             address.as_pointer().store(sum(halves[1:], halves[0]).converted("fptrunc", scalar))

@@ -231,7 +231,9 @@ def _judged(
     # Chance makes one result small. A wide range in the tile makes its neighbours small too.
     whole_row = functools.reduce(and_, (size < together for size in sizes))
     doubted = [
-        ((size < alone) & (size >= zero)) | whole_row | (size < together).all().splat(size.type.lanes)
+        ((size < alone) & (size >= zero))
+        | whole_row
+        | (size < together).all().splat(size.type.lanes)
         for size in sizes
     ]
     return [(size < zero).select(0, x) for size, x in zip(sizes, results, strict=True)], doubted

@@ -87,7 +87,11 @@ def geometry(form: Convolution) -> Geometry | None:
 
 
 def steps_for(
-    node: Node, a: Ref, b: Ref, planned: Callable[[Function, Ref, Ref | None], Step], direct: Function
+    node: Node,
+    a: Ref,
+    b: Ref,
+    planned: Callable[[Function, Ref, Ref | None], Step],
+    direct: Function,
 ) -> tuple[list[Step], Ref]:
     """For a `convolve` that gives the output or the weight: the steps, and where the result is.
 

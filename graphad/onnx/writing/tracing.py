@@ -39,6 +39,8 @@ def settings_of(vertex: Vertex) -> dict[str, Any]:
 class Symbolic(Lowering):
     """Ops take an unknown axis to be long enough. `assumed` has what must not be below zero."""
 
+    checks_values = False  # a runtime cannot raise an error
+
     def __init__(self, graph: Graph, vertices: Sequence[Vertex], sizes: dict[str, Any]) -> None:
         self.assumed: dict[Dim, str] = {}  # with the vertex that needs it
         self.refused: dict[Vertex, str] = {}
