@@ -98,6 +98,7 @@ class Files:
     def __init__(self, spec: Path | None, reader: sections.Reader) -> None:
         self._spec, self._reader = spec, reader
         self.models: dict[str, ModelBlock] = {}
+        self.weights: tuple[Path, bool] | None = None  # the file, and whether it must have all
 
     def _fields(self, node: Node, what: str, keys: Collection[str]) -> tuple[Path, dict[str, Node]]:
         is_mapping = isinstance(node, document.Mapping)
@@ -154,6 +155,7 @@ class Files:
     def _weights(self, graph: Graph, node: Node) -> Callable[[], dict[str, Array]]:
         path, given = self._fields(node, "weights", ["rename", "strict"])
         is_strict = "strict" not in given or sections.flag(self._reader, given["strict"], "strict")
+        self.weights = path, is_strict
         rename: dict[str, str | None] = {}
         for key, value in document.entries(given.get("rename"), "rename").values():
             if not isinstance(value, document.Scalar):

@@ -27,7 +27,7 @@ from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import OPS, Vertex
 from graphad.ir.sizes import Size
-from graphad.model import storage
+from graphad.model import encodings, storage
 from graphad.model.formats import SPEC
 from graphad.model.params import matched
 
@@ -77,7 +77,8 @@ def open_model(
     if suffix == ".onnx":
         if vars:
             raise GraphadError(f"'{path}' has no vars to set", "Only a spec has them.")
-        graph, values, doubts = onnx.read(path)
+        graph, values, doubts, data = onnx.read(path)
+        graph = _with_data(graph, data, os.fspath(path)) if data else graph
         if not shows_doubts:
             onnx.warn_of(doubts, path)
         return Opened(graph, lambda: values, doubts=doubts)
@@ -97,6 +98,28 @@ def open_model(
         )
     whole = parse_spec(saved.spec, os.fspath(path), vars)
     return Opened(whole, lambda: matched(whole, saved.params), saved.seed)
+
+
+def _with_data(graph: Graph, text: str, filename: str) -> Graph:
+    """With the `data` section that an exported file brings, checked as that of a spec is."""
+    scope = Scope({}, Scope(CONSTANTS))
+    reader = sections.Reader(Interpreter({}, scope), scope, graph.inputs, Path(filename), ())
+    with located(Location(filename, 1, 1)):
+        section = sections.read_settings({"data": _composed(text, filename)}, reader)
+    return graph.replace(settings=graph.settings | section)
+
+
+def with_weights(opened: Opened, file: str | os.PathLike[str], *, is_whole: bool) -> Opened:
+    """With the encodings that were saved with the weights in a file, and the seed of a whole model.
+
+    The seed says which rows were held out.
+    """
+    _, spec, seed = storage.read_head(file)
+    if spec is not None and "\ndata:" in spec:
+        trained = parse_spec(spec, os.fspath(file))
+        graph = encodings.inherited(opened.graph, trained, os.fspath(file), is_whole=is_whole)
+        opened = opened._replace(graph=graph)
+    return opened._replace(seed=seed) if is_whole and seed is not None else opened
 
 
 def open_text(
@@ -181,7 +204,11 @@ class _Loader:
                 'Write each as `path: "other name"`, or remove it.',
                 self.spec["aliases"].location,
             )
-        return Opened(graph, files.values(graph, roots, self.spec.get("weights")))
+        opened = Opened(graph, files.values(graph, roots, self.spec.get("weights")))
+        if files.weights is None:
+            return opened
+        with located(self.spec["weights"].location):
+            return with_weights(opened, files.weights[0], is_whole=files.weights[1])
 
     def custom_ops(self) -> list[Scalar] | None:
         """The spec inside a saved file lists them all, so no op of the user's can change it."""

@@ -97,6 +97,11 @@ def _fill(reader: Reader, node: Node, key: str) -> dict[str, list[float]]:
     }
 
 
+def _predicts(reader: Reader, node: Node, key: str) -> dict[str, str]:
+    entries = document.entries(node, key).values()
+    return {column.text: reader.text(value, "the path of a vertex") for column, value in entries}
+
+
 def _inputs(reader: Reader, node: Node, key: str) -> list[str]:
     items = document.scalars(node, "the name of an input")
     return [choice(item, item.text, "input", reader.inputs) for item in items]
@@ -226,6 +231,8 @@ SECTIONS: dict[str, dict[str, Read]] = {
         "classes": _classes,
         "infer_classes": flag,
         "fill": _fill,
+        "predicts": _predicts,
+        "trained_on": lambda reader, node, key: reader.text(node, "a note of the training rows"),
         "decimal": OneOf(("point", "comma")),
         "header": _names,
         "sheet": lambda reader, node, key: reader.text(node, "the name of a sheet"),

@@ -1,6 +1,8 @@
-"""Members that serve other modules of graphad, and that users are not promised."""
+"""Members that users are not promised, and members that they cannot set."""
 
 from typing import ClassVar
+
+from graphad.errors import GraphadError
 
 
 class Hiding:
@@ -11,3 +13,20 @@ class Hiding:
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name not in self._INTERNAL]
+
+
+class Fixed:
+    """Refuses a public attribute that nothing would read. `_SETTABLE` lists the others."""
+
+    __slots__ = ()
+    _SETTABLE: ClassVar[tuple[str, ...]] = ()
+    _REMEDY: ClassVar[str] = ""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and name not in self._SETTABLE:
+            raise FixedError(f"'{name}' cannot be set on a {type(self).__name__}", self._REMEDY)
+        object.__setattr__(self, name, value)
+
+
+class FixedError(GraphadError, AttributeError):
+    """An `AttributeError` too, as a property without a setter gives."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphad.dsl.files import Opened
-from graphad.dsl.loader import TEXT, open_model, open_text
+from graphad.dsl.loader import TEXT, open_model, open_text, with_weights
 from graphad.errors import GraphadError
 from graphad.model import storage
 from graphad.model.model import Model
@@ -32,7 +32,8 @@ def load(
 
     Args:
         vars: Replaces vars of the spec.
-        params: A mapping, or a `.safetensors` or `.npz` file, such as PyTorch's weights.
+        params: A mapping, or a `.safetensors` or `.npz` file, such as PyTorch's weights. A
+            model that graphad saved also brings its encodings of tables, and its seed.
         rename: Maps the first parts of names in `params` to those of paths. None drops them.
         strict: If false, what is unknown or wrongly shaped in `params` is left out, and what is
             missing keeps its starting value. One warning lists them.
@@ -63,13 +64,16 @@ def model_of(
     seed: int | None = None,
     backend: str = "auto",
 ) -> Model:
-    graph, seed = opened.graph, (opened.seed or 0) if seed is None else seed
     if params is None and (rename or not strict):
         raise GraphadError("rename and strict apply to params, but none were given")
     values = dict(opened.values()) if params is None or not strict else {}
-    if params is not None:
-        given = storage.read(params).params if isinstance(params, str | os.PathLike) else params
-        values |= fitted(graph, given, rename, strict)
+    if isinstance(params, str | os.PathLike):
+        given = fitted(opened.graph, storage.read(params).params, rename, strict)
+        opened = with_weights(opened, params, is_whole=len(given) == len(opened.graph.params))
+        values |= given
+    elif params is not None:
+        values |= fitted(opened.graph, params, rename, strict)
+    graph, seed = opened.graph, (opened.seed or 0) if seed is None else seed
     if not values:
         return Model(graph, seed=seed, backend=backend)
     fresh = starting_values(graph, seed, [path for path in graph.params if path not in values])

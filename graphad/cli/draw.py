@@ -44,7 +44,7 @@ _MOST_EVALUATED = 2000  # vertices of a report, unless the user asks
 @click.option(
     "--evaluate/--no-evaluate",
     default=None,
-    help="Run the model, and colour by gradient norm. By default, with --data or for the report.",
+    help="Run the model, and colour by gradient norm. By default, with --data, --params or .html.",
 )
 @options.training
 @click.option(
@@ -69,8 +69,11 @@ def command(
     is_report, folder = out.suffix.lower() == ".html", Path(source.path).parent
     if is_report and run is None and not source.is_spec and (folder / METRICS).is_file():
         run = folder
-    if evaluate is None and (data is not None or not is_report):
-        evaluate = data is not None
+    has_values = data is not None or source.options["params"] is not None
+    if evaluate is False and has_values:
+        raise click.UsageError("--data and --params have no effect with --no-evaluate.")
+    if evaluate is None and (has_values or not is_report):
+        evaluate = has_values
     subject = source.graph() if evaluate is False else source.model()
     if isinstance(subject, Model):
         if evaluate or len(subject.graph.vertices) <= _MOST_EVALUATED:

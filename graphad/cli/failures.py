@@ -47,6 +47,8 @@ class CleanGroup(click.Group):
 def fail(error: GraphadError, status: int) -> NoReturn:
     # A message that starts with its file and line is one that editors can jump to.
     click.echo(error if error.location else f"error: {error}", err=True)
+    for note in getattr(error, "__notes__", ()):
+        click.echo(note, err=True)
     sys.exit(status)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphad.cli import options, printing
+from graphad.cli import options, printing, saving
 
 if TYPE_CHECKING:
     from graphad.ir.node import Array
@@ -25,6 +25,7 @@ _FIGURES = ("norm", "min", "max")
 @options.wrt
 @click.option("--trace", is_flag=True, help="Log each vertex in the forward and backward pass.")
 @options.out_file(".npz", help="Write the gradients to an .npz file.")
+@options.overwrite
 @options.training
 @options.json
 def command(
@@ -33,6 +34,7 @@ def command(
     wrt: tuple[str, ...],
     trace: bool,
     out: Path | None,
+    overwrite: bool,
     training: bool,
     as_json: bool,
 ) -> None:
@@ -40,7 +42,6 @@ def command(
     from graphad.model.gradients import variables
     from graphad.model.questions import scalar
     from graphad.tables.fallback import read_or_random
-    from graphad.tables.writing import write_arrays
 
     options.spare_sources(out, model, data)
     paths = [vertex.name for vertex in variables(model.graph, wrt or None)]
@@ -51,8 +52,7 @@ def command(
         hooks = [hook] if trace else []
         loss, gradients = model.value_and_grad(inputs, paths, hooks=hooks, training=training)
     if out:
-        write_arrays(out, gradients)
-        printing.wrote(out)
+        saving.write_results(out, gradients, overwrite=overwrite)
     figures = {path: _figures(gradient) for path, gradient in gradients.items()}
     if as_json:
         described = {path: {"shape": g.shape, **figures[path]} for path, g in gradients.items()}

@@ -29,6 +29,9 @@ wrt = click.option(
     help="Parameters, inputs or vertices. By default, the trainable parameters.",
 )
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace --out even if it holds something else."
+)
 depth = click.option(
     "--depth",
     type=click.IntRange(min=1),
@@ -115,8 +118,8 @@ def out_file(*suffixes: str, help: str, required: bool = False) -> Callable[[Com
 
 def spare_sources(out: Path | None, model: Model, file: str | None) -> None:
     """Refuses an `--out` that would replace the data or the weights that it is made from."""
+    from graphad.model.sources import data_file
     from graphad.model.storage import files_read
-    from graphad.tables.reading import data_file
 
     # A saved model may be replaced by a model, which takes --overwrite.
     sources = {each: "weights" for each in files_read.get([]) if each.suffix.lower() == ".npz"}

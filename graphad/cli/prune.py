@@ -46,9 +46,10 @@ def command(
     """
     from graphad.edit.measuring import measured, rows_for
     from graphad.edit.pruning import prune
+    from graphad.model.storage import values_file
     from graphad.training.rows import standardize
 
-    model, values = source.model(), saving.values_file(out)
+    model, values = source.model(), values_file(out)
     if values != out and values.exists() and values.samefile(source.path):
         message = f"the values of '{out}' would replace the whole model in '{values}'"
         raise GraphadError(message, "Choose another name.")

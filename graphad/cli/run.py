@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from graphad.cli import options, printing
+from graphad.cli import options, printing, saving
 
 if TYPE_CHECKING:
     from graphad.ir.node import Array
@@ -20,41 +20,33 @@ _MOST_ROWS, _MOST_COLUMNS = 20, 12
 @options.model
 @options.data
 @options.out_file(".csv", ".npz", help="Write the outputs to a .csv or .npz file.")
+@options.overwrite
 @options.training
 @options.json
 def command(
-    model: Model, data: str | None, out: Path | None, training: bool, as_json: bool
+    model: Model, data: str | None, out: Path | None, overwrite: bool, training: bool, as_json: bool
 ) -> None:
     """Compute the outputs of a model.
 
     A model that was trained on a column of text also gives the name of each row's class.
     """
+    from graphad.model.params import is_untrained
     from graphad.tables.predicting import predict
-    from graphad.tables.writing import write_arrays
 
     options.spare_sources(out, model, data)
-    if _is_untrained(model):
+    if is_untrained(model.graph, model.params, model.seed):
         click.echo(
             f"the model is untrained: its weights are drawn from seed {model.seed}", err=True
         )
     outputs = predict(model, data, training=training)
     if out:
-        write_arrays(out, outputs)
-        printing.wrote(out)
+        saving.write_results(out, outputs, overwrite=overwrite)
     if as_json:
         printing.json({"outputs": outputs})
     elif not out:
         for index, (name, array) in enumerate(outputs.items()):
             click.echo("\n" if index else "", nl=False)
             _preview(name, array)
-
-
-def _is_untrained(model: Model) -> bool:
-    from graphad.model.params import still_as_drawn
-
-    # One at a time, since a trained model differs in the first.
-    answers = still_as_drawn(model.graph, model.params, model.seed)
-    return next(answers, False) and all(answers)
 
 
 def _preview(name: str, array: Array) -> None:

@@ -1,8 +1,9 @@
-"""The files of a model that a command makes. A spec holds no values, so they go beside it."""
+"""The files that a command writes, and those that it leaves alone."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,15 +13,10 @@ from graphad.cli import printing
 from graphad.errors import GraphadError
 
 if TYPE_CHECKING:
-    from graphad.graph.graph import Graph
+    from graphad.ir.node import Array
     from graphad.model.model import Model
 
-SPECS = (".yaml", ".yml")
-SUFFIXES = (".safetensors", ".onnx", *SPECS)
-
-
-def values_file(out: Path) -> Path:
-    return out.with_suffix(".safetensors") if out.suffix.lower() in SPECS else out
+SUFFIXES = (".safetensors", ".onnx", ".yaml", ".yml")
 
 
 def already_there(path: Path) -> GraphadError:
@@ -28,31 +24,39 @@ def already_there(path: Path) -> GraphadError:
 
 
 def contents_for(model: Model, out: Path) -> dict[Path, bytes]:
-    """The values come first, so that no spec names a file that is not there yet."""
-    from graphad.dsl.emitter import quoted
-    from graphad.model.model import Model
-    from graphad.model.storage import content_for
+    from graphad.model import sources, storage
 
-    moved = Model(_moved(model.graph, out), model.params, seed=model.seed)
-    contents, values = {out: content_for(moved, out)}, values_file(out)
-    if out == values or not model.params:
-        return contents
-    contents[out] += f"weights: {quoted(values.name)}\n".encode()
-    return {values: content_for(moved, values), **contents}
+    source, kept = map(sources.data_file, (model.graph, sources.moved(model.graph, out.parent)))
+    if source and not kept and out.suffix.lower() in storage.SPECS:
+        click.echo(f"'{source.resolve()}' is not beside '{out}', so give it with --data", err=True)
+    return storage.contents_for(model, out)
 
 
-def _moved(graph: Graph, out: Path) -> Graph:
-    """A model may name only data that lies in its own folder."""
-    from graphad.tables.reading import data_file, portable
+def write_results(out: Path, arrays: Mapping[str, Array], *, overwrite: bool) -> None:
+    """Without `overwrite`, it replaces only earlier results: a file with the same names in it."""
+    import tempfile
 
-    source, folder = data_file(graph), out.parent.resolve()
-    if source and (source := source.parent.resolve() / source.name).is_relative_to(folder):
-        settings = graph.settings
-        settings["data"]["file"] = source.relative_to(folder).as_posix()
-        return graph.replace(settings=settings)
-    if source and out.suffix.lower() in SPECS:
-        click.echo(f"'{source}' is not beside '{out}', so give it with --data", err=True)
-    return portable(graph)
+    from graphad.tables.writing import write_arrays
+
+    if out.exists() and out.stat().st_size and not overwrite:
+        with tempfile.TemporaryDirectory() as folder:
+            sample = Path(folder, out.name)
+            write_arrays(sample, {name: x[:1] if x.ndim else x for name, x in arrays.items()})
+            if _names_in(sample) != _names_in(out):
+                message = f"'{out}' holds something other than these results"
+                raise GraphadError(message, "Choose another name, or --overwrite.")
+    write_arrays(out, arrays)
+    printing.wrote(out)
+
+
+def _names_in(file: Path) -> object:
+    import zipfile
+
+    if zipfile.is_zipfile(file):
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+            return archive.namelist()
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        return text.readline()
 
 
 def write(contents: Mapping[Path, bytes]) -> None:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphad.distributed.collectives import all_gather, all_reduce
-from graphad.distributed.messages import ROOM, MpiWorld
+from graphad.distributed.messages import ROOM
 from graphad.distributed.placement import Placement, Task, Value
 from graphad.distributed.ways import SUM, Form
+from graphad.distributed.world import World
 from graphad.ir import views
 from graphad.ir.alarms import tested
 from graphad.ir.cost import shape_of, size_of
@@ -54,9 +55,7 @@ class Share(NamedTuple):
         return tuple(shape)
 
 
-def partitioned(
-    program: Program, axes: Mapping[Any, int], share: Share, world: MpiWorld
-) -> Program:
+def partitioned(program: Program, axes: Mapping[Any, int], share: Share, world: World) -> Program:
     """It takes this rank's rows of the inputs in `axes`, and gives whole results.
 
     No update is made until every rank has passed all its tests.
@@ -69,17 +68,17 @@ def partitioned(
             for param, form in zip(function.params, given, strict=True)
         ]
         start = full(value=0, shape=(), dtype="int64")
-        builder = _Builder(Placement(function, given, share.rows), params, start, share, world)
+        builder = Builder(Placement(function, given, share.rows), params, start, share, world)
         first, *rest = builder.built([None] * len(function.results), votes=bool(program.updated))
         results = [after(first, builder.token), *rest]
     return program._replace(function=Function(params, results))
 
 
-class _Builder:
+class Builder:
     """Carries out the tasks. Sums wait, with all that can wait for them, to travel together."""
 
     def __init__(
-        self, placed: Placement, args: Sequence[Node], token: Node, share: Share, world: MpiWorld
+        self, placed: Placement, args: Sequence[Node], token: Node, share: Share, world: World
     ) -> None:
         self.placed, self.token, self.share, self.world = placed, token, share, world
         given = zip(placed.function.params, placed.given, strict=True)
@@ -93,7 +92,7 @@ class _Builder:
                 self.waiting[task.node, task.form] = task
             else:
                 self._catch_up(task.sources)
-                self._carry_out(task)
+                self.carry_out(task)
         self._catch_up([value for value, task in self.waiting.items() if not _is_update(task)])
         if votes:
             self._met(all_reduce, full(value=0, shape=(1,), dtype="float64"))
@@ -122,7 +121,7 @@ class _Builder:
             for buffer in _buffers([task.node for task in sums]):
                 self._add_up(buffer)
         for task in itertools.filterfalse(_is_sum, tasks):
-            self._carry_out(task)
+            self.carry_out(task)
 
     def _add_up(self, nodes: Sequence[Node]) -> None:
         _stamp(nodes[0])
@@ -139,7 +138,7 @@ class _Builder:
         self.token, result = results_of(collective(self.token, x, **attrs, world=self.world))
         return result
 
-    def _carry_out(self, task: Task) -> None:
+    def carry_out(self, task: Task) -> None:
         _stamp(task.node)
         args = [self.values[source] for source in task.sources]
         make = self._converted if task.converts else self._computed
@@ -187,7 +186,7 @@ class _Builder:
         given = zip(placed.function.params, placed.given, strict=True)
         params = [placeholder(self.share.shape(x, form), x.dtype) for x, form in given]
         token, count = placeholder((), "int64"), attrs["carries"]
-        inner = _Builder(placed, params, token, self.share, self.world)
+        inner = Builder(placed, params, token, self.share, self.world)
         results = inner.built([*placed.given[:count], *placed.results[count:]])
         _stamp(node)
         if inner.token is token:

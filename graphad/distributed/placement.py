@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from graphad.distributed.ways import SUM, Form, Way, is_broadcast, keeps_sums, ways
 from graphad.ir.cost import size_of
 from graphad.ir.function import Function
-from graphad.ir.leaves import is_number
+from graphad.ir.leaves import full, is_number
 from graphad.ir.loops import groups, scan
 from graphad.ir.marks import after, pick
 from graphad.ir.node import Node
@@ -30,10 +30,21 @@ class Task(NamedTuple):
         return bool(self.sources) and self.sources[0][0] is self.node
 
 
-class Placement:
-    """Follows the forms of a function's parameters through to its results."""
+def needs_others(task: Task) -> bool:
+    """Whether it takes other ranks' parts, or this rank's place among them."""
+    return task.converts and task.node.prim is not full
 
-    def __init__(self, function: Function, given: Sequence[Form], rows: int) -> None:
+
+class Placement:
+    """Follows the forms of a function's parameters through to its results.
+
+    Unless `loops_meet`, a loop in which ranks would need each other takes whole arguments.
+    """
+
+    def __init__(
+        self, function: Function, given: Sequence[Form], rows: int, *, loops_meet: bool = True
+    ) -> None:
+        self._loops_meet = loops_meet
         self.function, self.given, self._rows = function, given, rows
         self.forms: dict[Node, Form] = dict(zip(function.params, given, strict=True))
         self.bodies: dict[Node, Placement] = {}
@@ -75,11 +86,20 @@ class Placement:
         totals = _running_totals(node)
         carries: list[Form] = [SUM if i in totals else start for i, start in enumerate(starts)]
         while True:
-            inner = Placement(body, [*carries, *fixed], self._rows)
+            inner = Placement(body, [*carries, *fixed], self._rows, loops_meet=self._loops_meet)
             settled = list(map(_settled, carries, inner.results))
             if settled == carries:
                 break
             carries = settled
+        wanted = [*carries, *inner.results[len(carries) :]]
+        if not self._loops_meet and (meetings := list(filter(needs_others, inner.tasks(wanted)))):
+            # An argument that the body cuts, such as a broadcast bias, can be cut outside.
+            cuts = {task.node: task.form for task in meetings if type(task.form) is int}
+            _, moving, still = groups(node, [cuts.get(param) for param in body.params])
+            asked = [*starts, *(axis if axis is None else axis + 1 for axis in moving), *still]
+            more = [b if type(a) is not int else a for a, b in zip(forms, asked, strict=True)]
+            is_new = any(type(b) is int and a != b for a, b in zip(forms, more, strict=True))
+            return self._loop(node, more if is_new else [None] * len(forms))
         self.bodies[node] = inner
         stacks = [f + 1 if type(f) is int else f for f in inner.results[len(carries) :]]
         firsts = [None if carry == SUM else carry for carry in carries]  # zeros are partial sums

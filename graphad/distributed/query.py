@@ -30,13 +30,10 @@ class Batch(Protocol):
     def data(self) -> dict[str, Array]: ...
 
 
-class SharedQuery(Query):
-    """Every rank calls it with the same `Batch`, reads its share, and gets the whole answer."""
+class BatchQuery(Query):
+    """It is called with a `Batch`."""
 
-    def __init__(self, world: MpiWorld, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self._world = world
-        self._batch: Batch
+    _batch: Batch
 
     def _arrays(self, data: Any) -> dict[Any, Array]:
         """Only their shapes: the runner reads the rows that it needs."""
@@ -46,9 +43,19 @@ class SharedQuery(Query):
             shapes[name][data.axes[name]] = len(data)
         return {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
 
+    def _rows(self, part: slice) -> dict[Any, Array]:
+        return super()._arrays(self._batch[part].data())
+
     def _read(self, part: slice, keys: Sequence[Any], arguments: Sequence[Array]) -> list[Array]:
-        arrays = super()._arrays(self._batch[part].data())
-        return list(map(arrays.get, keys, arguments))
+        return list(map(self._rows(part).get, keys, arguments))
+
+
+class SharedQuery(BatchQuery):
+    """Every rank calls it with the same `Batch`, reads its share, and gets the whole answer."""
+
+    def __init__(self, world: MpiWorld, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._world = world
 
     def _runner(self, program: Program) -> backends.Runner:
         world, keys = self._world, program.keys

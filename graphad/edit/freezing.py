@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -29,7 +28,7 @@ def optimizer_after(optimizer: Optimizer, old: Graph, new: Graph) -> Optimizer:
     before = calls.described(optimizer)["arguments"]
     if (after := _arguments_after(before, old, new)) == before:
         return optimizer
-    return dataclasses.replace(optimizer, arguments={k: calls.rebuilt(v) for k, v in after.items()})
+    return optimizer.with_arguments({k: calls.rebuilt(v) for k, v in after.items()})
 
 
 def _arguments_after(arguments: Mapping[str, Any], old: Graph, new: Graph) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from graphad import optim
 from graphad.edit.pruning import count_flops, count_params
 from graphad.model.model import Model
 from graphad.model.samples import random_inputs
-from graphad.tables.reading import Source, data_file, inputs_for, read_data
+from graphad.model.sources import data_file
+from graphad.tables.reading import Source, inputs_for, read_data
 from graphad.training.rows import Rows
+from graphad.training.scoring import Scorer
 from graphad.training.settings import settings_for
 from graphad.training.trainer import Trainer
-from graphad.training.watching import WatchingTrainer
 
 _SECONDS, _LEAST_TURNS = 0.5, 3
 _WARMING = 2  # turns, in one of which each is compiled
@@ -53,14 +54,10 @@ def measured(models: Sequence[Model], rows: Rows | None) -> list[dict[str, Any]]
     batch = next(rows.batches(settings.batch)).data() if rows else random_inputs(graph)
     # On copies, and at a rate of zero, so that no step can diverge.
     copies = (Model(m.graph, m.params, seed=m.seed, backend=m.backend) for m in models)
-    trainers = [WatchingTrainer(copy, optim.adam(lr=0)) for copy in copies]
-    for trainer, found in zip(trainers, figures, strict=True):
-        scores = dict.fromkeys(settings.reported if rows else (), 0.0)
-        for part in rows.batches(settings.batch) if rows else ():
-            for path, value in trainer.evaluate(part.data(), settings.reported).items():
-                scores[path] += value * len(part) / len(rows or ())
+    for model, found in zip(models, figures, strict=True):
+        scores = Scorer(model, settings.reported, settings.batch).scores(rows) if rows else {}
         found |= {"loss": scores.pop(graph.loss, None), "metrics": scores}
-    steppers = [Trainer(trainer.model, trainer.optimizer) for trainer in trainers]
+    steppers = [Trainer(copy, optim.adam(lr=0)) for copy in copies]
     times = _timed([partial(each.step, batch) for each in steppers])
     return [each | {"step_seconds": t} for each, t in zip(figures, times, strict=True)]
 

@@ -103,7 +103,7 @@ class Problem:
                 self.model.graph[name.partition("[")[0]].location,
             )
         self.move_to(self.start)
-        if fault := origin_of(self.model, self.data, self._loss.name):
+        if fault := origin_of(self.model, [self.data], self._loss.name):
             raise GraphadError(
                 "the loss is not finite at the starting values; "
                 f"it starts at '{fault.vertex}', {fault.cause}",

@@ -6,14 +6,18 @@ import os
 from pathlib import Path
 
 from graphad.errors import GraphadError
+from graphad.hiding import Fixed
 from graphad.model.hooks import Globs, MeasuringHook
 from graphad.model.measuring import Measure
 
 Place = str | os.PathLike[str]
 
 
-class SamplingHook(MeasuringHook):
+class SamplingHook(Fixed, MeasuringHook):
     """Keeps every n-th step. It measures all steps, so that they run the same program."""
+
+    _SETTABLE = "measure", "latest", "values", "gradients"
+    _REMEDY = "Make another hook with that argument."
 
     def __init__(self, measure: Measure, match: Globs, out: Place | None, every: int) -> None:
         super().__init__(measure, match)

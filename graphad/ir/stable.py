@@ -18,13 +18,14 @@ from graphad.ir import special
 from graphad.ir.alarms import tested
 from graphad.ir.guard import is_open_tangent
 from graphad.ir.indexing import gather
-from graphad.ir.leaves import full, full_like, is_number, zeros_like
+from graphad.ir.leaves import full, full_like, is_number, placeholder, zeros_like
+from graphad.ir.loops import loop
 from graphad.ir.marks import callback, cleaned, mark, respelt, stop_gradient, tap, with_tangent
 from graphad.ir.node import Node, current
 from graphad.ir.ordered import cumsum
 from graphad.ir.reductions import reduce, restore, total
 from graphad.ir.sizes import Size
-from graphad.ir.views import concat, pad, reshape, view
+from graphad.ir.views import concat, move_axis, pad, reshape, view
 
 _DEPTH = 10  # how many ops may lie between an exponential and what undoes it
 _EXPONENTIALS = (p.exp, p.expm1, p.sigmoid, p.softplus, special.sinh, special.cosh)
@@ -227,8 +228,12 @@ def _running_sum(x: Scaled, axis: int) -> Scaled:
     shape = x.scale.shape
     length = shape[axis]
     if isinstance(length, Size):  # in an export, which cannot count those steps
-        scale = restore(x.largest_scale((axis,)), shape, [axis])
-        return Scaled(cumsum(x.at_scale(scale), axis=axis), scale)
+        terms = [move_axis(part, axis, 0) for part in x]
+        sums, items = ([placeholder(t.shape[1:], t.dtype) for t in terms] for _ in range(2))
+        results = [*_aligned(p.add, Scaled(*sums), Scaled(*items))] * 2
+        starts = {each: zeros_like(each) for each in sums}
+        stacks = loop(starts, dict(zip(items, terms, strict=True)), results, length)[2:]
+        return Scaled(*(move_axis(each, 0, axis) for each in stacks))
     for shift in (2**step for step in range((length - 1).bit_length())):
         widths = [(shift, -shift) if each == axis else (0, 0) for each in range(len(shape))]
         x = _aligned(p.add, x, Scaled(*(pad(part, widths) for part in x)))

@@ -48,6 +48,13 @@ class Hook:
         return (self.match,) if isinstance(self.match, str) else tuple(self.match)
 
 
+@dataclass(frozen=True)
+class ChangingHook(Hook):
+    """A ready hook that changes gradients, without which its run must not be resumed."""
+
+    label: str = ""
+
+
 class MeasuringHook(Hook, Hiding):
     """A hook that the program does not call out to: it is handed its readings afterwards."""
 

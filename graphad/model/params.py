@@ -104,6 +104,12 @@ def still_as_drawn(graph: Graph, values: Mapping[str, Array], seed: int) -> Iter
             yield np.array_equal(starting_values(graph, seed, [path])[path], values[path])
 
 
+def is_untrained(graph: Graph, values: Mapping[str, Array], seed: int) -> bool:
+    # One at a time, since a trained model differs in the first.
+    answers = still_as_drawn(graph, values, seed)
+    return next(answers, False) and all(answers)
+
+
 @contextmanager
 def _room_for(graph: Graph, copies: int) -> Iterator[None]:
     """For the parameters, and for one of them in float64, as its starting values are drawn."""

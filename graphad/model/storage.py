@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphad.errors import GraphadError, abridge
 from graphad.ir.node import Array
-from graphad.model import archives
+from graphad.model import archives, encodings
 from graphad.model.formats import FORMAT_KEY, KIND_KEY, MODEL, SPEC_KEY, Format
+from graphad.model.sources import moved
 
 if TYPE_CHECKING:
     from graphad.model.model import Model
 
+SPECS = (".yaml", ".yml")
 _SEED_KEY = "graphad.seed"
 _HEADER_BYTES = 100_000_000  # beyond which no reader opens a .safetensors file
 # If it is set, `read` adds each file to it.
@@ -32,21 +36,49 @@ class Saved(NamedTuple):
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    write_atomically(path, content_for(model, path))
+    out = Path(path)
+    # The user named only `out`, so the values never replace a file that is not this spec's.
+    for values in (values_file(out, number) for number in itertools.count(1)):
+        contents = contents_for(model, out, values)
+        if values == out or values not in contents or not os.path.lexists(values):
+            break
+        if _holds(values, contents[values]) or _holds(out, _weights_line(values)):
+            break
+    for file, content in contents.items():
+        write_atomically(file, content)
 
 
-def content_for(model: Model, path: str | os.PathLike[str]) -> bytes:
-    """The model in the format that the suffix names."""
-    suffix = Path(path).suffix.lower()
-    if suffix in (".yaml", ".yml"):
-        return model.graph.to_yaml().encode()
-    if suffix == ".safetensors":
-        return model_content(model.params, model.graph.to_yaml(), model.seed)
+def values_file(out: Path, number: int = 1) -> Path:
+    """A spec holds no values, so they go beside it."""
+    ending = f"-{number}" * (number > 1) + ".safetensors"
+    return out.with_name(out.stem + ending) if out.suffix.lower() in SPECS else out
+
+
+def _holds(file: Path, content: bytes) -> bool:
+    return file.is_file() and file.read_bytes().endswith(content)
+
+
+def _weights_line(values: Path) -> bytes:
+    return f"weights: {json.dumps(values.name, ensure_ascii=False)}\n".encode()
+
+
+def contents_for(model: Model, out: Path, values: Path | None = None) -> dict[Path, bytes]:
+    """The files of a model, in the format that the suffix names.
+
+    The values come first, so that no spec names a file that is not there yet.
+    """
+    suffix, graph = out.suffix.lower(), moved(model.graph, out.parent)
     if suffix == ".onnx":
         from graphad.onnx import content
 
-        return content(model.graph, model.params)
-    raise GraphadError(f"cannot save a model as '{path}'", "Use .safetensors, .onnx or .yaml.")
+        return {out: content(graph, model.params, encodings.for_export(graph))}
+    if suffix not in (".safetensors", *SPECS):
+        raise GraphadError(f"cannot save a model as '{out}'", "Use .safetensors, .onnx or .yaml.")
+    spec, values = graph.to_yaml(), values or values_file(out)
+    if values != out and not model.params:
+        return {out: spec.encode()}
+    contents = {values: model_content(model.params, spec, model.seed)}
+    return contents if values == out else contents | {out: spec.encode() + _weights_line(values)}
 
 
 def model_content(params: Mapping[str, Array], spec: str, seed: int) -> bytes:
@@ -99,6 +131,21 @@ def read(path: str | os.PathLike[str]) -> Saved:
             raise GraphadError(f"'{path}' holds one array, without a name", "Use numpy.savez.")
         return Saved(params)
     params, metadata = read_tensors(path, MODEL)
+    return _saved(params, metadata, path)
+
+
+def read_head(path: str | os.PathLike[str]) -> Saved:
+    """The spec and the seed, without the arrays. `read` says what is wrong with a bad file."""
+    with suppress(OSError, GraphadError), open(path, "rb") as file:
+        start = file.read(8)
+        header = start + file.read(min(int.from_bytes(start, "little"), _HEADER_BYTES))
+        return _saved({}, _metadata(header, path, MODEL), path)
+    return Saved({})
+
+
+def _saved(
+    params: dict[str, Array], metadata: Mapping[str, str], path: str | os.PathLike[str]
+) -> Saved:
     seed = metadata.get(_SEED_KEY)
     if seed is not None and not re.fullmatch(r"-?[0-9]{1,1000}", seed):
         raise GraphadError(f"'{path}' is damaged: its seed is '{abridge(seed, 20)}'")
@@ -110,10 +157,15 @@ def read_tensors(
 ) -> tuple[dict[str, Array], dict[str, str]]:
     """The arrays and the metadata of a file with the format's stamp. Weights need none."""
     content = archives.content_of(path)
+    metadata = _metadata(content, path, format)
+    return archives.tensors_of(content, path), metadata
+
+
+def _metadata(content: bytes, path: str | os.PathLike[str], format: Format) -> dict[str, str]:
     metadata = archives.metadata_of(content, path)
     kind = metadata.get(KIND_KEY, MODEL.kind)
     if kind != format.kind:
         hint = "A model lies beside it, as best.safetensors." if format == MODEL else ""
         raise GraphadError(f"'{path}' is a {abridge(kind, 20)}, not a {format.kind}", hint)
     format.check(metadata.get(FORMAT_KEY, "1"), f"'{path}'")
-    return archives.tensors_of(content, path), metadata
+    return metadata

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # Metadata of an exported file: a JSON list of the parameters that do not train.
 FIXED_KEY = "graphad.fixed"
+# Likewise, the spec's `data` section as JSON: the order of the columns, the classes and so on.
+DATA_KEY = "graphad.data"
 # The doc string of an Identity node through which no gradient passes.
 CUT_NOTE = "graphad.stop_gradient"
 
@@ -23,6 +25,7 @@ class Imported(NamedTuple):
     graph: Graph
     values: dict[str, Array]
     doubts: dict[str, str]  # about the weights that may not train as they did before the export
+    data: str = ""  # under `DATA_KEY`, and not yet checked
 
 
 def read(path: str | os.PathLike[str]) -> Imported:
@@ -41,12 +44,12 @@ def warn_of(doubts: Mapping[str, str], path: str | os.PathLike[str]) -> None:
         )
 
 
-def content(graph: Graph, params: Mapping[str, Array]) -> bytes:
+def content(graph: Graph, params: Mapping[str, Array], data: str) -> bytes:
     """The ONNX file that computes the graph's outputs in inference mode."""
     _require_onnx()
     from graphad.onnx.writing.model import exported
 
-    return exported(graph, params)
+    return exported(graph, params, data)
 
 
 def _require_onnx() -> None:

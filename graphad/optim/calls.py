@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from numbers import Real
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
 
 from graphad.errors import GraphadError, abridge, did_you_mean, listing
-from graphad.hiding import Hiding
+from graphad.hiding import Fixed, Hiding
 
 # What an argument must be, in words, and the test of it.
 Demand = tuple[str, Callable[[Any], bool]]
@@ -39,22 +39,31 @@ COUNT: Demand = "a whole number, 1 or more", lambda n: number(1)(n) and n % 1 ==
 FLAG: Demand = "true or false", lambda value: isinstance(value, bool)
 
 
-@dataclass(frozen=True, repr=False)
-class Call(Hiding):
+class Call(Hiding, Fixed):
     """One of the functions of `ga.optim`, with all its arguments."""
 
-    name: str
-    arguments: Mapping[str, Any]
     DEMANDS: ClassVar[Mapping[str, Demand]] = {}  # an argument that is not listed is an amount
     _INTERNAL: ClassVar[tuple[str, ...]] = "name", "arguments", "DEMANDS"
+    _REMEDY = "Make another with the functions of ga.optim. To change a rate, set trainer.lr."
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "arguments", {k: _frozen(v) for k, v in self.arguments.items()})
+    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
+        self._name, self._arguments = name, {k: _frozen(v) for k, v in arguments.items()}
         for key, value in self.arguments.items():
             wanted, fits = self.DEMANDS.get(key, AMOUNT)
             if not fits(value):
                 given = abridge(repr(value), 60)
                 raise GraphadError(f"{self.name} needs {wanted} for '{key}', not {given}")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        return MappingProxyType(self._arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and described(self) == described(other)
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.arguments.items())})"

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
+from graphad.ir import pointwise as p
+from graphad.ir.alarms import tested
 from graphad.ir.leaves import leaf
-from graphad.ir.node import Node, add_terms
+from graphad.ir.node import Node, Origin, add_terms, apart, current, stamped
 from graphad.ir.pointwise import cast, floor, maximum, minimum, remainder, sqrt, square, where
-from graphad.ir.reductions import total
+from graphad.ir.reductions import reduce, total
 from graphad.model.gradients import matching
 from graphad.optim import calls
 from graphad.optim.calls import COUNT, FLAG, POSITIVE, SHARE, Call, Demand, number, pair
 from graphad.optim.rules import Rule, Step, state_of
 from graphad.optim.schedules import RATE, Schedule, rate_at
+
+UPDATE = "the optimiser's update"  # in place of an op, where a fault begins
 
 
 class Options(TypedDict, total=False):
@@ -29,6 +33,11 @@ class Options(TypedDict, total=False):
     accumulate: int
     freeze: str | Sequence[str]
     groups: Group | Sequence[Group]
+
+
+class Updates(NamedTuple):
+    values: dict[Node, Node]  # by the leaves of parameters and state
+    tests: list[Node]  # which must run too, and stop a step that would spoil the state
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
@@ -62,21 +71,24 @@ class Group(Call):
     DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
 
 
-@dataclass(frozen=True, repr=False)
 class Optimizer(Call):
     """Made by the functions of `ga.optim`. It holds no state; a `Trainer` does."""
 
-    rules: Sequence[Rule]
     DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
     _INTERNAL = (
         *Call._INTERNAL,
         "frozen",
         "of",
-        "rules",
         "settings_for",
         "treats_alike",
         "updates",
+        "with_arguments",
+        "with_rate",
     )
+
+    def __init__(self, name: str, arguments: Mapping[str, Any], rules: Sequence[Rule]) -> None:
+        super().__init__(name, arguments)
+        self._rules = rules
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, Any], *rules: Rule) -> Optimizer:
@@ -94,6 +106,19 @@ class Optimizer(Call):
             if "etas" in settings and isinstance(settings["lr"], Schedule):
                 raise GraphadError("rprop takes no schedule, since 'lr' is only its first step")
         return made
+
+    def with_arguments(self, arguments: Mapping[str, Any]) -> Optimizer:
+        return Optimizer(self.name, arguments, self._rules)
+
+    def with_rate(self, rate: Any) -> Optimizer:
+        if "etas" in self.arguments:
+            raise GraphadError("rprop's 'lr' cannot be changed, since it is only its first step")
+        if any("lr" in group.arguments for group in self._groups):
+            raise GraphadError(
+                "the optimiser has no one 'lr' to change, since a group has its own",
+                "Give each a schedule, or make a new Trainer.",
+            )
+        return self.with_arguments({**self.arguments, "lr": rate})
 
     @property
     def _groups(self) -> tuple[Group, ...]:
@@ -127,7 +152,7 @@ class Optimizer(Call):
         taken: Node,
         joined: Mapping[str, Node],
         total_steps: int | None,
-    ) -> dict[Node, Node]:
+    ) -> Updates:
         """New values for the leaves of parameters and state, after `taken` earlier batches.
 
         The gradients are those of the whole batch: nothing here needs to know who computed them.
@@ -142,9 +167,10 @@ class Optimizer(Call):
         means = {param: each / every for param, each in sums.items()}
         missed = {path: floor(count / every) for path, count in joined.items()}
         total_updates = total_steps and max(total_steps // every, 1)
-        stepped = self._stepped(graph, means, floor(taken / every), missed, total_updates)
+        stepped, tests = self._stepped(graph, means, floor(taken / every), missed, total_updates)
         emptied = {state_of(p, "gathered"): where(is_due, 0, each) for p, each in sums.items()}
-        return {old: where(is_due, new, old) for old, new in stepped.items()} | emptied
+        due = {old: where(is_due, new, old) for old, new in stepped.items()}
+        return Updates(due | emptied, tests)
 
     def _stepped(
         self,
@@ -153,26 +179,50 @@ class Optimizer(Call):
         done: Node,
         missed: Mapping[str, Node],
         total_updates: int | None,
-    ) -> dict[Node, Node]:
+    ) -> Updates:
         settings = {param: self.settings_for(param.attrs["key"]) for param in gradients}
         directions = dict(gradients)
         for param, each in settings.items():
             if limit := each.get("clip_value"):
                 directions[param] = _clipped(directions[param], -limit, limit)
         if (limit := self.arguments.get("clip_norm")) and directions:
-            norm = sqrt(add_terms(map(energy, directions.values())))
-            share = minimum(limit / (norm + 1e-6), 1)
-            directions = {p: each * cast(share, dtype=p.dtype) for p, each in directions.items()}
-        updates: dict[Node, Node] = {}
-        for param, direction in directions.items():
+            directions = _within_norm(directions, limit)
+
+        def step_for(param: Node) -> Step:
+            vertex = graph[param.attrs["key"]]
             rate = rate_at(settings[param]["lr"], done, total_updates)
-            step = Step(param, settings[param], done + 1 - missed.get(param.attrs["key"], 0), rate)
-            for rule in self.rules:
-                direction = rule(direction, step)
-            rate = step.scalar(step.rate) if isinstance(step.rate, Node) else step.rate
-            bounds = graph[param.attrs["key"]].arguments.get("bounds", (-math.inf, math.inf))
-            updates |= {param: _clipped(param - rate * direction, *bounds), **step.state}
-        return updates
+            step = Step(param, settings[param], done + 1 - missed.get(vertex.name, 0), rate)
+            with stamped(origin=Origin(vertex.name, vertex.location, UPDATE)):
+                direction = cast(directions[param], dtype=step.dtype)
+                for rule in self._rules:
+                    direction = rule(direction, step)
+                rate = step.scalar(step.rate) if isinstance(step.rate, Node) else step.rate
+                moved = cast(param - rate * direction, dtype=param.dtype)
+                bounds = vertex.arguments.get("bounds", (-math.inf, math.inf))
+                step.state[param] = _clipped(moved, *bounds)
+            return step
+
+        with apart():  # only what follows the last test can be computed in place
+            tests = [test for param in directions for test in step_for(param).tests]
+        values = {old: new for param in directions for old, new in step_for(param).state.items()}
+        return Updates(values, tests)
+
+
+def _within_norm(gradients: Mapping[Node, Node], limit: float) -> dict[Node, Node]:
+    """Scaled alike, so that the norm of them all is at most `limit`."""
+    slack = min(1e-6, 1e-3 * limit)  # PyTorch's, unless it would rival the limit
+    if not current().care:
+        share = minimum(limit / (sqrt(add_terms(map(energy, gradients.values()))) + slack), 1)
+        # The test fails if the squares overflow, or if float32 cannot hold the share.
+        share = tested(where(share > 1e-30, share, math.nan))
+        return {param: each * cast(share, dtype=param.dtype) for param, each in gradients.items()}
+    wide = {param: cast(each, dtype="float64") for param, each in gradients.items()}
+    sizes = (p.absolute(each) for each in wide.values() if 0 not in each.shape)
+    peaks = (reduce(each, kind="max", axes=tuple(range(each.ndim))) for each in sizes)
+    unit = functools.reduce(maximum, peaks, p.as_float(1.0))
+    norm = sqrt(add_terms(energy(each / unit) for each in wide.values()))
+    size = minimum(limit / (norm + slack / unit), unit)
+    return {param: cast(each / unit * size, dtype=param.dtype) for param, each in wide.items()}
 
 
 def energy(gradient: Node) -> Node:

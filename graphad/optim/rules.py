@@ -8,14 +8,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphad.ir.alarms import tested
 from graphad.ir.leaves import leaf
 from graphad.ir.node import Node
 from graphad.ir.pointwise import absolute, cast, maximum, minimum, power, sign, sqrt, square, where
+from graphad.ir.reductions import total
+
+# Beside a smaller `eps`, the roots of squares that underflow in float32 would count.
+_LEAST_EPS = 1e-15
 
 
-def state_of(param: Node, name: str, *, is_scalar: bool = False) -> Node:
+def state_of(param: Node, name: str, dtype: str = "", *, is_scalar: bool = False) -> Node:
     """The leaf of state under `(path, name)`: zero at first, and like the parameter or a number."""
-    shape, dtype = ((), "float64") if is_scalar else (param.shape, param.dtype)
+    shape, dtype = ((), "float64") if is_scalar else (param.shape, dtype or param.dtype)
     return leaf(key=(param.attrs["key"], name), shape=shape, dtype=dtype)
 
 
@@ -28,6 +33,12 @@ class Step:
     count: Node  # of its updates, this one included, in float64
     rate: Node | float  # by which the last direction is multiplied
     state: dict[Node, Node] = field(default_factory=dict)  # the new values, by leaf
+    tests: list[Node] = field(default_factory=list)  # unless these pass, it is not taken
+
+    @property
+    def dtype(self) -> str:
+        """Of the state, and of the directions."""
+        return "float64" if self.settings.get("eps", 1) < _LEAST_EPS else self.param.dtype
 
     def __getitem__(self, name: str) -> float:
         return float(self.settings[name])
@@ -37,7 +48,7 @@ class Step:
         return float(self.settings["betas"][0]), float(self.settings["betas"][1])
 
     def recall(self, name: str) -> Node:
-        return state_of(self.param, name)
+        return state_of(self.param, name, self.dtype)
 
     def keep(self, name: str, value: Node) -> Node:
         self.state[self.recall(name)] = value
@@ -47,14 +58,26 @@ class Step:
         """Keeps `decay * old + term` under a name."""
         value = decay * self.recall(name) + term
         # Where gradients are zero it would decay to subnormal numbers and stay, which are slow.
-        least = float(np.finfo(self.param.dtype).tiny) / (decay * decay or 1)
+        least = float(np.finfo(self.dtype).tiny) / (decay * decay or 1)
         return self.keep(name, where(absolute(value) < least, 0, value))
 
     def average(self, name: str, decay: float, term: Node) -> Node:
         return self.running(name, decay, (1 - decay) * term)
 
     def scalar(self, value: Node) -> Node:
-        return cast(value, dtype=self.param.dtype)
+        return cast(value, dtype=self.dtype)
+
+    def squared(self, x: Node, room: float = 1) -> Node:
+        """An infinite one would stay in the state for ever, so `room` times it must be finite."""
+        self.tests.append(tested(room * total(square(x))))
+        return square(x)
+
+    def quotient(self, x: Node, root: Node) -> Node:
+        """For a `root` that only `eps` keeps from zero."""
+        if self["eps"] >= _LEAST_EPS:
+            return x / root
+        self.tests.append(tested(where(absolute(x) > 0, x / root, 0)))
+        return self.tests[-1]
 
     def unbiased(self, average: Node, decay: float) -> Node:
         return average * self.scalar(1 / (1 - power(decay, self.count)))
@@ -80,12 +103,14 @@ def momentum(direction: Node, step: Step) -> Node:
 
 def _moments(direction: Node, step: Step) -> tuple[Node, Node]:
     first, second = step.betas
-    return step.average("mean", first, direction), step.average("square", second, square(direction))
+    mean = step.average("mean", first, direction)
+    return mean, step.average("square", second, step.squared(direction))
 
 
 def _normalized(mean: Node, energy: Node, step: Step) -> Node:
     first, second = step.betas
-    return step.unbiased(mean, first) / (sqrt(step.unbiased(energy, second)) + step["eps"])
+    root = sqrt(step.unbiased(energy, second)) + step["eps"]
+    return step.quotient(step.unbiased(mean, first), root)
 
 
 def adam(direction: Node, step: Step) -> Node:
@@ -98,6 +123,7 @@ def adam(direction: Node, step: Step) -> Node:
 def adabelief(direction: Node, step: Step) -> Node:
     first, second = step.betas
     mean = step.average("mean", first, direction)
+    step.squared(direction, room=4)  # the mean is no larger than some gradient was
     surprise = (1 - second) * square(direction - mean) + step["eps"]
     return _normalized(mean, step.running("square", second, surprise), step)
 
@@ -113,7 +139,7 @@ def nadam(direction: Node, step: Step) -> Node:
     product = step.state[before] = where(step.count > 1, before, 1) * now
     ahead = direction * step.scalar((1 - now) / (1 - product))
     ahead += mean * step.scalar(following / (1 - product * following))
-    return ahead / (sqrt(step.unbiased(energy, second)) + step["eps"])
+    return step.quotient(ahead, sqrt(step.unbiased(energy, second)) + step["eps"])
 
 
 def radam(direction: Node, step: Step) -> Node:
@@ -125,31 +151,36 @@ def radam(direction: Node, step: Step) -> Node:
     rectifier = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
     is_tractable = length > 5
     gain = step.scalar(sqrt(where(is_tractable, rectifier, 1) * (1 - left)))
-    return step.unbiased(mean, first) * where(is_tractable, gain / (sqrt(energy) + step["eps"]), 1)
+    root = where(is_tractable, sqrt(energy) + step["eps"], 1)
+    return step.quotient(step.unbiased(mean, first) * where(is_tractable, gain, 1), root)
 
 
 def adamax(direction: Node, step: Step) -> Node:
     first, second = step.betas
     peak = maximum(second * step.recall("peak"), absolute(direction) + step["eps"])
-    return step.unbiased(step.average("mean", first, direction), first) / step.keep("peak", peak)
+    mean = step.unbiased(step.average("mean", first, direction), first)
+    return step.quotient(mean, step.keep("peak", peak))
 
 
 def rmsprop(direction: Node, step: Step) -> Node:
-    energy = step.average("square", step["alpha"], square(direction))
+    energy = step.average("square", step["alpha"], step.squared(direction))
     if step["centered"]:  # rounding may take the variance of a steady gradient below zero
         energy = maximum(energy - square(step.average("mean", step["alpha"], direction)), 0)
-    return direction / (sqrt(energy) + step["eps"])
+    return step.quotient(direction, sqrt(energy) + step["eps"])
 
 
 def adagrad(direction: Node, step: Step) -> Node:
-    energy = step.running("square", 1, square(direction)) + step["initial_accumulator_value"]
+    room = 4 / float(np.finfo(step.dtype).eps)  # beyond which rounding keeps a sum from growing
+    energy = step.running("square", 1, step.squared(direction, room))
+    energy += step["initial_accumulator_value"]
     step.rate /= 1 + (step.count - 1) * step["lr_decay"]
-    return direction / (sqrt(energy) + step["eps"])
+    return step.quotient(direction, sqrt(energy) + step["eps"])
 
 
 def adadelta(direction: Node, step: Step) -> Node:
-    energy = step.average("square", step["rho"], square(direction))
-    change = direction * sqrt(step.recall("change") + step["eps"]) / sqrt(energy + step["eps"])
+    energy = step.average("square", step["rho"], step.squared(direction))
+    scaled = direction * sqrt(step.recall("change") + step["eps"])
+    change = step.quotient(scaled, sqrt(energy + step["eps"]))
     step.average("change", step["rho"], square(change))
     return change
 

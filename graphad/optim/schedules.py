@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from graphad.errors import GraphadError
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Node
 from graphad.ir.pointwise import cos, floor, maximum, minimum, power, where
 from graphad.optim.calls import AMOUNT, COUNT, Call, Demand, number, optional
@@ -29,6 +30,15 @@ class Schedule(Call):
 
 def rate_at(rate: Schedule | float, done: Node, total: int | None) -> Node | float:
     return rate.at(done, total) if isinstance(rate, Schedule) else float(rate)
+
+
+class Given(Schedule):
+    """A rate that comes with each step, so that a new one compiles nothing."""
+
+    KEY = "<rate>"
+
+    def at(self, done: Node, total: int | None) -> Node:
+        return leaf(key=self.KEY, shape=(), dtype="float64")
 
 
 class Cosine(Schedule):

@@ -16,6 +16,7 @@ from graphad.training.folder import BEST, CHECKPOINT
 
 STATE, SPEC, CANDIDATES = "search.safetensors", "best.yaml", "candidates.jsonl"
 FRONT, PLOT = "front", "front.png"
+OWN = BEST, SPEC, CANDIDATES, PLOT, f"{FRONT}/[0-9]*-*[0-9].safetensors", STATE
 
 
 def earlier_search(folder: Path, *, resume: bool, overwrite: bool) -> Progress | None:

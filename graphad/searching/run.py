@@ -21,9 +21,10 @@ from graphad.edit.pruning import count_params
 from graphad.errors import GraphadError, GraphadWarning, describe, warn
 from graphad.model.model import Model, require_model
 from graphad.model.params import still_as_drawn
+from graphad.model.sources import portable, spec_file
 from graphad.optim import calls
 from graphad.searching.evolution import advanced, outcomes_of, trials_for
-from graphad.searching.folder import PLOT, earlier_search, lines_of, publish, save
+from graphad.searching.folder import OWN, PLOT, earlier_search, lines_of, publish, save
 from graphad.searching.leaks import PROBE_ROWS, Causality
 from graphad.searching.settings import (
     Overrides,
@@ -35,10 +36,12 @@ from graphad.searching.settings import (
 from graphad.searching.state import Progress, Recipe
 from graphad.searching.trial import Arena, Candidate, Record
 from graphad.searching.workers import usual_executor
-from graphad.tables.reading import Source, inputs_for, portable, read_unfilled, spec_file
+from graphad.tables.reading import Source, inputs_for, read_unfilled
+from graphad.training import seen
 from graphad.training.folder import BEST, Folder, fresh, latest
+from graphad.training.replacing import replacing
 from graphad.training.rows import Rows, standardize
-from graphad.training.settings import settings_for
+from graphad.training.settings import require_updates, settings_for
 from graphad.training.trainer import STEPS
 
 
@@ -125,6 +128,7 @@ def search(
             executor = stack.enter_context(usual_executor(graph, workers))
         folder = folder or fresh(name)
         done = _begun(recipe, earlier if is_there else entered(folder))
+        stack.enter_context(replacing(folder, OWN, overwrite=overwrite))
         done = _evolved(arena, founder, done, folder, executor, progress=progress)
         publish(done, folder)
         return _found(arena, done, test, folder, plot=plot)
@@ -164,8 +168,9 @@ def prepared(
         )
     dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
     share = settings.validation + settings.test
-    _warn_if_seen(model, share)
-    rows, held = Rows.of(graph, dataset.arrays).split(share, model.seed, dataset.labels)
+    whole = Rows.of(graph, dataset.arrays)
+    _require_unseen(model, seen.stamp_of(whole), share)
+    rows, held = whole.split(share, model.seed, dataset.labels)
     dataset, held = dataset.filled(graph, rows.indices), held.shuffled(model.seed, 1)
     count = min(round(len(held) * settings.test / share), len(held) - 1)
     rows, test, validation = (
@@ -177,11 +182,24 @@ def prepared(
     record, fresh_state = Record("start", 0, []), {STEPS: np.zeros(())}
     founder = Candidate(record, start.graph.to_yaml(), dict(start.params), fresh_state)
     causality = Causality.of(start, rows[:PROBE_ROWS].data())
-    return Arena(settings, model.seed, model.backend, rows, validation, causality), founder, test
+    arena = Arena(settings, model.seed, model.backend, rows, validation, causality)
+    steps = settings.generations * settings.epochs * arena.batches
+    require_updates(settings_for(graph, {}).optimizer, steps)
+    return arena, founder, test
 
 
-def _warn_if_seen(model: Model, share: float) -> None:
-    """With one seed, the rows that a smaller share holds out are among those of a larger one."""
+def _require_unseen(model: Model, stamp: str, share: float) -> None:
+    """Without a note of these rows in the model, its spec's `validation` is the best guess."""
+    hint = "Start from the spec, or train with the same seed and a 'validation' as large as the "
+    hint += "search's 'validation' and 'test' together."
+    if (spared := seen.share_unseen(model.graph, stamp, model.seed)) is not None:
+        if share > spared + 1e-9:
+            raise GraphadError(
+                "the model has trained on rows that the search would score it on: "
+                f"training held out {spared:.0%}, and the search takes {share:.0%}",
+                hint,
+            )
+        return
     spared = settings_for(model.graph, {}).validation
     as_drawn = list(still_as_drawn(model.graph, model.params, model.seed))
     if share > spared + 1e-9 and as_drawn and not any(as_drawn):
@@ -189,8 +207,7 @@ def _warn_if_seen(model: Model, share: float) -> None:
             f"the model has been trained. If that was on these data, it has seen rows that the "
             f"search scores it on: training held out {spared:.0%}, and the search takes {share:.0%}"
         )
-        hint = "Start from the spec, or train with a 'validation' as large as the search's "
-        warn(describe(message, hint + "'validation' and 'test' together."))
+        warn(describe(message, hint))
 
 
 def _evolved(

@@ -95,6 +95,7 @@ class Settings:
     test: float
     sign: int  # by which the monitored vertex is the lower the better
     batch: int
+    shuffle: bool
     reported: tuple[str, ...]  # the loss, and then the metrics
 
     def fixed(self) -> dict[str, Any]:
@@ -175,5 +176,7 @@ def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
     whole = [key for key, demand in _DEMANDS.items() if demand in (calls.COUNT, _WHOLE)]
     chosen |= {key: int(chosen[key]) for key in whole}
     chosen["max_params"] = chosen["max_params"] and int(chosen["max_params"])
-    chosen |= {key: getattr(train, key) for key in ("monitor", "sign", "batch", "reported")}
+    chosen |= {
+        key: getattr(train, key) for key in ("monitor", "sign", "batch", "shuffle", "reported")
+    }
     return Settings(**chosen)

@@ -85,8 +85,7 @@ def ranked(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
 
 
 def _cost(candidate: Candidate, sign: int) -> float:
-    # A mean over batches in float32 makes equal accuracies differ in their last digits.
-    return float(f"{sign * (candidate.record.score or 0.0):.5g}")
+    return sign * (candidate.record.score or 0.0)
 
 
 def front_of(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:

@@ -23,6 +23,7 @@ from graphad.searching.leaks import Causality, reads_its_target
 from graphad.searching.mutations import Edited, Mutations
 from graphad.searching.settings import Settings
 from graphad.training.rows import Rows
+from graphad.training.scoring import Scorer
 from graphad.training.settings import settings_for
 from graphad.training.trainer import State, Trainer
 from graphad.training.watching import Fault, WatchingTrainer
@@ -67,7 +68,9 @@ class Arena:
 
     @property
     def batches(self) -> int:
-        """In an epoch. A last, smaller one would cost every candidate a second program."""
+        """In an epoch. Shuffled rows do without a last, smaller one, and its second program."""
+        if not self.settings.shuffle:
+            return len(self.rows.starts(self.settings.batch))
         return max(len(self.rows) // self.settings.batch, 1)
 
     def trainer(self, candidate: Candidate) -> WatchingTrainer:
@@ -81,17 +84,16 @@ class Arena:
     def train(self, trainer: Trainer, random: np.random.Generator) -> None:
         size = self.settings.batch
         for _ in range(self.settings.epochs):
-            rows = self.rows.shuffled(int(random.integers(2**63)), 0)
-            for start in range(0, self.batches * size, size):
-                trainer.step(rows[start : start + size].data())
+            rows = self.rows
+            if self.settings.shuffle:
+                rows = rows.shuffled(int(random.integers(2**63)), 0)[: self.batches * size]
+            for batch in rows.batches(size):
+                trainer.step(batch.data())
 
     def scores(self, trainer: WatchingTrainer, rows: Rows) -> dict[str, float]:
         """The loss and the metrics, by path."""
-        totals = dict.fromkeys(self.settings.reported if len(rows) else (), 0.0)
-        for batch in rows.batches(self.settings.batch * _BATCHES_AT_ONCE) if totals else ():
-            for path, value in trainer.evaluate(batch.data(), self.settings.reported).items():
-                totals[path] += value * len(batch)
-        return {path: total / len(rows) for path, total in totals.items()}
+        batch = self.settings.batch * _BATCHES_AT_ONCE
+        return Scorer(trainer.model, self.settings.reported, batch).scores(rows)
 
     def score(self, trainer: WatchingTrainer, rows: Rows) -> float:
         found, monitor = self.scores(trainer, rows), self.settings.monitor

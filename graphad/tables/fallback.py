@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from graphad.graph.graph import Graph
 from graphad.model.samples import random_inputs
+from graphad.model.sources import data_file
 from graphad.tables.dataset import Dataset
-from graphad.tables.reading import Source, data_file, inputs_for, read_data
+from graphad.tables.reading import Source, inputs_for, read_data
 
 
 def lacks_data(graph: Graph, data: Source | None) -> bool:

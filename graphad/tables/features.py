@@ -33,7 +33,10 @@ def from_table(
     numbers = Numbers(table, section.get("decimal"), used)
     stated = {i: v for name, v in section.get("classes", {}).items() for i in finder.named(name)}
     if len(inputs) == len(names):  # or else the column may be that of an absent target
-        for name in (name for name in section.get("classes", {}) if not finder.named(name)):
+        read = [
+            name for name in section.get("classes", {}) if name not in section.get("predicts", ())
+        ]
+        for name in (name for name in read if not finder.named(name)):
             message = f"`classes` lists the column '{name}', which '{table.file}' does not have"
             raise GraphadError(message, did_you_mean(name, table.header))
     infers = section.get("infer_classes", True)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import warnings
+import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError, GraphadWarning, listing
+from graphad.errors import GraphadError, listing, warn
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.aliases import aliased
+from graphad.model.encodings import columns_of, logits_for
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model
+from graphad.model.params import is_untrained
+from graphad.model.sources import data_file
 from graphad.tables.dataset import Dataset, batch_axis
 from graphad.tables.reading import Source, inputs_for, read_data, targets_of
 
-_CLASSIFYING = ("cross_entropy", "bce_with_logits", "accuracy")
 _BLANKS: dict[str, Any] = {"f": np.nan, "U": "", "b": False}  # for files without empty cells
 
 
@@ -28,13 +31,18 @@ def load_data(
     """The arrays of a model's inputs, read from a file or a data frame as its spec says.
 
     Args:
-        model: A trained one reads text and missing cells as it did in training.
+        model: A trained one reads text and missing cells as it did in training. Any other
+            keeps the classes that it first meets.
         data: By default, the file that the spec names.
         outputs: Reads only the inputs that these vertices need.
     """
     graph, paths = model.graph, as_paths(outputs)
     inputs = list(graph.inputs.values()) if paths is None else inputs_for(graph, paths)
-    return read_data(graph, inputs, data).arrays
+    dataset = read_data(graph, inputs, data)
+    if guessed := _without_classes(dataset, graph.settings.get("data", {})):
+        # So that the next file is numbered alike, and a saved model knows its classes.
+        model._graph = replace(dataset, learnt={"classes": guessed}).described(graph)
+    return dataset.arrays
 
 
 def predict(
@@ -53,12 +61,7 @@ def predict(
         raise
     section = graph.settings.get("data", {})
     if guessed := _without_classes(dataset, section):
-        warnings.warn(
-            f"the model has no classes for the column {listing(sorted(guessed))}, so it numbers "
-            "those of this data. A model that `train` saved knows its own.",
-            GraphadWarning,
-            stacklevel=2,
-        )
+        _doubt_classes(model, data, guessed)
     classifiers = list(_classifiers(graph, section, dataset))
     paths = [*graph.outputs, *(vertex.name for _, _, vertex in classifiers)]
     values = model.run(dataset.arrays, paths, training=training)
@@ -90,34 +93,53 @@ def _why_targets(graph: Graph, error: GraphadError) -> str:
     )
 
 
-def _without_classes(dataset: Dataset, section: Mapping[str, Any]) -> list[str]:
+def _without_classes(dataset: Dataset, section: Mapping[str, Any]) -> dict[str, list[str]]:
     """The columns of text whose classes the model does not list, however the file spells them."""
     if not (found := dataset.learnt.get("classes")):
-        return []
+        return {}
     from graphad.tables.columns import key_of
 
     listed = set(map(key_of, section.get("classes", {})))
-    return [name for name in found if key_of(name) not in listed]
+    return {name: classes for name, classes in found.items() if key_of(name) not in listed}
+
+
+def _doubt_classes(model: Model, data: Source | None, guessed: Mapping[str, list[str]]) -> None:
+    """Values that were learnt mean nothing unless the classes are numbered as they were then."""
+    graph, own = model.graph, data_file(model.graph)
+    message = f"the model has no classes for the column {listing(sorted(guessed))}"
+    hint = "A model that `train` saved knows its own."
+    is_file = own and isinstance(data, str | os.PathLike) and own.exists() and own.samefile(data)
+    if data is None or is_file or is_untrained(graph, model.params, model.seed):
+        warn(f"{message}, so it numbers those of this data. {hint}")
+        return
+    column, classes = next(iter(guessed.items()))
+    raise GraphadError(
+        f"{message}, and this data may number them otherwise than the model's values expect",
+        f"{hint} Otherwise list them in the spec, in the order of training, as in "
+        f"`data: {{classes: {{{column}: {classes[:4]}}}}}`.",
+    )
 
 
 def _classifiers(
     graph: Graph, section: Mapping[str, Any], dataset: Dataset
 ) -> Iterator[tuple[str, list[str], Vertex]]:
     """For each target with classes: its column, the classes, and the vertex that scores them."""
+    scorers = {
+        column: [graph[path]] if path in graph else []
+        for column, path in section.get("predicts", {}).items()
+    }
     for target in targets_of(graph):
-        names = section.get("columns", {}).get(target.name, target.name)
-        column, *others = [names] if isinstance(names, str) else names
-        if others or not (classes := section.get("classes", {}).get(column)):
+        column, *others = columns_of(section, target.name)
+        scorers |= {} if others else {column: list(logits_for(graph, target))}
+    for column, logits in scorers.items():
+        if not (classes := section.get("classes", {}).get(column)):
             continue
-        losses = (v for v in graph.expressions if v.op in _CLASSIFYING and target in v.operands)
-        logits = [vertex.arguments["logits"] for vertex in losses]
         # Without such a loss, it is an output with a score for each class.
         outputs = [
             graph[path] for path in graph.outputs if graph[path].shape[1:] == (len(classes),)
         ]
         for vertex in (*logits, *outputs):
-            is_known = isinstance(vertex, Vertex) and vertex.name and vertex.region is None
-            if not (is_known and vertex.shape[:1] == ("batch",) and len(vertex.shape) <= 2):
+            if vertex.region or vertex.shape[:1] != ("batch",) or len(vertex.shape) > 2:
                 continue
             if all(each.name in dataset.arrays for each in inputs_for(graph, [vertex.name])):
                 yield column, classes, vertex

@@ -18,6 +18,7 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
+from graphad.model.sources import data_file
 from graphad.tables import files
 from graphad.tables.dataset import Dataset, Feed, batch_axis
 
@@ -32,35 +33,12 @@ Source = Mapping[str, Any] | Frame | str | os.PathLike[str]
 _IN_MEMORY = "the data"
 
 
-def spec_file(graph: Graph) -> Path | None:
-    """The file from which the graph was loaded."""
-    location = graph.expressions[-1].location
-    path = Path(location.file if location else "")
-    return path if path.suffix != ".py" and os.path.isfile(path) else None
-
-
-def data_file(graph: Graph) -> Path | None:
-    """The file that the spec names, which is relative to the spec."""
-    file, spec = graph.settings.get("data", {}).get("file"), spec_file(graph)
-    if isinstance(file, HeldName):
-        return file.holder.parent / file
-    return None if file is None else (spec.parent if spec else Path()) / os.path.expanduser(file)
-
-
 def _own_source(graph: Graph) -> Path | None:
     file = graph.settings.get("data", {}).get("file")
     if not isinstance(file, HeldName):
         return data_file(graph)
     hint = "Put the data in the spec's folder or below it, or give it with --data."
     return beside(file.holder, file, hint, or_folder=True)
-
-
-def portable(graph: Graph) -> Graph:
-    """The graph to save, without what holds only for the file that it was trained on."""
-    settings = graph.settings
-    local = ("file", "sheet")
-    section = {key: value for key, value in settings.pop("data", {}).items() if key not in local}
-    return graph.replace(settings=settings | ({"data": section} if section else {}))
 
 
 def inputs_for(graph: Graph, paths: Iterable[str]) -> list[Vertex]:

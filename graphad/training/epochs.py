@@ -18,6 +18,7 @@ from graphad.tables.writing import strict_json
 from graphad.training.checkpoint import Checkpoint, snapshot
 from graphad.training.folder import Folder
 from graphad.training.rows import Rows
+from graphad.training.scoring import Scorer
 from graphad.training.settings import Settings
 from graphad.training.watching import Fault, WatchingTrainer, origin_of
 
@@ -39,6 +40,8 @@ class Epochs:
 
     def __post_init__(self) -> None:
         self.progress, self._best = replace(self.good.progress), self.good.best
+        settings = self.settings
+        self._scorer = Scorer(self.trainer.model, settings.reported, settings.batch, self.world)
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -117,16 +120,13 @@ class Epochs:
 
     def _scores(self) -> dict[str, float]:
         """The loss and metrics on the held-out rows, or else on the training rows."""
-        model, rows, paths = self.trainer.model, self.held_out or self.rows, self.settings.reported
-        totals = dict.fromkeys(paths, 0.0)
-        for batch in rows.batches(self.settings.batch):
-            for path, value in self.trainer.evaluate(self.trainer.data_for(batch), paths).items():
-                totals[path] += value * len(batch)
-            if not math.isfinite(totals[paths[0]]):
-                what = "the validation loss" if self.held_out else "the loss"
-                raise Fault(what, origin_of(model, batch.data(), paths[0]))
-        # From one rank, so that rounding cannot make another stop early by itself.
-        return self.world.from_first(lambda: {k: total / len(rows) for k, total in totals.items()})
+        rows, loss = self.held_out or self.rows, self.settings.reported[0]
+        scores = self._scorer.scores(rows)
+        if not math.isfinite(scores[loss]):
+            what = "the validation loss" if self.held_out else "the loss"
+            batches = (each.data() for each in rows.batches(self.settings.batch))
+            raise Fault(what, origin_of(self.trainer.model, batches, loss))
+        return scores
 
 
 @contextmanager

@@ -7,17 +7,18 @@ import math
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
 from graphad.model import storage
-from graphad.training.checkpoint import Checkpoint
+from graphad.training.checkpoint import Checkpoint, read
 
 LAST, BEST, METRICS = "model.safetensors", "best.safetensors", "metrics.jsonl"
 CHECKPOINT, CURVES = "checkpoint.safetensors", "curves.png"
 _FILES = LAST, BEST, METRICS, CURVES, CHECKPOINT  # the one that can restore the others goes last
+OWN = (*_FILES, "statistics.jsonl", "recordings/step-*.npz")  # with those of hooks
 _SECONDS_BETWEEN_SAVES = 2.0
 _SHARE_SPENT_SAVING = 0.03  # at most, so a large model is saved less often
 
@@ -35,7 +36,7 @@ class Folder:
         import filelock
 
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        with _writing(self.path):
+        with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
@@ -54,10 +55,11 @@ class Folder:
     def holds_a_run(self) -> bool:
         return any((self.path / name).exists() for name in _FILES)
 
-    def clear(self) -> None:
-        with _writing(self.path):
-            for name in _FILES:
-                (self.path / name).unlink(missing_ok=True)
+    def holds_only_a_start(self) -> bool:
+        """Whether its run failed in the first step, and so has nothing to lose."""
+        with suppress(GraphadError):
+            return not (self.path / METRICS).exists() and not read(self.path / CHECKPOINT).steps
+        return False
 
     def save(self, checkpoint: Checkpoint) -> None:
         """The checkpoint goes first, since a resumed run writes the rest again from it."""
@@ -80,15 +82,12 @@ class Folder:
         storage.write_atomically(self.path / METRICS, checkpoint.metrics())
 
     def append(self, line: str) -> None:
-        with _writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
+        with writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
             file.write(f"{line}\n".encode())
 
 
 class OthersFolder(Folder):
     """The folder that another rank keeps. This one may not even see it."""
-
-    def clear(self) -> None:
-        pass
 
     def save(self, checkpoint: Checkpoint) -> None:
         self.due = math.inf
@@ -102,7 +101,7 @@ class OthersFolder(Folder):
 
 def fresh(name: str) -> Path:
     """A new folder: `runs/name`, or else `runs/name-2` and so on."""
-    with _writing(Path("runs")):
+    with writing(Path("runs")):
         Path("runs").mkdir(exist_ok=True)
         for number in itertools.count(max(_numbered(name), default=0) + 1):
             path = Path("runs", name if number == 1 else f"{name}-{number}")
@@ -127,7 +126,7 @@ def _numbered(name: str) -> dict[int, Path]:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,17 +20,28 @@ from graphad.errors import GraphadError, abridge, warn
 from graphad.folders import is_inside
 from graphad.graph.graph import Graph
 from graphad.model.gradients import Paths, as_paths
-from graphad.model.hooks import Hook, MeasuringHook, as_hooks, hooked, shapes_of
+from graphad.model.hooks import ChangingHook, Hook, MeasuringHook, as_hooks, hooked, shapes_of
 from graphad.model.model import Model, require_model
+from graphad.model.sources import data_file, portable, spec_file
 from graphad.optim import calls
 from graphad.optim.optimizer import Optimizer
-from graphad.tables.reading import Source, data_file, inputs_for, portable, read_unfilled, spec_file
-from graphad.training import checkpoint, ranks
+from graphad.tables.reading import Source, inputs_for, read_unfilled
+from graphad.training import checkpoint, ranks, seen
 from graphad.training.checkpoint import Checkpoint, Progress, Recipe
 from graphad.training.epochs import Epochs
-from graphad.training.folder import CHECKPOINT, CURVES, LAST, Folder, OthersFolder, fresh, latest
+from graphad.training.folder import (
+    CHECKPOINT,
+    CURVES,
+    LAST,
+    OWN,
+    Folder,
+    OthersFolder,
+    fresh,
+    latest,
+)
+from graphad.training.replacing import FAILED, REPLACED, remove, replacing
 from graphad.training.rows import Rows, standardize
-from graphad.training.settings import settings_for
+from graphad.training.settings import require_batches, require_updates, settings_for
 from graphad.training.watching import Fault, WatchingTrainer
 
 _AFRESH = "Choose another folder, or replace the run with --overwrite (overwrite=True in Python)."
@@ -129,8 +140,7 @@ def train(
             overrides = earlier.recipe.overrides | overrides
             is_elsewhere = earlier.recipe.is_data_given or data_file(graph) is None
             data = _remembered(earlier, spec) if data is None and is_elsewhere else data
-        loop = _prepared(model, data, overrides, earlier, world)
-        loop.hooks = hooks
+        loop = _prepared(model, data, overrides, earlier, world, hooks)
         if isinstance(world, MpiWorld):
             ranks.align(loop, world)
         path = world.from_first(lambda: folder.path if folder else fresh(name))
@@ -140,13 +150,15 @@ def train(
             _earlier(folder, resume=False, overwrite=overwrite)
         if earlier:
             folder.restart_metrics(earlier)
-        else:
-            folder.clear()
+        if world.is_first:
+            if overwrite and folder.holds_only_a_start():
+                remove(path, OWN)
+            stack.enter_context(replacing(path, OWN, overwrite=overwrite))
         for hook in (hook for hook in loop.hooks if isinstance(hook, MeasuringHook)):
             hook.begin(folder.path, loop.trainer.steps)
-        return _carried_out(
-            loop, progress=progress and world.is_first, plot=plot and world.is_first
-        )
+        is_replacing = world.from_first(lambda: overwrite and (path / REPLACED).is_dir())
+        shown = {"progress": progress and world.is_first, "plot": plot and world.is_first}
+        return _carried_out(loop, path / FAILED if is_replacing else path, **shown)
 
 
 def _earlier(folder: Folder | None, *, resume: bool, overwrite: bool) -> Checkpoint | None:
@@ -189,6 +201,7 @@ def _prepared(
     overrides: Mapping[str, Any],
     earlier: Checkpoint | None,
     world: World,
+    hooks: Sequence[Hook],
 ) -> Epochs:
     graph = model.graph
     settings = settings_for(graph, overrides)
@@ -200,14 +213,15 @@ def _prepared(
     steps = settings.epochs * len(rows.starts(settings.batch))
     kind = partial(ranks.SharedTrainer, world) if isinstance(world, MpiWorld) else WatchingTrainer
     trainer = kind(model, settings.optimizer, total_steps=steps)
-    described = dataset.described(graph)
+    stamp = seen.stamp_of(whole)
+    described = seen.noted(dataset.described(graph), stamp, model.seed, settings.validation)
     file = data_file(graph) if data is None else data
     recipe = Recipe(
         portable(described).to_yaml(),
         model.seed,
         model.backend,
         dict(overrides),
-        settings.fixed(),
+        settings.fixed() | _changing(hooks),
         os.path.abspath(file) if isinstance(file, str | os.PathLike) else None,
         data is not None,
         rows.fingerprint(),
@@ -217,10 +231,18 @@ def _prepared(
         trainer.restore(earlier.params, earlier.state)
         start = replace(earlier, recipe=recipe)
     else:
+        require_batches(graph, overrides, rows)
+        require_updates(settings.optimizer, steps)
         standardize(model, rows)
         start = Checkpoint(recipe, Progress(), *checkpoint.snapshot(model.params, trainer.state))
     model._graph = described  # the same vertices, so that `save` and `predict` know the classes
-    return Epochs(trainer, settings, rows, held_out, start, world)
+    return Epochs(trainer, settings, rows, held_out, start, world, hooks)
+
+
+def _changing(hooks: Sequence[Hook]) -> dict[str, list[str]]:
+    """The ready hooks that change gradients. A checkpoint cannot hold a hook, but can miss one."""
+    labels = [hook.label for hook in hooks if isinstance(hook, ChangingHook)]
+    return {"hooks": labels} if labels else {}
 
 
 def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
@@ -233,8 +255,10 @@ def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
     differences = [
         f"{key} was {was.get(key)}, and is now {now[key]}"
         for key, value in new.settings.items()
-        if value != wanted.get(key)
+        if value != wanted.get(key) and key != "hooks"
     ]
+    absent = (each for each in was.get("hooks", ()) if each not in now.get("hooks", ()))
+    differences += [f"it had the hook {label}" for label in absent]
     if old.seed != new.seed:
         differences.append(f"the seed was {old.seed}, and is now {new.seed}")
     if old.spec != new.spec and not old.is_for(graph):
@@ -252,7 +276,7 @@ def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
         warn(f"the run began on the back end '{old.backend}', so its rounding will differ")
 
 
-def _carried_out(loop: Epochs, *, progress: bool, plot: bool) -> Run:
+def _carried_out(loop: Epochs, if_failed: Path, *, progress: bool, plot: bool) -> Run:
     from tqdm import tqdm
 
     steps = loop.settings.epochs * len(loop.rows.starts(loop.settings.batch))
@@ -274,6 +298,8 @@ def _carried_out(loop: Epochs, *, progress: bool, plot: bool) -> Run:
     except KeyboardInterrupt as interrupt:
         if (loop.folder.path / CHECKPOINT).exists():
             interrupt.add_note(f"The run is saved in '{loop.folder.path}', and can be resumed.")
+        if (aside := loop.folder.path / REPLACED).is_dir():
+            interrupt.add_note(f"Until it ends, the earlier run is kept in '{aside}'.")
         raise
     done = loop.good.progress
     history = [json.loads(line) for line in loop.good.lines[: done.epochs]]
@@ -284,7 +310,13 @@ def _carried_out(loop: Epochs, *, progress: bool, plot: bool) -> Run:
 
         draw_curves(history, run.best_epoch, run.out / CURVES)
     if fault:
-        raise _diverged(fault, run, loop.good.steps)
+        raise _diverged(fault, replace(run, out=if_failed), loop.good.steps)
+    if history and run.best_epoch is None:
+        raise GraphadError(
+            f"'{loop.settings.monitor}' was not finite in any epoch, so there is no best model",
+            f"Monitor another vertex. '{if_failed / LAST}' has the last model.",
+            loop.trainer.model.graph[loop.settings.monitor].location,
+        )
     return run
 
 

@@ -13,6 +13,7 @@ from graphad.model import questions
 from graphad.model.gradients import as_paths
 from graphad.optim import calls
 from graphad.optim.optimizer import Optimizer
+from graphad.training.rows import Rows
 
 _DEFAULTS = {
     "optimizer": {"name": "adam"},
@@ -77,6 +78,30 @@ def settings_for(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
         sign,
         chosen["patience"] and int(chosen["patience"]),
     )
+
+
+def require_batches(graph: Graph, overrides: Mapping[str, Any], rows: Rows) -> None:
+    """Refuses a stated `batch` that is less than the data, which it cannot divide."""
+    batch = (graph.settings.get("train", {}) | dict(overrides)).get("batch")
+    if batch is None or rows.axes:
+        return
+    for name in (name for name, x in rows.arrays.items() if x.ndim and len(x) > batch):
+        shape = ", ".join(["batch", *map(str, graph[name].shape[1:])])
+        raise GraphadError(
+            f"'batch' is {batch}, but no input has a size named 'batch' to divide: "
+            f"'{name}' has the shape {graph[name].shape}",
+            f"Declare it as [{shape}], and likewise the other inputs that have rows. "
+            "Or leave out 'batch', to train on all the data in each step.",
+            graph[name].location,
+        )
+
+
+def require_updates(optimizer: Optimizer, steps: int) -> None:
+    if (every := optimizer.arguments.get("accumulate", 1)) > steps:
+        raise GraphadError(
+            f"accumulate={every} would make no update in the {steps} steps of this run",
+            "Lower it, or train for more epochs.",
+        )
 
 
 def _monitor(graph: Graph, text: str) -> tuple[str, int]:

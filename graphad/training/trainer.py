@@ -12,6 +12,7 @@ import numpy as np
 from graphad import backends
 from graphad.errors import GraphadError, warn
 from graphad.graph.lowering import Lowering, Watch
+from graphad.hiding import Fixed
 from graphad.ir.alarms import tested
 from graphad.ir.leaves import full_like, leaf
 from graphad.ir.node import Array, Node, stamped
@@ -21,7 +22,8 @@ from graphad.model.model import Model, require_model
 from graphad.model.params import unstandardized
 from graphad.model.query import Answer, Query, Recent
 from graphad.optim.calls import COUNT
-from graphad.optim.optimizer import Optimizer
+from graphad.optim.optimizer import UPDATE, Optimizer, Updates
+from graphad.optim.schedules import Given, Schedule
 
 # By path and name. An array is shaped like its parameter, or is one number.
 State = dict[tuple[str, str], Array]
@@ -29,11 +31,18 @@ STEPS = ("", "count")
 JOINED = "joined"  # the count at which an edit brought a parameter, if one did
 
 
-class Trainer:
+class Trainer(Fixed):
     """Trains a model in place. A step that raises leaves model and optimiser as they were.
 
     `total_steps` is the length of the run, for a schedule that does not state its own.
     """
+
+    _SETTABLE = ("lr",)
+    _REMEDY = "Only `lr` can be. For other settings, make a new ga.Trainer(model, optimizer)."
+    _optimizer: Optimizer
+    _queries: Recent[Query]
+    _given: dict[str, Any] | None  # the rate, once it has been set to a number
+    _lock: threading.RLock
 
     def __init__(
         self, model: Model, optimizer: Optimizer, *, total_steps: int | None = None
@@ -55,6 +64,20 @@ class Trainer:
         return self._optimizer
 
     @property
+    def lr(self) -> float | Schedule:
+        """The learning rate. A new one holds from the next step, with the state that there is."""
+        rate: float | Schedule = self._optimizer.arguments["lr"]
+        return rate
+
+    @lr.setter
+    def lr(self, rate: float | Schedule) -> None:
+        with self._lock:
+            self._optimizer, before = self._optimizer.with_rate(rate), self._given
+            self._given = None if isinstance(rate, Schedule) else {Given.KEY: self.lr}
+            if not (before and self._given):
+                self._queries = Recent(4)
+
+    @property
     def steps(self) -> int:
         """How many steps it has taken."""
         return int(self._state[STEPS])
@@ -63,9 +86,9 @@ class Trainer:
         """Updates the model on one batch, in training mode, and gives the loss before that."""
         hooks = as_hooks(hooks) if hooks else ()
         key = shapes_of(hooks) if hooks else ()
-        query = self._queries.get(key) or self._queries.add(key, lambda: self._query(key))
         with self._lock:
-            arrays, _ = query(batch, self._model.seed, self.steps, hooks)
+            query = self._queries.get(key) or self._queries.add(key, lambda: self._query(key))
+            arrays, _ = query(batch, self._model.seed, self.steps, hooks, self._given)
         return float(arrays[0].item())
 
     def _query(self, hooks: Sequence[HookShape]) -> Query:
@@ -83,8 +106,8 @@ class Trainer:
                 warn(f"{reason}; training leaves these alone")
             named = {param.name: node for param, node in zip(params, found, strict=True) if node}
             with stamped(phase="update", origin=None):
-                updates = lowering.blended() | self._updates(named)
-            return Answer([checked], effects, self._allocated(updates))
+                blended, (updates, tests) = lowering.blended(), self._updates(named)
+            return Answer([checked], [*effects, *tests], self._allocated(blended | updates))
 
         watch = Watch({target}, set(params), *hooked(graph, hooks), frozen=self._frozen)
         options: dict[str, Any] = {"training": True, "backend": self._model.backend, "steady": True}
@@ -102,15 +125,17 @@ class Trainer:
     def _new_query(self, *args: Any, **options: Any) -> Query:
         return Query(*args, **options)
 
-    def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
+    def _updates(self, found: Mapping[str, Node]) -> Updates:
         """All that follows from the gradients."""
         taken = leaf(key=STEPS, shape=(), dtype="float64")
         joined = {
             k[0]: leaf(key=k, shape=(), dtype="float64") for k in self._state if k[1] == JOINED
         }
-        graph, total = self._model.graph, self._total_steps
-        updates = self._optimizer.updates(graph, found, taken, joined, total)
-        return updates | {taken: taken + 1}
+        optimizer = (
+            self._optimizer.with_rate(Given("given", {})) if self._given else self._optimizer
+        )
+        updates = optimizer.updates(self._model.graph, found, taken, joined, self._total_steps)
+        return Updates(updates.values | {taken: taken + 1}, updates.tests)
 
     def _allocated(self, updates: Mapping[Node, Node]) -> dict[Node, Node]:
         """The updates of what is not frozen, once every leaf among them has its array."""
@@ -118,12 +143,15 @@ class Trainer:
             key, shape = node.attrs["key"], node.attrs["shape"]
             if key not in self._stored:
                 self._state[key] = np.zeros(shape, node.dtype)
-            if self._stored[key].shape != shape or self._stored[key].dtype.name != node.dtype:
+            if self._stored[key].shape != shape or self._stored[key].dtype.kind != "f":
                 raise GraphadError(f"the optimiser's state {key} does not fit the model")
+            if self._stored[key].dtype.name != node.dtype:
+                self._state[key] = self._state.pop(key).astype(node.dtype)
         return {old: new for old, new in updates.items() if old.attrs["key"] not in self._frozen}
 
     def _report(self, found: faults.NonFinite) -> None:
-        warn(found.described("the loss or a gradient is not finite, so this step is skipped"))
+        what = "an update" if found.op == UPDATE else "the loss or a gradient"
+        warn(advised(found).described(f"{what} is not finite, so this step is skipped"))
 
     def __repr__(self) -> str:
         return f"<Trainer with {self._optimizer} after {self.steps:,} steps>"
@@ -142,5 +170,14 @@ class Trainer:
         copies = {key: np.array(array) for key, array in arrays.items()}
         self._state = backends.store(copies, self._model.backend, on_host=[STEPS])
         self._stored: Mapping[Any, Array] = ChainMap[Any, Array](self._model.params, self._state)
-        self._queries: Recent[Query] = Recent(4)
+        self._queries = Recent(4)
         self._lock = threading.RLock()
+        self._given = None
+
+
+def advised(found: faults.NonFinite) -> faults.NonFinite:
+    """With the remedy that suits a fault in an update."""
+    remedy = "Give the optimiser a clip_norm, scale the inputs, or use dtype: float64."
+    is_overflow = "overflows" in found.cause
+    remedy = remedy if is_overflow else "Give the optimiser a larger eps."
+    return found._replace(remedy=remedy) if found.op == UPDATE else found

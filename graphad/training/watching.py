@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.alarms import tested
 from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node
-from graphad.model import questions
 from graphad.model.faults import NonFinite
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query
-from graphad.optim.optimizer import energy
+from graphad.optim.optimizer import UPDATE, Updates, energy
 from graphad.training.rows import Rows
-from graphad.training.trainer import State, Trainer
+from graphad.training.trainer import State, Trainer, advised
 
 ENERGY = "gradient_energy"
 
@@ -30,18 +29,20 @@ class Fault(Exception):
 
 class WatchingTrainer(Trainer):
     def data_for(self, batch: Rows) -> Any:
-        """What `step` and `evaluate` take."""
+        """What `step` takes."""
         return batch.data()
 
-    def _updates(self, found: Mapping[str, Node]) -> dict[Node, Node]:
+    def _updates(self, found: Mapping[str, Node]) -> Updates:
         sums = {leaf(key=(k, ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
-        return super()._updates(found) | {old: old + energy(g) for old, g in sums.items()}
+        values, tests = super()._updates(found)
+        return Updates(values | {old: old + energy(g) for old, g in sums.items()}, tests)
 
     def _warn_of_raw_inputs(self) -> None:
         """Whoever watches has all the rows, and has set what they can."""
 
     def _report(self, found: NonFinite) -> None:
-        raise Fault("a gradient" if found.is_derivative else "the loss", found)
+        what = "a gradient" if found.is_derivative else "the loss"
+        raise Fault("an update" if found.op == UPDATE else what, advised(found))
 
     def gradient_norms(self, steps: int) -> dict[str, float]:
         """By path, the root mean square of the norm over the steps since the last call."""
@@ -53,19 +54,6 @@ class WatchingTrainer(Trainer):
                 total[...] = 0
         return norms
 
-    def evaluate(self, batch: Mapping[str, Array], paths: tuple[str, ...]) -> dict[str, float]:
-        """Unlike `Model.run`, on one back end from the first call, so that a resumed run agrees."""
-        model = self.model
-
-        def make() -> Query:
-            targets, watch, ask = questions.values(model.graph, paths, ())
-            options: dict[str, Any] = {"training": False, "backend": model.backend, "steady": True}
-            return self._new_query(model.graph, targets, watch, ask, model.params, **options)
-
-        query = self._queries.get(paths) or self._queries.add(paths, make)
-        arrays, places = query(batch, model.seed, 0)
-        return {path: float(arrays[place].item()) for path, place in places.items()}
-
     @property
     def state(self) -> State:
         return dict(self._state)
@@ -75,23 +63,17 @@ class WatchingTrainer(Trainer):
         self.__setstate__((self._model, self._optimizer, self._total_steps, state))
 
 
-def origin_of(model: Model, data: Mapping[str, Array], path: str) -> NonFinite | None:
-    """Where it begins, if this vertex is not finite."""
+def origin_of(model: Model, batches: Iterable[Mapping[str, Array]], path: str) -> NonFinite | None:
+    """Where it begins, if this vertex is not finite on one of the batches."""
     vertex, found = model.graph[path], list[NonFinite]()
 
     def ask(lowering: Lowering) -> Answer:
         return Answer([tested(lowering.values[vertex])])
 
-    watch = Watch({vertex})
-    query = Query(
-        model.graph,
-        [vertex],
-        watch,
-        ask,
-        model.params,
-        training=False,
-        backend="numpy",
-        report=found.append,
-    )
-    query(data, model.seed, 0)
-    return found[0] if found else None
+    options: dict[str, Any] = {"training": False, "backend": "numpy", "report": found.append}
+    query = Query(model.graph, [vertex], Watch({vertex}), ask, model.params, **options)
+    for data in batches:
+        query(data, model.seed, 0)
+        if found:
+            return found[0]
+    return None

@@ -224,7 +224,7 @@ def test_results_never_replace_their_weights(command):
     for model in ("line.yaml --params w.npz", "named.yaml"):
         said = graphad(f"{command} {model} --data line.csv --out w.npz", 2).stderr
         assert "replace the weights" in said and np.load("w.npz")["w"] == 3
-    graphad(f"{command} line.yaml --data line.csv --out w.npz")
+    graphad(f"{command} line.yaml --data line.csv --out w.npz --overwrite")
 
 
 def test_results_never_replace_their_data():

@@ -10,6 +10,7 @@ from graphad.distributed.ways import is_broadcast
 from graphad.model import questions
 from graphad.training.ranks import SharedTrainer
 from graphad.training.rows import Rows
+from graphad.training.scoring import Scorer
 from tests.distributed.threads import results_on_ranks
 from tests.ops.cases import CASES
 from tests.ops.trial import Trial
@@ -129,6 +130,14 @@ def test_a_numpy_function_sees_all_rows_even_if_it_passes_for_elementwise():
 
     for (found,), _ in results_on_ranks(2, values):
         np.testing.assert_array_equal(found, [[each] * 2 for each in (-4, -2, 0, 2, 4)])
+
+
+@pytest.mark.parametrize("name", [*SUMMED, *COUPLED])
+def test_batches_in_turn_give_the_loss_of_all_their_rows(name):
+    model = ga.loads(HEAD + (SUMMED | COUPLED)[name], backend="numpy")
+    rows, loss = batch_of(model, 12), model.graph.loss
+    expected = model.run(rows.data(), loss)[loss]
+    assert Scorer(model, [loss], 5).scores(rows)[loss] == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_batch_of_one_row():

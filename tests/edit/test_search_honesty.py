@@ -83,12 +83,12 @@ def test_no_edge_goes_round_a_protected_code(tmp_path):
     assert free.test["error"] < 0.5 and kept.test["error"] > 0.75
 
 
-def test_rows_that_earlier_training_saw_are_reported(tmp_path):
+def test_rows_that_earlier_training_saw_are_refused(tmp_path):
     lines = "h: relu(dense(x, 4))", "out: dense(h, 8)", "error: mse(out, y)"
     model = model_of("{x: [batch, 8], y: [batch, 8]}", *lines, train="validation: 0.3")
     data, quick = {"x": NOISE, "y": NOISE[::-1]}, {"population": 1, "generations": 1}
     ga.train(model, data, out=tmp_path / "run", epochs=1, progress=False, plot=False)
     trained = ga.load(tmp_path / "run" / "model.safetensors", backend="numpy")
-    with pytest.warns(ga.GraphadWarning, match="held out 30%, and the search takes 50%"):
+    with pytest.raises(ga.GraphadError, match="held out 30%, and the search takes 50%"):
         search(trained, data, tmp_path / "a", **quick)
     search(trained, data, tmp_path / "b", validation=0.1, **quick)  # which must not warn

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import graphad as ga
@@ -209,3 +210,26 @@ def test_stop_gradient_comes_back(tmp_path):
     again = round_trip(spec(*lines), tmp_path / "m.onnx", data)
     # y is c * (x + a) + a for a constant c that equals x, and the slope of a is 1.
     assert_same(again.vjp(data, np.ones((2, 3)), wrt=["x"])[1], {"x": 2 * data["x"] + 1})
+
+
+@pytest.mark.parametrize("bad", [-1, 4])
+@pytest.mark.parametrize("line", ["embedding(i, 4, 2)", "one_hot(i, 4)"])
+def test_an_id_that_graphad_refuses_fails_in_a_runtime_too(line, bad, tmp_path):
+    model = ga.loads(f"inputs: {{i: {{shape: [n], dtype: int}}}}\nvertices:\n  y: {line}")
+    model.save(file := tmp_path / "m.onnx")
+    session, good = onnxruntime.InferenceSession(file), {"i": np.array([0, 3])}
+    np.testing.assert_allclose(session.run(None, good)[0], model.run(good)["y"])
+    with pytest.raises(Exception, match="from 0 to 3"):
+        session.run(None, {"i": np.array([0, bad])})
+    with pytest.raises(ga.GraphadError, match="out of range"):
+        ga.load(file).run({"i": [0, bad]})
+
+
+def test_each_running_sum_of_exponentials_has_its_own_scale(tmp_path):
+    ga.loads("inputs: {x: [b, t]}\nvertices:\n  y: log(cumsum(exp(x), axis=1))").save(
+        file := tmp_path / "m.onnx"
+    )
+    model, x = ga.load(file), np.array([[-1000, -999, 0, 1000], [1, 2, 3, 4.0]])
+    data = {"x": x.astype(model.graph.dtype)}
+    for found in (onnxruntime.InferenceSession(file).run(None, data)[0], model.run(data)["y"]):
+        np.testing.assert_allclose(found, np.logaddexp.accumulate(x, 1), 1e-6, 1e-6)

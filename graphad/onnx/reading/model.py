@@ -16,7 +16,7 @@ from graphad.graph.vertex import OPS, Vertex
 from graphad.ir import sizes as symbolic
 from graphad.ir.node import Array
 from graphad.ir.sizes import Dim, Size
-from graphad.onnx import FIXED_KEY, Imported
+from graphad.onnx import DATA_KEY, FIXED_KEY, Imported
 from graphad.onnx.reading import files, limits, names, pytorch
 from graphad.onnx.reading.values import Equate, vertex_of
 from graphad.onnx.reading.walk import Reader, Scope, opsets_of
@@ -43,7 +43,8 @@ def imported(path: str) -> Imported:
                 reader = Reader(model, weights, _dtype(model.graph), budget)
                 graph, values = _read(model, stored, shapes, reader)
                 _warn_if_pinned(path, pinned)
-                return Imported(graph, values, _doubts(graph, findings, weights))
+                data = next((e.value for e in model.metadata_props if e.key == DATA_KEY), "")
+                return Imported(graph, values, _doubts(graph, findings, weights), data)
             except Equate as found:
                 shapes = _equated(shapes, found.name, found.size)
                 pinned += [found] if found.reshape and isinstance(found.size, int) else []

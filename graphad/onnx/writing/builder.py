@@ -77,6 +77,12 @@ class Builder:
     def cast(self, name: str, dtype: str) -> str:
         return self("Cast", name, to=code_of(dtype))
 
+    def zero_unless(self, failures: str, demand: str) -> str:
+        """Zero, from a node that is named for the demand, and fails if there are failures."""
+        table, line, self.line = self.constant([0]), self.line, demand
+        zero, self.line = self("Gather", table, failures), line
+        return zero
+
     def size(self, size: Dim) -> str:
         """As one integer."""
         if not isinstance(size, Size):

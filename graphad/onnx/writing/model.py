@@ -17,7 +17,7 @@ from graphad.graph.vertex import OPS, Vertex, is_standardized
 from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
-from graphad.onnx import FIXED_KEY
+from graphad.onnx import DATA_KEY, FIXED_KEY
 from graphad.onnx.reading.files import FILE_BYTES, nested
 from graphad.onnx.writing.builder import Builder, declared
 from graphad.onnx.writing.primitives import Writer, magnified
@@ -26,7 +26,7 @@ from graphad.onnx.writing.tracing import Symbolic
 _ROOM = 2**24  # bytes, for all but the weights
 
 
-def exported(graph: Graph, values: Mapping[str, Array]) -> bytes:
+def exported(graph: Graph, values: Mapping[str, Array], data: str) -> bytes:
     vertices = needed(graph, [graph[path] for path in graph.outputs])
     originals = {path: name for name, path in graph.aliases.items()}
     names = {path: originals.get(path, path) for path in (*graph.vertices, *graph.params)}
@@ -66,7 +66,9 @@ def exported(graph: Graph, values: Mapping[str, Array]) -> bytes:
         numpy_helper.from_array(values[path], names[path]) for path in params
     )
     fixed = sorted(names[path] for path in set(params) - set(graph.trainable))
-    helper.set_model_props(proto, {FIXED_KEY: json.dumps(fixed)})
+    helper.set_model_props(
+        proto, {FIXED_KEY: json.dumps(fixed)} | ({DATA_KEY: data} if data else {})
+    )
     _warn_of_rules(graph, vertices)
     return bytes(proto.SerializeToString())
 
@@ -129,10 +131,8 @@ def _write(
 
 
 def _checked(b: Builder, margin: Dim, path: str) -> str:
-    """Zero, from a node with a telling name that fails if the data makes `margin` negative."""
-    b.line = f"{path} needs {margin} >= 0"
     is_short = b.cast(b("Less", b.size(margin), b.constant(0)), "int64")
-    return b("Gather", b.constant([0]), is_short)
+    return b.zero_unless(is_short, f"{path} needs {margin} >= 0")
 
 
 def _refuse(

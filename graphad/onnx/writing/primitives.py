@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from graphad.ir import pointwise as p
 from graphad.ir import views
 from graphad.ir.function import Function
-from graphad.ir.leaves import iota, zeros_like
+from graphad.ir.leaves import iota, leaf, zeros_like
 from graphad.ir.node import Node, ancestors, stamped
 from graphad.ir.products import as_contraction
 from graphad.ir.sizes import Shape, Size, product
@@ -96,6 +96,18 @@ def _refuse(w: Writer, node: Node) -> Any:
 
 def _same(w: Writer, node: Node) -> Any:
     return w.written[node.args[0]]
+
+
+def _in_range(w: Writer, node: Node) -> Any:
+    """A runtime would count a negative id from the end, and match a bad label with no class."""
+    b, (x,), low, end = w.b, node.args, node.attrs["low"], node.attrs["end"]
+    if not any(each.prim is leaf for each in ancestors([x])):
+        return _same(w, node)  # no data decides these
+    name = w.whole(x)
+    is_outside = b("Or", b("Less", name, b.size(low)), b("GreaterOrEqual", name, b.size(end)))
+    failures = b("ReduceSum", b.cast(is_outside, "int64"), keepdims=0)
+    demand = f"{b.line} needs each {node.attrs['noun']} from {low} to {end - 1}"
+    return b("Add", name, b.zero_unless(failures, demand))
 
 
 def _pointwise(w: Writer, node: Node) -> Any:
@@ -228,7 +240,8 @@ def _unview(w: Writer, node: Node) -> Any:
 
 
 _RULES: dict[str, Callable[[Writer, Node], Any]] = {
-    **dict.fromkeys(["tested", "after", "afresh", "in_range"], _same),
+    **dict.fromkeys(["tested", "after", "afresh"], _same),
+    "in_range": _in_range,
     "leaf": lambda w, node: w._leaves[node.attrs["key"]],
     "full": _full,
     "constant": lambda w, node: w.b.constant(node.attrs["data"].array, node.dtype),
