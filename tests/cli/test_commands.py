@@ -140,7 +140,7 @@ def test_gradcheck_has_status_1_for_a_disagreement(monkeypatch):
 
 
 def test_a_diverging_run_has_status_1():
-    Path("wild.yaml").write_text(LINE + "train: {optimizer: sgd(lr=1e6)}")
+    Path("wild.yaml").write_text(LINE + "dtype: float32\ntrain: {optimizer: sgd(lr=1e6)}")
     result = answer("train wild.yaml --data line.csv --backend numpy --out run", 1)
     assert "starts at 'error', where mse overflows" in result["error"]
     assert np.isfinite(answer("grad run/model.safetensors --data line.csv")["loss"])

@@ -20,7 +20,7 @@ LAYERS = {"dense", "conv2d", "batchnorm", "layernorm", "max_pool2d", "avg_pool2d
 
 def spec(*lines, x="[batch, 3]"):
     body = "\n".join(f"  {line}" for line in lines)
-    return ga.loads(f"inputs: {{x: {x}}}\nvertices:\n{body}", backend="numpy")
+    return ga.loads(f"dtype: float32\ninputs: {{x: {x}}}\nvertices:\n{body}", backend="numpy")
 
 
 def layers_of(graph):
@@ -152,6 +152,7 @@ def test_all_that_prevents_an_export_is_named_at_once(tmp_path):
 
 def test_outputs_that_are_inputs_parameters_tuples_or_equal(tmp_path):
     model = ga.loads("""
+dtype: float32
 inputs: {x: [batch, 2]}
 params: {w: [1.0, 2.0]}
 vertices: {a: x * w, b: x * w, c: x, parts: "split(x, 2, axis=1)"}
@@ -179,7 +180,9 @@ def test_a_custom_op_exports_under_the_same_checks(tmp_path):
 
     x, path = ga.input("x", ["n"]), tmp_path / "m.onnx"
     with pytest.warns(ga.GraphadWarning, match="cannot hold the .* rules of 'third'.* at 'y'"):
-        round_trip(ga.Model(ga.Graph([third(x, name="y")])), path, {"x": floats(6)})
+        round_trip(
+            ga.Model(ga.Graph([third(x, name="y")], dtype="float32")), path, {"x": floats(6)}
+        )
     with pytest.raises(Exception, match="y needs n - 5 >= 0"):
         run(path, {"x": floats(4)})
     with pytest.raises(ga.GraphadError, match=r"turned in 'y'.*fixed size"):
