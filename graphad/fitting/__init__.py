@@ -19,6 +19,7 @@ from graphad.ir.node import Array
 from graphad.model import questions
 from graphad.model.gradients import as_paths, matching
 from graphad.model.model import Model, require_model
+from graphad.model.params import as_written
 from graphad.optim import calls
 from graphad.plots.canvas import format_of
 from graphad.plots.fitted import draw_fit
@@ -74,7 +75,10 @@ def fit(
     dataset = read_data(graph, inputs_for(graph, [loss.name]), data)
     rows = Rows.of(graph, dataset.arrays)
     copy = Model(
-        dataset.described(graph), _unrounded(model), seed=model.seed, backend=model.backend
+        dataset.described(graph),
+        as_written(model.graph, model.params),
+        seed=model.seed,
+        backend=model.backend,
     )
     copy.params.update(start or {})
     standardize(copy, rows)
@@ -104,18 +108,6 @@ def _settings(graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:
     chosen |= {key: value for key, value in given.items() if value is not None}
     calls.require(chosen, _DEMANDS)
     return chosen
-
-
-def _unrounded(model: Model) -> dict[str, Array]:
-    """The values, with all the digits that the spec gave to those that have not changed since."""
-    values = dict(model.params)
-    for path, array in model.params.items():
-        init = model.graph[path].arguments["init"]
-        if isinstance(init, Data | float):
-            exact = init.array if isinstance(init, Data) else np.float64(init)
-            with np.errstate(over="ignore"):
-                values[path] = np.where(exact.astype(array.dtype) == array, exact, array)
-    return values
 
 
 def _observations(likelihood: str | None, rows: Rows) -> int:

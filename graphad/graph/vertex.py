@@ -229,7 +229,7 @@ class Vertex(Hiding):
 
 
 class _Comparison(Vertex):
-    """`x == y`. Lists and dicts ask this only for its truth, so it is made when it is first used."""
+    """`x == y`. Lists and dicts ask only for its truth, so it is made when it is first used."""
 
     __slots__ = ("_call", "_context")
 

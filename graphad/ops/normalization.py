@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,28 +12,37 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
 from graphad.ir.alarms import tested
-from graphad.ir.leaves import full_like
+from graphad.ir.leaves import full_like, zeros_like
 from graphad.ir.marks import stop_gradient, with_tangent
 from graphad.ir.node import Node, current
-from graphad.ir.pointwise import as_float, maximum, sqrt, square, where
-from graphad.ir.reductions import average, restore, total
+from graphad.ir.pointwise import absolute, as_float, maximum, sqrt, square, where
+from graphad.ir.reductions import average, restore
 from graphad.ir.sizes import is_below, product
-from graphad.ir.views import reshape, select, spread
+from graphad.ir.views import reshape, spread
 from graphad.ops.checks import at_least, laid_out
 from graphad.ops.reductions import magnitude
 
 
-def _moments(x: Node, axes: tuple[int, ...]) -> tuple[Node, Node]:
-    """The deviations from the mean, and the mean.
+class _Moments(NamedTuple):
+    centred: Node
+    mean: Node
+    variance: Node
+    slip: Node | float = 0.0  # of the first mean, by rounding: it may be all of the spread
 
-    They are measured from an element first, since a rounded mean may be off by all the spread.
-    """
-    first = x if 0 not in x.shape else total(x, axes)
-    for axis in reversed(axes) if first is x else ():
-        first = select(first, axis, 0)
-    x = x - restore(stop_gradient(first), x.shape, axes)
-    rest = average(x, axes)
-    return x - restore(rest, x.shape, axes), stop_gradient(first) + rest
+
+def _moments(x: Node, axes: tuple[int, ...]) -> _Moments:
+    rough = average(x, axes)
+    near = x - restore(rough, x.shape, axes)
+    slip = stop_gradient(average(near, axes))
+    centred = near - restore(slip, x.shape, axes)
+    if _is_plain():  # which saves a pass, and is right while the slip is small
+        return _Moments(centred, rough + slip, average(square(near), axes) - square(slip), slip)
+    return _Moments(centred, rough + slip, average(square(centred), axes))
+
+
+def _is_plain() -> bool:
+    """Whether a more careful program can take over."""
+    return site().checks_values and not current().care
 
 
 def _inverse_root(variance: Node, eps: float) -> Node:
@@ -41,17 +51,18 @@ def _inverse_root(variance: Node, eps: float) -> Node:
     return 1 / sqrt(variance + eps)
 
 
-def _inverse_rms(x: Node, axes: tuple[int, ...], eps: float) -> Node:
+def _scale(moments: _Moments, axes: tuple[int, ...], eps: float) -> Node:
     """A plain program only tests that the squares are in range. A careful one scales them."""
-    plain = _inverse_root(average(square(x), axes), eps)
-    if 0 in x.shape or not site().checks_values:
-        return restore(plain, x.shape, axes)
-    if not current().care:
-        is_safe = (plain > 0) & (plain < float(np.finfo(x.dtype).tiny) ** -0.4)
-        return restore(tested(plain * where(is_safe, full_like(plain, 1), math.nan)), x.shape, axes)
-    unit = maximum(magnitude(x, "max", axes), math.sqrt(eps))
-    mean = average(square(x / restore(unit, x.shape, axes)), axes)
-    return restore(1 / sqrt(mean + square(math.sqrt(eps) / unit)) / unit, x.shape, axes)
+    x, scale = moments.centred, _inverse_root(moments.variance, eps)
+    if _is_plain() and 0 not in x.shape:
+        is_safe = (scale > 0) & (scale < float(np.finfo(x.dtype).tiny) ** -0.4)
+        is_safe = is_safe & (absolute(scale * moments.slip) < 1)
+        scale = tested(scale * where(is_safe, full_like(scale, 1), math.nan))
+    elif site().checks_values and 0 not in x.shape:
+        unit = maximum(magnitude(x, "max", axes), math.sqrt(eps))
+        variance = average(square(x / restore(unit, x.shape, axes)), axes)
+        scale = 1 / sqrt(variance + square(math.sqrt(eps) / unit)) / unit
+    return restore(scale, x.shape, axes)
 
 
 def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
@@ -61,9 +72,9 @@ def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
         drift, stretch = (restore(average(each, axes), x.shape, axes) for each in (t, t * y))
         return t - drift - stretch * y
 
-    centred = _moments(x, axes)[0]
-    scale = _inverse_rms(centred, axes, eps)
-    return with_tangent(centred * scale, x, scale, rule=tangent)
+    moments = _moments(x, axes)
+    scale = _scale(moments, axes, eps)
+    return with_tangent(moments.centred * scale, x, scale, rule=tangent)
 
 
 def _affine(y: Node, axis: int, weight: Node | None, bias: bool | Node) -> Node:
@@ -103,8 +114,7 @@ def batchnorm(
             f"normalises a batch of shape {x.shape}, with a single value for each channel",
             "Batch normalisation in training needs at least two. Use a larger batch, or layernorm.",
         )
-    centred, mean = _moments(x, axes)
-    variance = average(square(centred), axes)
+    _, mean, variance, _ = _moments(x, axes)
     site().blend(old_mean, stop_gradient(mean), momentum)
     site().blend(old_var, stop_gradient(variance) * count / (count - 1), momentum)
     return _affine(_standardized(x, axes, eps), 1, scale, shift)
@@ -140,7 +150,8 @@ def rmsnorm(x: Node, eps: float | None = None, weight: Node | None = None) -> No
     x, last = as_float(x), (x.ndim - 1,)
     if eps is None:
         eps = 2.0 ** (-52 if x.dtype == "float64" else -23)
-    return _affine(x * _inverse_rms(x, last, eps), x.ndim - 1, weight, bias=False)
+    about_zero = _Moments(x, zeros_like(x), average(square(x), last))
+    return _affine(x * _scale(about_zero, last, eps), x.ndim - 1, weight, bias=False)
 
 
 @channels(batchnorm)

@@ -5,7 +5,9 @@ The list starts with their count, which may exceed its room, and goes on with th
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any
 
 from graphad.backends.native import jit
@@ -74,8 +76,8 @@ def _mend(target: jit.Target, dtype: str) -> str:
                     ((-shift).at_least(0), reach.at_most(length - shift), a_stride, b_stride)
                 )
             total = _dot(a, b, walks, scalar, code.like(0, Type("double", _LANES)))
-            halves = [total.lane(i) for i in range(_LANES)]
-            address.as_pointer().store(sum(halves[1:], halves[0]).converted("fptrunc", scalar))
+            total = functools.reduce(operator.add, map(total.lane, range(_LANES)))
+            address.as_pointer().store(total.converted("fptrunc", scalar))
     return code.text()
 
 
