@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 
+from graphad.decoding import decoded
 from graphad.dsl import limits
 from graphad.errors import GraphadError, Location
 
-# UTF-32 comes first because its little-endian mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 # Text pasted from a web page has no-break spaces where YAML needs plain ones.
 _PASTED_SPACE = re.compile("(?m)^[ \xa0]*\xa0|(?<=[:,-])\xa0+")
@@ -63,15 +56,4 @@ def read_text(path: str | os.PathLike[str]) -> str:
             f"the spec '{os.fspath(path)}' is larger than {limits.FILE_BYTES:,} bytes",
             "Keep large arrays in a .safetensors file, and give that as its params.",
         )
-    try:
-        return content.decode(_encoding(content))
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # what older Windows editors save
-
-
-def _encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, the first character is ASCII, so the place of its zero byte tells the order.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(content[:2].find(b"\0"), "utf-8")
+    return decoded(content)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import itertools
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from graphad import collector
+from graphad.decoding import decoded
 from graphad.errors import GraphadError
 from graphad.tables.layout import (
     PADDING_CELLS,
@@ -27,14 +27,6 @@ from graphad.tables.layout import (
 )
 from graphad.tables.table import Table
 
-# The marks of UTF-32 begin with those of UTF-16, so they come first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _DELIMITERS = "\t;|," + SPACES  # the likelier one is to stand inside a cell, the later
 _DECLARATION = re.compile(r'"?sep=([^\r\n])"?[\r\n]', re.IGNORECASE)
 _SAMPLE_CHARACTERS = 1 << 20
@@ -43,7 +35,11 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 def read_text(content: bytes, file: str, expected: Expected) -> Table:
-    text = _decoded(content, file)
+    text = decoded(content)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        message = f"'{file}' is not a text file: line {line} has a NUL character"
+        raise GraphadError(message, "Save it as CSV, xlsx, Parquet or .npz.")
     declared = _DECLARATION.match(text)
     layouts = {
         delimiter: likeliest(_sample(text, delimiter, skip=bool(declared)), expected, delimiter)
@@ -59,25 +55,6 @@ def read_text(content: bytes, file: str, expected: Expected) -> Table:
         )
     grid = grid._replace(quoted=list(_quoted_marks(body, delimiter)))
     return tabulated(file, layout, grid, expected, delimiter)
-
-
-def _decoded(content: bytes, file: str) -> str:
-    encodings = [name for mark, name in _MARKS.items() if content.startswith(mark)][:1]
-    if not encodings and b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    cause = ""
-    # Any single-byte encoding spells numbers alike, so a wrong guess can only garble a name.
-    for encoding in encodings or ["utf-8", "cp1252", "latin-1"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.removesuffix("\x1a")  # the end-of-file mark of DOS
-        line = text.count("\n", 0, text.index("\0")) + 1
-        cause = f": line {line} has a NUL character"
-    hint = "Save it as CSV, xlsx, Parquet or .npz."
-    raise GraphadError(f"'{file}' is not a text file{cause}", hint)
 
 
 def _lines(text: str) -> Iterator[str]:
