@@ -228,6 +228,8 @@ SECTIONS: dict[str, dict[str, Read]] = {
         "columns": _columns,
         "standardize": _inputs,
         "missing": OneOf(("error", "drop", "mean", "keep")),
+        "missing_values": _names,
+        "all_rows": flag,
         "classes": _classes,
         "infer_classes": flag,
         "fill": _fill,

@@ -15,6 +15,8 @@ def decoded(content: bytes) -> str:
 
     allowed = _UNMARKED.get(content[:2].find(0), _ENCODINGS)
     # Numbers and formulas do not look like prose, so looks neither rule out nor rank.
-    valid = from_bytes(content, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False)
+    valid = from_bytes(
+        content, cp_isolation=allowed, threshold=math.inf, preemptive_behaviour=False
+    )
     text = min(valid, key=lambda each: allowed.index(each.encoding), default="\0")
     return str(text).removesuffix("\x1a")  # the end-of-file mark of DOS

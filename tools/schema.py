@@ -49,6 +49,8 @@ DESCRIPTIONS = {
     "data.columns": "For each input a column, a glob or a list. By default, the input's name.",
     "data.standardize": "The inputs that are shifted and scaled to mean 0 and deviation 1.",
     "data.missing": "What becomes of a row with an empty cell: an error unless stated.",
+    "data.missing_values": "More cells that count as missing, such as MM or -999.",
+    "data.all_rows": "Takes as data the rows that look like summaries, or start with #, and fit.",
     "data.classes": "For a column, its classes in order.",
     "data.infer_classes": "Whether a column of text that `classes` lacks gets classes of its own.",
     "data.fill": "For each input, the means that fill its empty cells. Training writes these.",

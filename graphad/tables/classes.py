@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+import statistics
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,24 +12,38 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphad.errors import GraphadWarning, did_you_mean, listing
+from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.ir.node import Array
 from graphad.tables.numbers import NUMBER, is_typed
-from graphad.tables.table import Table, folded, matches
+from graphad.tables.table import NO_VALUE, SIGNS, Table, flags, folded, matches
 
 # Amounts with units, dates and times, which would make a class of every value.
 _QUANTITY = r"[-+(<>~'=\x22]*\p{Sc}? ?[-+]?[0-9][-0-9.,:/' T]*\)?( ?[%°\p{Sc}]\pL?| \pL{1,3})?\x22?"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\pL*\.?"
-_DATE = (
-    rf"([0-9]{{1,2}}\.?[- ]{_MONTH}|{_MONTH} [0-9]{{1,2}},?)[- ][0-9]{{2,4}}( .*)?"
-    r"|[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9].*"
+_MONTH = (
+    r"(?i:jan(uary|v)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?|m[aä]rz?|mrz|mai|okt|dez|ene|abr|ago|dic|f[eé]vr?)\.?"
 )
+_DATE = (
+    rf"(\pL+,? )?([0-9]{{1,4}}(\.|st|nd|rd|th)?[-/ ]?{_MONTH}([-/, ]*[0-9].*)?"
+    rf"|{_MONTH}[-/' ]*[0-9].*)|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9].*"
+)
+# One class may look like these, as `World Cup 2018` does, so most of a column's values must.
+_LIKELY_QUANTITIES = [
+    r"\W*(\p{Lu}{3} |\pL{2}\.? |(?i:usd|eur|gbp)|\pL{0,3} ?\p{Sc}) ?[-+]?[0-9][-0-9.,' ]*[kKM)]?",
+    r"(.*[^\pL0-9])?[0-9]+[.,:][0-9].*",  # a fraction or a time
+    r"(.*[^0-9])?(19|20)[0-9]{2}([^0-9].*)?",  # a year
+    r"[QH][1-4][-/' ]+[0-9]{2}|[1-4][QH][0-9]{2}",  # a quarter or half of one
+    "[<>~\u2248\u2264\u2265\u00b1]=? ?[0-9].*",  # a bound
+    r"([0-9]+ ?(d|h|m|s|min|sec|ft|in|lb|oz) ?){2,}",  # as `1h 30m` is
+]
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_AMOUNT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^\W\d]+)")
+_AMOUNT = re.compile(r"[-+]?[0-9][0-9.,]*\s?([^\s0-9].*)")
+_FEW = 10  # values, which may well each have just one row in a small table
+_SENTENCE, _PHRASE = 6, 3  # words
 
 
 def found_classes(table: Table, column: int) -> list[str] | None:
-    """In alphabetical order, or None for a column that holds any number."""
+    """In alphabetical order, or None for a column of numbers, amounts, dates or times."""
     if is_typed(table.columns[column]):
         return None
     cells = table.text(column).drop_null()
@@ -37,21 +51,41 @@ def found_classes(table: Table, column: int) -> list[str] | None:
         return None  # which spares Arrow the compiling of a long pattern for every column
     for part in (cells[:100], cells):
         distinct = pc.unique(part)
-        if not len(distinct) or matches(distinct, f"{NUMBER}|{_QUANTITY}|{_DATE}").any():
+        spaced = pc.replace_substring_regex(distinct, r"\p{Zs}", " ")
+        if not len(distinct) or matches(spaced, f"{NUMBER}|{_QUANTITY}|{_DATE}").any():
             return None
-    if matches(distinct, r"-+|\.").all() or _share_a_unit(distinct.to_pylist()):
+    is_gap = matches(distinct, SIGNS if len(distinct) == 1 else r"-+|\.")
+    if is_gap.all() or _share_a_unit(distinct.filter(~matches(distinct, NO_VALUE)).to_pylist()):
+        return None
+    if 2 * matches(spaced, "|".join(_LIKELY_QUANTITIES)).sum() >= len(distinct):
         return None
     names = sorted({_plain(name) for name in distinct.to_pylist()}, key=lambda n: (folded(n), n))
     counts = Counter(map(_loose, names))
     if alike := [name for name in names if counts[_loose(name)] > 1]:
-        warnings.warn(
+        raise GraphadError(
             f"{table.file}: column '{table.header[column]}' has classes that differ only in how "
-            f"they are typed, and they are kept apart: {listing(alike)}. To join them, list one "
-            "spelling of each under `classes` in the spec's `data` section.",
-            GraphadWarning,
-            stacklevel=2,
+            f"they are typed: {listing(alike)}",
+            "List the column's classes under `classes` in the spec's `data` section: "
+            "one spelling of each to join them, or all to keep them apart.",
         )
     return names
+
+
+def refuse_free_text(table: Table, column: int, classes: Sequence[str]) -> None:
+    """As features, names and sentences would each get a weight that only one row ever trains."""
+    cells = table.text(column)
+    rows = len(cells) - cells.null_count
+    words = statistics.median_low(len(name.split()) for name in classes)
+    is_varied = 2 * len(classes) > rows and (len(classes) > _FEW or words >= _PHRASE)
+    if len(classes) > 1 and (is_varied or words >= _SENTENCE):
+        raise table.refusal(
+            int(np.argmax(flags(cells.is_valid()))),
+            column,
+            f"is free text or a name, not a class: the column has {len(classes):,} values "
+            f"in {rows:,} rows",
+            "Leave it out of `columns` in the spec's `data` section. If these are classes, "
+            f"list them there with `classes: {{{table.header[column]}: [...]}}`.",
+        )
 
 
 def _share_a_unit(cells: Sequence[str]) -> bool:

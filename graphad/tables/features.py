@@ -12,7 +12,7 @@ from graphad import capacity
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.tables.classes import class_numbers, found_classes
+from graphad.tables.classes import class_numbers, found_classes, refuse_free_text
 from graphad.tables.columns import Columns
 from graphad.tables.dataset import Dataset, Feed, row_axis
 from graphad.tables.numbers import Numbers, check_fit
@@ -46,7 +46,12 @@ def from_table(
         known = {
             i: stated.get(i) or (_classes(table, i, vertex) if infers else None) for i in indices
         }
-        widths = _widths(table, vertex, indices, known, stated)
+        try:
+            widths = _widths(table, vertex, indices, known, stated)
+        except GraphadError:
+            for index in (index for index in indices if not known[index]):
+                numbers.read(index)  # a column that is neither numbers nor classes comes first
+            raise
         size = len(table) * sum(widths) * vertex.dtype.itemsize + 9 * len(table) * max(widths)
         hint = "A column of text takes a number for each of its classes in every row."
         capacity.require(size, f"the input '{vertex.name}'", hint * (max(widths) > 1))
@@ -76,7 +81,10 @@ def from_table(
 
 def _classes(table: Table, column: int, vertex: Vertex) -> list[str] | None:
     if vertex.dtype.kind != "b":
-        return found_classes(table, column)
+        classes = found_classes(table, column)
+        if classes and vertex.dtype.kind == "f":
+            refuse_free_text(table, column, classes)
+        return classes
     first = table.text(column).drop_null()[:1].to_pylist()
     return _YES_AND_NO if first and first[0].casefold() in _YES_AND_NO else None
 

@@ -14,8 +14,7 @@ from graphad.ir.node import Array
 from graphad.model import archives
 
 if TYPE_CHECKING:
-    from graphad.tables.layout import Expected
-    from graphad.tables.table import Table
+    from graphad.tables.table import Expected, Table
 
 _GROWTH = 8  # about how many times its size a table takes in memory while it is read
 _PARQUET = b"PAR1"

@@ -1,13 +1,14 @@
-"""Where the table is among a file's rows: below titles, between comments and empty rows."""
+"""Where the table is among a file's rows: below titles, between notes and empty rows."""
 
 from __future__ import annotations
 
 import fnmatch
+import functools
 import itertools
-import math
 import re
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,35 +17,32 @@ import pyarrow.compute as pc
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
 from graphad.model.gradients import is_glob
-from graphad.tables.comments import comments_in
-from graphad.tables.table import MISSING, PLAIN_NUMBER, Cells, Table, flags, folded
+from graphad.tables.kinds import rows_of
+from graphad.tables.notes import Notes, warn_of_skipped
+from graphad.tables.summaries import refuse_summaries
+from graphad.tables.table import MISSING, PLAIN_NUMBER, Cells, Expected, Table, flags, folded
 
-SAMPLE_ROWS = 300  # among which the header is looked for
 SPACES = " "  # as a delimiter, any run of blanks
 PADDING_CELLS = 20_000_000  # that short or empty rows may lack, beyond those that all rows have
+_SAMPLES = (300, 2500, 20_000)  # rows among which the header is looked for, until it is certain
 _CHUNK_ROWS = 20_000
 _NUMBER = re.compile(PLAIN_NUMBER)
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
-_LABEL_COLUMNS = 3  # in which subtotals are looked for
 _HEADER_HINT = "Add a header row, or name the columns in the spec with `data: {header: [x, y]}`."
 
-
-class Expected(NamedTuple):
-    """What the spec says about a table."""
-
-    names: Collection[str] = ()  # of columns that it reads
-    header: Sequence[str] | None = None  # for a file that has none
-    sheet: str | None = None
+Key = TypeVar("Key")
 
 
 class Layout(NamedTuple):
     """The greatest of these is the likeliest."""
 
     known_names: int
-    wide_rows: int  # that fit under the header, if it has several columns
+    evidence: int  # the rows that fit under a header of several columns, or else their numbers
     rows: int
     start: int  # the index of the first row below the header
     header: list[str]
+    is_given: bool = False  # whether the header is the spec's
+    is_certain: bool = False  # whether more rows could not change it
+    strays: Sequence[tuple[int, list[str]]] = ()  # rows right above it that look like data
 
     @property
     def merit(self) -> tuple[int, ...]:
@@ -59,7 +57,18 @@ class Grid(NamedTuple):
     quoted: Sequence[int] = ()  # the rows that start with a quoted `#`
 
 
-def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = "") -> Layout:
+def layouts_of(
+    readings: Callable[[int], Iterable[tuple[Key, Sequence[list[str]], str]]], expected: Expected
+) -> dict[Key, Layout]:
+    """The likeliest for each way to read a file: its key, so many first rows and its delimiter."""
+    for count in _SAMPLES:
+        found = {key: _likeliest(rows, expected, mark) for key, rows, mark in readings(count)}
+        if max(found.values(), key=lambda each: each.merit).is_certain:
+            break
+    return found
+
+
+def _likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str) -> Layout:
     """The header is the first row with the most names that the spec reads, and rows that fit it."""
     wanted = {folded(name) for name in expected.names}
     # In a file without a header, or with no letter of its own, a glob would match a row of data.
@@ -67,28 +76,58 @@ def likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str = ""
     filled = [i for i, row in enumerate(rows) if _trimmed(row)]
     shapes = np.array([(len(_trimmed(row)), len(row)) for row in rows]).reshape(-1, 2)
     shapes[[i for i in filled if rows[i][0].lstrip().startswith("# ")]] = 0
+    least, most = shapes.T
 
-    def layout(start: int, header: list[str]) -> Layout:
-        least, most = shapes[start:].T
-        count = int(((least > 0) & (least <= len(header)) & (most >= len(header))).sum())
+    @functools.cache
+    def fitting(width: int) -> Array:
+        return np.flatnonzero((least > 0) & (least <= width) & (most >= width))
+
+    def layout(index: int) -> Layout:
+        header = _names(rows[index], delimiter)
+        count = len(fitting(len(header))) - int(fitting(len(header)).searchsorted(index + 1))
         # Any title is a row of words, so among spaces names count only above rows that fit.
         names = set(map(folded, header))
         found = (wanted & names).union(glob for glob in globs if fnmatch.filter(names, glob))
         known = len(found) if count or delimiter != SPACES or names == wanted else 0
-        return Layout(known, count * (len(header) > 1), count, start, header)
+        return Layout(known, count * (len(header) > 1), count, index + 1, header)
 
     # Rows of data come after the header, so there is no need to weigh them all.
     numeric = (i for i in filled if _is_data(rows[i]))
     last = next(itertools.islice(numeric, 20, None), len(rows))
-    choices = (layout(i + 1, _names(rows[i], delimiter)) for i in filled if i < last)
+    choices = [layout(i) for i in filled if i < last]
+    if all(each.known_names < len(wanted) for each in choices):  # settings may look like data
+        later = (layout(i) for i in filled if i >= last and not _is_data(rows[i]))
+        choices += [each for each in later if each.known_names > len(globs) / 2]
     best = max(choices, key=lambda each: each.merit, default=Layout(0, 0, 0, 0, []))
-    if expected.header is None or (best.known_names and best.rows):
-        return best
-    starts = (i for i in filled if any(map(_is_value, rows[i])))
-    width = len(expected.header)
-    fitting = (i for i in starts if len(rows[i]) == width or (shapes[i, 1] > width))
-    start = next(fitting, 0)
-    return layout(start, list(expected.header))._replace(known_names=0)
+    is_named = 2 * best.known_names > len(wanted) or _heads(best, rows)
+    if expected.header is not None and not (best.known_names and best.rows and is_named):
+        header = list(expected.header)
+        numbers = {int(i): sum(map(_is_value, rows[i])) for i in fitting(len(header))}
+        starts = (i for i in filled if most[i] >= len(header) and any(map(_is_value, rows[i])))
+        best = Layout(0, sum(numbers.values()), len(numbers), next(starts, 0), header, True)
+    ends = [i for i in fitting(len(best.header))[-1:] if i == filled[-1]]
+    is_amid = any(2 * sum(map(_is_value, rows[i])) > len(best.header) for i in ends)
+    is_found = best.known_names > 0 or best.is_given or all(map(is_glob, wanted))
+    is_certain = best.known_names == len(wanted) and best.rows > 0
+    above = (i for i in reversed(filled) if i < best.start - (not best.is_given))
+    strays = itertools.takewhile(lambda i: _is_stray(rows[i], len(best.header)), above)
+    return best._replace(
+        is_certain=is_certain or (is_found and is_amid),
+        strays=[(i + 1, rows[i]) for i in sorted(strays)],
+    )
+
+
+def _heads(layout: Layout, rows: Sequence[list[str]]) -> bool:
+    """Whether it is names above numbers. A line of a preamble may hold a column's name too."""
+    below = next((row for row in rows[layout.start :] if _trimmed(row)), [])
+    fits = len(_trimmed(below)) == len(layout.header)
+    return fits and _is_data(below) and not any(map(_is_value, layout.header))
+
+
+def _is_stray(row: list[str], width: int) -> bool:
+    cells = _trimmed(row)
+    values = sum(map(_is_value, cells))
+    return values == len(cells) > 1 or (len(cells) == width and 2 * values > width)
 
 
 def _is_value(cell: str) -> bool:
@@ -150,11 +189,11 @@ def tabulated(
         message = f"{file}: row {layout.start} holds numbers where the columns' names should be"
         raise GraphadError(message, _HEADER_HINT)
     is_ragged = grid.widths != len(header)
-    is_lone = _are_blank(grid.columns[1:], len(numbers))
-    is_blank = is_lone & _are_blank(grid.columns[:1], len(numbers)) & (grid.widths <= len(header))
-    rows = Table(file, header, grid.columns, numbers, delimiter)
-    kept = ~(is_blank | comments_in(rows, ~(is_ragged | is_blank), is_lone, grid.quoted))
-    for row in np.flatnonzero(kept & is_ragged)[:1]:
+    is_blank = _are_blank(grid.columns, len(numbers)) & (grid.widths <= len(header))
+    rows = Table(file, header, grid.columns, numbers, delimiter, expected.missing)
+    expected = expected._replace(header=header if layout.is_given else None)
+    kept, skipped = Notes(rows, ~(is_ragged | is_blank), is_blank, expected).data(grid.quoted)
+    for row in kept[is_ragged[kept]][:1]:
         where = f"the header in row {layout.start}"
         where = "the spec's header" if header == expected.header else where
         raise GraphadError(
@@ -162,12 +201,23 @@ def tabulated(
             f"but {where} has {len(header)}",
             "Remove what is not part of the table, and quote cells that hold the separator.",
         )
-    if not kept.any():
+    if not len(kept):
         message = f"'{file}' has a header but no rows"
         raise GraphadError(message, "A table is a row of names, then rows of data.")
-    columns = grid.columns if kept.all() else [each.filter(kept) for each in grid.columns]
-    table = Table(file, header, columns, numbers[kept], delimiter)
-    _refuse_strays(table)
+    gaps = np.flatnonzero(np.diff(np.cumsum(is_blank)[kept])) + 1
+    if len(header) == 1 and len(gaps) < len(kept) - 1:  # there, an empty row is an empty cell
+        kept = np.union1d(kept, kept[0] + np.flatnonzero(is_blank[kept[0] : kept[-1]]))
+        gaps = gaps[:0]
+    table = rows
+    if len(kept) < len(rows):
+        is_kept = np.isin(np.arange(len(rows)), kept, kind="table")
+        columns = [each.filter(is_kept) for each in grid.columns]
+        table = replace(rows, columns=columns, row_numbers=numbers[kept])
+    if not expected.all_rows:
+        refuse_summaries(table, expected, gaps)
+    if unsure := [number for number, _ in layout.strays] + numbers[skipped].tolist():
+        first = layout.strays[0][1] if layout.strays else next(rows_of(rows, skipped)).cells
+        warn_of_skipped(file, unsure, first)
     return table
 
 
@@ -178,27 +228,3 @@ def _are_blank(columns: Sequence[Cells], count: int) -> Array:
             break
         blank &= flags(pc.equal(pc.utf8_trim_whitespace(cells), ""))
     return blank
-
-
-def _refuse_strays(table: Table) -> None:
-    """Totals would pass as data where their label is in a column that no input reads."""
-    last = len(table) - 1
-    for column, cells in enumerate(table.columns):
-        cell = cells[last].as_py()
-        if _TOTAL.fullmatch(cell.strip()) and flags(pc.equal(cells, cell)).sum() == 1:
-            raise table.refusal(last, column, "marks a summary, not data", "Remove the row.")
-    for column, cells in enumerate(table.columns[:_LABEL_COLUMNS]):
-        rows = np.flatnonzero(flags(pc.match_substring(cells, "total", ignore_case=True)))
-        if len(rows) and any(_sums_those_above(each, int(rows[0])) for each in table.columns):
-            raise table.refusal(
-                int(rows[0]), column, "marks a subtotal, not data", "Remove such rows."
-            )
-
-
-def _sums_those_above(cells: Cells, row: int) -> bool:
-    """A class may be called 'total', so a subtotal is known by its arithmetic."""
-    try:
-        *above, last = (float(cell.replace(",", ".")) for cell in cells[: row + 1].to_pylist())
-    except ValueError:
-        return False
-    return len(above) > 1 and last != max(above) and math.isclose(sum(above), last, rel_tol=1e-3)

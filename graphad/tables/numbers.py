@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphad.ir.node import Array
-from graphad.tables.table import Cells, Table, flags, matches
+from graphad.tables.table import NO_VALUE, Cells, Table, flags, matches
 
 MARKS = {"point": ".", "comma": ","}
 _OTHER = {".": ",", ",": "."}
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _SIGN = "[-+\N{MINUS SIGN}]?"
-_NO_VALUE = "(?i:none|na|n/a|n.a.|null|nan|-+|\\.)"  # but these may be the names of classes
 _TRUE, _FALSE, _INFINITY = "(?i:true)", "(?i:false)", f"{_SIGN}(?i:inf|infinity)"
+_CODE = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")  # so that -999 covers -999.0
 _EXACT = 2**53  # whole numbers below this survive float64
 _GLANCE = 1000  # rows, which mostly settle a question
 
@@ -48,6 +48,11 @@ class Numbers:
 
     def read(self, column: int) -> Array:
         """In float64, with NaN for the missing cells."""
+        values = self._parsed(column)
+        codes = [float(each) for each in self._table.missing if _CODE.fullmatch(each)]
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+    def _parsed(self, column: int) -> Array:
         if is_typed(self._table.columns[column]):
             return np.asarray(self._table.columns[column].cast(pa.float64(), safe=False))
         cells = self._table.text(column)
@@ -58,16 +63,18 @@ class Numbers:
                 return np.asarray(pointed.cast(pa.float64()))
             except pa.ArrowInvalid:
                 pass  # the slower way finds the cell, and knows more spellings
-        cells = pc.if_else(matches(cells, _NO_VALUE), None, cells)
+        cells = pc.if_else(matches(cells, NO_VALUE), None, cells)
         valid = matches(cells, "|".join([_grammar(mark), _TRUE, _FALSE, _INFINITY]))
         for row in np.flatnonzero(~valid & flags(cells.is_valid()))[:1]:
             if matches(cells[row : row + 1], NUMBER)[0]:
                 word = "point" if mark == "." else "comma"
                 predicate = f"does not fit the decimal {word} of the other cells"
                 raise self._table.refusal(row, column, predicate, "Use one mark throughout.")
-            hint = "Write plain numbers, with no units. If the column holds classes, list them "
-            hint += (
-                f"in the spec with `data: {{classes: {{{self._table.header[column]}: [...]}}}}`."
+            hint = (
+                "Write plain numbers, with no units, and dates as a count of days or seconds. "
+                "If the column holds classes, list them in the spec with "
+                f"`data: {{classes: {{{self._table.header[column]}: [...]}}}}`. "
+                "If the cell marks a gap, list it under `missing_values` there."
             )
             raise self._table.refusal(row, column, "is not a number", hint)
         spellings = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -125,15 +126,23 @@ class _Reader:
                     error.message if file in error.message else f"{file}: {error.message}"
                 )
                 raise
-        from graphad.tables.layout import Expected
+        from graphad.tables.table import Expected
 
-        names = [name for each in self.names.values() for name in each]
-        expected = Expected(names, self.section.get("header"), self.section.get("sheet"))
+        expected = Expected(
+            names=[name for each in self.names.values() for name in each],
+            header=self.section.get("header"),
+            sheet=self.section.get("sheet"),
+            classes=self.section.get("classes", ()),
+            decimal=self.section.get("decimal"),
+            missing=self.section.get("missing_values", ()),
+            all_rows=self.section.get("all_rows", False),
+        )
         return self._from_table(files.read_table(file, expected))
 
     def _from_table(self, table: Any) -> Dataset:
         from graphad.tables.features import from_table
 
+        table = replace(table, missing=self.section.get("missing_values", ()))
         return from_table(table, self.inputs, self.names, self.section)
 
     def _named(self, array: Array, file: str) -> dict[str, Array]:

@@ -17,19 +17,17 @@ from graphad.decoding import decoded
 from graphad.errors import GraphadError
 from graphad.tables.layout import (
     PADDING_CELLS,
-    SAMPLE_ROWS,
     SPACES,
-    Expected,
     Grid,
     gridded,
-    likeliest,
+    layouts_of,
     tabulated,
 )
-from graphad.tables.table import Table
+from graphad.tables.table import Expected, Table
 
 _DELIMITERS = "\t;|," + SPACES  # the likelier one is to stand inside a cell, the later
 _DECLARATION = re.compile(r'"?sep=([^\r\n])"?[\r\n]', re.IGNORECASE)
-_SAMPLE_CHARACTERS = 1 << 20
+_SAMPLE_CHARACTERS, _LINE_CHARACTERS = 1 << 20, 100
 _QUOTED_MARK = re.compile(r'" *#')
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
@@ -41,10 +39,11 @@ def read_text(content: bytes, file: str, expected: Expected) -> Table:
         message = f"'{file}' is not a text file: line {line} has a NUL character"
         raise GraphadError(message, "Save it as CSV, xlsx, Parquet or .npz.")
     declared = _DECLARATION.match(text)
-    layouts = {
-        delimiter: likeliest(_sample(text, delimiter, skip=bool(declared)), expected, delimiter)
-        for delimiter in (declared[1] if declared else _DELIMITERS)
-    }
+    marks = declared[1] if declared else _DELIMITERS
+    layouts = layouts_of(
+        lambda count: ((m, _sample(text, m, count, skip=bool(declared)), m) for m in marks),
+        expected,
+    )
     delimiter = max(layouts, key=lambda each: layouts[each].merit)
     layout = layouts[delimiter]
     body = text[_offset(text, delimiter, layout.start) :]
@@ -67,11 +66,11 @@ def _rows(lines: Iterator[str], delimiter: str, *, strict: bool) -> Iterator[lis
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _sample(text: str, delimiter: str, *, skip: bool) -> list[list[str]]:
+def _sample(text: str, delimiter: str, count: int, *, skip: bool) -> list[list[str]]:
     rows: list[list[str]] = []
     try:
-        lines = _lines(text[:_SAMPLE_CHARACTERS])
-        rows.extend(itertools.islice(_rows(lines, delimiter, strict=False), SAMPLE_ROWS))
+        lines = _lines(text[: _SAMPLE_CHARACTERS + _LINE_CHARACTERS * count])
+        rows.extend(itertools.islice(_rows(lines, delimiter, strict=False), count))
     except csv.Error:
         pass  # under the wrong delimiter, a whole row may be one overlong cell
     return [[], *rows[1:]] if skip else rows

@@ -22,8 +22,8 @@ from graphad.errors import GraphadError, abridge, did_you_mean, listing
 from graphad.ir.node import Array
 from graphad.model import archives
 from graphad.tables import workbook
-from graphad.tables.layout import SAMPLE_ROWS, Expected, gridded, likeliest, tabulated
-from graphad.tables.table import COLUMNS, Cells, Table
+from graphad.tables.layout import gridded, layouts_of, tabulated
+from graphad.tables.table import COLUMNS, Cells, Expected, Table
 
 # What reading a packed table may take, and how much more for each byte of the file.
 _PACKED_BYTES, _BYTES_PER_BYTE = 500_000_000, 1000
@@ -33,10 +33,10 @@ _CELL_BYTES, _BATCH_ROWS, _PLAIN_BATCH_ROWS = 8, 1 << 16, 1 << 10
 
 def read_workbook(content: bytes, file: str, expected: Expected) -> Table:
     sheets = _sheets(content, file, expected.sheet)
-    layouts = {
-        name: likeliest(list(map(json.loads, rows[:SAMPLE_ROWS])), expected)
-        for name, rows in sheets.items()
-    }
+    layouts = layouts_of(
+        lambda count: ((k, list(map(json.loads, rows[:count])), "") for k, rows in sheets.items()),
+        expected,
+    )
     merits = {name: (each.known_names, bool(each.rows)) for name, each in layouts.items()}
     best, *rivals = [name for name in merits if merits[name] == max(merits.values())]
     if rivals and layouts[best].rows:

@@ -152,9 +152,62 @@ def test_listed_classes_keep_their_order_and_refuse_others():
         ga.load_data(model("columns: {x: [a, b]}, classes: {yy: [u]}"), table("a,b,y\n1,2,u"))
 
 
-def test_classes_that_differ_only_in_case_stay_apart_with_a_warning():
-    with pytest.warns(ga.GraphadWarning, match="'Aa', 'aa'"):
-        assert ga.load_data(model(), table("a,b,y\n1,1,aa\n1,1,Aa\n"))["y"].tolist() == [1, 0]
+def test_the_spec_must_say_whether_letter_case_parts_classes():
+    file = table("a,b,y\n1,1,aa\n1,1,Aa\n")
+    with pytest.raises(ga.GraphadError, match="'Aa', 'aa'"):
+        ga.load_data(model(), file)
+    for listed, labels in [("Aa, aa", [1, 0]), ("aa", [0, 0])]:
+        stated = model(f"columns: {{x: [a, b]}}, classes: {{y: [{listed}]}}")
+        assert ga.load_data(stated, file)["y"].tolist() == labels
+
+
+NOT_CLASSES = """
+USD 5; USD 7 | usd 5; usd 7 | 5 EUR; 7 EUR | R$ 5; R$ 7 | Rs. 5; Rs. 7 | CHF 1'200; CHF 90
+EUR5.50; EUR7.25 | 5 km/h; 7 km/h | ca. 5; ca. 7 | about 5.5; about 7.1 | 1h 30m; 2h 5m
+Jan-24; Feb-24 | Okt 24; Dez 24 | 24-Jan; 24-Feb | March 3; April 4 | Mon, 3 Jan; Tue, 4 Jan
+Q1 2024; Q2 2024 | 2024Q1; 2024Q2 | Q1-24; Q2-24 | 2024-01; 2024-02 | 2024-W01; 2024-W02
+12:30; 13:45 | Mon 12:30; Tue 1:45 | FY2023; FY2024 | 03JAN2024; 04JAN2024
+"""
+CLASSES = """
+red; blue | A1; B2 | Site 3; Site 7 | Q1; Q2 | Jan; Feb | 1st; 2nd | PAL0708; PAL0809 | +; - | *; **
+Marker 1; Marker 2 | v1.0; v2.0 | Day 1; Day 2 | COVID-19; flu | H1N1; H3N2 | B-52; F-16
+Adelie Penguin (Pygoscelis adeliae); Gentoo penguin (Pygoscelis papua) | Strongly agree; Agree
+"""
+
+
+def pairs(text):
+    return [pair.split("; ") for line in text.strip().splitlines() for pair in line.split(" | ")]
+
+
+def column_of(cells):
+    return table("a\tb\ty\n" + "".join(f"{a}\t{i * i}\t0\n" for i, a in enumerate(cells)))
+
+
+@pytest.mark.parametrize("pair", pairs(NOT_CLASSES), ids=str)
+def test_amounts_and_dates_are_classes_only_if_listed(pair):
+    file = column_of(pair * 10)
+    with pytest.raises(ga.GraphadError, match=r"row 2, column 'a': .* not a number\n.*classes"):
+        ga.load_data(model(width=3), file)
+    arrays = ga.load_data(model(f"columns: {{x: a}}, classes: {{a: {pair}}}"), file)
+    assert arrays["x"][:2].tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("pair", pairs(CLASSES), ids=str)
+def test_honest_classes_need_no_list(pair):
+    assert ga.load_data(model(width=3), column_of(pair * 10))["x"].shape == (20, 3)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"id_{i:x}" for i in range(30)],
+        ["it was good", "would not buy again", "late but fine"],
+        ["the parcel came late and was torn", "I would buy this one again"] * 9,
+    ],
+)
+def test_names_and_sentences_are_no_features(cells):
+    with pytest.raises(ga.GraphadError, match=r"row 2, column 'a': .* free text .*\nLeave it out"):
+        ga.load_data(model(width=3), column_of(cells))
 
 
 def test_means_fill_features_but_never_targets():

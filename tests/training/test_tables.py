@@ -1,8 +1,6 @@
 """Tables as people save them give the same arrays as a clean one, or an error that says where."""
 
 import gzip
-import re
-import warnings
 
 import numpy as np
 import pytest
@@ -74,7 +72,7 @@ def test_spellings_of_one_table(read, content):
         ("id,width,höhe,label\na,1,2,0\nTotal,1,2,0\n", "row 3, column 'id': 'Total' marks"),
         (
             "id,width,höhe,label\na,1,2,0\nb,3,4,1\nNorth total,4,6,1\nc,5,6,0\n",
-            "row 4, column 'id': 'North total' marks a subtotal",
+            "row 4, column 'id': 'North total' marks a summary",
         ),
         (CLEAN + "#DIV/0!,,\n", "row 4, column 'width'"),
         (CLEAN.partition("\n")[2], "row 1 holds numbers"),
@@ -101,45 +99,6 @@ def test_spellings_of_one_table(read, content):
 def test_refusals_name_the_place_and_the_cause(read, content, message):
     with pytest.raises(ga.GraphadError, match=message):
         read(content)
-
-
-SKIPPED, TAKEN = "skipped .* comments out: 3. .*quotes", "took as data .*: 3. .*quotes"
-
-
-@pytest.mark.parametrize(
-    ("firsts", "row", "is_data", "warning"),
-    [
-        (["2024-01-01", "2024-01-03"], "# 2024-01-02,5,6,1", False, SKIPPED),
-        (["1", "3"], "#2,5,6,1", False, SKIPPED),
-        (["1", "3"], "# 2,5,6,1", False, SKIPPED),
-        (["a", "b"], "#ff0000,,,", False, SKIPPED),
-        (["a", "b"], "# 12 Main St,NA,NA,NA", False, SKIPPED),
-        (["a", "b"], "# 12 Main St,5,6,1", True, TAKEN),
-        (["red", "blue"], "#ff0000,5,6,1", True, TAKEN),
-        (["1", "3"], '"#2",5,6,1', True, None),
-        (['"a\n#b"', "c"], '"# 12 Main St",5,6,1', True, None),
-        (["#00ff00", "blue"], "#ff0000,5,6,1", True, None),
-        (["#1", "#3"], "#2,5,6,1", True, None),
-        (["#1", "#3"], "# a, note, with, commas", False, None),
-        (["1", "3"], "# a note,,,", False, None),
-        (["a", "b"], "#a note", False, None),
-    ],
-)
-def test_a_row_that_starts_with_a_hash_is_never_guessed_in_silence(
-    read, firsts, row, is_data, warning
-):
-    rows, header = f"{firsts[0]},1,2,0\n{row}\n{firsts[1]},3,4,1\n", "id,width,höhe,label\n"
-    for above, section in [(header, {}), ("\n", {"header": header.strip().split(",")})]:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            x = read(above + rows, **section)["x"]
-        assert x.tolist() == [[1, 2], *[[5, 6]] * is_data, [3, 4]]
-        assert [bool(re.search(warning, str(w.message))) for w in caught] == [True] * bool(warning)
-
-
-def test_a_remark_among_text_is_no_class(read):
-    with pytest.warns(ga.GraphadWarning, match=SKIPPED):
-        arrays = read("width,höhe,label\na,p,no\n# second batch, from Anna, late\nb,q,yes\n")
-    assert arrays["label"].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
