@@ -13,7 +13,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.initial import path_key
 from graphad.graph.site import Site, active
 from graphad.graph.values import Body, Region, atoms, mapped
-from graphad.graph.vertex import Vertex, cuts_gradient, reachable, vertices_in
+from graphad.graph.vertex import Vertex, cuts_gradient, held_in_float64, reachable, vertices_in
 from graphad.ir import integers
 from graphad.ir import sizes as symbolic
 from graphad.ir.leaves import as_node, full, is_literal, is_number, leaf, placeholder
@@ -99,6 +99,7 @@ class Lowering(Site):
         self._nodes: dict[Vertex, Any] = {}
         self._marks: dict[Vertex, Any] = {}
         self._given = given
+        self._wide: dict[Vertex, Node | None] = dict.fromkeys(self.wide_vertices())  # the leaves
         self._key = key or leaf(key=RANDOM_KEY, shape=(), dtype="int64")
         self._by_region: dict[Region | None, list[Vertex]] = {}
         self._variables = set(watch.gradients)
@@ -157,14 +158,31 @@ class Lowering(Site):
                 value = mapped(value, _firm)
             self._nodes[vertex] = self._watched(vertex, value)
             if vertex.op == "input":  # is watched raw, and read standardised
-                self._nodes[vertex] = vertex.definition.apply(
-                    {**vertex.arguments, "raw": vertex}, self._convert
-                )
+                arguments = {**vertex.arguments, "raw": vertex}
+                scaled = vertex.definition.apply(arguments, self._with_all_digits)
+                self._nodes[vertex] = cast(scaled, dtype=value.dtype)
+
+    def wide_vertices(self) -> Collection[Vertex]:
+        """Those whose leaves are float64, though other vertices read them in the graph's dtype."""
+        return held_in_float64(self.graph.inputs.values()) if self._given is None else ()
+
+    def _with_all_digits(self, atom: Any) -> Any:
+        node, wide = self._convert(atom), isinstance(atom, Vertex) and self._wide.get(atom)
+        if not isinstance(wide, Node) or wide.dtype == node.dtype:
+            return node
+        narrow = cast(wide, dtype=node.dtype)
+        # Hooks and gradients go through the narrow node, so what it lost is added back.
+        return wide if node is narrow else node + (wide - narrow)
 
     def _lower(self, vertex: Vertex) -> Any:
         definition = vertex.definition
         if vertex.op == "input" and self._given:
             return self._given[vertex.name]
+        if vertex in self._wide:
+            self._wide[vertex] = wide = leaf(
+                key=vertex.name, shape=self.shape_of(vertex), dtype="float64"
+            )
+            return cast(wide, dtype=vertex.dtype.name)
         if definition.name in ("input", "param"):
             return leaf(key=vertex.name, shape=self.shape_of(vertex), dtype=vertex.dtype.name)
         if definition.reads is not None:

@@ -261,6 +261,17 @@ def is_standardized(vertex: Vertex) -> bool:
     return vertex.op == "input" and "axes" in vertex.arguments
 
 
+def held_in_float64(inputs: Iterable[Vertex]) -> set[Vertex]:
+    """Standardised inputs and their statistics, which lose no digit before the mean is off."""
+    scaled = list(filter(is_standardized, inputs))
+    return {*scaled, *(p for x in scaled for p in x.operands if not p.arguments.get("trainable"))}
+
+
+def given_dtype(input: Vertex) -> np.dtype[Any]:
+    """The dtype in which data reaches an input."""
+    return np.dtype("float64" if is_standardized(input) else input.dtype)
+
+
 def vertices_in(value: Any) -> tuple[Vertex, ...]:
     return tuple(atom for atom in atoms(value) if isinstance(atom, Vertex))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.copying import fixed_batch_hint
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir import sizes as symbolic
 from graphad.ir.node import Array
 from graphad.ir.sizes import Size
@@ -54,7 +54,7 @@ def gathered(
         spare = [str(key) for key in data if all(key != vertex.name for vertex in inputs)]
         hint = f"It has {listing(spare)}. {did_you_mean(missing[0], spare)}" if spare else ""
         raise GraphadError(f"the data lacks the input {listing(missing)}", hint.split(" The ")[0])
-    return [convert(data[v.name], v.dtype, f"the input '{v.name}'") for v in inputs]
+    return [convert(data[v.name], given_dtype(v), f"the input '{v.name}'") for v in inputs]
 
 
 def sizes_from(inputs: Sequence[Vertex], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

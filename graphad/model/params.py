@@ -13,7 +13,7 @@ from graphad import backends, capacity
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph import initial
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import Vertex, is_standardized
+from graphad.graph.vertex import Vertex, held_in_float64, is_standardized
 from graphad.ir.leaves import Data
 from graphad.ir.node import Array
 from graphad.model.data import converted
@@ -72,12 +72,18 @@ class Params(MutableMapping[str, Array]):
         return f"<{count:,} numbers in {len(self):,} parameters: {listing(self)}>"
 
 
+def _wide_dtypes(graph: Graph) -> dict[str, np.dtype[Any]]:
+    return {vertex.name: np.dtype("float64") for vertex in held_in_float64(graph.inputs.values())}
+
+
 def starting_values(graph: Graph, seed: int, paths: Iterable[str]) -> dict[str, Array]:
+    wide = _wide_dtypes(graph)
+
     def start(path: str) -> Array:
         init = graph.params[path].arguments["init"]
         shape = graph.params[path].shape
         drawn = init.array if isinstance(init, Data) else initial.draw(init, shape, seed, path)
-        return np.array(drawn, graph.dtype, order="C")
+        return np.array(drawn, wide.get(path, graph.dtype), order="C")
 
     with _room_for(graph, copies=1), np.errstate(over="ignore"):
         return {path: start(path) for path in paths}
@@ -157,6 +163,7 @@ def sorted_out(graph: Graph, values: Mapping[str, Any]) -> tuple[dict[str, Array
         raise GraphadError(f"params must map paths to arrays, not be a {type(values).__name__}")
     found: dict[str, Array] = {}
     problems: list[Problem] = []
+    wide = _wide_dtypes(graph)
     for key, value in values.items():
         name = graph.aliases.get(str(key), str(key))
         if name in graph.params or not name.endswith("num_batches_tracked"):
@@ -164,7 +171,7 @@ def sorted_out(graph: Graph, values: Mapping[str, Any]) -> tuple[dict[str, Array
             if path not in graph.params or path in found:
                 problems.append(("unknown", name, ""))
                 continue
-            found[path] = converted(value, graph.dtype, f"the parameter '{name}'")
+            found[path] = converted(value, wide.get(path, graph.dtype), f"the parameter '{name}'")
             if found[path].shape != graph.params[path].shape:
                 shapes = f" is {found[path].shape}, not {graph.params[path].shape}"
                 problems.append(("wrong shape", name, shapes))

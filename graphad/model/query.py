@@ -16,7 +16,7 @@ from graphad.backends import demand
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import RANDOM_KEY, Lowering, Watch, needed, required_inputs
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir import footprint
 from graphad.ir.alarms import NotFinite
 from graphad.ir.faults import earliest, traced
@@ -125,7 +125,7 @@ class Query:
         self._convert = gpu.converted if backend == "cuda" else converted
         self.vertices = needed(graph, targets)
         self.inputs = required_inputs(graph, self.vertices, watch)
-        self._expected = [(vertex.name, vertex.dtype) for vertex in self.inputs]
+        self._expected = [(vertex.name, given_dtype(vertex)) for vertex in self.inputs]
         self._plans: Recent[Plan] = Recent(16)
 
     def __call__(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from graphad.errors import GraphadError, GraphadWarning, abridge, did_you_mean, listing
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir.node import Array
 
 POLICIES = ("error", "drop", "mean", "keep")
@@ -31,6 +32,38 @@ def in_chunks(array: Array, axis: int, rows: Array) -> Iterator[Array]:
     step = max(_CHUNK_NUMBERS * array.shape[axis] // max(array.size, 1), 1)
     for start in range(0, len(rows), step):
         yield array[(slice(None),) * axis + (rows[start : start + step],)].astype("float64")
+
+
+def without_codes(values: Array, marks: Sequence[str]) -> Array:
+    """With NaN for the numbers that `missing_values` lists, so that -999 covers -999.0."""
+    for mark in marks:
+        with contextlib.suppress(ValueError):
+            values = np.where(values == float(mark), np.nan, values)
+    return values
+
+
+def refuse_collapse(rows: Array, vertex: Vertex, what: str) -> None:
+    """Stops where float32 would lose what tells a column's rows apart, as with timestamps."""
+    if given_dtype(vertex) != "float32" or np.can_cast(rows.dtype, "float32") or not rows.size:
+        return
+    low, high = (each.reduce(rows).astype("float64") for each in (np.fmin, np.fmax))
+    size, spread = np.maximum(abs(low), abs(high)), high - low
+    # Only these columns can be at risk. A smaller spread is the rounding of float64 itself.
+    is_close = (spread < 1e-5 * size) | (size < 1e-36)
+    for place in np.argwhere((is_close | (size > 2**24)) & (spread > 1e-14 * size)):
+        column = rows[:, *place]
+        values = np.unique(column[np.isfinite(column)])
+        with np.errstate(over="ignore"):
+            narrow = values.astype("float32")
+        errors, kept = abs(narrow - values.astype("float64")), len(np.unique(narrow))
+        if errors.max(initial=0) > 0.01 * spread[*place] or kept < 0.9 * len(values):
+            worst = np.argmax(errors)
+            raise GraphadError(
+                f"{what} needs more digits than float32 has: {values[worst]} would become "
+                f"{float(narrow[worst])}, and its {len(values):,} different values {kept:,}",
+                f"Put '{vertex.name}' under `standardize` in the spec's `data` section, "
+                "or say `dtype: float64`.",
+            )
 
 
 class Feed(NamedTuple):

@@ -10,11 +10,11 @@ import numpy as np
 
 from graphad import capacity
 from graphad.errors import GraphadError, did_you_mean, listing
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir.node import Array
 from graphad.tables.classes import class_numbers, found_classes, refuse_free_text
 from graphad.tables.columns import Columns
-from graphad.tables.dataset import Dataset, Feed, row_axis
+from graphad.tables.dataset import Dataset, Feed, refuse_collapse, row_axis
 from graphad.tables.numbers import Numbers, check_fit
 from graphad.tables.table import Table
 
@@ -52,10 +52,11 @@ def from_table(
             for index in (index for index in indices if not known[index]):
                 numbers.read(index)  # a column that is neither numbers nor classes comes first
             raise
-        size = len(table) * sum(widths) * vertex.dtype.itemsize + 9 * len(table) * max(widths)
+        dtype = given_dtype(vertex)
+        size = len(table) * sum(widths) * dtype.itemsize + 9 * len(table) * max(widths)
         hint = "A column of text takes a number for each of its classes in every row."
         capacity.require(size, f"the input '{vertex.name}'", hint * (max(widths) > 1))
-        block = np.empty((len(table), sum(widths)), vertex.dtype)
+        block = np.empty((len(table), sum(widths)), dtype)
         gaps = np.zeros((len(table), len(indices)), bool)
         for place, (index, end) in enumerate(zip(indices, np.cumsum(widths), strict=True)):
             if choices := known[index]:
@@ -64,7 +65,9 @@ def from_table(
                 labels.append(values)
             else:
                 values = numbers.read(index)
-                check_fit(table, index, values, vertex.dtype)
+                check_fit(table, index, values, dtype)
+                what = f"{table.file}: column '{table.header[index]}'"
+                refuse_collapse(values[:, None], vertex, what)
             gaps[:, place] = np.isnan(values)
             part = block[:, end - widths[place] : end]
             if widths[place] > 1:

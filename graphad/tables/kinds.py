@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -30,7 +31,8 @@ class Kind(enum.Enum):
     WORD = enum.auto()
 
 
-def kind_of(cell: str, missing: Collection[str] = ()) -> Kind:
+@functools.lru_cache(4096)
+def _kind(cell: str, missing: tuple[str, ...]) -> Kind:
     if cell in MISSING or cell in missing or _NO_VALUE.fullmatch(cell):
         return Kind.EMPTY
     if _FIGURE.fullmatch(cell):
@@ -46,11 +48,11 @@ class Row(NamedTuple):
 
 def rows_of(table: Table, places: Array) -> Iterator[Row]:
     """In growing chunks, since most callers stop after a row or two."""
-    start = 0
+    start, missing = 0, tuple(table.missing)
     while len(chunk := places[start : 2 * start + 2]):
         columns = (_cells(each, chunk) for each in table.columns[:_COLUMNS])
         for place, *cells in zip(chunk.tolist(), *columns, strict=True):
-            yield Row(place, cells, [kind_of(cell, table.missing) for cell in cells])
+            yield Row(place, cells, [_kind(cell, missing) for cell in cells])
         start += len(chunk)
 
 

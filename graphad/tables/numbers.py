@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphad.ir.node import Array
+from graphad.tables.dataset import without_codes
 from graphad.tables.table import NO_VALUE, Cells, Table, flags, matches
 
 MARKS = {"point": ".", "comma": ","}
@@ -18,7 +19,6 @@ _OTHER = {".": ",", ",": "."}
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _SIGN = "[-+\N{MINUS SIGN}]?"
 _TRUE, _FALSE, _INFINITY = "(?i:true)", "(?i:false)", f"{_SIGN}(?i:inf|infinity)"
-_CODE = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")  # so that -999 covers -999.0
 _EXACT = 2**53  # whole numbers below this survive float64
 _GLANCE = 1000  # rows, which mostly settle a question
 
@@ -48,9 +48,7 @@ class Numbers:
 
     def read(self, column: int) -> Array:
         """In float64, with NaN for the missing cells."""
-        values = self._parsed(column)
-        codes = [float(each) for each in self._table.missing if _CODE.fullmatch(each)]
-        return np.where(np.isin(values, codes), np.nan, values) if codes else values
+        return without_codes(self._parsed(column), self._table.missing)
 
     def _parsed(self, column: int) -> Array:
         if is_typed(self._table.columns[column]):

@@ -15,13 +15,13 @@ from graphad.errors import GraphadError, listing
 from graphad.folders import HeldName, beside
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir.node import Array
 from graphad.model.aliases import by_path
 from graphad.model.data import converted, gathered, sizes_from
 from graphad.model.sources import data_file
 from graphad.tables import files
-from graphad.tables.dataset import Dataset, Feed, batch_axis
+from graphad.tables.dataset import Dataset, Feed, batch_axis, refuse_collapse, without_codes
 
 
 class Frame(Protocol):
@@ -32,6 +32,7 @@ class Frame(Protocol):
 
 Source = Mapping[str, Any] | Frame | str | os.PathLike[str]
 _IN_MEMORY = "the data"
+_CHECKED = 1 << 21  # the first numbers of a mapped array, which stand for the rest
 
 
 def _own_source(graph: Graph) -> Path | None:
@@ -187,20 +188,35 @@ class _Reader:
 
     def _feed(self, vertex: Vertex, given: Any) -> Feed:
         """NaN in an array is a number like any other, unless the spec states a policy."""
-        is_mapped = isinstance(given, np.memmap) and given.dtype.kind in "biuf"
         what = f"the input '{vertex.name}'"
+        if marks := self.section.get("missing_values"):
+            is_float = isinstance(given, np.ndarray) and given.dtype.kind == "f"
+            numbers = given if is_float else converted(given, np.dtype("float64"), what)
+            given = without_codes(numbers, marks)
+        is_mapped = isinstance(given, np.memmap) and given.dtype.kind in "biuf"
         axis = batch_axis(vertex)
         # A mapped array is converted a batch at a time.
         array = np.asarray(given) if is_mapped else given
-        if "missing" not in self.section or axis is None:
-            return Feed(array if is_mapped else converted(array, vertex.dtype, what))
+        is_narrow = isinstance(given, np.ndarray) and np.can_cast(given.dtype, vertex.dtype)
+        dtype = vertex.dtype if is_narrow else given_dtype(vertex)
+        if dtype == "float32" and axis is not None and not is_narrow:
+            array = array if is_mapped else converted(array, np.dtype("float64"), what)
+            if array.ndim == len(vertex.shape):
+                rows = np.moveaxis(array, axis, 0)
+                refuse_collapse(
+                    rows[: _CHECKED // max(rows[:1].size, 1) + 2] if is_mapped else rows,
+                    vertex,
+                    what,
+                )
+        if not (marks or "missing" in self.section) or axis is None:
+            return Feed(array if is_mapped else converted(array, dtype, what))
         array = array if is_mapped else converted(array, np.dtype("float64"), what)
         if array.ndim != len(vertex.shape):
             return Feed(array)
         gaps = np.isnan(array).any(tuple(a for a in range(array.ndim) if a != axis))[:, None]
         if not is_mapped:
             whole = array if vertex.dtype.kind == "f" else np.nan_to_num(array)
-            array = converted(whole, vertex.dtype, what)
+            array = converted(whole, dtype, what)
         return Feed(array, gaps, [vertex.name])
 
 

@@ -55,19 +55,16 @@ class Statistics:
             "count": self.count,
         }
 
-    def chances(self, value: float, cell: str) -> dict[str, float]:
-        """For each statistic that the value equals to the cell's digits: that data would too."""
+    def equal_to(self, value: float, cell: str) -> dict[str, float]:
+        """The statistics that the value equals to the cell's digits, each with its tolerance."""
         step = _step(cell, value)
         widths = dict.fromkeys(self._known, step + 1e-12 * abs(value))
         if step < 1:  # the sum may be that of the numbers before their rounding
             widths["sum"] *= min(math.sqrt(self.count), 4)
-        return {
-            name: self._chance(value, widths[name])
-            for name, known in self._known.items()
-            if abs(value - known) <= 0.51 * widths[name]
-        }
+        return {k: w for k, w in widths.items() if abs(value - self._known[k]) <= 0.51 * w}
 
-    def _chance(self, value: float, width: float) -> float:
+    def chance(self, value: float, width: float) -> float:
+        """That one more row of data would come so near to this value."""
         sample = np.array(self._sample)
         low, high, distinct = sample.min(), sample.max(), len(set(self._sample))
         equal = np.count_nonzero(abs(sample - value) <= 0.51 * width) / (len(sample) + 1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ _COLUMNS = 16  # that are tested
 # By a row's label: the chance below which a match is no accident.
 _STRANGE, _NEW, _NONE = 0.3, 0.02, 1e-5
 _MISS = 20  # how much a column or a row that does not match raises the chance
-_RARE = 5  # and how much any other statistic than a sum or a mean does
+_USUAL, _RARE = ("sum", "mean"), 5  # and how much any other statistic does
 
 
 class Match(NamedTuple):
@@ -119,20 +120,20 @@ class _Finder:
     def _match(self, row: Row, columns: dict[int, Statistics]) -> Match | None:
         """The statistic least likely by chance, of those that half the columns bear out."""
         cells = [
-            column.chances(value, row.cells[i])
+            (column, value, column.equal_to(value, row.cells[i]))
             for i, column in columns.items()
             if column.count and math.isfinite(value := float(self._values[i][row.place]))
         ]
-        for cell in cells:  # a total may average its rates
-            if either := [cell[name] for name in ("sum", "mean") if name in cell]:
-                cell["sum or mean"] = min(either)
+        for *_, widths in cells:  # a total may average its rates
+            if width := widths.get("sum") or widths.get("mean"):
+                widths["sum or mean"] = width
         found = []
-        for name in set[str]().union(*cells):
-            misses = sum(name not in cell for cell in cells)
-            chance = math.prod(cell.get(name, _MISS) for cell in cells)
-            chance *= 1 if name in ("sum", "mean") else _RARE
-            if 2 * misses <= len(cells):
-                found.append(Match(chance, name, not misses and len(cells) > 1))
+        for name, count in Counter(name for *_, widths in cells for name in widths).items():
+            misses = len(cells) - count
+            if misses <= count:
+                hits = (c.chance(x, widths[name]) for c, x, widths in cells if name in widths)
+                chance = math.prod(hits) * _MISS**misses * (1 if name in _USUAL else _RARE)
+                found.append(Match(chance, name, not misses and count > 1))
         return min(found, default=None)
 
     def _label(self, row: Row, others: slice) -> Label:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,6 +24,7 @@ class Rows:
     arrays: Mapping[str, Array]
     axes: Mapping[str, int]
     indices: Array
+    rounded: Collection[str] = ()  # the inputs that fingerprints take in float32
 
     @classmethod
     def of(cls, graph: Graph, arrays: Mapping[str, Array]) -> Rows:
@@ -31,13 +32,16 @@ class Rows:
         count = next((arrays[name].shape[axis] for name, axis in axes.items()), 1)
         if not count:
             raise GraphadError("the data has no rows")
-        return cls(arrays, axes, np.arange(count))
+        # Checkpoints on disk have the fingerprints of loaded arrays in their inputs' dtypes.
+        loaded = (k for k, array in arrays.items() if not isinstance(array.base, np.memmap))
+        rounded = {name for name in loaded if graph[name].dtype == "float32"}
+        return cls(arrays, axes, np.arange(count), rounded)
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, part: slice) -> Rows:
-        return Rows(self.arrays, self.axes, self.indices[part])
+        return replace(self, indices=self.indices[part])
 
     def array(self, name: str) -> Array:
         whole = self.arrays[name]
@@ -87,6 +91,8 @@ class Rows:
         for name in sorted(self.arrays):
             array = np.atleast_1d(self.arrays[name])
             for chunk in in_chunks(array, 0, np.arange(len(array))):
+                if name in self.rounded:
+                    chunk = chunk.astype("float32").astype("float64")
                 checksum = zlib.crc32(chunk.tobytes(), checksum)
         return checksum
 

@@ -223,6 +223,12 @@ def test_a_stated_policy_holds_for_arrays_too():
         np.testing.assert_equal(ga.load_data(model("missing: drop"), data), {"x": [[2, 3]], "y": 1})
 
 
+def test_listed_marks_are_missing_in_arrays_and_frames_too():
+    for data in ({"x": [[1, 2], [-999, 3]], "y": Y}, pa.table({"x": [[1, 2], [-999, 3]], "y": Y})):
+        with pytest.raises(ga.GraphadError, match=r"row 2, .* the value is missing"):
+            ga.load_data(model("missing_values: [MM, -999]"), data)
+
+
 def test_predictions_line_up_with_the_rows_of_the_file():
     known = model("columns: {x: [a, b], y: pet}, classes: {pet: [cat, dog]}, missing: drop")
     known.params.update({"logits.weight": np.eye(2), "logits.bias": [0, 0]})

@@ -16,7 +16,8 @@ CLEAN = "width,höhe,label\n1.5,2,0\n-3,4.25,1\n"
 def read(tmp_path):
     def read(content, columns=("width", "höhe"), shape=("batch", 2), **section):
         x, label = ga.input("x", shape), ga.input("label", ["batch"], dtype="int")
-        graph = ga.Graph([x, label], settings={"data": {"columns": {"x": columns}, **section}})
+        settings = {"data": {"columns": {"x": columns}, **section}}
+        graph = ga.Graph([x, label], dtype="float32", settings=settings)
         file = tmp_path / "table.csv"
         file.write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_data(graph, list(graph.inputs.values()), file).arrays

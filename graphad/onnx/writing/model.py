@@ -13,7 +13,7 @@ from graphad import collector
 from graphad.errors import GraphadError, listing, warn
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
-from graphad.graph.vertex import OPS, Vertex, is_standardized
+from graphad.graph.vertex import OPS, Vertex, held_in_float64, is_standardized
 from graphad.ir.node import Array, Care, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
@@ -40,10 +40,14 @@ def exported(graph: Graph, values: Mapping[str, Array], data: str) -> bytes:
         for axis, size in enumerate(vertex.shape)
         if isinstance(size, Size) and size.is_name
     }
+    wide = held_in_float64(x for x in inputs if _is_far_from_zero(x, values))
+    dtypes = {
+        v.name: "float64" if v in wide else v.dtype.name for v in (*inputs, *graph.params.values())
+    }
     builder = Builder(axes, set(names.values()))
     with collector.paused(), tracing(graph.dtype.name) as trace:
         trace.care = Care.GUARDED  # a runtime cannot start again with more care
-        outputs = _write(graph, vertices, names, builder)
+        outputs = _write(graph, vertices, names, builder, wide)
     read = {name for node in nested(builder.nodes) for name in node.input}
     read.update(each.name for each in outputs)
     params = [path for path in graph.params if names[path] in read]
@@ -53,7 +57,7 @@ def exported(graph: Graph, values: Mapping[str, Array], data: str) -> bytes:
     content = helper.make_graph(
         builder.nodes,
         "graphad",
-        [declared(names[v.name], v.shape, v.dtype.name) for v in inputs],
+        [declared(names[v.name], v.shape, dtypes[v.name]) for v in inputs],
         outputs,
     )
     proto = helper.make_model_gen_version(
@@ -63,7 +67,8 @@ def exported(graph: Graph, values: Mapping[str, Array], data: str) -> bytes:
         producer_version=graphad.__version__,
     )
     proto.graph.initializer.extend(
-        numpy_helper.from_array(values[path], names[path]) for path in params
+        numpy_helper.from_array(values[path].astype(dtypes[path], copy=False), names[path])
+        for path in params
     )
     fixed = sorted(names[path] for path in set(params) - set(graph.trainable))
     helper.set_model_props(
@@ -71,6 +76,14 @@ def exported(graph: Graph, values: Mapping[str, Array], data: str) -> bytes:
     )
     _warn_of_rules(graph, vertices)
     return bytes(proto.SerializeToString())
+
+
+def _is_far_from_zero(input: Vertex, values: Mapping[str, Array]) -> bool:
+    """Whether float32 would move a standardised input by over a thousandth of its deviation."""
+    if not is_standardized(input):
+        return False
+    mean, scale = (values[input.arguments[key].name] for key in ("mean", "scale"))
+    return bool((abs(mean) * 2.0**-24 > 1e-3 * abs(scale)).any())
 
 
 def _warn_of_rules(graph: Graph, vertices: Sequence[Vertex]) -> None:
@@ -87,10 +100,14 @@ def _warn_of_rules(graph: Graph, vertices: Sequence[Vertex]) -> None:
 
 
 def _write(
-    graph: Graph, vertices: Sequence[Vertex], names: Mapping[str, str], b: Builder
+    graph: Graph,
+    vertices: Sequence[Vertex],
+    names: Mapping[str, str],
+    b: Builder,
+    wide: set[Vertex],
 ) -> list[onnx.ValueInfoProto]:
     sizes = {s.text: s for v in graph.inputs.values() for s in v.shape if isinstance(s, Size)}
-    lowering = Symbolic(graph, vertices, sizes)
+    lowering = Symbolic(graph, vertices, sizes, wide)
     shown: dict[str, Node] = {}
     for path in graph.outputs:
         value = lowering.value_of(graph[path])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from graphad.errors import OpError
@@ -41,10 +41,20 @@ class Symbolic(Lowering):
 
     checks_values = False  # a runtime cannot raise an error
 
-    def __init__(self, graph: Graph, vertices: Sequence[Vertex], sizes: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        vertices: Sequence[Vertex],
+        sizes: dict[str, Any],
+        wide: Collection[Vertex],
+    ) -> None:
+        self._in_float64 = wide
         self.assumed: dict[Dim, str] = {}  # with the vertex that needs it
         self.refused: dict[Vertex, str] = {}
         super().__init__(graph, vertices, sizes, Watch(), training=False)
+
+    def wide_vertices(self) -> Collection[Vertex]:
+        return self._in_float64
 
     def value_of(self, vertex: Vertex) -> Any:
         return self._nodes[vertex]
