@@ -18,7 +18,8 @@ _FIGURE = re.compile(
     r"[-+\u2212]?([.,]?[0-9]([-+0-9.,:/\s'\u2019TZ]|[eEdD][-+]?[0-9])*|(?i:inf|infinity))"
     r"|(?i:true|false)"
 )
-_ODD = re.compile(rf"\W*[0-9].*|{FORMULA_ERROR}", re.DOTALL)
+# The units 1/s and 10^3 are words.
+_ODD = re.compile(rf"\W*(?!1/[^\W\d]|10\^)[0-9].*|{FORMULA_ERROR}", re.DOTALL)
 _NO_VALUE = re.compile(NO_VALUE)
 _COLUMNS = 200  # the first ones, which are enough to judge a row by
 _SAMPLE, _TAIL = 40, 5  # rows

@@ -171,6 +171,8 @@ def gridded(rows: Iterable[list[str]], width: int, file: str) -> Grid:
                 widths.append(width)
                 continue
             widths.append(len(row) if len(_trimmed(row)) > width else min(len(row), width))
+            if widths[-1] > width > 1:  # its end shows that `Smith, John, 5` is no note
+                row[width - 1] = _trimmed(row)[-1]
             row[width:] = [""] * (width - len(row))
         flat = pa.array(chunk, pa.list_(pa.string())).values
         for index, column in enumerate(chunks):

@@ -19,7 +19,7 @@ from graphad.tables.kinds import Kind, Pattern, Row, rows_of
 from graphad.tables.table import FORMULA_ERROR, KEEP_HINT, Expected, Table, flags, folded, matches
 
 # Under a header: the widths and types of an RDB file, such as `5s 14n`, or a ruled line.
-_FORMAT = re.compile(r"[0-9]+[sdn]|[-=_]{3,}")
+_FORMAT = re.compile(r"[0-9]+[sdn]|[-=_]+")
 _PROSE = re.compile(r"[\s:]")
 
 
@@ -77,8 +77,8 @@ class Notes:
 
         def is_above(row: Row) -> bool:
             filled = list(filter(None, row.cells))
-            if all(map(_FORMAT.fullmatch, filled)) and len(filled) == len(row.cells) > 1:
-                return not self._pattern.shares_text(row) or bool(self._pattern.figures)
+            if len(filled) > 1 and self._pattern.figures and all(map(_FORMAT.fullmatch, filled)):
+                return True
             return self._is_note(row) or (self._is_headless and self._is_setting(row))
 
         return sum(1 for _ in itertools.takewhile(is_above, rows_of(self._table, places)))
@@ -98,32 +98,36 @@ class Notes:
         return True
 
     def _end(self, places: Array) -> int:
-        """How many rows come before the footer, which starts with a note or after a gap."""
-        blanks_above = np.cumsum(self._is_blank)[places]
+        """How many rows come before the footer, which starts with a note or below a gap."""
+        blanks = np.cumsum(self._is_blank)[places]
         end = len(places)
-        for index, row in zip(
-            range(end - 1, 0, -1), rows_of(self._table, places[::-1]), strict=False
-        ):
-            is_apart = blanks_above[index] > blanks_above[0]
-            if self._is_note(row, is_apart=is_apart):
+        backwards = rows_of(self._table, places[::-1])
+        for index, row in zip(range(end - 1, 0, -1), backwards, strict=False):
+            is_below_first_gap = blanks[index] > blanks[index - 1] == blanks[0]
+            if self._is_note(row):
                 end = index
-            elif self._expected.all_rows or not self._pattern.is_labelled(row):
+            elif not self._is_entry(row):
                 break
-            elif not self._is_whole[row.place] or (
-                is_apart and blanks_above[index - 1] == blanks_above[0]
-            ):
+            elif is_below_first_gap:
                 end = index
         return end
 
-    def _is_note(self, row: Row, *, is_apart: bool = False) -> bool:
+    def _is_entry(self, row: Row) -> bool:
+        """As `Points,3` is, which may stand in a footer though it has a figure."""
+        if self._is_whole[row.place]:
+            return self._pattern.is_labelled(row) and not self._expected.all_rows
+        is_new = row.kinds[0] != Kind.FIGURE and not self._pattern.shares_text(row)
+        return is_new and row.kinds.count(Kind.FIGURE) < 2
+
+    def _is_note(self, row: Row) -> bool:
         """Whether it has no figure where data has, and something that data has not."""
-        kinds, is_whole = self._pattern.among_figures(row), self._is_whole[row.place]
-        if Kind.FIGURE in kinds:
-            is_stray = is_apart and not is_whole and row.kinds[0] == Kind.WORD
-            return is_stray and 2 * len(kinds) < len(self._pattern.figures)
-        if self._pattern.shares_text(row) or not self._pattern.figures:
-            return not self._pattern.figures and not is_whole and not any(row.cells[1:])
-        return Kind.WORD in kinds or not is_whole or _is_sentence(row)
+        kinds = self._pattern.among_figures(row)
+        if Kind.FIGURE in kinds or self._pattern.shares_text(row):
+            return False
+        if not self._is_whole[row.place]:
+            is_lone = not any(row.cells[1:])
+            return Kind.FIGURE not in row.kinds and (is_lone or bool(self._pattern.figures))
+        return Kind.WORD in kinds or (bool(self._pattern.figures) and _is_sentence(row))
 
 
 def _is_sentence(row: Row) -> bool:

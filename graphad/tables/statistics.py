@@ -67,7 +67,10 @@ class Statistics:
         """That one more row of data would come so near to this value."""
         sample = np.array(self._sample)
         low, high, distinct = sample.min(), sample.max(), len(set(self._sample))
-        equal = np.count_nonzero(abs(sample - value) <= 0.51 * width) / (len(sample) + 1)
+        is_equal = abs(sample - value) <= 0.51 * width
+        # A maximum or a median equals one value anyway, so only repeats show that values recur.
+        repeats = is_equal.sum() > 1 or is_equal[-1]
+        equal = is_equal.sum() / (len(sample) + 1) if repeats else 0
         near = width / (max(high, value) - min(low, value) + width)
         if len(sample) > 1 and abs(2 * sample[-1] - sample[-2] - value) <= 0.51 * width:
             near = 1  # a series goes on

@@ -43,6 +43,8 @@ DAYS = ("2024-01-01", "2024-01-02", "2024-01-03")
 FILES = {
     "units": ("x,y\ns,°C\n" + ROWS, [2]),
     "odd units": ("x,y\n[1/s],(m)\n-,%\n" + ROWS, [2, 3]),
+    "rates": ("x,y\n1/s,10^3\n" + ROWS, [2]),
+    "no units": ("id,x,y\n,-,-\n" + led_by(*"abc"), [2]),
     "logger": (
         '"TOA5","Site","CR1000","1234","CR1000.Std.32","CPU:a.CR1","5678","Hourly"\n'
         '"TIMESTAMP","RECORD","x","y"\n"TS","RN","Volts","Deg C"\n"","","Smp","Avg"\n'
@@ -115,6 +117,10 @@ def test_settings_above_rows_without_a_header_are_reported(read):
     ("text", "message"),
     [
         ("x,y\n" + ROWS + "5", "row 5 has 1 cells"),
+        ("x,y,start,step\nSequence,Volt,-6e-3,1e-5\n" + ROWS, "row 3 has 2 cells"),
+        ("k,x,y,z\na,,1,2\n" + "".join(f"{k},1\n" for k in "bcd"), "row 3 has 2 cells"),
+        ("x,y\nAnn,1\nBob,2\nSmith, John,5\n", "row 4 has 3 cells"),
+        ("x y\nNew York 5\nRome 1\nOslo 2\n", "row 2 has 3 cells"),
         ("x,y\n" + ROWS + "5,oops\n", "row 5, column 'y': 'oops' is not a number"),
         ("x,y\n" + ROWS + "<0.1,<0.1\n", "row 5, column 'x': '<0.1' is not a number"),
         ("x,y\n" + ROWS + "A note\n" + ROWS, "row 5 has 1 cells"),
@@ -208,7 +214,7 @@ def summed_up(labels, *rows):
 
 @pytest.mark.parametrize("labels", [NAMES, range(8), "abababab"], ids=["names", "ids", "classes"])
 @pytest.mark.parametrize("label", ["Summe", "合計", ""])
-@pytest.mark.parametrize("statistic", [np.sum, np.mean, np.std, np.median])
+@pytest.mark.parametrize("statistic", [np.sum, np.mean, np.std, np.median, np.min, np.max])
 def test_a_summary_is_known_by_its_arithmetic(read, labels, label, statistic):
     text = summed_up(labels, "{},{:.2f},{:.2f}".format(label, *statistic(NUMBERS, 0)))
     for spelt in (text, text.replace(",", ";").replace(".", ",") + "Source: a survey\n"):

@@ -71,7 +71,7 @@ def test_held_out_rows_touch_neither_steps_nor_statistics(data, batches):
     assert sorted(first.tolist()) == sorted(second.tolist())
     np.testing.assert_allclose(model.params["x.mean"], first.mean(0), rtol=1e-5)
     np.testing.assert_allclose(model.params["x.scale"], [*first.std(0)[:2], 1], rtol=1e-5)
-    held_out = ~np.isin(data["x"][:, 0].astype("float32"), first[:, 0])
+    held_out = ~np.isin(data["x"][:, 0], first[:, 0])
     assert run.validation["size"] == pytest.approx(data["y"][held_out].mean(), rel=1e-5)
 
 
@@ -210,5 +210,5 @@ def test_bad_settings_are_refused_before_anything_is_written(data, options, mess
 def test_mapped_arrays_train_as_loaded_ones_do(data):
     Path("data").mkdir()
     for name, array in data.items():
-        np.save(f"data/{name}.npy", np.asfortranarray(array, "float32"))
+        np.save(f"data/{name}.npy", np.asfortranarray(array))
     assert train(line(), "data").history == train(line(), data).history
