@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError, MissingRuleError
+from graphad.errors import GraphadError, GraphadWarning, MissingRuleError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, needed, refuse_integer
 from graphad.graph.vertex import Vertex
@@ -66,7 +67,9 @@ class Subject:
         paths = [vertex.name for vertex in (*self.results, *inner)]
         self.data = read_or_random(graph, paths, data, seed).arrays
         self.model = standardized(self.model, self.data)
-        found = self.model.run(self.data, paths, training=training)
+        with warnings.catch_warnings():  # a loss of NaN is reported with the verdict
+            warnings.simplefilter("ignore", GraphadWarning)
+            found = self.model.run(self.data, paths, training=training, step=0)
         self._values = {**found, **self.model.params}
         shapes = [found[vertex.name].shape for vertex in self.results]
         # A weight of 1 would pass a rule that forgets to multiply by the cotangent.

@@ -50,7 +50,9 @@ def command(
     inputs = read_or_random(model.graph, needs, data, model.seed).arrays
     with _tracing_hook() as hook:
         hooks = [hook] if trace else []
-        loss, gradients = model.value_and_grad(inputs, paths, hooks=hooks, training=training)
+        loss, gradients = model.value_and_grad(
+            inputs, paths, hooks=hooks, training=training, step=0
+        )
     if out:
         saving.write_results(out, gradients, overwrite=overwrite)
     figures = {path: _figures(gradient) for path, gradient in gradients.items()}

@@ -7,15 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from graphad.errors import GraphadError, warn
 from graphad.fitting import comparison, solvers
 from graphad.fitting.problem import Problem
 from graphad.fitting.result import Fit, summarized
 from graphad.graph.graph import Graph
-from graphad.ir.leaves import Data
-from graphad.ir.node import Array
 from graphad.model import questions
 from graphad.model.gradients import as_paths, matching
 from graphad.model.model import Model, require_model
@@ -74,12 +70,8 @@ def fit(
         comparison.compared(graph)
     dataset = read_data(graph, inputs_for(graph, [loss.name]), data)
     rows = Rows.of(graph, dataset.arrays)
-    copy = Model(
-        dataset.described(graph),
-        as_written(model.graph, model.params),
-        seed=model.seed,
-        backend=model.backend,
-    )
+    values = as_written(model.graph, model.params)
+    copy = Model(dataset.described(graph), values, seed=model.seed, backend=model.backend)
     copy.params.update(start or {})
     standardize(copy, rows)
     problem = Problem(copy, dataset.arrays, free)

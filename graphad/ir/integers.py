@@ -20,7 +20,7 @@ def exact(result: Node, since: int) -> Node:
             continue
         if node.prim in (p.floor_divide, p.remainder):
             result = unless(p.equal(node.args[1], 0), result, node.args[0], _by_zero)
-        elif node.prim in (*_GROWING, scatter) or _is_long_sum(node):
+        if node.prim in (*_GROWING, p.floor_divide, scatter) or _is_long_sum(node):
             count = 1 if node.prim is scatter else len(node.args)
             wide = [p.cast(arg, dtype="float64") for arg in node.args[:count]]
             rounded = node.prim(*wide, *node.args[count:], **node.attrs)

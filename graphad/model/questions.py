@@ -14,6 +14,7 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.alarms import tested
 from graphad.ir.leaves import full, full_like
 from graphad.ir.node import Node, stamped
+from graphad.ir.pointwise import is_nan, where
 from graphad.model import gradients
 from graphad.model.hooks import HookShape, hooked
 from graphad.model.query import Answer
@@ -39,12 +40,17 @@ def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShap
             nodes.append(node)
             return len(nodes) - 1
 
-        losses = [tested(lowering.values[v]) for v in wanted if v.name == graph.loss]
+        losses = [_not_nan(lowering.values[v]) for v in wanted if v.name == graph.loss]
         notes = {v.name: mapped(lowering.values[v], place) for v in wanted}
         return Answer(nodes, losses, notes=notes)
 
     forward, _, measures = hooked(graph, hooks)
     return list(wanted), Watch(wanted, forward_hooks=forward, measures=measures), ask
+
+
+def _not_nan(loss: Node) -> Node:
+    """An infinite loss may be the right answer, but NaN never is."""
+    return tested(where(is_nan(loss), loss, 0))
 
 
 def scalar(graph: Graph, of: Sequence[str] | None) -> Vertex:
@@ -75,7 +81,7 @@ def value_and_gradients(
 
     def ask(lowering: Lowering) -> Answer:
         value = lowering.values[target]
-        checked = tested(value)
+        checked = _not_nan(value)
         answer = gradients_answer(lowering, target, full_like(value, 1), variables)
         with stamped(phase="update", origin=None):
             updates = lowering.blended() if moves_statistics else {}

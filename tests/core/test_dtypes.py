@@ -59,7 +59,8 @@ def test_betaln_of_large_counts_in_float32(backend):
 def test_float32_products_stay_in_range_where_numpy_does(backend):
     x = np.array([1e30, 1, 2e-30, 3e-30], "float32")
     model = ga.loads(
-        "inputs: {x: [4]}\nvertices: {each: cumprod(x), all: prod(x)}", backend=backend
+        "dtype: float32\ninputs: {x: [4]}\nvertices: {each: cumprod(x), all: prod(x)}",
+        backend=backend,
     )
     found = model.run({"x": x})
     np.testing.assert_allclose(found["each"], np.cumprod(x), 1e-6, strict=True)

@@ -185,9 +185,9 @@ def test_recomputation_uses_the_same_dropout_masks_and_calls_no_hooks():
     model, calls = residual_net("checkpoint(residual, h)", 2), []
     data = {"x": np.random.default_rng(0).normal(size=(8, 32))}
     hook = ga.Hook(lambda vertex, array: calls.append(vertex.name), match="*.inner")
-    stored = model.value_and_grad(data, training=True, hooks=[hook])[1]
+    stored = model.value_and_grad(data, training=True, step=0, hooks=[hook])[1]
     assert calls == ["trunk.0.inner", "trunk.1.inner"]
-    for path, gradient in model.value_and_grad(data, training=True)[1].items():
+    for path, gradient in model.value_and_grad(data, training=True, step=0)[1].items():
         np.testing.assert_allclose(gradient, stored[path], atol=1e-6)
 
 
@@ -211,8 +211,8 @@ def test_a_grad_in_a_block_means_the_same_under_checkpoint_and_cond(call):
 def test_a_limit_that_depends_on_the_start_is_never_given_a_gradient_of_zero(backend):
     chain = "g(c): '[[0.9, 0.2], [0.1, 0.8]] @ c'"
     model = model_of("fixed_point(g, x)[0]", backend, chain, x=[1, 0])
-    with pytest.warns(ga.GraphadWarning, match="does not contract"):
-        assert model.jvp(None, {"x": [0, 1]})[1] == pytest.approx(2 / 3)
+    with pytest.raises(ga.GraphadError, match="does not contract"):
+        model.jvp(None, {"x": [0, 1]})
     with pytest.raises(ga.GraphadError, match="must contract"):
         model.value_and_grad()
     forgetful = model_of("fixed_point(cos, x)", backend, x=1)
@@ -226,7 +226,7 @@ def test_a_limit_that_depends_on_the_way_to_it_is_reported_in_forward_mode_too(b
     gathering = "g(c, a): 'stack([c[0] + a * c[1], 0 * c[1]])'"
     model = model_of(f"fixed_point(g, {start}, a=x)[0]", backend, gathering, x=3)
     for question in (lambda: model.jvp(None, {"x": 1}), model.jacobian):
-        with pytest.warns(ga.GraphadWarning, match="does not contract in every direction"):
+        with pytest.raises(ga.GraphadError, match="does not contract in every direction"):
             question()
 
 
@@ -235,6 +235,9 @@ def test_a_free_scale_that_the_result_ignores_does_no_harm(backend):
     sinkhorn = "g(u, k): '1 / (k @ (1 / (u @ k)))'"
     plan = "u: fixed_point(g, [1.0, 1.0, 1.0], k=x); f: (u[:, none] * x / (u @ x)) ** 2"
     model = model_of(plan, backend, sinkhorn, x=[[9, 5, 6], [7, 8, 2], [1, 9, 7]])
-    assert model.value_and_grad()[1]["x"].all()
-    with pytest.warns(ga.GraphadWarning, match="vertex 'u' has a fixed point"):
-        assert ga.gradcheck(model).ok
+    normalised = "g(u, k): '1 / (k @ (1 / (u @ k))) / sum(1 / (k @ (1 / (u @ k))))'"
+    pinned = model_of(plan, backend, normalised, x=[[9, 5, 6], [7, 8, 2], [1, 9, 7]])
+    assert ga.gradcheck(pinned).ok
+    np.testing.assert_allclose(model.value_and_grad()[1]["x"], pinned.value_and_grad()[1]["x"])
+    with pytest.raises(ga.GraphadError, match=r"(?s)vertex 'u' has a fixed point.*Normalise"):
+        model.hessian()

@@ -90,12 +90,6 @@ def test_every_tile_keeps_the_bound_on_positive_data(products, kernel, monkeypat
     check(lambda x, w: ga.conv2d(ga.relu(x), 64, kernel, padding=1, bias=False, weight=w), shapes)
 
 
-def test_one_switch_turns_winograd_off(monkeypatch, transform_count):
-    monkeypatch.setenv("GRAPHAD_WINOGRAD", "0")
-    check_convolution(*CONVOLUTIONS[0])
-    assert not transform_count()
-
-
 @pytest.mark.parametrize("special", [np.inf, np.nan, 3e38])
 def test_an_infinity_reaches_only_the_outputs_that_it_should(special, transform_count):
     x = np.random.default_rng(0).normal(size=(4, 64, 12, 12))

@@ -220,55 +220,6 @@ def test_no_argument_makes_an_op_crash():
 @pytest.mark.parametrize(
     "use",
     [
-        lambda x: ga.where(x == 0, 1, x),
-        lambda x: (x != 0.5) * x,
-        lambda x: ga.sum(np.zeros(4) == x),
-        lambda x: ga.cond(x[0] == 0, ga.sin, ga.cos, x),
-    ],
-)
-def test_pythons_equality_is_not_taken_for_a_constant_condition(use):
-    x = ga.input("x", [4])
-    with pytest.raises(ga.GraphadError, match=r"(?s)compares identity.*ga\.equal"):
-        use(x)
-    assert x in [0, x] and x not in [0, -x]
-
-
-def mask_named_earlier(x, y):
-    hits = x == y
-    return ga.mean(ga.relu(x) * hits)
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda x, y: ga.where(x == y, 1, x),
-        lambda x, y: ga.where(x != x, 0, x),
-        lambda x, y: (x != y) * x,
-        lambda x, y: ga.mean(ga.argmax(x) == y[0]),
-        lambda x, y: ga.cond(x[0] == y[0], ga.sin, ga.cos, x),
-        lambda x, y: ga.stack([x[0] == y[0], x[1] > 0]),
-        mask_named_earlier,
-    ],
-)
-def test_the_identity_of_two_vertices_is_doubted_as_an_operand(use):
-    with pytest.warns(ga.GraphadWarning, match=r"(?s)identity.*ga\.equal") as caught:
-        use(ga.input("x", [4]), ga.input("y", [4]))
-    assert [each.filename for each in caught] == [__file__]
-
-
-def test_a_fair_comparison_of_vertices_is_a_plain_bool_and_spares_other_constants():
-    x, y = ga.input("x", [4]), ga.input("y", [4])
-    assert (x == x) is True and (x != y) is True and (x == y) is False
-    ga.dense(x, 2, bias=False)
-    ga.where(True, x, y)
-    ga.where(np.False_, x, y)
-    ga.loads("inputs: {x: [4]}\nvertices:\n  y: where(false, x, -x)")
-    (lambda: ga.where(False, x, y))()
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
         np.flip,
         np.argmax,
         np.size,

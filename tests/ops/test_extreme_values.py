@@ -59,14 +59,19 @@ def test_binary_ops_treat_zeros_infinities_and_nan_as_ieee_does(dtype, backend):
             assert_within_a_few_ulps(found[name], exact, name)
 
 
-def test_integer_division_by_zero_and_its_overflow_do_not_crash(backend):
+def test_integer_division_at_the_ends_of_the_range(backend):
     values = np.array([-(2**63), -7, -1, 0, 2, 2**63 - 1])
-    x = ga.input("x", values.shape, "int")
-    outputs = [(x[:, None] // x).named("quotient"), (x[:, None] % x).named("remainder")]
-    found = ga.Model(ga.Graph(outputs), backend=backend).run({"x": values})
-    with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(found["quotient"], values[:, None] // values)
-        np.testing.assert_array_equal(found["remainder"], values[:, None] % values)
+    x, y = (ga.input(name, [name], "int") for name in "nm")
+    outputs = [(x[:, None] // y[None]).named("quotient"), (x[:, None] % y[None]).named("remainder")]
+    model, divisors = ga.Model(ga.Graph(outputs), backend=backend), values[[0, 1, 4, 5]]
+    found = model.run({"n": values, "m": divisors})
+    np.testing.assert_array_equal(found["quotient"], values[:, None] // divisors)
+    np.testing.assert_array_equal(found["remainder"], values[:, None] % divisors)
+    for output in ("quotient", "remainder"):
+        with pytest.raises(ga.GraphadError, match=f"'{output}' divides the integer -7 by 0"):
+            model.run({"n": [-7], "m": [3, 0]}, output)
+    with pytest.raises(ga.GraphadError, match="does not fit in 64 bits"):
+        model.run({"n": values, "m": [-1]})
 
 
 @dtypes

@@ -40,7 +40,7 @@ def test_indexing(seed):
     for _ in range(200):
         index = tuple(random_item(rng) for _ in range(rng.randrange(1, 6)))
         try:
-            expected = ARRAY[index].astype("float32")
+            expected = ARRAY[index].astype("float64")
         except IndexError:
             with pytest.raises(ga.GraphadError):
                 indexed(index)

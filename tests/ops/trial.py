@@ -84,7 +84,8 @@ class Trial:
             self.model.params[param.name] = data.pop(name)
         with warnings.catch_warnings():  # flat ops say that they are, and the oracles check that
             warnings.filterwarnings("ignore", ".*ops that cut the gradient", ga.GraphadWarning)
-            return self.model.run(data | {"cotangent": self.cotangent}, training=self.case.training)
+            given = data | {"cotangent": self.cotangent}
+            return self.model.run(given, training=self.case.training, step=0)
 
     def expected_value(self):
         """From NumPy or SciPy if they have the ops, and else from PyTorch; None if neither has."""

@@ -15,6 +15,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphad.backends.planning import cook_toom
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.delivery import filled
@@ -40,9 +42,10 @@ _BLOCK_BYTES = 3 << 20
 _LEAST_TILES, _LEAST_FILTERS = 96, 32  # of a block, so that packing its operands pays
 # In multiply-adds, for each transformed element of an image or an output, and of a weight.
 _TRANSFORM_COST, _WEIGHT_COST, _STEP_COST = 14, 28, 100_000
-# The shares of `Doubts`, by what is given. A rounding error is at most about 1e-7 of the terms.
+# The shares of `Doubts`, by what is given. The last is in units of the dtype's precision, of
+# which rounding takes about one.
 # The gradient of a weight has too many exact zeros to mend, from channels that are nearly dead.
-_SHARES = {"output": (6e-6, 7e-4, 0), "weight": (2e-6, 0, 4e-7)}
+_SHARES = {"output": (6e-6, 7e-4, 0.0), "weight": (2e-6, 0.0, 3.0)}
 _MENDED = 256  # at most one in so many elements, since each costs as much as dozens
 _WIDE_RANGE, _MINORITY = 8192, 4
 
@@ -101,7 +104,9 @@ def steps_for(
     result, is_overfull = allocate(getattr(form, gives), node.dtype), allocate((), "bool")
     doubts = allocate([16 + result.buffer.size // _MENDED], "int64")
     count = doubts._replace(shape=(), strides=())
-    plan = _Convolution(node, form, Doubts(doubts, *_SHARES[gives]))
+    alone, together, zero = _SHARES[gives]
+    zero *= float(np.finfo(node.dtype).eps)
+    plan = _Convolution(node, form, Doubts(doubts, alone, together, zero))
     if gives == "output":
         arrays = [_images(a), _weights(b), _images(result)]
         steps = [filled(node, count, 0), *plan.output(*arrays)]

@@ -27,6 +27,7 @@ CASES = [
     case("expand_dims(x, (0, -1))", x=[3, 5]),
     case("squeeze(x)", x=[1, 3, 1]),
     case("squeeze(x, axis=-1)", x=[BATCH, 1, 1]),
+    case("x * size(x) + size(x, 0)", x=CUBE, pytorch="x * x.numel() + x.shape[0]"),
     case("ensure_size(x, batch, 0)", x=CUBE, pytorch="x"),
     case("broadcast_to(x, [2, batch, 5])", x=[BATCH, 1]),
     case("broadcast_to(x, [3, 0])", x=[]),
