@@ -12,7 +12,7 @@ from graphad.dsl import calls, document, sections
 from graphad.dsl.blocks import declared_name
 from graphad.dsl.document import Node
 from graphad.dsl.locating import located
-from graphad.errors import GraphadError, OpError, describe, did_you_mean, listing, warn
+from graphad.errors import GraphadError, OpError, did_you_mean, listing
 from graphad.folders import beside
 from graphad.graph import naming, scopes
 from graphad.graph.copying import copied
@@ -63,20 +63,20 @@ class ModelBlock:
                 drafts = copied(self._vertices, given, call)
         except OpError as error:
             raise error.about(scopes.subject(self.name), scopes.here()) from None
-        self._warn_if_standardized_twice(given)
+        self._refuse_standardizing_twice(given)
         self.params |= {drafts[v]: v.name for v in self._vertices if v.op == "param"}
         call.results = [drafts[vertex] for vertex in self._outputs]
         results = [scopes.make("alias", {"x": x}, x.type, owns=call) for x in call.results]
         return tuple(results) if results[1:] else results[0]
 
-    def _warn_if_standardized_twice(self, given: Mapping[str, Vertex]) -> None:
+    def _refuse_standardizing_twice(self, given: Mapping[str, Vertex]) -> None:
         graph = self.opened.graph
         scaled = (path for path, x in given.items() if is_standardized(x))
         for path in (path for path in scaled if is_standardized(graph[path])):
             if not unstandardized(graph, self.opened.values(), [path]):
                 name = given[path].name
                 message = f"'{name}' is standardised twice, since {self.name} takes it raw"
-                warn(describe(message, f"Take '{name}' out of `standardize`.", scopes.here()))
+                raise GraphadError(message, f"Take '{name}' out of `standardize`.", scopes.here())
 
     def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Vertex]:
         given = dict(zip(self._inputs, args, strict=False))

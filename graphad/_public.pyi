@@ -225,6 +225,7 @@ __all__ = [
     "silu",
     "sin",
     "sinh",
+    "size",
     "slogdet",
     "softmax",
     "softplus",
@@ -337,8 +338,9 @@ def fixed_point(
 ) -> Vertex:
     """The `z` with `z = f(z)`, iterated from `start` and differentiated implicitly.
 
-    It ends when no element moves by more than `tol * (1 + abs(z))`, with a `tol` of 1e-6 in float32
-    and 1e-12 in float64 if unset. Not getting there in `max_steps`, 1000 if unset, is an error.
+    It ends when each element is within `tol * abs(z)` of its limit, judging by how fast its moves
+    shrink, or when only rounding moves it. `tol` is 1e-6 in float32 and 1e-12 in float64 if unset.
+    Not getting there in `max_steps`, 1000 if unset, is an error.
     """
 
 def grad(y: Value, x: Value, *, name: str | None = None) -> Vertex:
@@ -697,6 +699,9 @@ def reshape(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) ->
 
 def ensure_size(x: Value, size: Dim, axis: int = -1, *, name: str | None = None) -> Vertex:
     """`x` itself. Data that gives the axis another size is an error."""
+
+def size(x: Value, axis: int | None = None, *, name: str | None = None) -> Vertex:
+    """How many elements `x` has for this data: along an axis, or else in all."""
 
 def flatten(x: Value, *, name: str | None = None) -> Vertex:
     """Keeps axis 0 and joins all the others."""
@@ -1137,7 +1142,10 @@ def huber(
     """Half the squared difference up to `delta`, and linear beyond."""
 
 def cross_entropy(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """Of logits with classes on the last axis, against integer labels or probabilities."""
+    """Of logits with classes on the last axis, against integer labels or probabilities.
+
+    Probabilities must sum to 1 on that axis, or to 0 in a row that is to count for nothing.
+    """
 
 def bce_with_logits(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
     """The binary cross-entropy of `sigmoid(logits)`, without overflow."""

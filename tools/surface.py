@@ -1,6 +1,7 @@
 """The public surface, a line for each name, and whether a change keeps its promises.
 
-`make reference` adds what is new to the snapshot. It refuses to take anything away.
+`make reference` adds what is new to the snapshot. It changes or drops a line only if the newest
+section of `CHANGELOG.md`, where the upgrade step belongs, has that line's name in backticks.
 """
 
 import ast
@@ -141,8 +142,20 @@ def broken(promised, offered):
     return [line for line in promised if not _keeps(line, by_name.get(line.partition("(")[0], ""))]
 
 
+def _name(line):
+    return re.split(r"[ .]", line.partition("(")[0].removesuffix(" VALUE"))[-1]
+
+
+def unexplained(lines, changelog):
+    newest = ("\n" + changelog).split("\n## ")[1]
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`[^`]*`", newest))))
+    return [line for line in lines if _name(line) not in named]
+
+
 if __name__ == "__main__":
     lines = current()
-    if lost := broken(SNAPSHOT.read_text().splitlines(), lines):
-        sys.exit("\n  ".join(["Programs may rely on these, so they must stay:", *lost]))
+    lost = broken(SNAPSHOT.read_text().splitlines(), lines)
+    if lost := unexplained(lost, (ROOT / "CHANGELOG.md").read_text()):
+        reason = "Programs may rely on these. Keep them, or give the upgrade step in CHANGELOG.md:"
+        sys.exit("\n  ".join([reason, *lost]))
     SNAPSHOT.write_text("\n".join(lines) + "\n")

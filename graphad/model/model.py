@@ -17,6 +17,7 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model import derivatives, questions
 from graphad.model.aliases import aliased, by_path
+from graphad.model.formats import leaves_out_float32
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
 from graphad.model.objective import Objective
@@ -217,7 +218,7 @@ class Model:
         return Objective(copy, data, {"of": name, "training": training, "step": step})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes `.safetensors` (values and spec), `.yaml` (the spec) or `.onnx` (the outputs)."""
+        """Writes `.safetensors`, `.yaml` (with the values in a file beside it) or `.onnx`."""
         from graphad.model.storage import save
 
         save(self, path)
@@ -271,6 +272,14 @@ def require_model(model: Any, user: str) -> Model:
         message = f"{user} needs a Model, not a {type(model).__name__}"
         raise GraphadError(message, "Make one with ga.load, or with ga.Model(graph).")
     return model
+
+
+def resumed(model: Model, saved_spec: str) -> Model:
+    """The model, in float32 if it is for going on with work that took float32 for granted."""
+    if model.graph.dtype == "float32" or not leaves_out_float32(saved_spec):
+        return model
+    graph = model.graph.replace(dtype="float32")
+    return Model(graph, model.params, seed=model.seed, backend=model.backend)
 
 
 def checked_seed(seed: Any) -> int:

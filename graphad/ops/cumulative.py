@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
 from graphad.ir import ordered, views
 from graphad.ir import pointwise as p
+from graphad.ir.checks import unless
 from graphad.ir.node import Node
+from graphad.ir.reductions import total
 from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis
@@ -49,16 +54,27 @@ def _widened(x: Node) -> Node:
     return p.cast(x, dtype="float64") if x.is_float else x
 
 
+def _in_range(result: Node, factors: Node, add_up: Callable[[Node], Node]) -> Node:
+    """Refuses a product that fits float64, though a part of the tree did not."""
+    if not (site().checks_values and result.is_float and factors.ndim):
+        return result
+    expected, found = add_up(p.log(p.absolute(factors))), p.log(p.absolute(result))
+    is_wrong = (p.absolute(expected) < 700) & ~(p.absolute(found - expected) < 1e-6)
+    hint = "Add up their logarithms instead."
+    message = "multiplies a stretch of factors whose product is beyond float64"
+    return unless(is_wrong, result, result, lambda _: OpError(message, hint))
+
+
 @op
 def cumprod(x: Node, axis: int | None = None) -> Node:
     """The running product along an axis, or else of all the elements."""
     x, axis = _along(p.promote([x], "int64")[0], axis)
     _unrolled(x.shape[axis])
-    x, dtype, shift = _widened(x), x.dtype, 1
+    y, shift = _widened(x), 1
     while is_below(shift, x.shape[axis]):
-        x = x * views.pad(x, _widths(x, axis, shift, -shift), 1)
+        y = y * views.pad(y, _widths(y, axis, shift, -shift), 1)
         shift *= 2
-    return p.cast(x, dtype=dtype)
+    return p.cast(_in_range(y, _widened(x), partial(ordered.cumsum, axis=axis)), dtype=x.dtype)
 
 
 @op
@@ -73,7 +89,8 @@ def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
         half = max((length + 1) // 2, 1)
         rows = views.pad(rows, _widths(rows, last, 0, 2 * half - length), 1)
         rows = views.narrow(rows, last, 0, half, 2) * views.narrow(rows, last, 1, half, 2)
-    return kept(p.cast(views.select(rows, last, 0), dtype=x.dtype), x.shape, axes, keepdims)
+    y = _in_range(views.select(rows, last, 0), _widened(x), partial(total, axes=axes))
+    return kept(p.cast(y, dtype=x.dtype), x.shape, axes, keepdims)
 
 
 @op

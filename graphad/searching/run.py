@@ -19,7 +19,7 @@ from graphad.distributed.launch import current_world, has_mpi_pool
 from graphad.distributed.messages import MpiWorld
 from graphad.edit.pruning import count_params
 from graphad.errors import GraphadError, GraphadWarning, describe, warn
-from graphad.model.model import Model, require_model
+from graphad.model.model import Model, require_model, resumed
 from graphad.model.params import still_as_drawn
 from graphad.model.sources import portable, spec_file
 from graphad.optim import calls
@@ -120,6 +120,7 @@ def search(
         is_there = folder is not None and folder.is_dir()
         earlier = entered(folder) if folder and is_there else None
         overrides = (plain(earlier.recipe.overrides) if earlier else {}) | overrides
+        model = resumed(model, earlier.recipe.spec) if earlier else model
         arena, founder, test = prepared(model, data, overrides)
         fingerprints = [arena.rows.fingerprint(), arena.validation.fingerprint()]
         kept, fixed = beyond_the_spec(graph, overrides), arena.settings.fixed()

@@ -42,7 +42,7 @@ class Recipe:
             graph = parse_spec(recipe.spec, "the search's spec")
             return {
                 **{f"'{key}'": value for key, value in recipe.settings.items()},
-                "the spec": (graph, graph.settings | {"search": None}),
+                "the spec": (graph, graph.settings | {"search": None, "fit": None}),
                 "the seed": recipe.seed,
                 "the data": recipe.data_fingerprints,
                 "the back end": recipe.backend.replace("auto", "native"),

@@ -21,7 +21,7 @@ from graphad.folders import is_inside
 from graphad.graph.graph import Graph
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import ChangingHook, Hook, MeasuringHook, as_hooks, hooked, shapes_of
-from graphad.model.model import Model, require_model
+from graphad.model.model import Model, require_model, resumed
 from graphad.model.sources import data_file, portable, spec_file
 from graphad.optim import calls
 from graphad.optim.optimizer import Optimizer
@@ -137,6 +137,7 @@ def train(
             stack.enter_context(folder.held())
         earlier = world.from_first(lambda: _earlier(folder, resume=resume, overwrite=overwrite))
         if earlier:
+            vars(model).update(vars(resumed(model, earlier.recipe.spec)))  # it trains in place
             overrides = earlier.recipe.overrides | overrides
             is_elsewhere = earlier.recipe.is_data_given or data_file(graph) is None
             data = _remembered(earlier, spec) if data is None and is_elsewhere else data

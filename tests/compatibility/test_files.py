@@ -2,6 +2,7 @@
 
 Nothing in `format_1/` is ever written again. It came from `typed.yaml` with the seed 7 on NumPy.
 `expected.json` has that release's own results: of the model, of an unbroken run, and of the search.
+`no_dtype/` has a run of a spec without a layer or a dtype, which was then float32.
 """
 
 import json
@@ -76,6 +77,18 @@ def test_a_search_has_its_candidates_and_goes_on(monkeypatch):
     assert found.validation == pytest.approx(EXPECTED["best_candidate"], rel=1e-9)
     children = resume_search(generations=2).history[3:]
     assert [(child["generation"], child["error"]) for child in children] == [(2, None)] * 2
+
+
+def test_a_model_and_a_run_that_name_no_dtype_stay_in_float32(monkeypatch):
+    monkeypatch.chdir("no_dtype")
+    assert ga.load("run/model.safetensors").graph.dtype == "float32"
+    model = ga.load("line.yaml", backend="numpy")
+    assert model.graph.dtype == "float64"
+    ga.train(model, out="run", resume=True, epochs=4, **QUIET)
+    assert model.graph.dtype == ga.load("run/model.safetensors").graph.dtype == "float32"
+    expected = json.loads(Path("after_4_epochs.json").read_text())
+    assert dict(model.params) == pytest.approx(expected, rel=1e-6)
+    ga.train(ga.load("line.yaml", backend="numpy"), out="run", resume=True, epochs=5, **QUIET)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,12 @@ def test_a_call_may_only_gain_optional_arguments(offered, is_kept):
     assert (not surface.broken(["f(a, b=1, *, c=2)"], [offered])) == is_kept
 
 
+def test_a_break_needs_its_upgrade_step_in_the_newest_changes():
+    lines = ["Model.run(data)", "variable GRAPHAD_OLD", "graphad run --out VALUE", "spec fit.level"]
+    changelog = "# Changes\n## New\n`model.run`, `--out`, level\n## Older\n`GRAPHAD_OLD`"
+    assert surface.unexplained(lines, changelog) == ["variable GRAPHAD_OLD", "spec fit.level"]
+
+
 def test_completion_shows_only_what_is_promised():
     x = ga.input("x", [2])
     for value in (x, ga.Graph([x]), ga.optim.adam(), ga.optim.cosine(1), ga.hooks.record()):

@@ -254,3 +254,11 @@ def test_output_padding_up_to_the_dilation(stride, dilation, extra, backend):
     expected.sum().backward()
     np.testing.assert_allclose(model.run(data, "y")["y"], expected.data)
     np.testing.assert_allclose(model.value_and_grad(data, "x")[1]["x"], x.grad)
+
+
+@backends
+@pytest.mark.parametrize("product", ["prod(x)", "cumprod(x)[-1]"])
+def test_a_product_is_right_or_refused(product, backend):
+    assert value(product, backend, "float64", x=[1e200, 1e-200, 0, 1e-200]) == 0
+    with pytest.raises(ga.GraphadError, match="beyond float64"):
+        value(product, backend, "float64", x=[1e200, 1e100, 1e-200, 1e-200])

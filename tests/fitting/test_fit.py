@@ -223,7 +223,8 @@ def test_float64_unless_the_spec_says_otherwise():
     model = ga.loads(spec(params="a: 0, b: {value: 0.1, trainable: false}"), backend="numpy")
     assert_found(ga.fit(model, DATA), {"a": np.mean(Y - 0.1 * X)}, rtol=1e-13)
     assert model.params["a"] == 0
-    found = fit(more="dtype: float32")
+    assert fit(more="dtype: float32").model.graph.dtype == "float64"
+    found = fit(more="fit: {dtype: float32}")
     assert found.model.graph.dtype == "float32"
     assert_found(found, {"b": LINE.slope}, [LINE.stderr], rtol=1e-4)
 

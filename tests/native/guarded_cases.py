@@ -133,6 +133,7 @@ def indices(rng, dtype):
     picks = ints([rng.choice([0, 1, 13])], -5, 5)
     check(case("x[i] + x[j]", x=[5, width], i=picks, j=given([-5])), dtype)
     check(case("scatter_add(x, i, x[i])", x=[5, width + 1], i=given([4, 0, -1, 4])), dtype)
+    check(case("x[i]", x=[301, width + 1], i=ints([rng.choice([257, 900])], -301, 301)), dtype)
     check(case("embedding(i, 5, 19)", i=given([0, 4, 4])), dtype)
 
 
@@ -150,10 +151,7 @@ def indices_out_of_range(dtype):
         refused(case(expression, x=[5, 5], i=given([0, -1])), dtype)
     refused(case("x[i]", x=[BATCH, 5], i=given([0])), dtype)
     for number in (np.nan, np.inf, 1e30):
-        each = case("x[cast(i, 'int')]", x=[5, 3], i=given([0, number]))
-        print(each, number, flush=True)
-        with contextlib.suppress(ga.GraphadError):  # what whole number it gives is unspecified
-            run(each, dtype, "native")
+        refused(case("x[cast(i, 'int')]", x=[5, 3], i=given([0, number])), dtype)
 
 
 def refused(each, dtype):

@@ -42,7 +42,7 @@ def test_a_trained_block_takes_raw_data(tmp_path):
     ga.load(outer)
     model.params["x.mean"] = [4500]
     model.save(tmp_path / "old.safetensors")
-    with pytest.warns(ga.GraphadWarning, match="'x' is standardised twice"):
+    with pytest.raises(ga.GraphadError, match="'x' is standardised twice"):
         ga.load(outer)
 
 
