@@ -213,15 +213,25 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
-def _bell(x: Node) -> Node:
-    """The slope of `sigmoid`, which `y * (1 - y)` would lose once `y` rounds to 1."""
-    small = exp(-absolute(x))
-    value = small / square(1 + small)
-    return with_tangent(value, x, rule=_bell_tangent)
+# The slopes `1 - y * y` and `y * (1 - y)`, spelt so that they outlast the rounding of `y` to 1.
 
 
-def _bell_tangent(y: Node, x: Node, t: Node) -> Node:
-    return t * (y * -tanh(0.5 * x))
+def _tanh_partial(t: Node, y: Node, x: Node) -> Node:
+    slope = exp(-2 * absolute(x)) * square(1 + absolute(y))
+    return t * with_tangent(slope, y, rule=_tanh_bend)
+
+
+def _sigmoid_partial(t: Node, y: Node, x: Node) -> Node:
+    slope = exp(-absolute(x)) * square(maximum(y, 1 - y))
+    return t * with_tangent(slope, y, rule=_sigmoid_bend)
+
+
+def _tanh_bend(_: Node, y: Node, t: Node) -> Node:
+    return t * (-2 * y)
+
+
+def _sigmoid_bend(_: Node, y: Node, t: Node) -> Node:
+    return t * (1 - 2 * y)
 
 
 def _power_shortcut(a: Node, b: Node) -> Node | None:
@@ -261,7 +271,6 @@ where: Pointwise
 equal: Pointwise
 sign: Pointwise
 cos: Pointwise
-tanh: Pointwise
 
 # fmt: off
 add = Pointwise("add", np.add, _keep, _keep, takes="int64", phrase="adds {} to {}",
@@ -302,8 +311,8 @@ sin = Pointwise("sin", np.sin, lambda t, y, x: t * cos(x))
 cos = Pointwise("cos", np.cos, lambda t, y, x: t * -sin(x))
 tan = Pointwise("tan", np.tan, lambda t, y, x: t * (1 + square(y)))
 arctan = Pointwise("arctan", np.arctan, lambda t, y, x: t / (1 + square(x)))
-tanh = Pointwise("tanh", np.tanh, lambda t, y, x: t * (4 * _bell(2 * x)))
-sigmoid = Pointwise("sigmoid", _sigmoid, lambda t, y, x: t * _bell(x))
+tanh = Pointwise("tanh", np.tanh, _tanh_partial)
+sigmoid = Pointwise("sigmoid", _sigmoid, _sigmoid_partial)
 softplus = Pointwise("softplus", lambda x: np.logaddexp(x, 0), lambda t, y, x: t * sigmoid(x))
 erf = Pointwise("erf", scipy_special("erf"),
                 lambda t, y, x: t * (2 / math.sqrt(math.pi) * exp(-square(x))))

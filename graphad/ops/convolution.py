@@ -195,10 +195,10 @@ def _max_pool(x: Node, sliding: Sliding) -> Node:
         windows, count = sliding.windows(stop_gradient(image), -math.inf), math.prod(sliding.kernel)
         places = views.reshape(cast(iota(length=count), dtype=t.dtype), shape=sliding.kernel)
         places = views.spread(places, windows.shape, axes)
-        wins = equal(windows, restore(largest, windows.shape, axes)) | is_nan(windows)
         if any(any(pair) for pair in sliding.padding):  # which ties with a window of -inf
-            inside = full(value=1, shape=(1, *image.shape[1:-1], 1), dtype=t.dtype)
-            wins = wins & (sliding.windows(inside) > 0)
+            inside = sliding.windows(full(value=1, shape=(1, *image.shape[1:-1], 1), dtype=t.dtype))
+            places = where(inside > 0, places, count)
+        wins = equal(windows, restore(largest, windows.shape, axes)) | is_nan(windows)
         first = reduce(where(wins, places, count), kind="min", axes=axes)
         chosen = equal(places, restore(first, windows.shape, axes))
         return total(where(chosen, sliding.windows(t), 0), axes)

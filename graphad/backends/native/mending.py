@@ -12,9 +12,11 @@ from typing import Any
 
 from graphad.backends.native import jit
 from graphad.backends.native.code import (
+    BYTES,
     INT,
     POINTER,
     SCALARS,
+    Arguments,
     Code,
     Type,
     Value,
@@ -40,62 +42,55 @@ def define_listing(code: Code) -> None:
 
 def launch(step: Mend, threads: int) -> Launch:
     (image, taps, doubts), (result, is_overfull) = step.inputs, step.outputs
-    size = result.buffer.itemsize
     terms = math.prod(result.shape) * math.prod(taps.shape[1:])
     chunks = threads if terms > _TERMS_PER_CHUNK else 1
-    words: list[Any] = [image, taps, result, doubts, is_overfull, doubts.shape[0] - 1, chunks]
-
-    def coordinate(axis: int) -> list[int]:
-        return [max(result.strides[axis], 1) * size, result.shape[axis]]
-
-    words += [*coordinate(0), image.strides[0] * size, *coordinate(3), taps.strides[0] * size]
-    for axis in sorted((1, 2, 3), key=lambda a: (taps.shape[a] > 1, -abs(image.strides[a]))):
-        words += [*coordinate(axis), step.before[axis - 1]] if axis < 3 else [1, 1, 0]
-        words += [n for ref in (image, taps) for n in (ref.shape[axis], ref.strides[axis] * size)]
+    words: list[Any] = [doubts, is_overfull, doubts.shape[0] - 1, chunks, *step.before]
+    for ref in (image, taps, result):
+        words += [ref, *ref.shape, *(stride * ref.buffer.itemsize for stride in ref.strides)]
     return Launch(step.node, jit.kernel(_mend, result.buffer.dtype), words, chunks)
 
 
+class _Array:
+    def __init__(self, args: Arguments) -> None:
+        self.start, self.shape, self.strides = args.address(), args.several(4), args.several(4)
+
+    def at(self, *indices: Value) -> Value:
+        offsets = (index * stride for index, stride in zip(indices, self.strides, strict=False))
+        return sum(offsets, self.start).as_pointer()
+
+
 def _mend(target: jit.Target, dtype: str) -> str:
+    """The image's channels lie side by side."""
     code, scalar = Code(), SCALARS[dtype]
     with step_function(code) as (args, chunk, _):
-        image, taps, result = args.array(), args.array(), args.address()
-        doubts, is_overfull, (room, chunks) = args.array(), args.array(), args.several(2)
+        doubts, is_overfull = args.array(), args.array()
+        room, chunks, top, left = args.several(4)
+        image, taps, result = _Array(args), _Array(args), _Array(args)
         with code.when(chunk.equals(0)):
             is_overfull.store(doubts[0] > room)
-        outer, lane, *axes = (args.several(count) for count in (3, 3, 7, 7, 7))
         with code.loop(chunk, (doubts[0] > room).select(0, doubts[0]), chunks) as each:
             address = doubts[each.index + 1]
-            offset = address - result
-            a = image.plus(offset // outer[0] % outer[1] * outer[2])
-            b = taps.plus(offset // lane[0] % lane[1] * lane[2])
-            walks = []
-            for pitch, count, before, length, a_stride, reach, b_stride in axes:
-                shift = offset // pitch % count - before
-                a = a.plus(shift * a_stride)
-                walks.append(
-                    ((-shift).at_least(0), reach.at_most(length - shift), a_stride, b_stride)
-                )
-            total = _dot(a, b, walks, scalar, code.like(0, Type("double", _LANES)))
-            total = functools.reduce(operator.add, map(total.lane, range(_LANES)))
-            address.as_pointer().store(total.converted("fptrunc", scalar))
+            axes = zip(result.strides, result.shape, strict=True)
+            n, y, x, f = ((address - result.start) // s.at_least(1) % size for s, size in axes)
+            y, x, zero = y - top, x - left, code.like(0, Type("double"))
+            rows = (-y).at_least(0), taps.shape[1].at_most(image.shape[1] - y)
+            columns = (-x).at_least(0), taps.shape[2].at_most(image.shape[2] - x)
+            with code.loop(*rows, 1, [zero]) as i:
+                with code.loop(*columns, 1, i.state) as j:
+                    a, b = image.at(n, y + i.index, x + j.index), taps.at(f, i.index, j.index)
+                    j.state = [j.state[0] + _dot(a, b, taps.strides[3], taps.shape[3], scalar)]
+                i.state = j.state
+            address.as_pointer().store(i.state[0].converted("fptrunc", scalar))
     return code.text()
 
 
-def _dot(a: Value, b: Value, walks: list[tuple[Value, ...]], scalar: str, total: Value) -> Value:
-    """Adds the products along each walk: from, to, and the strides of `a` and of `b`."""
-    code, ((start, stop, a_stride, b_stride), *inner) = a.code, walks
-    for lanes in [1] if inner else [_LANES, 1]:
-        with code.loop(start, stop - (lanes - 1), lanes, [total]) as loop:
-            places = a.plus(loop.index * a_stride), b.plus(loop.index * b_stride)
-            if inner:
-                loop.state = [_dot(*places, inner, scalar, loop.state[0])]
-            else:
-                x, y = (
-                    place.load_spaced(Type(scalar, lanes), stride).converted("fpext", "double")
-                    for place, stride in zip(places, (a_stride, b_stride), strict=True)
-                )
-                zeros = [code.like(0, Type("double"))] * (_LANES - 1)
-                term = x * y if lanes > 1 else code.vector([x * y, *zeros])
-                loop.state = [loop.state[0] + term]
-        start, (total,) = loop.index, loop.state
-    return total
+def _dot(a: Value, b: Value, stride: Value, count: Value, scalar: str) -> Value:
+    code, start, parts = a.code, a.code.like(0, INT), []
+    for type in Type(scalar, _LANES), Type(scalar):
+        stop = count - (type.lanes - 1)
+        with code.loop(start, stop, type.lanes, [code.like(0, type)]) as k:
+            x = a.plus(k.index * BYTES[scalar]).load(type)
+            k.state = [x.fma(b.plus(k.index * stride).load_spaced(type, stride), k.state[0])]
+        start = k.index
+        parts += map(k.state[0].lane, range(type.lanes))
+    return functools.reduce(operator.add, parts).converted("fpext", "double")

@@ -46,14 +46,15 @@ def launch(step: Transform, threads: int) -> Launch:
     down, across = step.matrices
     count, lanes = source.shape[0] * math.prod(step.grid), source.shape[3]
     is_dense = [lanes == 1 or ref.strides[3] == 1 for ref in (source, target)]
+    duty = "" if not step.doubts else "lists" if step.lists else "zeroes"
     words: list[Any] = [
-        jit.kernel(_line, down, dtype, is_dense[0], True, "gauges" * bool(step.doubts)),
-        jit.kernel(_line, across, dtype, True, is_dense[1], "tests" * bool(step.doubts)),
+        jit.kernel(_line, down, dtype, is_dense[0], True, duty and "gauges"),
+        jit.kernel(_line, across, dtype, True, is_dense[1], duty),
     ]
     if step.doubts:
-        doubts, *shares = step.doubts
+        doubts = step.doubts.ref or target  # which is then not used
         gauge = jit.kernel(_line, (_magnitudes(across),), dtype, True, True, "")
-        words += [gauge, doubts, doubts.shape[0] - 1, *(as_word(each, dtype) for each in shares)]
+        words += [gauge, doubts, doubts.shape[0] - 1, *(as_word(x, dtype) for x in step.doubts[1:])]
     for tiles, lengths in (
         (step.source, (len(down[0]), len(across[0]))),
         (step.target, (len(down), len(across))),
@@ -119,7 +120,7 @@ def _walk(target: jit.Target, has_doubts: bool) -> str:
     with step_function(code) as (args, chunk, scratch):
         down, across = args.table(), args.table()
         gauge = args.table() if has_doubts else None
-        limits = [args.address(), *args.several(4)] if has_doubts else []
+        limits = [args.address(), *args.several(3)] if has_doubts else []
         source, result = _Side(args), _Side(args)
         rows, columns, count, span, lanes, block, zeros = args.several(7)
         reads, writes, notes = (scratch.plus(8 * _MOST_SIZE * i) for i in range(3))
@@ -153,7 +154,7 @@ def _walk(target: jit.Target, has_doubts: bool) -> str:
                 if gauge:
                     with code.loop(0, source.width) as j:
                         reads[j.index] = halfway(result.height, j.index)
-                    writes[0] = notes[6] = reads[0]
+                    writes[0] = notes[5] = reads[0]
                     code.call(INT, gauge, reads, writes, width, zeros, zeros, notes)
                 base, ys, xs = result.at(*where, lane.index)
                 with code.loop(0, result.height) as i, code.when(ys[i.index].differs(_OUTSIDE)):
@@ -176,16 +177,17 @@ def _line(
     """`(sources, targets, lanes, stride, outside, notes)`, with tables of addresses.
 
     The side that is not dense has the stride, except at the address that stands for the outside.
-    One that "gauges" also gives the sum of its terms' magnitudes. One that "tests" finds in `notes`
-    the slots, the list of doubts, its room, its three shares, and those magnitudes.
+    One that "gauges" also gives the sum of its terms' magnitudes. One that "lists" or "zeroes" what
+    is in doubt finds in `notes` the slots, the list, its room, both shares and those magnitudes.
     """
     code, scalar = Code(), SCALARS[dtype]
     size = BYTES[scalar]
-    mending.define_listing(code)
+    if duty == "lists":
+        mending.define_listing(code)
     with code.function("entry", POINTER, POINTER, INT, INT, INT, POINTER) as params:
         reads, writes, count, stride, outside, notes = params
-        slots, magnitudes = notes[0].as_pointer(), notes[6].as_pointer()
-        shares = [notes.plus(8 * i).load(Type(scalar)) for i in (3, 4, 5)]
+        slots, magnitudes = notes[0].as_pointer(), notes[5].as_pointer()
+        shares = [notes.plus(8 * i).load(Type(scalar)) for i in (3, 4)]
 
         def streams(table: Value, number: int, is_dense: bool) -> list[tuple[Value, Value | None]]:
             addresses = [table[i] for i in range(number)]
@@ -206,11 +208,14 @@ def _line(
                 results = _applied(matrix, values)
                 if duty == "gauges":
                     results.append(_sum(_magnitudes(matrix), [x.intrinsic("fabs") for x in values]))
-                if duty == "tests":
+                elif duty:
                     alarm_unless_finite(slots, *results)
                     magnitude = magnitudes.plus(each.index * size).load(type)
-                    bounds = (magnitude * share.splat(type.lanes) for share in shares)
-                    results, doubted = _judged(results, *bounds)
+                    alone, together = (magnitude * share.splat(type.lanes) for share in shares)
+                if duty == "zeroes":
+                    results = [(x.intrinsic("fabs") < alone).select(0, x) for x in results]
+                elif duty == "lists":
+                    doubted = _doubted(results, alone, together)
                     with code.when(functools.reduce(or_, doubted).bits().differs(0)):
                         for i, mask in enumerate(doubted):
                             bits = writes[i].equals(outside).select(0, mask.bits())
@@ -223,20 +228,11 @@ def _line(
     return code.text()
 
 
-def _judged(
-    results: Sequence[Value], alone: Value, together: Value, zero: Value
-) -> tuple[list[Value], list[Value]]:
-    """The results with exact zeros restored, and for each whether it is in doubt."""
+def _doubted(results: Sequence[Value], alone: Value, together: Value) -> list[Value]:
+    """Chance makes one result small. A wide range in the tile makes its neighbours small too."""
     sizes = [each.intrinsic("fabs") for each in results]
-    # Chance makes one result small. A wide range in the tile makes its neighbours small too.
-    whole_row = functools.reduce(and_, (size < together for size in sizes))
-    doubted = [
-        ((size < alone) & (size >= zero))
-        | whole_row
-        | (size < together).all().splat(size.type.lanes)
-        for size in sizes
-    ]
-    return [(size < zero).select(0, x) for size, x in zip(sizes, results, strict=True)], doubted
+    whole_row, lanes = functools.reduce(and_, (size < together for size in sizes)), alone.type.lanes
+    return [(size < alone) | whole_row | (size < together).all().splat(lanes) for size in sizes]
 
 
 def _applied(matrix: Matrix, values: Sequence[Value]) -> list[Value]:

@@ -236,11 +236,11 @@ class _Planner:
         )
 
         def planned(function: Function, target: Ref, gate: Ref | None) -> Step:
+            function = rewritten(function, functools.partial(products.expand, False))
             body = _Planner(function, [a, b], self.abilities).steps_into([target])
             return Repeat(node, 1, False, [], [replace(step, node=node) for step in body], gate)
 
-        direct = products.without_winograd(**node.attrs, dtype=node.dtype)
-        steps, result = winograd.steps_for(node, a, b, planned, direct)
+        steps, result = winograd.steps_for(node, a, b, planned)
         self.steps += steps
         self.already_tested.add(result.buffer)
         return result

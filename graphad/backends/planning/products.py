@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,17 +10,13 @@ from graphad.backends.planning import winograd
 from graphad.backends.planning.buffers import Ref, allocate, dense_strides, merged_axes
 from graphad.backends.planning.steps import Product
 from graphad.ir.cost import shape_of
-from graphad.ir.function import Function
 from graphad.ir.node import Node
 from graphad.ir.products import (
-    Convolution,
     as_contraction,
     as_correlation,
     contract,
     convolve,
-    unfolded,
 )
-from graphad.ir.program import rewritten
 from graphad.ir.reductions import total
 from graphad.ir.views import spread
 
@@ -44,11 +39,6 @@ def expand(uses_winograd: bool, node: Node) -> Node:
     # With few positions, windows that overlap and add up are less to move than a flipped weight.
     chosen = node if math.prod(form.image[:-2]) < form.image[-1] else sliding
     return as_contraction(*chosen.args, **chosen.attrs, product=_thin_or_not)
-
-
-@functools.lru_cache(maxsize=256)
-def without_winograd(form: Convolution, gives: str, dtype: str) -> Function:
-    return rewritten(unfolded(form, gives, dtype), functools.partial(expand, False))
 
 
 def _thin_or_not(a: Node, b: Node, *, batch: int, inner: int) -> Node:

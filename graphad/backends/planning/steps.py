@@ -127,15 +127,14 @@ class Tiles(NamedTuple):
 
 
 class Doubts(NamedTuple):
-    """Where to list results that are so small beside their terms that rounding shows in them.
+    """What to do with results that are so small beside their terms that rounding shows in them.
 
     The numbers are shares of the sum of the terms' magnitudes.
     """
 
-    ref: Ref
-    alone: float  # below which a result is listed
-    together: float  # or one whose neighbours, along the row or across the lanes, are as small
-    zero: float  # below which it is taken for the rounding of an exact zero instead
+    ref: Ref | None  # where to list them; or else they are taken for zeros
+    alone: float  # below which a result is in doubt
+    together: float = 0  # or one whose neighbours, along the row or across the lanes, are as small
 
 
 @dataclass(eq=False)
@@ -151,11 +150,15 @@ class Transform(Step):
     grid: tuple[int, ...]
     doubts: Doubts | None = None
 
+    @property
+    def lists(self) -> list[Ref]:
+        return [self.doubts.ref] if self.doubts and self.doubts.ref else []
+
     def sources(self) -> list[Ref]:
-        return [self.source.ref, self.doubts.ref] if self.doubts else [self.source.ref]
+        return [self.source.ref, *self.lists]
 
     def targets(self) -> list[Ref]:
-        return [self.target.ref, self.doubts.ref] if self.doubts else [self.target.ref]
+        return [self.target.ref, *self.lists]
 
     @property
     def may_stop(self) -> bool:

@@ -3,8 +3,7 @@
 The work goes in blocks of images or of filters, so that the transformed arrays stay in the cache.
 
 Its rounding is relative to a whole tile, so it would blur exact zeros and the neighbours of an
-outlier. There the last transform cancels large terms. It lists such elements, which are then summed
-directly; and where they are many, the whole convolution is.
+outlier. `cancellation.py` has what is done about that.
 """
 
 from __future__ import annotations
@@ -15,39 +14,26 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from graphad.backends.planning import cook_toom
+from graphad.backends.planning import cancellation, cook_toom
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.delivery import filled
 from graphad.backends.planning.steps import (
     Cursor,
     Doubts,
-    Mend,
     Product,
     Repeat,
     Step,
     Tiles,
     Transform,
 )
-from graphad.ir.function import Function
-from graphad.ir.leaves import placeholder
-from graphad.ir.node import Node, tracing
-from graphad.ir.pointwise import absolute, cast, where
-from graphad.ir.products import Convolution
-from graphad.ir.reductions import reduce, restore, total
+from graphad.ir.node import Node
+from graphad.ir.products import Convolution, unfolded
 
 _MOST_PRODUCTS = 48  # for a tile; beyond, float32 errs by more than 3e-5 of the largest value
 _BLOCK_BYTES = 3 << 20
 _LEAST_TILES, _LEAST_FILTERS = 96, 32  # of a block, so that packing its operands pays
 # In multiply-adds, for each transformed element of an image or an output, and of a weight.
 _TRANSFORM_COST, _WEIGHT_COST, _STEP_COST = 14, 28, 100_000
-# The shares of `Doubts`, by what is given. The last is in units of the dtype's precision, of
-# which rounding takes about one.
-# The gradient of a weight has too many exact zeros to mend, from channels that are nearly dead.
-_SHARES = {"output": (6e-6, 7e-4, 0.0), "weight": (2e-6, 0.0, 3.0)}
-_MENDED = 256  # at most one in so many elements, since each costs as much as dozens
-_WIDE_RANGE, _MINORITY = 8192, 4
 
 
 class Geometry(NamedTuple):
@@ -89,53 +75,18 @@ def geometry(form: Convolution) -> Geometry | None:
     return best if best and best.cost < 0.9 * direct else None
 
 
-def steps_for(
-    node: Node,
-    a: Ref,
-    b: Ref,
-    planned: Callable[[Function, Ref, Ref | None], Step],
-    direct: Function,
-) -> tuple[list[Step], Ref]:
-    """For a `convolve` that gives the output or the weight: the steps, and where the result is.
-
-    `planned` gives a step that puts a function of the two arguments somewhere, if a gate is open.
-    """
+def steps_for(node: Node, a: Ref, b: Ref, planned: cancellation.Planned) -> tuple[list[Step], Ref]:
+    """For a `convolve` that gives the output or the weight: the steps, and where the result is."""
     form, gives = node.attrs["form"], node.attrs["gives"]
-    result, is_overfull = allocate(getattr(form, gives), node.dtype), allocate((), "bool")
-    doubts = allocate([16 + result.buffer.size // _MENDED], "int64")
-    count = doubts._replace(shape=(), strides=())
-    alone, together, zero = _SHARES[gives]
-    zero *= float(np.finfo(node.dtype).eps)
-    plan = _Convolution(node, form, Doubts(doubts, alone, together, zero))
+    result = allocate(getattr(form, gives), node.dtype)
+    plan = functools.partial(_Convolution, node, form)
     if gives == "output":
-        arrays = [_images(a), _weights(b), _images(result)]
-        steps = [filled(node, count, 0), *plan.output(*arrays)]
+        arrays = _images(a), _weights(b), _images(result)
+        steps, is_blurred = cancellation.mended(node, arrays, lambda x: plan(x).output(*arrays))
     else:
-        arrays = [_images(a), _images(b), _weights(result)]
-        steps = [planned(_first_count(form, node.dtype), count, None), *plan.weight(*arrays)]
-        arrays = [each.along([3, 1, 2, 0]) for each in arrays]  # it sums over images, not channels
-    return [
-        *steps,
-        Mend(node, [*arrays[:2], doubts], [arrays[2], is_overfull], plan.before),
-        planned(direct, result, is_overfull),
-    ], result
-
-
-@functools.lru_cache(maxsize=256)
-def _first_count(form: Convolution, dtype: str) -> Function:
-    """Too many doubts, if an outlier could make a sum of ordinary terms pass for a zero."""
-
-    def is_wide(x: Node, axes: range) -> Node:
-        size = absolute(x)
-        least = restore(reduce(size, kind="max", axes=tuple(axes)) / _WIDE_RANGE, x.shape, axes)
-        votes = where(size > 0, where(size < least, _MINORITY - 1.0, -1.0), 0.0)
-        return total(cast(total(votes, axes) > 0, dtype="int64"))
-
-    with tracing(dtype):
-        image, output = placeholder(form.image, dtype), placeholder(form.output, dtype)
-        # Gradients differ by orders of magnitude between easy and hard images, and do no harm.
-        wide = is_wide(image, range(image.ndim)) + is_wide(output, range(1, output.ndim))
-        return Function([image, output], [wide * math.prod(form.weight) * 32])
+        arrays = _images(a), _images(b), _weights(result)
+        steps, is_blurred = cancellation.zeroed(node, planned, lambda x: plan(x).weight(*arrays))
+    return [*steps, planned(unfolded(form, gives, node.dtype), result, is_blurred)], result
 
 
 def _images(ref: Ref) -> Ref:
