@@ -34,7 +34,8 @@ class Graph(Hiding):
         settings: The `data`, `train`, `fit` and `search` of a spec. They do not count in `==`.
     """
 
-    _INTERNAL = "expressions", "forms", "homes"
+    _INTERNAL = "expressions", "forms", "homes", "states_dtype"
+    states_dtype = True
 
     def __init__(
         self,
@@ -49,6 +50,7 @@ class Graph(Hiding):
         losses = [] if loss is None else [loss]
         roots = _named_roots(shown, losses, list(vertices))
         float_dtype = _usual_dtype(roots.values()) if dtype is None else _float_dtype(dtype)
+        self.states_dtype = dtype is not None
         with collector.paused():
             finished = naming.resolve(roots.values(), float_dtype)
             self._assemble(

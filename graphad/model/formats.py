@@ -39,11 +39,6 @@ class Format(NamedTuple):
             )
 
 
-def leaves_out_float32(spec: str) -> bool:
-    """Whether a saved spec is one of those of format 1 that named only float64."""
-    return re.search(r"^dtype:", spec, re.MULTILINE) is None
-
-
 SPEC = Format("spec", 1)
 MODEL = Format("model", 1)
 CHECKPOINT = Format("checkpoint", 1)

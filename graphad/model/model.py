@@ -17,7 +17,6 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model import derivatives, questions
 from graphad.model.aliases import aliased, by_path
-from graphad.model.formats import leaves_out_float32
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
 from graphad.model.objective import Objective
@@ -274,11 +273,11 @@ def require_model(model: Any, user: str) -> Model:
     return model
 
 
-def resumed(model: Model, saved_spec: str) -> Model:
-    """The model, in float32 if it is for going on with work that took float32 for granted."""
-    if model.graph.dtype == "float32" or not leaves_out_float32(saved_spec):
+def resumed(model: Model, saved: Graph) -> Model:
+    """The model in the dtype of the work that it goes on with, unless it states its own."""
+    if model.graph.states_dtype or model.graph.dtype == saved.dtype:
         return model
-    graph = model.graph.replace(dtype="float32")
+    graph = model.graph.replace(dtype=saved.dtype)
     return Model(graph, model.params, seed=model.seed, backend=model.backend)
 
 

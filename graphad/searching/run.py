@@ -120,7 +120,7 @@ def search(
         is_there = folder is not None and folder.is_dir()
         earlier = entered(folder) if folder and is_there else None
         overrides = (plain(earlier.recipe.overrides) if earlier else {}) | overrides
-        model = resumed(model, earlier.recipe.spec) if earlier else model
+        model = resumed(model, earlier.recipe.graph) if earlier else model
         arena, founder, test = prepared(model, data, overrides)
         fingerprints = [arena.rows.fingerprint(), arena.validation.fingerprint()]
         kept, fixed = beyond_the_spec(graph, overrides), arena.settings.fixed()

@@ -35,11 +35,15 @@ class Recipe:
     overrides: dict[str, Any]  # of the spec's settings, by the caller
     settings: dict[str, Any]  # those that must not change
 
+    @property
+    def graph(self) -> Graph:
+        return parse_spec(self.spec, "the search's spec")
+
     def differences(self, other: Recipe) -> list[str]:
         """Graphs are compared, since another release may spell the same one differently."""
 
         def facts(recipe: Recipe) -> dict[str, Any]:
-            graph = parse_spec(recipe.spec, "the search's spec")
+            graph = recipe.graph
             return {
                 **{f"'{key}'": value for key, value in recipe.settings.items()},
                 "the spec": (graph, graph.settings | {"search": None, "fit": None}),
@@ -122,7 +126,7 @@ def _progress(content: Any, arrays: Mapping[str, Array]) -> Progress:
             kept[id].values[name] = array
         else:
             kept[id].state[path, role] = array
-    ancestor = parse_spec(recipe.spec, "the search's spec")
+    ancestor = recipe.graph
     for candidate in kept.values():
         _check(candidate, ancestor)
     ids = (typed(list[str], content[key]) for key in ("population", "front"))

@@ -41,9 +41,10 @@ class Recipe:
     is_data_given: bool  # by the caller, in place of the spec's
     data_fingerprint: int
 
-    def is_for(self, graph: Graph) -> bool:
+    @property
+    def graph(self) -> Graph:
         """Graphs are compared, since another release may spell the same one differently."""
-        return parse_spec(self.spec, "the checkpoint's spec") == graph
+        return parse_spec(self.spec, "the checkpoint's spec")
 
 
 @dataclass

@@ -137,7 +137,7 @@ def train(
             stack.enter_context(folder.held())
         earlier = world.from_first(lambda: _earlier(folder, resume=resume, overwrite=overwrite))
         if earlier:
-            vars(model).update(vars(resumed(model, earlier.recipe.spec)))  # it trains in place
+            vars(model).update(vars(resumed(model, earlier.recipe.graph)))  # it trains in place
             overrides = earlier.recipe.overrides | overrides
             is_elsewhere = earlier.recipe.is_data_given or data_file(graph) is None
             data = _remembered(earlier, spec) if data is None and is_elsewhere else data
@@ -262,7 +262,7 @@ def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
     differences += [f"it had the hook {label}" for label in absent]
     if old.seed != new.seed:
         differences.append(f"the seed was {old.seed}, and is now {new.seed}")
-    if old.spec != new.spec and not old.is_for(graph):
+    if old.spec != new.spec and old.graph != graph:
         differences.append("the graph has changed")
     if not differences and old.data_fingerprint != new.data_fingerprint:
         differences.append("the data has changed")

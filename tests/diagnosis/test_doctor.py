@@ -290,6 +290,8 @@ def test_the_command(tmp_path):
 
 
 def test_a_product_that_overflows_both_ways_is_an_overflow():
-    model = ga.loads("inputs: {x: [batch, 64]}\nvertices: {y: x @ transpose(abs(x))}")
+    model = ga.loads(
+        "dtype: float32\ninputs: {x: [batch, 64]}\nvertices: {y: x @ transpose(abs(x))}"
+    )
     data = {"x": np.tile([1e30, -1e30], (2, 32))}
     assert "overflows float32" in ga.diagnose(model, data).findings[0].message

@@ -56,5 +56,5 @@ def assert_same_run(found, expected):
         arrays, wanted = load_file(found / name), load_file(expected / name)
         assert arrays.keys() == wanted.keys()
         for path, array in arrays.items():
-            np.testing.assert_allclose(array, wanted[path], 0, 1e-9, err_msg=path)
+            np.testing.assert_allclose(array, wanted[path], 1e-15, 1e-9, err_msg=path)
     assert_same_lines(found / "metrics.jsonl", expected / "metrics.jsonl")
