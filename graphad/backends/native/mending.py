@@ -5,9 +5,7 @@ The list starts with their count, which may exceed its room, and goes on with th
 
 from __future__ import annotations
 
-import functools
 import math
-import operator
 from typing import Any
 
 from graphad.backends.native import jit
@@ -85,7 +83,8 @@ def _mend(target: jit.Target, dtype: str) -> str:
 
 
 def _dot(a: Value, b: Value, stride: Value, count: Value, scalar: str) -> Value:
-    code, start, parts = a.code, a.code.like(0, INT), []
+    code, start = a.code, a.code.like(0, INT)
+    parts: list[Value] = []
     for type in Type(scalar, _LANES), Type(scalar):
         stop = count - (type.lanes - 1)
         with code.loop(start, stop, type.lanes, [code.like(0, type)]) as k:
@@ -93,4 +92,4 @@ def _dot(a: Value, b: Value, stride: Value, count: Value, scalar: str) -> Value:
             k.state = [x.fma(b.plus(k.index * stride).load_spaced(type, stride), k.state[0])]
         start = k.index
         parts += map(k.state[0].lane, range(type.lanes))
-    return functools.reduce(operator.add, parts).converted("fpext", "double")
+    return sum(parts[1:], parts[0]).converted("fpext", "double")
