@@ -1,84 +1,63 @@
-"""A column's statistics, and how likely a row of data would be to equal one by chance."""
+"""Which statistics of a column a cell equals, and to how many digits."""
 
 from __future__ import annotations
 
-import bisect
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 
 from graphad.ir.node import Array
 
-ADDED = 12  # values that `add` may bring, at most
-SAMPLE = 200  # values, from which chances are judged
+SUM, MEAN = "sum", "mean"
+
+
+class Agreement(NamedTuple):
+    digits: float  # beyond those that the whole column shares
+    stands_out: bool  # by more decimals than the column has, or as a sum well above all its values
 
 
 class Statistics:
-    """Of the finite values. Adding one takes no new pass over the others."""
-
     def __init__(self, values: Array) -> None:
-        values = values[np.isfinite(values)]
-        self.count, self._sum = len(values), float(values.sum())
-        self._squares = float(np.square(values - self._sum / max(self.count, 1)).sum())
-        self._sample: list[float] = values[::-1][:: len(values) // SAMPLE + 1][::-1].tolist()
-        ordered = np.sort(values)
-        beyond = max(len(values) // 2 - ADDED - 1, 0)  # these cannot become the median
-        self._middle: list[float] = ordered[beyond : len(values) - beyond].tolist()
-        self._ends: list[float] = [*ordered[:1].tolist(), *ordered[-1:].tolist()]
-        self._known = self._all()
+        self.values = values = values[np.isfinite(values)]
+        self._known: list[tuple[str, float]] = []
+        if (count := len(values)) > 1:
+            self._low, self._high, variance = values.min(), values.max(), values.var(ddof=1)
+            self._known = [
+                (SUM, values.sum()),
+                (MEAN, values.mean()),
+                ("standard deviation", variance**0.5),
+                ("standard deviation", (variance * (count - 1) / count) ** 0.5),
+                ("standard error", (variance / count) ** 0.5),
+                ("variance", variance),
+                ("count", count),
+                ("median", float(np.median(values))),
+                ("minimum", self._low),
+                ("maximum", self._high),
+            ]
 
-    def add(self, value: float) -> None:
-        if math.isfinite(value):
-            distance = value - self._sum / max(self.count, 1)
-            self._squares += distance * distance * self.count / (self.count + 1)
-            self.count, self._sum = self.count + 1, self._sum + value
-            bisect.insort(self._middle, value)
-            self._sample.append(value)
-            self._ends.append(value)
-            self._known = self._all()
+    def equal_to(self, value: float, cell: str, *, is_exact: bool) -> dict[str, Agreement]:
+        """The statistics that round to the cell."""
+        step, found = _step(cell, value), {}
+        for name, statistic in self._known:
+            slack = 0.51 * step + 1e-12 * abs(value)
+            if name == SUM and not is_exact:  # it may be that of the numbers before their rounding
+                slack = max(slack, abs(value) / 1e3, min(slack * len(self.values), abs(value) / 99))
+            if abs(value - statistic) <= slack:
+                found[name] = self._agreement(name, value, step, slack)
+        return found
 
-    def _all(self) -> dict[str, float]:
-        if not self.count:
-            return {}
-        variance, half = self._squares / max(self.count - 1, 1), len(self._middle) // 2
-        return {
-            "sum": self._sum,
-            "mean": self._sum / self.count,
-            "standard deviation": math.sqrt(variance),
-            "population standard deviation": math.sqrt(self._squares / self.count),
-            "variance": variance,
-            "standard error": math.sqrt(variance / self.count),
-            "median": (self._middle[half] + self._middle[~half]) / 2,
-            "minimum": min(self._ends),
-            "maximum": max(self._ends),
-            "count": self.count,
-        }
-
-    def equal_to(self, value: float, cell: str) -> dict[str, float]:
-        """The statistics that the value equals to the cell's digits, each with its tolerance."""
-        step = _step(cell, value)
-        widths = dict.fromkeys(self._known, step + 1e-12 * abs(value))
-        if step < 1:  # the sum may be that of the numbers before their rounding
-            widths["sum"] *= min(math.sqrt(self.count), 4)
-        return {k: w for k, w in widths.items() if abs(value - self._known[k]) <= 0.51 * w}
-
-    def chance(self, value: float, width: float) -> float:
-        """That one more row of data would come so near to this value."""
-        sample = np.array(self._sample)
-        low, high, distinct = sample.min(), sample.max(), len(set(self._sample))
-        is_equal = abs(sample - value) <= 0.51 * width
-        # A maximum or a median equals one value anyway, so only repeats show that values recur.
-        repeats = is_equal.sum() > 1 or is_equal[-1]
-        equal = is_equal.sum() / (len(sample) + 1) if repeats else 0
-        near = width / (max(high, value) - min(low, value) + width)
-        if len(sample) > 1 and abs(2 * sample[-1] - sample[-2] - value) <= 0.51 * width:
-            near = 1  # a series goes on
-        if 2 * distinct <= len(sample) and low <= value <= high:
-            near = max(near, 1 / distinct**2)  # the middle of a grid
-        if value % 1 and not (sample % 1).any():
-            near /= 10  # a fraction below whole numbers
-        return float(max(equal, min(near, 0.5)))
+    def _agreement(self, name: str, value: float, step: float, slack: float) -> Agreement:
+        is_common = (self.values == value).sum() > max(1, len(self.values) / 20)
+        if is_common or not value or np.count_nonzero(np.unique(self.values)) < 3:
+            return Agreement(0, False)  # as at a floor, at a design's centre, or in 0, 1, 2, 3
+        shifted = np.append(self.values, value) / (10 * step)
+        is_round = abs(shifted - shifted.round()) < 1e-3
+        is_finer = step < 1 and is_round[:-1].all() and not is_round[-1]
+        is_beyond = name == SUM and abs(value) > 1.5 * max(-self._low, self._high)
+        span = max(self._high, value) - min(self._low, value)
+        return Agreement(math.log10(max(span / (2 * slack), 1)), bool(is_finer or is_beyond))
 
 
 def _step(cell: str, value: float) -> float:

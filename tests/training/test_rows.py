@@ -259,7 +259,7 @@ def test_a_workbook_with_a_long_preamble_and_a_mean(tmp_path):
         "Ann,1,10 Bob,3,30 Cyril,2,25",
         "S1,1.5,10 S2,3.5,30 S3,2.5,20",
         "a,0,0 b,0,0 c,0,0 d,0,0",
-        "a,5,1 b,9,4 Total,3,7",
+        "a,0,0 b,1,1.2345 c,2,2.4690 d,3,3.7035",
         "Mean,1,2 Kind,3,4 Mean,2,3",
         "1,1,1 2,1,2 1,2,3 2,2,4 X,3,1 X,1,9",
         "a,100,10 b,200,10 c,100,20 d,200,20 e,150,15",
@@ -270,3 +270,79 @@ def test_a_workbook_with_a_long_preamble_and_a_mean(tmp_path):
 def test_data_that_only_resembles_a_summary(read, rows):
     array, skipped = read("id,x,y\n" + rows.replace(" ", "\n"))
     assert (len(array), skipped) == (len(rows.split()), [])
+
+
+SCORES = "Ann,92 Bob,70 Carla,87 Dmitri,86 Eve,56 Farid,58 Gus,97 Hana,96 Ivo,91"
+REGIONS = "North,120,10 South,220,51 East,411,73 West,770,22"
+
+
+def table_of(rows):
+    """The text, and the names of its columns of numbers."""
+    lines = [row.replace("_", " ") for row in rows.split()]
+    columns = ["x", "y"][: lines[0].count(",")]
+    return "\n".join([",".join(["id", *columns]), *lines]), columns
+
+
+@pytest.mark.parametrize(
+    ("rows", "label"),
+    [
+        (f"{SCORES} Jun,40 Mean,77", "Mean"),
+        (f"{SCORES} Mittelwert,81", "Mittelwert"),
+        (f"{SCORES} ,81", ""),
+        (f"{SCORES} 平均,81.4", "平均"),
+        (f"{SCORES} Yhteensä,733", "Yhteensä"),
+        (f"{SCORES} SD,16", "SD"),
+        (f"{SCORES} Min,56 Max,97", "Min"),
+        (f"{SCORES} Keskiarvo,81 Hajonta,16", "Keskiarvo"),
+        (f"{SCORES} ,81 ,16", ""),
+        (f"{SCORES} Mean,81 CV,0.2", "Mean"),
+        (f"{REGIONS} Total,1522,157", "Total"),
+        (f"{REGIONS} Razem,1522,157", "Razem"),
+        (f"{REGIONS} Razem,1521,39.5", "Razem"),
+        (f"{REGIONS} 小計,1521,156 Up,5,6 Down,7,9 小計,12,15", "小計"),
+        ("a,1 b,3 Subtotal,4 c,5 d,7 Subtotal,12", "Subtotal"),
+        ("a,12 b,22 c,41 ,75 d,5 e,7", ""),
+        ("North,12.1 South,22.5 East,41.3 West,7.7 Total,18.4", "Total"),
+        ("a,5,1 b,9,4 Total,3,7", "Total"),
+    ],
+)
+def test_summaries_with_few_digits(read, rows, label):
+    with pytest.raises(ga.GraphadError, match=f"'{label}' marks a summary"):
+        read(*table_of(rows))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        f"{SCORES} Mary_Jo,56",
+        f"{SCORES} Mary_Jo,81",
+        f"{SCORES} Max,56",
+        f"{SCORES} SD,60",
+        f"{SCORES} Max,97 Noor,64",
+        "Ann,4.99 Bob,120.50 Cyril,33.10 Dora,61.75 Eve,4.99",
+        "Ann,92,230.25 Bob,70,175.25 Cyril,56,140.25 Dora,87,217.75 Eve,56,140.25",
+        "S1,3 S2,5 S3,3 S4,4 S5,2 control,5",
+        "ctl,4.4 ctl,5.6 " * 5 + "trt,4.8 trt,5.2 " * 5 + "blank,5.0",
+        "ctl,5.4 ctl,5.6 ctl,5.6 low,5.3 low,5.2 low,5.1 high,5.4 high,5.1 high,5.3",
+        "a,1.25,20.51 b,2.51,41.37 a,4.13,33.02 b,2.63,31.63",
+        "corner,150,10.0 corner,170,10.0 corner,150,20.0 corner,170,20.0 centre,160,15.0",
+        " ".join(f"0,{i},{j}" for i in range(40) for j in range(40)),
+        " ".join(f"0,{2**i},{4 * 2**i}" for i in range(12)),
+    ],
+    ids=range(14),
+)
+def test_a_match_by_accident_is_data(read, rows):
+    assert len(read(*table_of(rows))[0]) == len(rows.split())
+
+
+def test_random_tables_are_seldom_refused(read):
+    random, refused = np.random.default_rng(0), 0
+    labels = [[*NAMES, "Ivy", "Mary Jo"], [*"aaaaabbbb", "blank"], "aaabbbcccc", range(10)]
+    for index in range(400):
+        numbers = random.integers(1, [6, 50, 5000][index % 3], (10, random.integers(1, 3)))
+        rows = zip(labels[index % 4], *numbers.T, strict=True)
+        try:
+            read(*table_of(" ".join(",".join(map(str, row)).replace(" ", "_") for row in rows)))
+        except ga.GraphadError:
+            refused += 1
+    assert refused < 2
