@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphad.errors import GraphadError, did_you_mean, listing
+from graphad.errors import GraphadError, did_you_mean, listing, warn
 from graphad.ir.node import Array
 from graphad.tables.numbers import NUMBER, is_typed
-from graphad.tables.table import NO_VALUE, SIGNS, Table, flags, folded, matches
+from graphad.tables.table import NO_VALUE, SIGNS, Cells, Table, flags, folded, matches
 
 # Amounts with units, dates and times, which would make a class of every value.
 _QUANTITY = r"[-+(<>~'=\x22]*\p{Sc}? ?[-+]?[0-9][-0-9.,:/' T]*\)?( ?[%°\p{Sc}]\pL?| \pL{1,3})?\x22?"
@@ -24,26 +24,39 @@ _MONTH = (
     r"|oct(ober)?|nov(ember)?|dec(ember)?|m[aä]rz?|mrz|mai|okt|dez|ene|abr|ago|dic|f[eé]vr?)\.?"
 )
 _DATE = (
-    rf"(\pL+,? )?([0-9]{{1,4}}(\.|st|nd|rd|th)?[-/ ]?{_MONTH}([-/, ]*[0-9].*)?"
-    rf"|{_MONTH}[-/' ]*[0-9].*)|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[T ][0-9].*"
+    rf"([0-9]{{1,2}}\.?[- ]{_MONTH}|{_MONTH} [0-9]{{1,2}},?)[- ][0-9]{{2,4}}( .*)?"
+    r"|[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9].*"
 )
-# One class may look like these, as `World Cup 2018` does, so most of a column's values must.
-_LIKELY_QUANTITIES = [
-    r"\W*(\p{Lu}{3} |\pL{2}\.? |(?i:usd|eur|gbp)|\pL{0,3} ?\p{Sc}) ?[-+]?[0-9][-0-9.,' ]*[kKM)]?",
-    r"(.*[^\pL0-9])?[0-9]+[.,:][0-9].*",  # a fraction or a time
-    r"(.*[^0-9])?(19|20)[0-9]{2}([^0-9].*)?",  # a year
-    r"[QH][1-4][-/' ]+[0-9]{2}|[1-4][QH][0-9]{2}",  # a quarter or half of one
-    "[<>~\u2248\u2264\u2265\u00b1]=? ?[0-9].*",  # a bound
+# Any other letters before a number make a code, as in `LAB 1` and `ISO 9001`.
+_CURRENCY = (
+    r"\pL{0,3} ?\p{Sc}|(?i:usd|eur|gbp|chf|jpy|cny|rmb|inr|aud|cad|nzd|hkd|sgd|sek|nok|dkk|pln|czk"
+    r"|huf|rub|try|brl|mxn|zar|krw|idr|thb|aed|ngn|rs|rp|kr)\.?"
+)
+# A float input is refused a column in which half the values are amounts, dates or times,
+_MEASURES = [
+    rf"\W*({_CURRENCY}|(?i:about|approx|ca)\.?|[~\x{{2248}}\x{{b1}}]) ?"
+    r"[-+]?[0-9][-0-9.,' ]*[kKM)]?",
+    r"\p{Lu}{3} [0-9][0-9.,' ]*[.,][0-9]{2,3}",  # a price in any other currency
+    rf"(\pL+,? )?([0-9]{{1,4}}(\.|st|nd|rd|th)?[-/ ]?{_MONTH}([-/, ]*[0-9].*)?"
+    rf"|{_MONTH}[-/' ]*[0-9].*)",
+    r"(FY|[QH][1-4][-/' ]|[1-4][QH]) ?([0-9]{2}){1,2}|[0-9]{4}[-/ ]?[QHWM][0-9]{1,2}",
+    r"(.*\PL)?[0-9]{1,2}:[0-9]{2}.*",
     r"([0-9]+ ?(d|h|m|s|min|sec|ft|in|lb|oz) ?){2,}",  # as `1h 30m` is
 ]
+# or in which all are numbers with units. `1st`, `3a` and `<=50K` are not.
+_WITH_UNIT = r"[-+]?[0-9][0-9.,]*( [^0-9]+|[kKMB]|[^0-9 +]{2,})"
+_ORDINAL = r"[0-9]+(?i:st|nd|rd|th)\b.*"
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_AMOUNT = re.compile(r"[-+]?[0-9][0-9.,]*\s?([^\s0-9].*)")
+_AMOUNT = re.compile(r"[-+]?[0-9][0-9.,]* ?([^\W\d]+)")
 _FEW = 10  # values, which may well each have just one row in a small table
 _SENTENCE, _PHRASE = 6, 3  # words
 
 
-def found_classes(table: Table, column: int) -> list[str] | None:
-    """In alphabetical order, or None for a column of numbers, amounts, dates or times."""
+def found_classes(table: Table, column: int, *, is_float: bool) -> list[str] | None:
+    """In alphabetical order, or None for a column of numbers, amounts, dates or times.
+
+    An int input asks for classes, but a float input may be meant to get numbers, so it takes fewer.
+    """
     if is_typed(table.columns[column]):
         return None
     cells = table.text(column).drop_null()
@@ -57,21 +70,34 @@ def found_classes(table: Table, column: int) -> list[str] | None:
     is_gap = matches(distinct, SIGNS if len(distinct) == 1 else r"-+|\.")
     if is_gap.all() or _share_a_unit(distinct.filter(~matches(distinct, NO_VALUE)).to_pylist()):
         return None
-    if 2 * matches(spaced, "|".join(_LIKELY_QUANTITIES)).sum() >= len(distinct):
+    if is_float and _are_measures(spaced.filter(~matches(spaced, NO_VALUE))):
         return None
     names = sorted({_plain(name) for name in distinct.to_pylist()}, key=lambda n: (folded(n), n))
     counts = Counter(map(_loose, names))
     if alike := [name for name in names if counts[_loose(name)] > 1]:
-        raise GraphadError(
+        message = (
             f"{table.file}: column '{table.header[column]}' has classes that differ only in how "
-            f"they are typed: {listing(alike)}",
-            "List the column's classes under `classes` in the spec's `data` section: "
-            "one spelling of each to join them, or all to keep them apart.",
+            f"they are typed: {listing(alike)}"
         )
+        hint = (
+            "List the column's classes under `classes` in the spec's `data` section: "
+            "one spelling of each to join them, or all to keep them apart."
+        )
+        if is_float:
+            raise GraphadError(message, hint)
+        warn(f"{message}. They are kept apart. {hint}")
+    if is_float:
+        _refuse_free_text(table, column, names)
     return names
 
 
-def refuse_free_text(table: Table, column: int, classes: Sequence[str]) -> None:
+def _are_measures(values: Cells) -> bool:
+    has_unit = matches(values, _WITH_UNIT) & ~matches(values, _ORDINAL)
+    is_measure = matches(values, "|".join(_MEASURES))
+    return len(values) > 0 and bool(has_unit.all() or 2 * is_measure.sum() >= len(values))
+
+
+def _refuse_free_text(table: Table, column: int, classes: Sequence[str]) -> None:
     """As features, names and sentences would each get a weight that only one row ever trains."""
     cells = table.text(column)
     rows = len(cells) - cells.null_count

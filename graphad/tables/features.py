@@ -12,7 +12,7 @@ from graphad import capacity
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir.node import Array
-from graphad.tables.classes import class_numbers, found_classes, refuse_free_text
+from graphad.tables.classes import class_numbers, found_classes
 from graphad.tables.columns import Columns
 from graphad.tables.dataset import Dataset, Feed, refuse_collapse, row_axis
 from graphad.tables.numbers import Numbers, check_fit
@@ -84,10 +84,7 @@ def from_table(
 
 def _classes(table: Table, column: int, vertex: Vertex) -> list[str] | None:
     if vertex.dtype.kind != "b":
-        classes = found_classes(table, column)
-        if classes and vertex.dtype.kind == "f":
-            refuse_free_text(table, column, classes)
-        return classes
+        return found_classes(table, column, is_float=vertex.dtype.kind == "f")
     first = table.text(column).drop_null()[:1].to_pylist()
     return _YES_AND_NO if first and first[0].casefold() in _YES_AND_NO else None
 

@@ -153,9 +153,11 @@ def test_listed_classes_keep_their_order_and_refuse_others():
 
 
 def test_the_spec_must_say_whether_letter_case_parts_classes():
-    file = table("a,b,y\n1,1,aa\n1,1,Aa\n")
     with pytest.raises(ga.GraphadError, match="'Aa', 'aa'"):
-        ga.load_data(model(), file)
+        ga.load_data(model(), table("a,b,y\naa,1,0\nAa,1,1\n"))
+    file = table("a,b,y\n1,1,aa\n1,1,Aa\n")
+    with pytest.warns(ga.GraphadWarning, match="'Aa', 'aa'. They are kept apart"):
+        assert ga.load_data(model(), file)["y"].tolist() == [1, 0]
     for listed, labels in [("Aa, aa", [1, 0]), ("aa", [0, 0])]:
         stated = model(f"columns: {{x: [a, b]}}, classes: {{y: [{listed}]}}")
         assert ga.load_data(stated, file)["y"].tolist() == labels
@@ -167,11 +169,14 @@ EUR5.50; EUR7.25 | 5 km/h; 7 km/h | ca. 5; ca. 7 | about 5.5; about 7.1 | 1h 30m
 Jan-24; Feb-24 | Okt 24; Dez 24 | 24-Jan; 24-Feb | March 3; April 4 | Mon, 3 Jan; Tue, 4 Jan
 Q1 2024; Q2 2024 | 2024Q1; 2024Q2 | Q1-24; Q2-24 | 2024-01; 2024-02 | 2024-W01; 2024-W02
 12:30; 13:45 | Mon 12:30; Tue 1:45 | FY2023; FY2024 | 03JAN2024; 04JAN2024
+5k; 7M | 5 kilos; 7 pounds | 5kg; 7lb | XOF 5.50; XOF 7.25 | <0.1; <0.5
 """
 CLASSES = """
 red; blue | A1; B2 | Site 3; Site 7 | Q1; Q2 | Jan; Feb | 1st; 2nd | PAL0708; PAL0809 | +; - | *; **
 Marker 1; Marker 2 | v1.0; v2.0 | Day 1; Day 2 | COVID-19; flu | H1N1; H3N2 | B-52; F-16
 Adelie Penguin (Pygoscelis adeliae); Gentoo penguin (Pygoscelis papua) | Strongly agree; Agree
+<=50K; >50K | LAB 1; LAB 2 | Gr 1; Gr 2 | No. 1; No. 2 | ISO 9001; ISO 14001 | 3a; 3b
+Cohort 2019; Cohort 2020 | GPT-3.5; Llama 3.1 | 1st class; 2nd class | 1 year; Monthly
 """
 
 
@@ -195,6 +200,14 @@ def test_amounts_and_dates_are_classes_only_if_listed(pair):
 @pytest.mark.parametrize("pair", pairs(CLASSES), ids=str)
 def test_honest_classes_need_no_list(pair):
     assert ga.load_data(model(width=3), column_of(pair * 10))["x"].shape == (20, 3)
+
+
+@pytest.mark.parametrize(
+    "pair", pairs("<=50K; >50K | USD 5; USD 7 | Feb-24; Jan-24 | FY2023; FY2024 | 5k; 7M"), ids=str
+)
+def test_an_int_input_asks_for_classes(pair):
+    file = table("a,b,y\n" + "".join(f"1,2,{label}\n" for label in pair * 2))
+    assert ga.load_data(model(), file)["y"].tolist() == [0, 1, 0, 1]
 
 
 @pytest.mark.parametrize(
