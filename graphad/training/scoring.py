@@ -1,29 +1,74 @@
-"""The loss and the metrics: the values that their vertices have on all the rows at once."""
+"""The loss and the metrics: their values on all the rows at once, unless they pair rows."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from graphad import backends
 from graphad.distributed.query import BatchQuery
 from graphad.distributed.turns import InTurns
 from graphad.distributed.world import ALONE, World
-from graphad.graph.lowering import Lowering, Watch
+from graphad.graph.lowering import Lowering, Watch, needed
+from graphad.graph.vertex import Vertex
 from graphad.ir.cost import size_of
 from graphad.ir.node import Array
 from graphad.ir.program import Program
+from graphad.ir.sizes import Size
 from graphad.model.model import Model
 from graphad.model.query import Answer
 from graphad.training.rows import Rows
 
 
-class Scorer(BatchQuery):
-    """Runs `batch` rows at a time. It keeps to one back end, so that a resumed run agrees."""
-
+class Scorer:
     def __init__(
         self, model: Model, paths: Sequence[str], batch: int, world: World = ALONE
     ) -> None:
+        graph = model.graph
+        paired = [path for path in paths if any(map(_pairs_rows, needed(graph, [graph[path]])))]
+        exact = [path for path in paths if path not in paired]
+        self._exact = AllRows(model, exact, batch, world) if exact else None
+        # A last row joins the batch before it.
+        self._paired = AllRows(model, paired, batch + 1, ALONE) if paired else None
+        self._paths, self._size, self._world = paths, batch, world
+
+    def scores(self, rows: Rows) -> dict[str, float]:
+        """By path. Without rows there are none."""
+        if not rows:
+            return {}
+        found = self._exact.values(rows) if self._exact else {}
+        found |= self._over_batches(self._paired, rows) if self._paired else {}
+        # From one rank, so that rounding cannot make another stop early by itself.
+        return self._world.from_first(lambda: {path: found[path] for path in self._paths})
+
+    def _over_batches(self, query: AllRows, rows: Rows) -> dict[str, float]:
+        world, totals = self._world, dict.fromkeys(query.paths, 0.0)
+        with world.together():
+            for batch in itertools.islice(rows.batches(self._size), world.rank, None, world.size):
+                for path, value in query.values(batch).items():
+                    totals[path] += value * len(batch)
+        shares = world.from_all(totals)
+        return {path: sum(share[path] for share in shares) / len(rows) for path in totals}
+
+
+def _pairs_rows(vertex: Vertex) -> bool:
+    """Whether it has two axes of rows, so that its batch defines it, as in a contrastive loss."""
+    shapes = [each.shape for each in vertex.type.parts or [vertex.type]]
+    if vertex.op == "attention":  # its weights are no vertex
+        shapes.append(tuple(np.shape(vertex.arguments[key])[1] for key in "qk"))
+    return any(
+        sum(isinstance(size, Size) and "batch" in size.names() for size in shape) > 1
+        for shape in shapes
+    )
+
+
+class AllRows(BatchQuery):
+    """Runs `batch` rows at a time. It keeps to one back end, so that a resumed run agrees."""
+
+    def __init__(self, model: Model, paths: Sequence[str], batch: int, world: World) -> None:
         targets = [model.graph[path] for path in paths]
 
         def ask(lowering: Lowering) -> Answer:
@@ -31,16 +76,11 @@ class Scorer(BatchQuery):
 
         options: dict[str, Any] = {"training": False, "backend": model.backend, "steady": True}
         super().__init__(model.graph, targets, Watch(targets), ask, model.params, **options)
-        self._paths, self._size, self._world, self._seed = paths, batch, world, model.seed
+        self.paths, self._size, self._world, self._seed = paths, batch, world, model.seed
 
-    def scores(self, rows: Rows) -> dict[str, float]:
-        """By path. Without rows there are none."""
-        if not rows:
-            return {}
+    def values(self, rows: Rows) -> dict[str, float]:
         arrays, _ = self(rows, self._seed, 0)
-        found = {path: float(x.item()) for path, x in zip(self._paths, arrays, strict=True)}
-        # From one rank, so that rounding cannot make another stop early by itself.
-        return self._world.from_first(lambda: found)
+        return {path: float(x.item()) for path, x in zip(self.paths, arrays, strict=True)}
 
     def _runner(self, program: Program) -> backends.Runner:
         rows, axes = len(self._batch), self._batch.axes

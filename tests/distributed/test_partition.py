@@ -7,10 +7,11 @@ import graphad as ga
 from graphad import backends
 from graphad.distributed.query import SharedQuery
 from graphad.distributed.ways import is_broadcast
+from graphad.distributed.world import ALONE
 from graphad.model import questions
 from graphad.training.ranks import SharedTrainer
 from graphad.training.rows import Rows
-from graphad.training.scoring import Scorer
+from graphad.training.scoring import AllRows
 from tests.distributed.threads import results_on_ranks
 from tests.ops.cases import CASES
 from tests.ops.trial import Trial
@@ -137,7 +138,7 @@ def test_batches_in_turn_give_the_loss_of_all_their_rows(name):
     model = ga.loads(HEAD + (SUMMED | COUPLED)[name], backend="numpy")
     rows, loss = batch_of(model, 12), model.graph.loss
     expected = model.run(rows.data(), loss)[loss]
-    assert Scorer(model, [loss], 5).scores(rows)[loss] == pytest.approx(expected, rel=1e-9)
+    assert AllRows(model, [loss], 5, ALONE).values(rows)[loss] == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_batch_of_one_row():

@@ -15,7 +15,6 @@ RANDOM = np.random.default_rng(0)
 DATA = {"x": RANDOM.normal(size=(37, 3)), "y": RANDOM.normal(100, 3, 37), "c": np.array([1, 2, 3])}
 X, Y = DATA["x"], DATA["y"]
 P = X @ DATA["c"]
-TIED = np.exp(X @ X.T)
 CASES = {
     "sqrt(mean(square(p - y)))": np.sqrt(np.mean((P - Y) ** 2)),
     "max(abs(p - y))": np.abs(P - Y).max(),
@@ -37,7 +36,6 @@ CASES = {
     "sum(cumsum(p, axis=0) * y)": P.cumsum() @ Y,
     "sum(arange(batch) * p)": np.arange(37) @ P,
     "argmax(p)": P.argmax(),
-    "mean(softmax(x @ transpose(x)) @ x)": np.mean(TIED / TIED.sum(1, keepdims=True) @ X),
     "max(reshape(x, [-1]))": X.max(),
     "mean(fixed_point(half, p, p=p, tol=1e-12))": 2 * P.mean(),
     "mean(cond(mean(y) > 0, up, down, p))": P.mean() + 1,
@@ -49,6 +47,7 @@ inputs: {x: [batch, 3], y: [batch], c: [3]}
 params: {w: 1.0}
 blocks:
   half(z, p): z / 2 + p
+  pairs(p): mean(abs(p[:, none] - p), axis=1)
   up(p): p + 1
   down(p): p - 1
 vertices:
@@ -73,6 +72,29 @@ def test_a_metric_has_its_value_on_all_the_rows(expression):
     found += [scored(expression, 5, backend="native")]
     found += results_on_ranks(3, lambda world: scored(expression, 20, world))
     assert found == pytest.approx([CASES[expression]] * 8, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "mean(softmax(x @ transpose(x)) @ x)",
+        "cross_entropy(x @ transpose(x), arange(batch))",
+        "mean(abs(p[1:, none] - p))",
+        "mean(attention(x[none], x[none], x[none]))",
+        "mean(checkpoint(pairs, p))",
+    ],
+)
+def test_what_pairs_rows_is_a_mean_over_batches(expression):
+    model = ga.loads(SPEC % expression + "  peak: max(p)", backend="numpy")
+    rows = Rows.of(model.graph, DATA)
+    each = [model.run(batch.data(), "score")["score"] for batch in rows.batches(12)]
+    expected = {"score": np.average(each, weights=[12, 12, 13]), "peak": P.max()}
+
+    def scores(*world):
+        return Scorer(model, ["score", "peak"], 12, *world).scores(rows)
+
+    for found in (scores(), *results_on_ranks(4, scores)):
+        assert found == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_run_reports_them_and_a_search_too():
