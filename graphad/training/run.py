@@ -39,7 +39,7 @@ from graphad.training.folder import (
     fresh,
     latest,
 )
-from graphad.training.replacing import FAILED, REPLACED, remove, replacing
+from graphad.training.replacing import FAILED, remove, replacing, set_aside
 from graphad.training.rows import Rows, standardize
 from graphad.training.settings import require_batches, require_updates, settings_for
 from graphad.training.watching import Fault, WatchingTrainer
@@ -157,7 +157,7 @@ def train(
             stack.enter_context(replacing(path, OWN, overwrite=overwrite))
         for hook in (hook for hook in loop.hooks if isinstance(hook, MeasuringHook)):
             hook.begin(folder.path, loop.trainer.steps)
-        is_replacing = world.from_first(lambda: overwrite and (path / REPLACED).is_dir())
+        is_replacing = world.from_first(lambda: overwrite and bool(set_aside(path)))
         shown = {"progress": progress and world.is_first, "plot": plot and world.is_first}
         return _carried_out(loop, path / FAILED if is_replacing else path, **shown)
 
@@ -299,7 +299,7 @@ def _carried_out(loop: Epochs, if_failed: Path, *, progress: bool, plot: bool) -
     except KeyboardInterrupt as interrupt:
         if (loop.folder.path / CHECKPOINT).exists():
             interrupt.add_note(f"The run is saved in '{loop.folder.path}', and can be resumed.")
-        if (aside := loop.folder.path / REPLACED).is_dir():
+        for aside in set_aside(loop.folder.path)[-1:]:
             interrupt.add_note(f"Until it ends, the earlier run is kept in '{aside}'.")
         raise
     done = loop.good.progress
