@@ -217,6 +217,18 @@ _WHOLE = Number("a whole number, 0 or more", int, lambda n: n >= 0 and n % 1 == 
 _SHARE = Number("a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1)
 
 
+_TRAINED_ON: dict[str, Read] = {
+    "checksum": lambda reader, node, key: reader.text(node, "a checksum"),
+    "seed": Number("a whole number", int, lambda n: n % 1 == 0),
+    "held_out": _SHARE,
+}
+
+
+def _trained_on(reader: Reader, node: Node, key: str) -> dict[str, Any]:
+    fields = document.fields(node, key, _TRAINED_ON).items()
+    return {name: _TRAINED_ON[name](reader, value, name) for name, value in fields}
+
+
 def _monitor(reader: Reader, node: Node, key: str) -> str:
     return reader.text(node, "a vertex, as in max(accuracy)")
 
@@ -234,7 +246,7 @@ SECTIONS: dict[str, dict[str, Read]] = {
         "infer_classes": flag,
         "fill": _fill,
         "predicts": _predicts,
-        "trained_on": lambda reader, node, key: reader.text(node, "a note of the training rows"),
+        "trained_on": _trained_on,
         "decimal": OneOf(("point", "comma")),
         "header": _names,
         "sheet": lambda reader, node, key: reader.text(node, "the name of a sheet"),

@@ -55,7 +55,7 @@ DESCRIPTIONS = {
     "data.infer_classes": "Whether a column of text that `classes` lacks gets classes of its own.",
     "data.fill": "For each input, the means that fill its empty cells. Training writes these.",
     "data.predicts": "For a column that no input reads, the vertex that scores its classes.",
-    "data.trained_on": "The rows that a model has seen. Training writes this.",
+    "data.trained_on": "The checksum, seed and held-out share of the training rows.",
     "data.decimal": "The decimal mark, for a file whose cells do not tell.",
     "data.header": "The names of the columns, for a file that has none.",
     "data.sheet": "The sheet of a workbook.",
@@ -183,6 +183,7 @@ class _Schema:
         return {
             sections.flag: self.flag(),
             sections._predicts: _named(_TEXT),
+            sections._trained_on: _closed(dict.fromkeys(sections._TRAINED_ON, _SCALAR)),
             sections._optimizer: self.optimizer(),
             sections._mutations: {"anyOf": [*_listed(weights)["anyOf"], _closed(weights)]},
             **dict.fromkeys([sections._names, sections._inputs, sections._paths], _LIST),

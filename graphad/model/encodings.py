@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -12,10 +10,6 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
 from graphad.model.gradients import is_glob
-
-_CLASSIFYING = ("cross_entropy", "bce_with_logits", "accuracy")
-_EXPORTED: tuple[str, ...] = ("columns", "classes", "infer_classes", "fill", "missing", "predicts")
-_EXPORTED += ("missing_values", "decimal", "header", "all_rows")
 
 
 def columns_of(section: Mapping[str, Any], name: str) -> list[str]:
@@ -26,7 +20,7 @@ def columns_of(section: Mapping[str, Any], name: str) -> list[str]:
 def logits_for(graph: Graph, target: Vertex) -> Iterator[Vertex]:
     """What the losses and accuracies compare with a target."""
     for vertex in graph.expressions:
-        logits = vertex.arguments.get("logits") if vertex.op in _CLASSIFYING else None
+        logits = vertex.arguments.get("logits")
         if isinstance(logits, Vertex) and logits.name and target in vertex.operands:
             yield logits
 
@@ -66,31 +60,3 @@ def inherited(graph: Graph, trained: Graph, file: str, *, is_whole: bool) -> Gra
 
 def _plain(names: Collection[str]) -> list[str]:
     return sorted("".join(filter(str.isalnum, name.casefold())) for name in names)
-
-
-def _exported(graph: Graph, vertex: Vertex) -> str:
-    """Its name in an exported file, where an output that merely repeats it takes its place."""
-    outputs = (graph[path] for path in graph.outputs)
-    return next((x for x in outputs if x.op == "alias" and vertex in x.operands), vertex).name
-
-
-def for_export(graph: Graph) -> str:
-    """The `data` section as JSON, for a file that has only what the outputs need."""
-    section = {k: v for k, v in graph.settings.get("data", {}).items() if k in _EXPORTED}
-    kept = set(needed(graph, [graph[path] for path in graph.outputs]))
-    for name in (name for name, vertex in graph.inputs.items() if vertex not in kept):
-        column, *others = columns_of(section, name)
-        if not others and column in section.get("classes", {}):
-            scores = (_exported(graph, x) for x in logits_for(graph, graph[name]) if x in kept)
-            width = (len(section["classes"][column]),)
-            wide = (path for path in graph.outputs if graph[path].shape[1:] == width)
-            if path := next(scores, None) or next(wide, None):
-                section.setdefault("predicts", {})[column] = path
-            else:
-                del section["classes"][column]
-        for key in ("columns", "fill"):
-            section.get(key, {}).pop(name, None)
-    section = {key: value for key, value in section.items() if value != {}}
-    text = json.dumps(section, ensure_ascii=False) if section else ""
-    # It is read back as YAML, which takes neither these characters nor surrogate pairs.
-    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff-\uffff]", lambda c: f"\\u{ord(c[0]):04x}", text)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from graphad.errors import GraphadError, abridge
 from graphad.ir.node import Array
-from graphad.model import archives, encodings
+from graphad.model import archives, metadata
 from graphad.model.formats import FORMAT_KEY, KIND_KEY, MODEL, SPEC_KEY, Format
 from graphad.model.sources import moved
 
@@ -71,7 +71,7 @@ def contents_for(model: Model, out: Path, values: Path | None = None) -> dict[Pa
     if suffix == ".onnx":
         from graphad.onnx import content
 
-        return {out: content(graph, model.params, encodings.for_export(graph))}
+        return {out: content(graph, model.params, metadata.for_export(graph))}
     if suffix not in (".safetensors", *SPECS):
         raise GraphadError(f"cannot save a model as '{out}'", "Use .safetensors, .onnx or .yaml.")
     spec, values = graph.to_yaml(), values or values_file(out)

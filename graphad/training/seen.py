@@ -5,8 +5,6 @@ With one seed, the rows that a smaller share holds out are among those of a larg
 
 from __future__ import annotations
 
-import re
-
 from graphad.graph.graph import Graph
 from graphad.training.rows import Rows
 
@@ -17,14 +15,15 @@ def stamp_of(whole: Rows) -> str:
 
 def share_unseen(graph: Graph, stamp: str, seed: int) -> float | None:
     """The share that this seed may hold out, or None if the model has no note of these data."""
-    note = graph.settings.get("data", {}).get("trained_on", "")
-    found = re.fullmatch(rf"{stamp} with seed (\S+), but for (0\.[0-9]+)", note)
-    return None if not found else float(found[2]) if found[1] == str(seed) else 0.0
+    note = graph.settings.get("data", {}).get("trained_on", {})
+    if note.get("checksum") != stamp:
+        return None
+    return float(note.get("held_out", 0)) if note.get("seed") == seed else 0.0
 
 
 def noted(graph: Graph, stamp: str, seed: int, share: float) -> Graph:
     before, settings = share_unseen(graph, stamp, seed), graph.settings
     share = share if before is None else min(share, before)
-    note = f"{stamp} with seed {seed}, but for {f'{share:.9f}'.rstrip('0').ljust(3, '0')}"
+    note = {"checksum": stamp, "seed": seed, "held_out": float(share)}
     settings.setdefault("data", {})["trained_on"] = note
     return graph.replace(settings=settings)

@@ -126,6 +126,33 @@ def test_the_old_run_waits_until_the_new_one_ends():
     assert not Path("run/replaced-run").exists()
 
 
+def test_a_failed_run_keeps_one_that_was_interrupted():
+    train()
+    ended, steps = contents("run"), iter(range(99))
+    stop = ga.Hook(
+        lambda *_: signal.raise_signal(signal.SIGINT) if next(steps) == 4 else None, match="error"
+    )
+    with pytest.raises(KeyboardInterrupt):
+        train(hooks=[stop], overwrite=True, epochs=3)
+    interrupted = contents("run")
+    with pytest.raises(ga.GraphadError):
+        train(hooks=[ga.Hook(lambda _, x: x * np.nan, match="error")], overwrite=True)
+    assert contents("run") == interrupted
+    assert sorted(contents("run/replaced-run").values()) == sorted(filter(None, ended.values()))
+    assert len(train(resume=True).history) == 3
+    assert not list(Path("run").glob("replaced-run*"))
+
+
+@pytest.mark.parametrize("seed", [3, -1, 2**63 + 1])
+def test_a_saved_model_knows_its_training_rows(seed):
+    train(ga.load("spec.yaml", seed=seed, backend="numpy"), validation=1 / 3)
+    model = ga.load("run/model.safetensors")
+    note = model.graph.settings["data"]["trained_on"]
+    assert (note["seed"], note["held_out"]) == (seed, 1 / 3)
+    with pytest.raises(ga.GraphadError, match="training held out 33%, and the search takes 50%"):
+        ga.search(model, "old.csv", validation=0.25, test=0.25)
+
+
 def test_a_failed_search_replaces_nothing():
     with ThreadPoolExecutor(1) as executor:
         options = {"out": "s", "population": 1, "generations": 1, "plot": False}
