@@ -47,7 +47,8 @@ def refuse_collapse(rows: Array, vertex: Vertex, what: str) -> None:
     if given_dtype(vertex) != "float32" or np.can_cast(rows.dtype, "float32") or not rows.size:
         return
     low, high = (each.reduce(rows).astype("float64") for each in (np.fmin, np.fmax))
-    size, spread = np.maximum(abs(low), abs(high)), high - low
+    with np.errstate(all="ignore"):  # a column may be infinite
+        size, spread = np.maximum(abs(low), abs(high)), high - low
     # Only these columns can be at risk. A smaller spread is the rounding of float64 itself.
     is_close = (spread < 1e-5 * size) | (size < 1e-36)
     for place in np.argwhere((is_close | (size > 2**24)) & (spread > 1e-14 * size)):

@@ -112,3 +112,4 @@ def test_rows_that_float32_would_merge_are_refused(tmp_path, column):
             ga.load_data(model, data)
     for harmless in ([0.3, 0.1 + 0.2], [331_002_651, 1_439_323_776], [1.7e9 + 1] * 2, [np.nan] * 2):
         ga.load_data(model, {"t": harmless})
+    ga.load_data(model, {"t": [np.inf] * 2})
