@@ -23,7 +23,7 @@ from graphad.ir.function import Function
 from graphad.ir.leaves import placeholder
 from graphad.ir.node import Care, Node, tracing
 from graphad.ir.program import finish
-from graphad.ir.sizes import Size, is_below, product
+from graphad.ir.sizes import Shape, Size, is_below, product
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _LARGEST_CONSTANT = 10_000_000  # elements, of one that is worked out while the graph is built
@@ -112,7 +112,10 @@ class Op:
             with scopes.Call(vertices_in(tuple(arguments.values()))) as call:
                 arguments |= {each.name: new_param(each) for each in wanted}
             arguments = {key: arguments[key] for key in self.parameters if key in arguments}
-        return scopes.make(self, arguments, type, name, call)
+        vertex = scopes.make(self, arguments, type, name, call)
+        if scopes.in_python():  # which alone can read a shape
+            vertex.short = _short_shape(vertex)
+        return vertex
 
     def _check_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         signature = inspect.signature(self.builder or self.function)
@@ -248,6 +251,28 @@ def _infer(definition: Op, arguments: Mapping[str, Any]) -> tuple[Type, list[Wan
     return found
 
 
+def _short_shape(vertex: Vertex) -> Shape:
+    """Infers the shape again, without taking slices of named sizes to fit."""
+    shapes = (each.type.shape for each in vertex.operands)
+    is_slice = vertex.op == "getitem" and any(isinstance(n, Size) for s in shapes for n in s)
+    if not (is_slice or any(each.short for each in vertex.operands)):
+        return ()
+
+    def shortened(atom: Any) -> Any:
+        if not (isinstance(atom, Vertex) and atom.short):
+            return atom
+        return Vertex(atom.definition, {}, atom.type._replace(shape=atom.short))
+
+    arguments = {key: mapped(value, shortened) for key, value in vertex.arguments.items()}
+    try:
+        found = _run_on_placeholders(vertex.definition, arguments, slices_fit=False)[0].shape
+    except OpError:  # it needs a number there, so short data is an error anyway
+        return ()
+    pairs = zip(vertex.type.shape, found, strict=True)
+    short = tuple(size if isinstance(size, Size) else other for size, other in pairs)
+    return () if short == vertex.type.shape else short
+
+
 def result_type(definition: Op, arguments: Mapping[str, Any]) -> Type:
     return _infer(definition, arguments)[0]
 
@@ -257,8 +282,11 @@ def wanted_params(definition: Op, arguments: Mapping[str, Any]) -> list[Wanted]:
     return _infer(definition, arguments)[1]
 
 
-def _run_on_placeholders(definition: Op, arguments: Mapping[str, Any]) -> tuple[Type, list[Wanted]]:
+def _run_on_placeholders(
+    definition: Op, arguments: Mapping[str, Any], *, slices_fit: bool = True
+) -> tuple[Type, list[Wanted]]:
     site = Site()
+    site.slices_fit = slices_fit
     token = active.set(site)
     made_axes: set[Node] = set()
 

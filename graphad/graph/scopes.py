@@ -15,10 +15,10 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from graphad.errors import GraphadError, Location, OpError, outside
-from graphad.graph.values import Region, Slice
+from graphad.graph.values import Region
 from graphad.graph.vertex import OPS, Type, Vertex
 from graphad.ir.node import next_serial
-from graphad.ir.sizes import Size, check_shape
+from graphad.ir.sizes import Shape, check_shape
 
 if TYPE_CHECKING:
     from graphad.graph.op import Op
@@ -115,21 +115,19 @@ def make(
     vertex = Vertex(definition, arguments, type, checked_name(name), here(), region)
     if owns and owns.is_owner:
         vertex.owns = owns
-    if in_python():  # which alone can read a shape
-        vertex.may_be_short = _may_be_short(vertex)
+    if (op == "alias" or definition.has_body) and any(each.short for each in vertex.operands):
+        vertex.short = _passed_on(vertex)
     if call and vertex.name and op != "input":
         call.add(vertex.name, vertex)
     _refuse_escapes(vertex)
     return vertex
 
 
-def _may_be_short(vertex: Vertex) -> bool:
-    if vertex.op == "getitem":
-        bounds = (n for item in vertex.arguments["index"] if type(item) is Slice for n in item[:2])
-        sizes = (size for operand in vertex.operands for size in operand.type.shape)
-        if any(n is not None for n in bounds) and any(isinstance(size, Size) for size in sizes):
-            return True
-    return any(operand.may_be_short for operand in vertex.operands)
+def _passed_on(vertex: Vertex) -> Shape:
+    """A form's result keeps the lengths of its operands, but does not say which are which."""
+    pairs = (zip(each.type.shape, each.short, strict=False) for each in vertex.operands)
+    short = {size: formula for pair in pairs for size, formula in pair if size != formula}
+    return tuple(short.get(size, size) for size in vertex.type.shape)
 
 
 def _refuse_escapes(vertex: Vertex) -> None:

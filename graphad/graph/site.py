@@ -27,7 +27,8 @@ class Site:
 
     training = False
     is_checked = False  # against finite differences, which need float64 throughout
-    checks_values = False  # whether an op may add what stops a run with an error
+    checks_values = False  # whether an op may add what ends a run, for an error or for more care
+    slices_fit = True  # whether a slice of a named size has the length that it asks for
 
     def __init__(self) -> None:
         self.wanted: list[Wanted] = []

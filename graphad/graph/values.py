@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.graph.lengths import Length
+from graphad.graph.lengths import as_written
 from graphad.ir.leaves import Data
 
 
@@ -52,7 +52,7 @@ def freeze(value: Any) -> Any:
         return Slice(freeze(value.start), freeze(value.stop), freeze(value.step))
     if isinstance(value, np.ndarray | np.generic):
         return Data(value) if value.ndim else value.item()
-    return int(value) if type(value) is Length else value
+    return as_written(value)
 
 
 def freeze_array(value: Any) -> Any:

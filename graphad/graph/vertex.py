@@ -12,7 +12,7 @@ import numpy as np
 
 from graphad.errors import GraphadError, Location, did_you_mean
 from graphad.graph.lengths import Length, counted
-from graphad.graph.values import Region, atoms, freeze_array
+from graphad.graph.values import Region, atoms, freeze, freeze_array
 from graphad.hiding import Hiding
 from graphad.ir.node import ancestors, next_serial
 from graphad.ir.sizes import Shape, Size
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 OPS: dict[str, Op] = {}
 # Users' ops are kept apart, so that they go on working when graphad gains one of the same name.
 CUSTOM_OPS: dict[str, Op] = {}
-_ARRAYS = (int, float, list, Size, np.ndarray, np.generic)
+_ARRAYS = (int, float, list, Size, Length, np.ndarray, np.generic)
 
 
 class Type(NamedTuple):
@@ -54,12 +54,12 @@ class Vertex(Hiding):
         "float_dtype",
         "is_member",
         "location",
-        "may_be_short",
         "name",
         "operands",
         "owns",
         "region",
         "serial",
+        "short",
         "type",
     )
     _INTERNAL = (*set(__slots__) - {"name"}, "line")
@@ -86,7 +86,7 @@ class Vertex(Hiding):
         self.serial = next_serial()
         self.owns: Call | None = None  # the parameters and named vertices that its call made
         self.is_member = False  # whether its name is relative to such a call
-        self.may_be_short = False  # whether a slice may make an axis shorter than `type` says
+        self.short: Shape = ()  # its shape with formulas where a slice may make it shorter
 
     @property
     def op(self) -> str:
@@ -96,11 +96,11 @@ class Vertex(Hiding):
     @property
     def shape(self) -> tuple[Any, ...]:
         """Numbers, and sizes that equal their names. A tuple has a shape for each part."""
-        if self.type.parts or not self.may_be_short:
+        if not self.short:
             return tuple(part.shape for part in self.type.parts) or self.type.shape
         return tuple(
-            Length(size, partial(OPS["size"], self, axis)) if isinstance(size, int) else size
-            for axis, size in enumerate(self.type.shape)
+            size if size == short else Length(size, partial(OPS["size"], self, axis))
+            for axis, (size, short) in enumerate(zip(self.type.shape, self.short, strict=True))
         )
 
     @property
@@ -171,12 +171,10 @@ class Vertex(Hiding):
         )
 
     def __eq__(self, other: object) -> Any:
-        is_array = isinstance(other, (Vertex, *_ARRAYS))
-        return _Comparison("equal", self, other) if is_array else NotImplemented
+        return _Comparison("equal", self, other) if _is_array(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        is_array = isinstance(other, (Vertex, *_ARRAYS))
-        return _Comparison("not_equal", self, other) if is_array else NotImplemented
+        return _Comparison("not_equal", self, other) if _is_array(other) else NotImplemented
 
     __hash__ = object.__hash__
 
@@ -228,13 +226,17 @@ class Vertex(Hiding):
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
 
+def _is_array(value: object) -> bool:
+    return any(isinstance(atom, (Vertex, *_ARRAYS)) for atom in atoms(value))
+
+
 class _Comparison(Vertex):
     """`x == y`. Lists and dicts ask only for its truth, so it is made when it is first used."""
 
     __slots__ = ("_call", "_context")
 
     def __init__(self, op: str, x: Vertex, y: object) -> None:
-        self._call, self._context = (op, x, counted(y)), copy_context()
+        self._call, self._context = (op, x, freeze(counted(y))), copy_context()
         self.serial = next_serial()
 
     def __bool__(self) -> bool:

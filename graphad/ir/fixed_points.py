@@ -162,13 +162,16 @@ def _course(old: Node, new: Node, stopping: Stopping) -> _Course:
     # A slow approach has small moves too, but only rounding turns them around.
     wanders = (change <= noise) & (turned | (p.sign(step) * p.sign(before) <= 0))
     moves = is_far & ~wanders
+    # What has come down to rounding within the steps allowed shrinks at least this fast.
+    error = change * p.minimum(ratio, max(stopping.steps / _DECAY, 1))
     if stopping.is_linear:  # NaN passes here, for the test of the gradient to find or discard
-        fails = moves & (change > noise) & (change * ratio > stopping.tol * largest)
+        fails = moves & (change > noise) & (error > stopping.tol * largest)
     else:
         # On the way to zero, an element never gets near it relative to its own size.
         speed = p.maximum(change, p.absolute(before)) * (stopping.steps / _DECAY)
         vanishes = (size <= stopping.tol * peak) & (size <= speed)
-        fails = (moves & ~vanishes & (change > 2 * eps * size)) | ~p.is_finite(new)
+        is_short = (change > noise) | ((error > stopping.tol * size) & (change > 2 * eps * size))
+        fails = (moves & is_short & ~vanishes) | ~p.is_finite(new)
     carries = {
         before: (full_like(new, math.nan), step),
         turned: (full_like(turned, False), wanders),

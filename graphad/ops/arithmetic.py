@@ -13,7 +13,7 @@ import numpy as np
 from graphad.errors import OpError
 from graphad.graph.op import Op, elementwise, op_with
 from graphad.graph.site import site
-from graphad.ir import magnitudes, stable
+from graphad.ir import checks, magnitudes, stable
 from graphad.ir import pointwise as p
 from graphad.ir.leaves import full
 from graphad.ir.node import Node, Primitive, current
@@ -156,7 +156,7 @@ def _held(x: Node, bound: Node, beyond: Node) -> Node:
 @elementwise
 def where(condition: Node, x: Node, y: Node) -> Node:
     """`x` where the condition holds, and `y` elsewhere."""
-    return p.where(condition, x, y)
+    return checks.chosen(condition, x, y)
 
 
 @elementwise

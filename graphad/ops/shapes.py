@@ -180,7 +180,10 @@ def span(length: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[D
     if is_below(count, 1):
         return first, 0
     low, high = [first, first + (count - 1) * step][:: 1 if step > 0 else -1]
-    active.get(Site()).assumes(count, low, length - 1 - high)
+    place_of_use = active.get(Site())
+    place_of_use.assumes(count, low, length - 1 - high)
+    if not place_of_use.slices_fit and isinstance(count, int):
+        return first, Size.named("_") // (count + 1)  # rounded, so that it may equal any size
     return first, count
 
 

@@ -27,6 +27,7 @@ def value(vertex, **data):
         lambda m, x, y: m.where(x == 0, 7, x),
         lambda m, x, y: m.mean(np.arange(4.0) != y),
         lambda m, x, y: (x == [0, 9, 2, 9]) & ~(y == 2),
+        lambda m, x, y: (x == (0.0, 1.0, 9.0, 9.0)) * 1.0,
         lambda m, x, y: (x == y) == (y != 1),
         lambda m, x, y: m.stack([x[0] == y[0], x[1] == y[1]]),
         lambda m, x, y: 2 == x + 1,  # noqa: SIM300
@@ -35,6 +36,13 @@ def value(vertex, **data):
 def test_equality_compares_elements(use):
     x, y = (ga.input(name, [4]) for name in "xy")
     np.testing.assert_array_equal(value(use(ga, x, y), x=X, y=Y), use(np, X, Y))
+
+
+def test_a_comparison_takes_an_array_as_it_is_then():
+    x, array = ga.input("x", [4]), np.ones(4)
+    hit = x == array
+    array[:] = 2
+    np.testing.assert_array_equal(value(hit, x=X), X == 1)
 
 
 def test_vertices_are_still_keys_and_members():
@@ -61,6 +69,7 @@ def test_a_comparison_belongs_where_it_was_written():
         lambda m, x: m.sum(x[:5]) / x[:5].shape[0],
         lambda m, x: m.sum(x) / (m.exp(x[-5:]).shape[0] - 1),
         lambda m, x: x[0] * (1 / m.concatenate([x[1:6], x[:4]]).shape[0] ** 0.5),
+        lambda m, x: m.sum(x[:5]) * (1.0 / x[:5].shape[0]) / (2.0 * (x[:5] * 2).shape[0]),
         lambda m, x: x[0] + math.prod(m.ravel(x[:8:2]).shape),
         lambda m, x: m.reshape(x[:5], [-1, x[:5].shape[1] // 2])[0] * x[:5].shape[1],
     ],
@@ -76,8 +85,12 @@ def test_the_length_of_a_slice_serves_as_an_option_but_not_as_a_float():
     last = ga.input("x", ["batch", "time"])[:, -8:]
     assert last.shape == ("batch", 8)
     assert ga.dense(last, 2 * last.shape[1]).shape == ("batch", 16)
-    with pytest.raises(ga.GraphadError, match="comes from a slice"):
-        math.sqrt(last.shape[1])
+    for function in (math.sqrt, np.prod):
+        with pytest.raises(ga.GraphadError, match="comes from a slice"):
+            function(last.named("last").shape[1])
+    rows = ga.input("x", ["batch", 8])
+    for fixed in (ga.dense(last, 16), rows[:, :4], rows[:5] * 2, rows[1:]):
+        assert type(fixed.shape[-1]) is int
 
 
 NET = """

@@ -81,6 +81,7 @@ def test_a_fixed_point_may_be_zero_but_a_slow_approach_is_no_arrival(dtype, back
         return value("fixed_point(f, x)", backend, dtype, block, x=start)
 
     assert abs(solved(0.9, 0, 1)) < 1e-30
+    assert solved(0.97, 1, 0) == pytest.approx(1 / 0.03, 1e-5 if dtype == "float32" else 1e-12)
     for slow in [(0.9999, 1e-4, 0.99), (0.98, 2e-10, 1), (1, 1e-15, 0)]:
         with pytest.raises(ga.GraphadError, match="does not converge"):
             solved(*slow)
@@ -262,3 +263,11 @@ def test_a_product_is_right_or_refused(product, backend):
     assert value(product, backend, "float64", x=[1e200, 1e-200, 0, 1e-200]) == 0
     with pytest.raises(ga.GraphadError, match="beyond float64"):
         value(product, backend, "float64", x=[1e200, 1e100, 1e-200, 1e-200])
+
+
+@backends
+def test_where_forgives_the_integers_that_it_discards(backend):
+    assert value("where(i > 0, 10 // i, 0)", backend, i=[0, 3]).tolist() == [0, 3]
+    assert value("where(isnan(x), -1, cast(x, int))", backend, x=[np.nan, 3]).tolist() == [-1, 3]
+    with pytest.raises(ga.GraphadError, match="divides the integer 10 by 0"):
+        value("where(i < 1, 10 // i, 0)", backend, i=[0, 3])
