@@ -264,7 +264,10 @@ SECTIONS: dict[str, dict[str, Read]] = {
     "fit": {
         "likelihood": OneOf(("sum", "mean")),
         "level": Number("a number between 0 and 1", float, lambda n: 0 < n < 1),
-        "evaluations": _COUNT,
+        **dict.fromkeys(["evaluations", "starts"], _COUNT),
+        "intervals": OneOf(("auto", "profile")),
+        "derived": _paths,
+        "fix": _names,
         "dtype": OneOf(("float32", "float64")),
     },
     "search": {

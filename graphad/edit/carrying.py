@@ -16,7 +16,7 @@ from graphad.edit.promises import warn_of_dead_part
 from graphad.errors import GraphadError, abridge, listing
 from graphad.graph import initial
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, bounds_of
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.training.trainer import JOINED, STEPS, State, Trainer
@@ -158,7 +158,8 @@ def _fill(
             fresh = np.where(before, before, _SMALL)[moves[place].sources][new]
         else:
             fresh = _drawn(init, value, before, place, moves[place], seed, param.name)
-        value[new] = fresh.clip(*param.arguments.get("bounds", (-np.inf, np.inf)))
+        value[new] = fresh
+        value[new] = value.clip(*bounds_of(param))[new]
     for place in silent:
         value[_along(place, moves[place])] = 0
 

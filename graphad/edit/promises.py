@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from graphad.edit.classes import Change
 from graphad.errors import GraphadWarning, describe, warn
+from graphad.graph.vertex import bounds_of
 
 
 class FunctionChangedWarning(GraphadWarning):
@@ -33,8 +33,8 @@ def warn_if_heard(change: Change) -> None:
     classes, places, kinds = change.classes, [], set()
     for vertex, axis, hider in classes.sums:
         copies = change.copies[classes.of(axis)]
-        low, high = hider[0].arguments.get("bounds", (-math.inf, math.inf)) if hider else (1, 1)
-        heard = {"new": copies.max() > 1 and not low <= 0 <= high}
+        low, high = bounds_of(hider[0]) if hider else (1, 1)
+        heard = {"new": copies.max() > 1 and not np.all((low <= 0) & (high >= 0))}
         heard["dropped"] = copies.min() == 0 and not hider
         if any(heard.values()):
             places.append(classes.place_of(vertex))

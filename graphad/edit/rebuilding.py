@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from graphad.graph.site import Wanted
 from graphad.graph.values import Body, Region, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.leaves import Data
+
+_BY_ELEMENT = {"init", "bounds"}  # the arguments of a parameter that may have its shape
 
 
 class Rebuilding:
@@ -124,8 +127,15 @@ class Rebuilding:
         elif self.change:
             arguments["shape"] = self.change.shape(old)
             for place, axis in enumerate(self.change.classes.ties.axes[old]):
-                if isinstance(arguments["init"], Data) and (move := self.change.move(axis)):
-                    arguments["init"] = Data(arguments["init"].array.take(move.sources, place))
+                if move := self.change.move(axis):
+                    take = functools.partial(_taken, move.sources, place)
+                    arguments |= {
+                        key: mapped(arguments[key], take) for key in arguments.keys() & _BY_ELEMENT
+                    }
+        ends = (end for end in arguments.get("bounds", ()) if isinstance(end, Data))
+        if any(end.array.shape != arguments["shape"] for end in ends):
+            message = f"'{old.name}' has bounds for each element, which fit no other shape"
+            raise GraphadError(message, "Give it one pair of bounds.", old.location)
         type = Type(arguments["shape"], "float")
         return Vertex(old.definition, arguments, type, *self._place(old)[:2])
 
@@ -200,6 +210,10 @@ def reported(graph: Graph) -> list[str]:
     sections = [graph.settings.get(name, {}) for name in ("train", "search")]
     monitors = (re.sub(r"m(in|ax)\(\s*(.*?)\s*\)", r"\2", s.get("monitor") or "") for s in sections)
     return [path for path in (*sections[0].get("metrics", ()), *monitors) if path in graph]
+
+
+def _taken(sources: Any, axis: int, value: Any) -> Any:
+    return Data(value.array.take(sources, axis)) if isinstance(value, Data) else value
 
 
 def _owned_params(graph: Graph) -> dict[Vertex, Vertex]:

@@ -21,8 +21,6 @@ class Length:
     It is no `int`, which floats and NumPy would take at its written value without asking.
     """
 
-    __array_ufunc__ = None
-
     def __init__(self, written: Any, count: Callable[[], Any]) -> None:
         self.written, self.count = written, count
 
@@ -48,7 +46,7 @@ class Length:
             "If the data is always long enough, write int(n).",
         )
 
-    __array__ = __float__
+    __array__ = __array_ufunc__ = __float__
 
     def __neg__(self) -> Any:
         return Length(-self.written, lambda: -self.count())

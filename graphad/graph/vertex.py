@@ -14,6 +14,7 @@ from graphad.errors import GraphadError, Location, did_you_mean
 from graphad.graph.lengths import Length, counted
 from graphad.graph.values import Region, atoms, freeze, freeze_array
 from graphad.hiding import Hiding
+from graphad.ir.leaves import Data
 from graphad.ir.node import ancestors, next_serial
 from graphad.ir.sizes import Shape, Size
 
@@ -256,6 +257,13 @@ class _Comparison(Vertex):
 
 def cuts_gradient(vertex: Vertex) -> bool:
     return vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
+
+
+def bounds_of(param: Vertex) -> tuple[Any, Any]:
+    """The lowest and the highest values, as numbers or as arrays of its shape."""
+    ends = param.arguments.get("bounds", (-np.inf, np.inf))
+    low, high = (end.array if isinstance(end, Data) else end for end in ends)
+    return low, high
 
 
 def is_standardized(vertex: Vertex) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
@@ -131,6 +131,22 @@ def hessian(graph: Graph, of: Names, wrt: Names) -> Question:
         return Answer([block for row in rows for block in row], notes=notes)
 
     return [target], Watch({target}, set(variables)), ask
+
+
+def ends(
+    graph: Graph, of: Names, wrt: Names, is_hessian: bool
+) -> tuple[Vertex, list[Vertex], Callable[[Lowering], tuple[list[Node], list[Node]]]]:
+    """For a matrix of derivatives: the target, the variables, and the nodes of both its sides."""
+    target = scalar(graph, of) if is_hessian else _target(graph, of)
+    variables = gradients.variables(graph, wrt)
+
+    def nodes(lowering: Lowering) -> tuple[list[Node], list[Node]]:
+        values = (
+            _slopes(lowering, target, variables)[0] if is_hessian else [lowering.values[target]]
+        )
+        return values, anchors_of(lowering, variables)
+
+    return target, variables, nodes
 
 
 def _slopes(

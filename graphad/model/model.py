@@ -12,6 +12,7 @@ import numpy as np
 from graphad import backends
 from graphad.errors import GraphadError, warn
 from graphad.graph.graph import Graph
+from graphad.graph.lowering import Watch
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
@@ -58,6 +59,7 @@ class Model:
         self._backend = backends.checked(backend)
         self._params = Params(graph, params, self._seed, self._backend)
         self._queries: Recent[Query] = Recent(32)
+        self._sparse_questions: Recent[Any] = Recent(4)
         self._is_steady = False  # whether `auto` keeps to one back end from the first call
         self._earlier_calls = 0  # of the model that it was edited from
         self._drawn = 0  # sets of dropout masks, by calls without a step
@@ -163,8 +165,15 @@ class Model:
         of: str | Vertex | None = None,
         training: bool = False,
         step: int | None = None,
-    ) -> dict[str, Array]:
-        """By path, the derivatives with the axes of `of` first and then the variable's."""
+        sparse: bool = False,
+    ) -> dict[str, Any]:
+        """By path, the derivatives with the axes of `of` first and then the variable's.
+
+        With `sparse`, here and in `hessian`, each is a SciPy sparse array with both sides flat.
+        """
+        if sparse:
+            paths, (row,) = self._sparse(data, as_paths(of), as_paths(wrt), False, training, step)
+            return _by_path(self._graph, row, (paths, ""))
         key = (derivatives.jacobian, as_paths(of), as_paths(wrt), training)
         return _by_path(self._graph, *self._ask(key, data, step))
 
@@ -191,11 +200,16 @@ class Model:
         of: str | Vertex | None = None,
         training: bool = False,
         step: int | None = None,
-    ) -> dict[str, dict[str, Array]]:
+        sparse: bool = False,
+    ) -> dict[str, dict[str, Any]]:
         """`hessian[a][b]` has the axes of `a` and then those of `b`."""
-        key = (derivatives.hessian, as_paths(of), as_paths(wrt), training)
-        arrays, (paths, warning) = self._ask(key, data, step)
-        _warn_if(warning)
+        if sparse:
+            paths, rows = self._sparse(data, as_paths(of), as_paths(wrt), True, training, step)
+            arrays = [block for row in rows for block in row]
+        else:
+            key = (derivatives.hessian, as_paths(of), as_paths(wrt), training)
+            arrays, (paths, warning) = self._ask(key, data, step)
+            _warn_if(warning)
         blocks = iter(arrays)
         names = self._graph.aliases
         return aliased({a: aliased({b: next(blocks) for b in paths}, names) for a in paths}, names)
@@ -233,6 +247,29 @@ class Model:
         query = self._queries.get(key) or self._new_query(key)
         step = self._fresh_step() if key[-1] and step is None else step or 0
         return query(data, self._seed, step, hooks, extras)
+
+    def _sparse(
+        self,
+        data: Data,
+        of: derivatives.Names,
+        wrt: derivatives.Names,
+        is_hessian: bool,
+        training: bool,
+        step: int | None,
+    ) -> tuple[list[str], list[list[Any]]]:
+        from graphad.model.sparse import Call, SparseQuestion
+
+        target, variables, ends = derivatives.ends(self._graph, of, wrt, is_hessian)
+        paths, watch = [vertex.name for vertex in variables], Watch({target}, set(variables))
+
+        def query(ask: Any, backend: str) -> Query:
+            options: dict[str, Any] = {"training": training, "backend": backend or self._backend}
+            return Query(self._graph, [target], watch, ask, self._params, **options)
+
+        key = of, wrt, is_hessian, training
+        question = self._sparse_questions.add(key, lambda: SparseQuestion(query, ends))
+        step = self._fresh_step() if training and step is None else step or 0
+        return paths, question(Call(data, self._seed, step), paths)
 
     def _fresh_step(self) -> int:
         with _DRAWING:

@@ -164,11 +164,13 @@ class Query:
                 raise demand.exhausted(plan.program) from None
         raise AssertionError("the last runner stops at nothing")
 
-    def prepared(self, data: Any, seed: int, step: int, care: Care) -> tuple[Plan, list[Array]]:
+    def prepared(
+        self, data: Any, seed: int, step: int, care: Care, extras: Mapping[Any, Any] | None = None
+    ) -> tuple[Plan, list[Array]]:
         """A plan and its arguments, for those who run it in a way of their own."""
         given = self._arrays(data)
         plan = self.plan(tuple(array.shape for array in given.values()), care)
-        return plan, plan.arguments(given, seed, step)
+        return plan, plan.arguments(given | dict(extras or {}), seed, step)
 
     def _arrays(self, data: Any) -> dict[Any, Array]:
         if type(data) is dict:  # most calls bring arrays that need no conversion

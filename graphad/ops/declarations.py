@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graphad.errors import OpError, did_you_mean
+from graphad.errors import OpError, abridge, did_you_mean
 from graphad.graph import initial, scopes
 from graphad.graph.op import constant_value, form, new_param
 from graphad.graph.site import Wanted
-from graphad.graph.values import freeze, freeze_array
+from graphad.graph.values import freeze, freeze_array, mapped
 from graphad.graph.vertex import Type, Vertex
 from graphad.ir.leaves import Data
-from graphad.ir.node import Node
+from graphad.ir.node import Array, Node
 from graphad.ir.sizes import Dim, Shape, Size
 from graphad.ir.views import spread
 
@@ -71,7 +72,7 @@ def param(
     `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
     `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may
     come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
-    with floats is a value.
+    with floats is a value. `bounds` is `[low, high]`, each a number or an array.
     """
     positional = list(name_and_shape)
     if positional and isinstance(positional[0], str):
@@ -100,7 +101,7 @@ def param(
         )
     arguments: dict[str, Any] = {"shape": sizes, "init": start, "trainable": trainable}
     if bounds is not None:
-        arguments["bounds"] = _bounds(bounds)
+        arguments["bounds"] = _bounds(bounds, sizes)
     if name is not None:
         return scopes.make("param", arguments, Type(sizes, "float"), name)
     vertex = scopes.make("param", arguments, Type(sizes, "float"))
@@ -140,13 +141,22 @@ def _start(shape: Shape | None, init: Any, value: Any) -> tuple[Shape, initial.I
     return value.array.shape, Data(value.array.astype("float64"))
 
 
-def _bounds(bounds: Any) -> tuple[float, float]:
+def _bounds(bounds: Any, shape: Shape) -> tuple[float | Data, ...]:
+    """Each end is a number, or an array of the parameter's shape."""
+
+    def end(given: Any, missing: float) -> Array:
+        given = freeze_array(mapped(given, lambda value: missing if value is None else value))
+        array = np.asarray(given.array if isinstance(given, Data) else given, "float64")
+        return np.broadcast_to(array, shape) if array.ndim else array  # type: ignore[arg-type]
+
     pair = freeze(bounds)
-    if isinstance(pair, tuple) and len(pair) == 2:
-        low, high = (
-            -math.inf if pair[0] is None else pair[0],
-            math.inf if pair[1] is None else pair[1],
-        )
-        if isinstance(low, int | float) and isinstance(high, int | float) and low < high:
-            return float(low), float(high)
-    raise OpError(f"has the bounds {bounds!r}", "Write them as [low, high], such as [0, inf].")
+    with contextlib.suppress(TypeError, ValueError):
+        low, high = freeze(pair.array.tolist()) if isinstance(pair, Data) else pair
+        ends = end(low, -math.inf), end(high, math.inf)
+        if (ends[0] < ends[1]).all():
+            return tuple(Data(each) if each.ndim else float(each) for each in ends)
+    raise OpError(
+        f"has the bounds {abridge(repr(bounds), 60)}",
+        "Write them as [low, high], such as [0, inf]. Either may be a list that broadcasts to the "
+        "parameter's shape, as in [[0, -1, 0], 5].",
+    )

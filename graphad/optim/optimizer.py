@@ -230,6 +230,6 @@ def energy(gradient: Node) -> Node:
     return total(square(cast(gradient, dtype="float64")))
 
 
-def _clipped(x: Node, low: float, high: float) -> Node:
+def _clipped(x: Node, low: Any, high: Any) -> Node:
     x = x if low == -math.inf else maximum(x, low)
     return x if high == math.inf else minimum(x, high)

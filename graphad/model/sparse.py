@@ -1,0 +1,211 @@
+"""Jacobians as sparse matrices: columns that share no row share one pass of forward mode."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from graphad.errors import MissingRuleError
+from graphad.graph.lowering import Lowering
+from graphad.ir import modes, sparsity, views
+from graphad.ir.batching import batched
+from graphad.ir.cost import shape_of, size_of
+from graphad.ir.leaves import leaf, placeholder_like, zeros_like
+from graphad.ir.node import Array, Care, Node, substitute
+from graphad.ir.pointwise import cast, promote
+from graphad.ir.sparsity import Pattern
+from graphad.model.derivatives import jacobian_blocks
+from graphad.model.query import Answer, Query
+
+Matrix: TypeAlias = "sparse.csr_array[np.float64, tuple[int, int]]"
+Ask: TypeAlias = Callable[[Lowering], Answer]
+Ends: TypeAlias = Callable[[Lowering], tuple[Sequence[Node], Sequence[Node]]]  # outputs, variables
+
+_DIRECTIONS = "the directions"
+_MOST_ELEMENTS = 1 << 22  # of the outputs, for all the directions of one run
+
+
+class Call(NamedTuple):
+    data: Any
+    seed: int
+    step: int
+
+
+class Colouring(NamedTuple):
+    """No two columns of one colour meet in a row, but for the crowded rows, which go in reverse."""
+
+    pattern: Pattern  # without the crowded rows
+    colours: Array
+    crowded: Array
+
+    @classmethod
+    def of(cls, pattern: Pattern) -> Colouring:
+        import networkx
+
+        counts = np.diff(pattern.indptr)
+        # A row costs either a pass of its own, or as many colours as it has entries.
+        ordered = np.r_[np.sort(counts)[::-1], 0]
+        is_crowded = counts > ordered[np.argmin(ordered + 4 * np.arange(len(ordered)))]
+        rest = sparse.csr_array(sparse.diags_array(~is_crowded, dtype=bool) @ pattern)
+        rest.eliminate_zeros()
+        rest.sort_indices()
+        colours = np.arange(rest.shape[1])
+        if 4 * counts[~is_crowded].max(initial=0) < len(colours):
+            meetings = sparse.triu(rest.T @ rest, 1).tocoo()
+            graph = networkx.empty_graph(len(colours))
+            graph.add_edges_from(zip(meetings.row.tolist(), meetings.col.tolist(), strict=True))
+            found = networkx.greedy_color(graph)
+            colours[list(found)] = list(found.values())
+        return cls(rest, colours, np.flatnonzero(is_crowded))
+
+
+class Jacobian:
+    """Of some nodes by others, with each side flattened and joined.
+
+    `query` makes the query for an `Ask`, on the back end that is named or else the model's.
+    """
+
+    def __init__(self, query: Callable[[Ask, str], Query], ends: Ends) -> None:
+        self._ends = ends
+        self._query = functools.cache(lambda ask, *args, backend="": query(ask(*args), backend))
+
+    def dense(self, call: Call) -> Array:
+        return np.asarray(self._query(self._whole)(*call)[0][0], "float64")
+
+    def pattern(self, call: Call, varying: Collection[str]) -> Pattern | None:
+        """For any values of the arrays at those paths. None if it is too dense to find."""
+        query = self._query(self._pushed, None, backend="numpy")
+        try:
+            plan, arguments = query.prepared(*call, Care.PLAIN, {_DIRECTIONS: None})
+            function, keys = plan.program.function, plan.program.keys
+            if _DIRECTIONS not in keys:
+                return sparse.csr_array(plan.notes, dtype=bool)
+            leaves = dict(zip(keys, function.params, strict=True))
+            given = dict(zip(keys, arguments, strict=True))
+            fixed = {leaves[key]: given[key] for key in given.keys() - {*varying, _DIRECTIONS}}
+            return sparsity.pattern(function, leaves[_DIRECTIONS], fixed)
+        except (sparsity.TooDense, MissingRuleError):
+            return None
+
+    def sparse(self, call: Call, colouring: Colouring) -> Matrix:
+        pattern, colours, crowded = colouring
+        height, width = pattern.shape
+        seeds = sparse.csr_array((np.ones(width), (colours, np.arange(width))))
+        rows, columns = pattern.nonzero()
+        values, passes = np.empty(pattern.nnz), colours[columns]
+        size = _share(seeds.shape[0], max(height, width))
+        for start in range(0, seeds.shape[0], size):
+            found = self.times(call, seeds[start : start + size].toarray(), size)
+            (ours,) = np.nonzero((passes >= start) & (passes < start + size))
+            values[ours] = found[passes[ours] - start, rows[ours]]
+        matrix = sparse.csr_array((values, pattern.indices, pattern.indptr), pattern.shape)
+        size = _share(len(crowded), max(height, width))
+        for start in range(0, len(crowded), size):
+            part = crowded[start : start + size]
+            units = sparse.csr_array((np.ones(len(part)), (range(len(part)), part)), (size, height))
+            found = self._run(self._pulled, call, units.toarray())
+            matrix = matrix + units.T @ sparse.csr_array(found)
+        return matrix
+
+    def times(self, call: Call, directions: Array, size: int = 1) -> Array:
+        """Its products with the rows, as rows. A run takes `size` of them."""
+        padded = np.pad(directions, [(0, -len(directions) % size), (0, 0)])
+        runs = [self._run(self._pushed, call, x) for x in np.split(padded, len(padded) // size)]
+        return np.concatenate(runs)[: len(directions)]
+
+    def _run(self, ask: Callable[[int], Ask], call: Call, directions: Array) -> Array:
+        arrays, _ = self._query(ask, len(directions))(*call, (), {_DIRECTIONS: directions})
+        return np.asarray(arrays[0], "float64")
+
+    def _whole(self) -> Ask:
+        def ask(lowering: Lowering) -> Answer:
+            outputs, variables = self._ends(lowering)
+            (blocks,) = jacobian_blocks([joined(outputs)], variables)
+            pairs = zip(blocks, variables, strict=True)
+            flat = (views.reshape(b, shape=(b.shape[0], size_of(x))) for b, x in pairs)
+            return Answer([views.concat(*promote(list(flat)), axis=1)])
+
+        return ask
+
+    def _pushed(self, count: int | None) -> Ask:
+        def ask(lowering: Lowering) -> Answer:
+            outputs, variables = self._ends(lowering)
+            vector = placeholder_like(joined(variables))
+            tangents = dict(zip(variables, _parts(vector, variables), strict=True))
+            return _for_directions(modes.jvp(outputs, tangents), outputs, vector, count)
+
+        return ask
+
+    def _pulled(self, count: int) -> Ask:
+        def ask(lowering: Lowering) -> Answer:
+            outputs, variables = self._ends(lowering)
+            vector = placeholder_like(joined(outputs))
+            found = modes.vjp(outputs, _parts(vector, outputs), variables)
+            return _for_directions(found, variables, vector, count)
+
+        return ask
+
+
+def joined(parts: Sequence[Node]) -> Node:
+    flat = [views.reshape(part, shape=(size_of(part),)) for part in parts]
+    return views.concat(*promote(flat), axis=0)
+
+
+def _parts(vector: Node, like: Sequence[Node]) -> list[Node]:
+    starts = np.cumsum([0, *map(size_of, like)]).tolist()
+    flat = (views.narrow(vector, 0, at, size_of(x)) for at, x in zip(starts, like, strict=False))
+    pairs = zip(flat, like, strict=True)
+    return [cast(views.reshape(part, shape=x.shape), dtype=x.dtype) for part, x in pairs]
+
+
+def _for_directions(
+    found: Sequence[Node | None], like: Sequence[Node], vector: Node, count: int | None
+) -> Answer:
+    """For a batch of directions in place of `vector`, or for one. Notes: the matrix's shape."""
+    result = joined([node or zeros_like(x) for node, x in zip(found, like, strict=True)])
+    shape = shape_of(vector) if count is None else (count, size_of(vector))
+    given = {vector: leaf(key=_DIRECTIONS, shape=shape, dtype=vector.dtype)}
+    results = substitute([result], given) if count is None else batched([result], given, count)
+    return Answer(results, notes=(size_of(result), size_of(vector)))
+
+
+def _share(count: int, length: int) -> int:
+    """How many of the directions go in one run."""
+    runs = max(math.ceil(count * length / _MOST_ELEMENTS), 1)
+    return max(math.ceil(count / runs), 1)
+
+
+class SparseQuestion:
+    """`Model.jacobian` or `Model.hessian`. Each call finds the pattern, which follows the data."""
+
+    def __init__(self, query: Callable[[Ask, str], Query], ends: Ends) -> None:
+        def sizes(lowering: Lowering) -> Answer:
+            outputs, variables = ends(lowering)
+            return Answer([], notes=[list(map(size_of, side)) for side in (outputs, variables)])
+
+        self._jacobian, self._sizes = Jacobian(query, ends), query(sizes, "numpy")
+        self._colouring: tuple[Pattern, Colouring] | None = None
+
+    def __call__(self, call: Call, varying: Collection[str]) -> list[list[Matrix]]:
+        """A block for each output and variable."""
+        pattern = self._jacobian.pattern(call, varying)
+        if pattern is None or not pattern.nnz:
+            matrix = sparse.csr_array(
+                self._jacobian.dense(call) if pattern is None else 1.0 * pattern
+            )
+        else:
+            known = self._colouring
+            if not known or known[0].shape != pattern.shape or (known[0] != pattern).nnz:
+                known = self._colouring = pattern, Colouring.of(pattern)
+            matrix = self._jacobian.sparse(call, known[1])
+        down, across = (
+            [slice(*pair) for pair in itertools.pairwise(np.cumsum([0, *sizes]))]
+            for sizes in self._sizes(*call)[1]
+        )
+        return [[matrix[rows, columns] for columns in across] for rows in down]
