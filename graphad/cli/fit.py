@@ -18,19 +18,29 @@ if TYPE_CHECKING:
     from graphad.model.model import Model
 
 _MOST_ROWS, _MOST_IN_MATRIX, _MOST_PAIRS = 60, 12, 10
+_MOST_CORRELATED = 2000
 
 
 @click.command("fit")
 @options.model
 @options.data
 @click.option("--start", multiple=True, metavar="PATH=VALUE", help="Another starting value.")
-@click.option("--fix", multiple=True, metavar="GLOB[=VALUE]", help="Hold these parameters.")
+@click.option("--fix", multiple=True, metavar="GLOB[=VALUE]", help="Hold these, or `w[2]`.")
 @click.option(
     "--likelihood",
     type=click.Choice(["sum", "mean"]),
-    help="The loss is a negative log-likelihood, summed or averaged over the rows.",
+    help="The loss is a negative log-likelihood, summed or averaged.",
 )
 @click.option("--level", type=float, metavar="P", help="Of the intervals. By default 0.95.")
+@click.option(
+    "--intervals",
+    type=click.Choice(["auto", "profile"]),
+    help="Follow the profile of the loss for all, or by default where it is needed.",
+)
+@click.option("--derived", multiple=True, metavar="PATH", help="Estimate this vertex too.")
+@click.option(
+    "--starts", type=click.IntRange(min=1), metavar="N", help="Search from so many points."
+)
 @click.option(
     "--evaluations", type=click.IntRange(min=1), metavar="N", help="Roughly when to give up."
 )
@@ -43,6 +53,7 @@ def command(
     data: str | None,
     start: tuple[str, ...],
     fix: tuple[str, ...],
+    derived: tuple[str, ...],
     plot: str | None,
     out: Path | None,
     overwrite: bool,
@@ -60,7 +71,8 @@ def command(
     values = options.assigned("--start", [*start, *(each for each in fix if "=" in each)])
     fixed = [each.partition("=")[0].strip() for each in fix]
     with warnings.catch_warnings(record=True) as caught:
-        found = fit(model, data, start=values, fix=fixed, plot=plot, **settings)
+        settings |= {"start": values, "fix": fixed, "derived": derived or None, "plot": plot}
+        found = fit(model, data, **settings)
     for each in caught:  # the table has the fit's own among its notes
         if as_json or str(each.message) not in found.notes:
             warnings.showwarning(each.message, GraphadWarning, each.filename, each.lineno)
@@ -82,16 +94,20 @@ def _described(found: Fit) -> dict[str, Any]:
         for path, value in found.params.items()
     }
     plain = ["converged", "identifiable", "loss", "level", "degrees_of_freedom", "method"]
-    plain += ["evaluations", "notes", "names"]
-    correlation = found.correlation if (found.covariance.diagonal() > 0).any() else None
+    plain += ["evaluations", "starts_at_best", "notes", "names"]
+    correlation = found.correlation if _has_correlations(found, 0) else None
     return {"params": params, **{k: getattr(found, k) for k in plain}, "correlation": correlation}
+
+
+def _has_correlations(found: Fit, beyond: int) -> bool:
+    known = sum((errors > 0).sum() for errors in found.stderr.values())
+    return bool(known > beyond and len(found.names) <= _MOST_CORRELATED)
 
 
 def _as_text(found: Fit) -> None:
     import numpy as np
 
-    def flat(arrays: Any) -> Any:
-        return np.concatenate([each.ravel() for each in arrays])
+    from graphad.fitting.result import rows, spelt
 
     state = "converged" if found.converged else "did not converge"
     freedom = (
@@ -99,19 +115,20 @@ def _as_text(found: Fit) -> None:
     )
     click.echo(f"{state}: {found.method}, {found.evaluations:,} evaluations")
     click.echo(f"loss {found.model.graph.loss} = {found.loss:.8g}{freedom}\n")
-    low, high = (flat(ends[side] for ends in found.intervals.values()) for side in (0, 1))
-    columns = {"estimate": flat(found.params.values())}
-    if np.isfinite(errors := flat(found.stderr.values())).any():
-        share = f"{100 * found.level:g}%"
-        columns |= {"std. error": errors, f"{share} from": low, "to": high}
-    rows = [
-        [name, *("-" if np.isnan(each[i]) else f"{each[i]:.7g}" for each in columns.values())]
-        for i, name in enumerate(found.names[:_MOST_ROWS])
+    lines = list(rows(found))
+    # Derived quantities come last, and are shown however many parameters there are.
+    count = len(found.names)
+    shown = [*lines[:count][:_MOST_ROWS], *lines[count:][:_MOST_ROWS]]
+    header = ["parameter", "estimate", "std. error", f"{100 * found.level:g}% from", "to"]
+    width = len(header) if any(np.isfinite(line[2]) for line in lines) else 2
+    cells = [
+        [name, *("-" if np.isnan(x) else spelt(x, numbers[1], 7) for x in numbers)][:width]
+        for name, *numbers in shown
     ]
-    printing.table(["parameter", *columns], rows, text_columns=1)
-    if len(found.names) > _MOST_ROWS:
-        click.echo(f"... of {len(found.names):,}; --json gives all")
-    if (known := errors > 0).sum() > 1:
+    printing.table(header[:width], cells, text_columns=1)
+    if len(lines) > len(shown):
+        click.echo(f"... of {len(lines):,}; --json gives all")
+    if _has_correlations(found, 1) and (known := found.covariance.diagonal() > 0).sum() > 1:
         click.echo()
         _correlations(
             np.array(found.names)[known].tolist(), found.correlation[np.ix_(known, known)]
@@ -129,8 +146,10 @@ def _correlations(names: list[str], matrix: Any) -> None:
         ]
         printing.table(["correlation", *names[:-1]], rows[1:], text_columns=1)
         return
-    pairs = sorted(
-        ((j, i) for i in range(len(names)) for j in range(i)), key=lambda p: -abs(matrix[p])
-    )
-    rows = [[names[i], names[j], f"{matrix[i, j]:.4f}"] for i, j in pairs[:_MOST_PAIRS]]
+    import numpy as np
+
+    first, second = np.triu_indices(len(names), 1)
+    best = np.argsort(-abs(matrix[first, second]), kind="stable")[:_MOST_PAIRS]
+    pairs = zip(first[best], second[best], strict=True)
+    rows = [[names[i], names[j], f"{matrix[i, j]:.4f}"] for i, j in pairs]
     printing.table(["strongest", "pairs", "correlation"], rows, text_columns=2)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from itertools import permutations
 
 import numpy as np
 
 from graphad.errors import GraphadError
+from graphad.fitting.observations import observations
+from graphad.fitting.problem import Problem
+from graphad.fitting.summary import spread_of
+from graphad.fitting.uncertainty import Uncertainty, quantile
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import Watch, needed
+from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.model.query import Answer, Query
 from graphad.plots.fitted import Comparison
 from graphad.tables.dataset import Dataset
 from graphad.tables.reading import targets_of
@@ -53,39 +57,68 @@ def compared(graph: Graph) -> tuple[Vertex, Vertex]:
     )
 
 
-def _value(model: Model, vertex: Vertex, data: Mapping[str, Array]) -> Array:
-    """Of a vertex that may have no name."""
-    query = Query(
-        model.graph,
-        [vertex],
-        Watch({vertex}),
-        lambda lowering: Answer([lowering.values[vertex]]),
-        model.params,
-        training=False,
-        backend="numpy",
-        report=lambda _: None,
-    )
-    return query(data, model.seed, 0)[0][0]
+class _Curve:
+    """A vertex, which may have no name, at the estimates and for some data."""
+
+    def __init__(self, problem: Problem, vertex: Vertex, data: Mapping[str, Array]) -> None:
+        model = problem.model
+        fitted = Model(model.graph, model.params, seed=model.seed, backend="numpy")
+        self._problem = Problem(fitted, data, problem.free)
+        self._vector = self._problem.vector(vertex)
+        self.values = self._vector(self._problem.start).reshape(self._vector.shape)
+
+    def bands(self, known: Uncertainty, level: float, scatter: Array | None) -> list[Array]:
+        """Half the width of the curve's band, and of a new point's if its scatter is known."""
+        _, variance, freedom = spread_of(known, self._vector.jacobian(self._problem.start))
+        variance, reach = (
+            x.reshape(len(self.values), -1) for x in (variance, quantile(freedom, level))
+        )
+        added = [0] if scatter is None else [0, scatter]
+        return [reach * np.sqrt(np.nan_to_num(variance) + each) for each in added]
 
 
-def comparison(model: Model, dataset: Dataset) -> Comparison:
-    graph, data, columns = model.graph, dataset.arrays, dataset.learnt.get("columns", {})
-    guess, known = compared(graph)
-    pair = np.broadcast_arrays(_value(model, guess, data), _value(model, known, data))
-    fitted, observed = (np.atleast_1d(each).reshape(len(np.atleast_1d(each)), -1) for each in pair)
-    names = _titles(graph, known, columns, observed.shape[1])
+def _columns(values: Array) -> Array:
+    return np.atleast_1d(values).reshape(len(np.atleast_1d(values)), -1)
+
+
+def comparison(
+    problem: Problem, dataset: Dataset, known: Uncertainty | None, level: float
+) -> Comparison:
+    graph, data, columns = problem.model.graph, dataset.arrays, dataset.learnt.get("columns", {})
+    guess, measured = compared(graph)
+    curve = _Curve(problem, guess, data)
+    pair = np.broadcast_arrays(curve.values, _Curve(problem, measured, data).values)
+    fitted, observed = map(_columns, pair)
+    found = Comparison(_titles(graph, measured, columns, observed.shape[1]), observed, fitted)
     features = [
         v for v in _reads(graph, guess, "input") if data[v.name].shape[:1] == (len(fitted),)
     ]
     if not features:
-        return Comparison(names, observed, fitted, np.arange(len(fitted)) + 1, "row")
-    feature = features[0]
-    if len(features) > 1 or data[feature.name].size != len(fitted):
-        return Comparison(names, observed, fitted)
-    x, title = data[feature.name], columns.get(feature.name, [feature.name])[0]
-    return Comparison(
-        names, observed, fitted, x.ravel(), title, _curve(model, guess, feature, data, fitted)
-    )
+        found = found._replace(x=np.arange(len(fitted)) + 1, x_name="row")
+    elif len(features) == 1 and (x := data[name := features[0].name]).size == len(fitted):
+        found = found._replace(x=x.ravel(), x_name=columns.get(name, [name])[0])
+        if finer := _between(problem, guess, features[0], data, fitted):
+            grid, curve = finer
+            found = found._replace(curve=(grid, _columns(curve.values)[: len(grid)]))
+    if not known or found.x is None or curve.values.size < fitted.size or not curve.values.ndim:
+        return found
+    bands = curve.bands(known, level, _scatter(problem, known, observed - fitted))
+    count = len(found.curve[0]) if found.curve else len(fitted)
+    return found._replace(bands=[band[:count] for band in bands], level=level)
+
+
+def _scatter(problem: Problem, known: Uncertainty, residuals: Array) -> Array | None:
+    """The variance of a new point, if the fit takes it to be the same for all."""
+    if problem.corner != math.inf or known.fillings:
+        return None
+    groups, weights = observations(problem, known.x)
+    if len(np.unique(weights[groups >= 0])) > 1:
+        return None
+    errors = problem.residuals(known.x)[groups >= 0]
+    freedom = len(errors) - known.shape.rank
+    # The loss may compare other things than are drawn, such as their logarithms.
+    is_drawn = np.isclose(np.nansum(residuals**2) * weights.max(), errors @ errors)
+    return np.asarray(np.nansum(residuals**2) / freedom) if is_drawn and freedom > 0 else None
 
 
 def _titles(graph: Graph, known: Vertex, columns: Mapping[str, list[str]], count: int) -> list[str]:
@@ -99,9 +132,9 @@ def _titles(graph: Graph, known: Vertex, columns: Mapping[str, list[str]], count
     )
 
 
-def _curve(
-    model: Model, guess: Vertex, feature: Vertex, data: Mapping[str, Array], fitted: Array
-) -> tuple[Array, Array] | None:
+def _between(
+    problem: Problem, guess: Vertex, feature: Vertex, data: Mapping[str, Array], fitted: Array
+) -> tuple[Array, _Curve] | None:
     """The model between the points, if it takes more rows and treats each by itself."""
     x = data[feature.name]
     if feature.dtype.kind != "f" or isinstance(feature.shape[0], int):
@@ -109,9 +142,9 @@ def _curve(
     grid = np.linspace(np.nanmin(x), np.nanmax(x), _CURVE_POINTS)
     more = np.concatenate([grid.reshape(-1, *x.shape[1:]), x])
     try:
-        values = _value(model, guess, {**data, feature.name: more}).reshape(len(more), -1)
+        curve = _Curve(problem, guess, {**data, feature.name: more})
     except (GraphadError, ValueError):
         return None
-    again = values[_CURVE_POINTS:]
+    again = _columns(curve.values)[_CURVE_POINTS:]
     is_same = again.shape == fitted.shape and np.allclose(again, fitted, 1e-5, 0, equal_nan=True)
-    return (grid, values[:_CURVE_POINTS]) if is_same else None
+    return (grid, curve) if is_same else None

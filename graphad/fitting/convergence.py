@@ -1,115 +1,95 @@
-"""Finishing a solver's point by Newton steps, and judging whether it is a minimum."""
+"""Judging whether a point is a minimum: by its curvature, and by the loss some way off."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
-from graphad.fitting.curvature import Curvature
-from graphad.fitting.problem import Problem
+from graphad.errors import listing
+from graphad.fitting.kinks import is_kink, is_on_crease
+from graphad.fitting.newton import Point, noise, rounding
+from graphad.fitting.surfaces import Loss, Surface
 from graphad.ir.node import Array
 
-_MOST_FOR_KINKS = 50  # directions
-_POLISHING_STEPS = 12
+_MOST_PROBES = 16
 
 
-def polished(
-    problem: Problem,
-    x: Array,
-    value: Callable[[Array], float],
-    measure: Callable[[Problem, Array], Curvature],
-) -> tuple[Array, Curvature]:
-    """Near a minimum the loss stops changing before the parameters do, so the slope decides."""
-    shape, loss = measure(problem, x), value(x)
-    for _ in range(_POLISHING_STEPS):
-        walls = np.where(shape.gradient > 0, problem.low, problem.high)
-        trial = np.where(shape.is_free, np.clip(x + shape.step, problem.low, problem.high), walls)
-        if (trial == x).all() or not value(trial) <= loss + math.sqrt(problem.eps) * abs(loss):
-            break
-        try:
-            closer = measure(problem, trial)
-        except np.linalg.LinAlgError:
-            break
-        if not closer.decrement < shape.decrement and (trial == x)[~shape.is_free].all():
-            break
-        x, shape = trial, closer
-    return x, shape
+class Verdict(NamedTuple):
+    is_converged: bool
+    cause: str = ""  # of a failure, where more is known than that
+    lower: Array | None = None  # a better point that it came across
+    may_be_kink: bool = False  # where the curvature says nothing
 
 
-def is_minimum(problem: Problem, x: Array, loss: float, shape: Curvature) -> bool:
-    """Whether the remaining step is nothing beside the loss, or beside the parameters."""
-    small = math.sqrt(problem.eps)
-    sizes = np.abs(x[shape.is_free]) / shape.units
-    steps = shape.step[shape.is_free] / shape.units
-    is_short = np.linalg.norm(steps) <= small * np.linalg.norm(sizes)
-    is_flat = shape.strengths == 0
-    reach = np.maximum(sizes @ np.abs(shape.directions[:, is_flat]), math.sqrt(abs(loss)))
-    is_level = np.abs(shape.slopes[is_flat]) * reach <= small * abs(loss)
-    is_bowl = (shape.strengths >= 0).all() and is_level.all() and np.isfinite(shape.gradient).all()
-    # On a plateau there is little to gain as well, but the step to it is long.
-    is_near = (np.abs(shape.step) <= 1e-3 * (np.abs(x) + np.abs(problem.start))).all()
-    is_spent = shape.decrement <= problem.eps ** (0.75 if is_near else 1.5) * abs(loss)
-    return bool(is_bowl and (is_short or is_spent))
+def judged(surface: Surface, point: Point) -> Verdict:
+    problem, shape = surface.problem, point.shape
+    if not shape:
+        fault = problem.fault
+        cause = fault and f"A derivative is not finite at '{fault.vertex}', {fault.cause}."
+        return Verdict(False, cause or "")
+    is_general = isinstance(surface, Loss)
+    is_level = _is_level(surface, point)
+    if not is_level and is_general and is_kink(problem, point.x, shape):
+        return Verdict(True, may_be_kink=True)
+    verdict = _probed(surface, point) if is_level or not shape.is_bowl else Verdict(False)
+    is_smooth = is_level and not (is_general and is_on_crease(problem, point.x, shape))
+    return verdict._replace(
+        is_converged=is_level and verdict.is_converged, may_be_kink=not is_smooth
+    )
 
 
-def _radii(problem: Problem, x: Array) -> Array:
-    """Moves that are small beside each parameter, and large beside its rounding."""
-    sizes = np.maximum(np.abs(x), 1e-3 * np.abs(problem.start))
-    return np.asarray(problem.eps**0.4 * np.where(sizes > 0, sizes, 1))
+def _is_level(surface: Surface, point: Point) -> bool:
+    """Whether the remaining step is nothing beside the loss, its rounding, or the way so far."""
+    x, value, shape = point
+    assert shape
+    eps = surface.problem.eps
+    is_spent = shape.decrement <= eps**0.75 * abs(value) + 1e4 * rounding(surface, point)
+    is_short = (abs(shape.step) <= eps**0.6 * abs(x - surface.problem.start)).all()
+    return bool(shape.is_bowl and (is_spent or is_short))
 
 
-def _gradients_around(problem: Problem, x: Array, moves: Array) -> Array:
-    around = np.clip(x + moves, problem.low, problem.high)
-    return np.array([problem.value_and_grad(each)[1] for each in around])
+def _probed(surface: Surface, point: Point) -> Verdict:
+    """On a plateau the slope vanishes too, but the loss does not rise on both sides."""
+    problem, (x, value, shape) = surface.problem, point
+    assert shape
+    slack, sizes = noise(surface, point), abs(x) + abs(problem.start)
+    sizes = np.where(sizes > 0, sizes, 1)
+    rise = 1e4 * slack + np.finfo(float).tiny
+    weak = [move / np.abs(move / sizes).max() for move in shape.weak_directions()[:_MOST_PROBES]]
+    is_dead = (shape.diagonal == 0) & shape.is_free
+    # What runs away keeps a long step, however little that gains.
+    suspects = np.argsort(-np.nan_to_num(abs(shape.step)) / sizes)[:_MOST_PROBES]
+    if len(x) > 4 * _MOST_PROBES:
+        suspects = suspects[:2]
+    axes = np.zeros((len(x), len(suspects)))
+    axes[suspects, range(len(suspects))] = 1
+    columns = zip(suspects, shape.solve(axes).T, strict=True) if shape.is_bowl else ()
+    known = ~shape.is_undetermined() if shape.is_bowl else ~is_dead
+    firm = [move * math.sqrt(2 * rise / move[i]) for i, move in columns if move[i] > 0 and known[i]]
+    for move, is_firm in (*((each, True) for each in firm), *((each, False) for each in weak)):
+        tried = [x + length * move for length in ((1, -1) if is_firm else (1, -1, 1e-3, -1e-3))]
+        inside = [y for y in tried if ((y >= problem.low) & (y <= problem.high)).all()]
+        rises = np.array([surface.value(y) - value for y in inside])
+        if (rises < -slack).any():
+            return Verdict(False, lower=inside[rises.argmin()])
+        far = rises[: sum(y is z for y in inside for z in tried[:2])] > slack
+        if not far.all() and (is_firm or far.any()):
+            runaways = problem.names[abs(move / sizes) > 0.1 * abs(move / sizes).max()]
+            return Verdict(False, _plateau(runaways))
+    if is_dead.any():
+        # An exact kink has no derivatives either, but is no plateau.
+        moves = [np.eye(1, len(x), i)[0] * sizes[i] * 1e-3 for i in np.flatnonzero(is_dead)[:1]]
+        lost = is_dead & problem.is_reached
+        if lost.any() and not all(surface.value(x + move) > value + slack for move in moves):
+            return Verdict(False, _plateau(problem.names[lost]))
+    return Verdict(True)
 
 
-def is_on_crease(problem: Problem, x: Array, shape: Curvature) -> bool:
-    """Whether the loss rises in straight lines wherever its curvature says that it is flat.
-
-    Exactly on the kink of `abs`, both derivatives are 0, as they are along a level valley.
-    """
-    count = int(np.sum(shape.strengths == 0))
-    if not 0 < count <= _MOST_FOR_KINKS:
-        return False
-    flat, radii = np.zeros((len(x), count)), _radii(problem, x)
-    flat[shape.is_free] = shape.directions[:, shape.strengths == 0] * shape.units[:, None]
-
-    def moves(mixtures: Array) -> list[Array]:
-        return [move / np.abs(move / radii).max() for move in mixtures @ flat.T]
-
-    trials = moves(np.random.default_rng(0).normal(size=(20 * count, count)))
-    pulls = _gradients_around(problem, x, np.array(trials)) @ flat
-    if not np.isfinite(pulls).all():
-        return False
-    # A valley beside the kink is one of the principal axes of the gradients.
-    axes = np.linalg.svd(pulls, full_matrices=False)[2]
-    below, above = problem.low - x, problem.high - x
-    sides = [m for m in moves(np.r_[axes, -axes]) if ((below <= m) & (m <= above)).all()]
-    loss = problem.value(x)
-    far, near = (np.array([problem.value(x + m / part) - loss for m in sides]) for part in (1, 7))
-    noise = max(100 * problem.eps * abs(loss), math.sqrt(problem.eps) * far.max(initial=0))
-    return bool(sides and (far > noise).all() and np.allclose(far, 7 * near, 0.05, 0))
-
-
-def is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
-    """Whether the gradients just around the point pull against one another, as at that of `abs`."""
-    count, random = int(shape.is_free.sum()), np.random.default_rng(0)
-    if not 0 < count <= _MOST_FOR_KINKS:
-        return False
-    radii = _radii(problem, x) * shape.is_free
-    around = radii * random.normal(size=(20 * count, len(x)))
-    pulls = _gradients_around(problem, x, around)[:, shape.is_free].T
-    if not np.isfinite(pulls).all():
-        return False
-    if (shape.strengths < 0).any():
-        # They do so around a saddle too, unless they jump in every direction by more than it bends.
-        jumps = (pulls - pulls.mean(axis=1, keepdims=True)) * shape.units[:, None]
-        bend = np.abs(shape.strengths).max() * np.linalg.norm(radii[shape.is_free] / shape.units)
-        if np.linalg.svd(jumps, compute_uv=False).min() < 30 * bend * math.sqrt(len(around)):
-            return False
-    pulls /= np.abs(pulls).max(axis=1, keepdims=True).clip(1e-300)
-    _, distance = optimize.nnls(np.vstack([pulls, np.ones(len(around))]), np.r_[np.zeros(count), 1])
-    return bool(distance < 1e-6)
+def _plateau(names: Array) -> str:
+    return (
+        f"The loss is level beyond the {'values' if len(names) > 1 else 'value'} reached for "
+        f"{listing(names)}, so other values fit as well: there is no finite estimate, or the model "
+        "has lost sight of the data. Try other starting values, more `starts`, or bounds."
+    )

@@ -1,75 +1,73 @@
 """Telling the residuals that are observations from zeros that a mask has put among them.
 
-However a mask is spelt, what it hides is zero and stays zero when the parameters or the
-measurements move. Where `b * x - y` is zero because `x` and `y` are, it still follows `y`.
+Where `b * x - y` is zero because `x` and `y` are, it still depends on the measurement `y`. What a
+mask hides does not. Measurements are the data on one side of the last sum or difference that the
+other side does not read: a mask is either applied after that, or read by both sides.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from graphad.ir import pointwise as p
 from graphad.ir.leaves import full
+from graphad.ir.marks import mark
 from graphad.ir.node import Node, ancestors, substitute
+from graphad.ir.reach import Dependence
 from graphad.ir.reductions import reduce
 
-_NUDGE = 1e-4  # which float32 still resolves
 
+class Measured:
+    """`measurements` has a mark for each array of them, which sets it apart from its other uses."""
 
-def remeasured(residuals: Node, varying: set[Node]) -> Node:
-    """The residuals if the measurements were slightly different.
+    def __init__(self, residuals: Node, varying: set[Node]) -> None:
+        self.measurements: list[Node] = []
+        self._varying, changed = varying, {}
 
-    Those are the data on one side of the last sum or difference that the other side does not read.
-    A mask is either applied after that, or read by both sides.
-    """
-    changed: dict[Node, Node] = {}
+        def sources(node: Node) -> Sequence[Node]:
+            if node.prim in (p.add, p.subtract) and node in varying:
+                a, b = node.args
+                sides = self._side(a, b), self._side(b, a)
+                if sides != node.args:
+                    changed[node] = node.prim(*sides)
+                    return ()
+            return node.args if node in varying else ()
 
-    def sources(node: Node) -> Sequence[Node]:
-        if node.prim in (p.add, p.subtract) and node in varying:
-            a, b = node.args
-            # Each difference has its own amount, so that they do not cancel.
-            amount = _NUDGE / math.sqrt(1 + len(changed))
-            sides = [_side(a, b, varying, amount), _side(b, a, varying, amount / math.pi)]
-            if sides[0] is not a or sides[1] is not b:
-                changed[node] = node.prim(*sides)
-                return ()
-        return node.args if node in varying else ()
+        ancestors([residuals], sources)
+        (self._residuals,) = substitute([residuals], changed)
 
-    ancestors([residuals], sources)
-    return substitute([residuals], changed)[0]
+    def is_masked(self) -> Node:
+        """Where the residual is a zero that no measurement can change."""
+        return Dependence(self.measurements).is_firm_zero(self._residuals)
 
+    def _side(self, side: Node, other: Node) -> Node:
+        if side not in self._varying:
+            return self._marked(side, other)
+        if side.prim is not p.where:
+            return side
+        branches = (x if x in self._varying else self._marked(x, other) for x in side.args[1:])
+        return p.where(side.args[0], *branches)
 
-def _side(side: Node, other: Node, varying: set[Node], amount: float) -> Node:
-    if side not in varying:
-        return _nudged(side, other, varying, amount)
-    if side.prim is not p.where:
-        return side
-    branches = (x if x in varying else _nudged(x, other, varying, amount) for x in side.args[1:])
-    yes, no = branches
-    return side if yes is side.args[1] and no is side.args[2] else p.where(side.args[0], yes, no)
+    def _marked(self, data: Node, other: Node) -> Node:
+        def read(node: Node) -> Sequence[Node]:
+            return node.args if node in self._varying or _is_rowwise(node) else ()
 
+        def sources(node: Node) -> Sequence[Node]:
+            # Other elements of a shared array, as in `b * x[:-1] - x[1:]`, are measurements.
+            is_other_part = node.prim.is_move and node.args[0] in shared
+            is_followed = _is_rowwise(node) and node not in shared and not is_other_part
+            return [arg for arg in node.args if is_followed and arg.is_float]
 
-def _nudged(data: Node, other: Node, varying: set[Node], amount: float) -> Node:
-    shared = set(ancestors([other], lambda n: n.args if n in varying or _is_rowwise(n) else ()))
-
-    def sources(node: Node) -> Sequence[Node]:
-        # Other elements of a shared array, as in `b * x[:-1] - x[1:]`, are measurements.
-        is_other_part = node.prim.is_move and node.args[0] in shared
-        is_followed = _is_rowwise(node) and node not in shared and not is_other_part
-        return [arg for arg in node.args if is_followed and arg.is_float]
-
-    nudged: dict[Node, Node] = {}
-    for node in ancestors([data], sources):
-        is_mask = node.prim is p.cast and (node.args[0].dtype == "bool" or node.args[0] in shared)
-        if node in shared or node.prim is full or is_mask or not node.is_float:
-            continue
-        if not sources(node):
-            nudged[node] = node + amount * (1 + p.absolute(node))
-            amount /= math.e
-        elif not nudged.keys().isdisjoint(node.args):
-            nudged[node] = node.rebuilt([nudged.get(arg, arg) for arg in node.args])
-    return nudged.get(data, data)
+        shared, marked = set(ancestors([other], read)), {}
+        for node in ancestors([data], sources):
+            is_mask = node.prim is p.cast and (
+                node.args[0].dtype == "bool" or node.args[0] in shared
+            )
+            is_measurement = node.is_float and node.prim is not full and not is_mask
+            if is_measurement and node not in shared and not sources(node):
+                marked[node] = mark(node, key=(self, data))
+        self.measurements += marked.values()
+        return substitute([data], marked)[0]
 
 
 def _is_rowwise(node: Node) -> bool:

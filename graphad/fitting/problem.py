@@ -1,109 +1,182 @@
-"""A model and its data as functions of one vector of free parameters."""
+"""A model and its data as functions of one vector of free numbers."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from graphad.errors import GraphadError
-from graphad.fitting.squares import Squares, as_squares
+from graphad.errors import GraphadError, MissingRuleError
+from graphad.fitting.elements import names_of
+from graphad.fitting.terms import Terms, as_terms
 from graphad.graph.lowering import Lowering, Watch
+from graphad.graph.vertex import Vertex, bounds_of
+from graphad.ir import pointwise as p
 from graphad.ir.node import Array, Node
 from graphad.model import derivatives, faults, questions
 from graphad.model.model import Model
 from graphad.model.query import Answer, Query
-from graphad.model.questions import Question
+from graphad.model.sparse import Ask, Call, Colouring, Jacobian, joined
 from graphad.training.watching import origin_of
 
+_MOST_DENSE = 100  # free numbers, up to which no pattern is looked for
+_MOST_DENSITY = 0.1
 
-class _NotSquares(Exception):
+
+class _NoTerms(Exception):
     pass
 
 
-class Problem:
-    """It changes `model`. `evaluations` counts the points at which the loss was computed."""
+class Vector:
+    """Nodes as one function of the free numbers, with its Jacobian."""
 
-    def __init__(self, model: Model, data: Mapping[str, Array], free: Sequence[str]) -> None:
-        graph = model.graph
-        self.model, self.data, self.free = model, dict(data), tuple(free)
-        self.evaluations = 0
-        self.fault: faults.NonFinite | None = None  # of the last derivative that was not finite
-        self._loss = questions.scalar(graph, None)
-        sizes = [model.params[path].size for path in free]
-        self._edges = np.cumsum(sizes)[:-1]
-        self.start = self._flat([model.params[path] for path in free])
-        bounds = [graph[path].arguments.get("bounds", (-math.inf, math.inf)) for path in free]
-        self.low, self.high = np.repeat(bounds, sizes, axis=0).T
-        self.eps = float(np.finfo(graph.dtype).eps)
-        self._value = self._query(questions.values(graph, [self._loss.name], ()))
-        self._gradient = self._query(questions.value_and_gradients(graph, None, self.free, ()))
-        self._hessian = self._query(derivatives.hessian(graph, None, self.free))
-        self._residuals = self._of_squares(lambda s, _: [s.weighted()])
-        self._jacobian = self._of_squares(
-            lambda s, xs: derivatives.jacobian_blocks([s.weighted()], xs)[0]
-        )
+    shape: Any  # of the first node, once it has been called
 
-    def _query(self, question: Question, backend: str = "") -> Query:
-        def note(fault: faults.NonFinite) -> None:
-            self.fault = fault
-
-        model = self.model
-        return Query(
-            model.graph,
-            *question,
-            model.params,
-            training=False,
-            backend=backend or model.backend,
-            steady=True,
-            report=note,
-        )
-
-    def _of_squares(
-        self, wanted: Callable[[Squares, list[Node]], list[Node]], backend: str = ""
-    ) -> Query:
-        """`wanted` is given the loss as squares, and the parameters."""
-        params = [self.model.graph[path] for path in self.free]
+    def __init__(
+        self, problem: Problem, vertex: Vertex, nodes: Callable[[Lowering], Sequence[Node]]
+    ) -> None:
+        self._problem, query = problem, functools.partial(problem.query, vertex)
 
         def ask(lowering: Lowering) -> Answer:
-            anchors = derivatives.anchors_of(lowering, params)
-            if not (found := as_squares(lowering.values[self._loss], anchors)):
-                raise _NotSquares
-            return Answer(wanted(found, anchors))
+            parts = nodes(lowering)
+            self.shape = parts[0].shape
+            return Answer([joined(parts)])
 
-        return self._query(([self._loss], Watch({self._loss}, set(params)), ask), backend)
+        self._value, self._size = query(ask, ""), 0
+        self._jacobian = Jacobian(query, lambda each: (nodes(each), problem.anchors(each)))
 
-    def is_squares(self) -> bool:
-        """Whether the loss is a sum of squares, with some weight and no negative one."""
-        with contextlib.suppress(_NotSquares):
-            (weights,) = self._at(self.start, self._of_squares(lambda s, _: [s.weights], "numpy"))
-            return bool(weights.any() and (weights >= 0).all())
-        return False
+    def __call__(self, x: Array) -> Array:
+        """NaN where an op refuses a point other than the first, as `cholesky` may."""
+        try:
+            found = np.asarray(self._value(*self._problem.at(x))[0][0], "float64")
+        except GraphadError:
+            if not self._size:
+                raise
+            return np.full(self._size, math.nan)
+        self._size = len(found)
+        return found
 
-    def residual_count(self, x: Array) -> int:
-        """Of those that are not zero, or that follow the measurements or the parameters."""
-        counts = self._flat(self._at(x, self._residuals)) != 0
-        if not counts.all():
-            (moved,) = self._at(x, self._of_squares(lambda s, _: [s.remeasured()], "numpy"))
-            counts |= abs(moved) > 0
-        if not counts.all():
-            counts |= (abs(self.jacobian(x)) > 0).any(1)
-        return int(counts.sum())
+    @functools.cached_property
+    def pattern(self) -> Any:
+        """By all the elements of the free parameters, or None if it is too dense to find."""
+        return self._jacobian.pattern(self._problem.at(self._problem.start), self._problem.free)
+
+    @functools.cached_property
+    def colouring(self) -> Colouring | None:
+        """None where a dense matrix is the better."""
+        pattern = self.pattern if len(self._problem.start) > _MOST_DENSE else None
+        if pattern is None or not 0 < pattern.nnz <= _MOST_DENSITY * math.prod(pattern.shape):
+            return None
+        return Colouring.of(pattern)
+
+    def jacobian(self, x: Array) -> Any:
+        call, is_free = self._problem.at(x), self._problem.is_free
+        found = self._jacobian.sparse(call, self.colouring) if self.colouring else None
+        matrix = self._jacobian.dense(call) if found is None else found
+        return matrix if is_free.all() else matrix[:, is_free]
+
+    def times(self, x: Array, directions: Array) -> Array:
+        """The Jacobian times each row."""
+        whole = np.zeros((len(directions), len(self._problem.is_free)))
+        whole[:, self._problem.is_free] = directions
+        return self._jacobian.times(self._problem.at(x), whole)
+
+
+class Problem:
+    """It changes `model`. `evaluations` counts the points at which the loss was computed.
+
+    `free` has a mask for each parameter. Where an op refuses a point, the loss there is NaN.
+    """
+
+    def __init__(self, model: Model, data: Mapping[str, Array], free: Mapping[str, Array]) -> None:
+        graph = model.graph
+        self.model, self.data, self.free = model, dict(data), dict(free)
+        self.evaluations = 0
+        self.fault: faults.NonFinite | None = None  # of the last derivative that was not finite
+        self.loss, self.eps = questions.scalar(graph, None), float(np.finfo(graph.dtype).eps)
+        self._params = [graph[path] for path in free]
+        self._edges = np.cumsum([mask.size for mask in free.values()])[:-1]
+        self.is_free = np.concatenate([mask.ravel() for mask in free.values()])
+        self._whole = _flat([model.params[path] for path in free])
+        self.start = self._whole[self.is_free]
+        self.low, self.high = (
+            _flat([np.broadcast_to(bounds_of(v)[end], v.shape) for v in self._params])[self.is_free]
+            for end in (0, 1)
+        )
+        self._value = Vector(self, self.loss, lambda lowering: [self.loss_of(lowering)])
+        self._gradient = Query(
+            graph,
+            *questions.value_and_gradients(graph, None, tuple(free), ()),
+            model.params,
+            **self._options(""),
+        )
+        slopes = derivatives.ends(graph, None, tuple(free), is_hessian=True)[2]
+        self.slopes = Vector(self, self.loss, lambda lowering: slopes(lowering)[0])
+        self.errors = Vector(self, self.loss, self._weighted)
+
+    def _options(self, backend: str) -> dict[str, Any]:
+        options = {"training": False, "backend": backend or self.model.backend, "steady": True}
+        return options | {"report": functools.partial(setattr, self, "fault")}
+
+    def query(self, vertex: Vertex, ask: Ask, backend: str) -> Query:
+        watch, model = Watch({vertex}, set(self._params)), self.model
+        return Query(model.graph, [vertex], watch, ask, model.params, **self._options(backend))
+
+    def inspect(self, ask: Ask, x: Array) -> tuple[list[Array], Any]:
+        """For what is computed from the loss only once."""
+        return self.query(self.loss, ask, "numpy")(*self.at(x))
+
+    def vector(self, vertex: Vertex) -> Vector:
+        return Vector(self, vertex, lambda lowering: [lowering.values[vertex]])
+
+    def loss_of(self, lowering: Lowering) -> Node:
+        loss: Node = lowering.values[self.loss]
+        return loss
+
+    def anchors(self, lowering: Lowering) -> list[Node]:
+        return derivatives.anchors_of(lowering, self._params)
+
+    def terms(self, lowering: Lowering) -> Terms:
+        if not (found := as_terms(self.loss_of(lowering), self.anchors(lowering))):
+            raise _NoTerms
+        return found
+
+    def _weighted(self, lowering: Lowering) -> list[Node]:
+        """The residuals. For squares, they are scaled so that their weights are 1."""
+        terms = self.terms(lowering)
+        scales = (p.sqrt(x.weights) if terms.corner == math.inf else 1 for x in terms.sources)
+        pairs = zip(terms.sources, scales, strict=True)
+        return [p.where(x.is_used, scale * x.residuals, 0) for x, scale in pairs]
+
+    @functools.cached_property
+    def corner(self) -> float | None:
+        """See `Terms`. None unless the loss is such a sum, with some weight and no negative one."""
+
+        def ask(lowering: Lowering) -> Answer:
+            terms = self.terms(lowering)
+            return Answer([joined([each.weights for each in terms.sources])], notes=terms.corner)
+
+        with contextlib.suppress(_NoTerms):
+            (weights,), corner = self.inspect(ask, self.start)
+            return float(corner) if weights.any() and (weights >= 0).all() else None
+        return None
 
     def require_sound_start(self) -> None:
         if (is_outside := (self.start < self.low) | (self.start > self.high)).any():
             i = int(is_outside.argmax())
-            name = self.names()[i]
             raise GraphadError(
-                f"'{name}' starts at {self.start[i]:g}, outside its bounds "
+                f"'{self.names[i]}' starts at {self.start[i]:g}, outside its bounds "
                 f"[{self.low[i]:g}, {self.high[i]:g}]",
                 "Give it a starting value between them.",
-                self.model.graph[name.partition("[")[0]].location,
+                self._params[self.owners[i]].location,
             )
-        self.move_to(self.start)
-        if fault := origin_of(self.model, [self.data], self._loss.name):
+        self.at(self.start)
+        if fault := origin_of(self.model, [self.data], self.loss.name):
             raise GraphadError(
                 "the loss is not finite at the starting values; "
                 f"it starts at '{fault.vertex}', {fault.cause}",
@@ -111,45 +184,74 @@ class Problem:
                 fault.location,
             )
 
-    def names(self) -> list[str]:
-        """Of the vector's elements."""
-        shapes = {path: self.model.params[path].shape for path in self.free}
-        return [f"{k}{list(i) or ''}" for k, shape in shapes.items() for i in np.ndindex(shape)]
+    @functools.cached_property
+    def all_names(self) -> list[str]:
+        """Of the elements of the free parameters, with those that are fixed."""
+        graph = self.model.graph
+        return [name for v in self._params for name in names_of(graph, v.name, v.shape)]
 
-    def by_path(self, x: Array) -> dict[str, Array]:
-        parts = zip(self.free, np.split(x, self._edges), strict=True)
-        return {path: part.reshape(self.model.params[path].shape) for path, part in parts}
+    @property
+    def names(self) -> Array:
+        return np.array(self.all_names, object)[self.is_free]
 
-    def move_to(self, x: Array) -> None:
+    @property
+    def owners(self) -> Array:
+        """For each free number, the place of its parameter in `free`."""
+        return np.searchsorted(self._edges, np.flatnonzero(self.is_free), "right")
+
+    def by_path(self, x: Array, fixed: float | None = None) -> dict[str, Array]:
+        """With this number, or else their values, for the elements that are fixed."""
+        whole = self._whole.copy() if fixed is None else np.full_like(self._whole, fixed)
+        whole[self.is_free] = x
+        parts = zip(self._params, np.split(whole, self._edges), strict=True)
+        return {param.name: part.reshape(param.shape) for param, part in parts}
+
+    def at(self, x: Array) -> Call:
+        """Moves the model there, and gives the arguments for a query."""
         for path, values in self.by_path(x).items():
             self.model.params[path][...] = values
-
-    def _at(self, x: Array, query: Query) -> list[Array]:
-        self.move_to(x)
-        return query(self.data, self.model.seed, 0)[0]
-
-    @staticmethod
-    def _flat(arrays: Sequence[Array]) -> Array:
-        return np.concatenate([each.ravel() for each in arrays]).astype(np.float64, copy=False)
+        return Call(self.data, self.model.seed, 0)
 
     def value(self, x: Array) -> float:
         self.evaluations += 1
-        return float(self._at(x, self._value)[0].item())
+        return float(self._value(x)[0])
 
     def value_and_grad(self, x: Array) -> tuple[float, Array]:
         self.evaluations += 1
-        *gradients, value = self._at(x, self._gradient)
-        return float(value.item()), self._flat(gradients)
+        try:
+            *gradients, value = self._gradient(*self.at(x))[0]
+        except GraphadError as error:
+            if isinstance(error, MissingRuleError) or np.array_equal(x, self.start):
+                raise
+            return math.nan, np.full(len(x), math.nan)
+        return float(value.item()), _flat(gradients)[self.is_free]
 
-    def hessian(self, x: Array) -> Array:
-        blocks, sizes = iter(self._at(x, self._hessian)), np.diff([0, *self._edges, len(x)])
-        found = np.block([[next(blocks).reshape(a, b) for b in sizes] for a in sizes])
-        return np.asarray((found + found.T) / 2, "float64")
+    def hessian(self, x: Array) -> Any:
+        found = self.slopes.jacobian(x)
+        found = found if self.is_free.all() else found[self.is_free]
+        return (found + found.T) / 2
+
+    def hessian_times(self, x: Array, directions: Array) -> Array:
+        return self.slopes.times(x, directions)[:, self.is_free]
 
     def residuals(self, x: Array) -> Array:
         self.evaluations += 1
-        return self._flat(self._at(x, self._residuals))
+        return self.errors(x)
 
-    def jacobian(self, x: Array) -> Array:
-        blocks = self._at(x, self._jacobian)
-        return np.hstack([block.reshape(len(block), -1) for block in blocks], dtype="float64")
+    def jacobian(self, x: Array) -> Any:
+        return self.errors.jacobian(x)
+
+    @functools.cached_property
+    def is_reached(self) -> Array:
+        """For each free number, whether a derivative of the loss could be other than zero."""
+        pattern = self._value.pattern
+        reached = np.ones_like(self.is_free) if pattern is None else pattern.toarray()[0]
+        return np.asarray(reached[self.is_free])
+
+
+def _flat(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([each.ravel() for each in arrays]).astype(np.float64, copy=False)
+
+
+def is_finite(matrix: Any) -> bool:
+    return bool(np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all())

@@ -1,4 +1,4 @@
-"""SciPy's minimisers, tried in turn until one reaches a minimum."""
+"""Minimisers, tried in turn until one reaches a minimum."""
 
 from __future__ import annotations
 
@@ -11,23 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from graphad.fitting import curvature
-from graphad.fitting.convergence import is_kink, is_minimum, is_on_crease, polished
-from graphad.fitting.curvature import Curvature
+from graphad.fitting.convergence import Verdict, judged
+from graphad.fitting.newton import Point, descend
+from graphad.fitting.observations import observations
 from graphad.fitting.problem import Problem
+from graphad.fitting.surfaces import Loss, Smoothed, Squares, Surface
 from graphad.ir.node import Array
 
-_MOST_FOR_HESSIAN = 1000  # free numbers
-_UNDERFLOW = 1e-200
+_NEWTON_STEPS = 500  # in one attempt
+_TINY = 1e-100
+_ROUNDS = 4  # of going on from a lower point that the verdict came across
 
 
 class Solution(NamedTuple):
-    x: Array
-    loss: float
-    is_converged: bool
-    curvature: Curvature | None
+    point: Point
+    verdict: Verdict
     method: str
-    may_be_kink: bool = False  # where the curvature says nothing
 
 
 class _Stop(Exception):
@@ -77,89 +76,101 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def least_squares(problem: Problem, budget: int) -> Solution:
+def solve(problem: Problem, start: Array, budget: int) -> Solution:
+    """`budget` is the count of the problem's `evaluations` at which to give up."""
+    if problem.corner == math.inf:
+        return _least_squares(problem, start, budget)
+    if problem.corner == 0 and len(problem.residuals(start)) > len(start):
+        return _least_magnitudes(problem, start, budget)
+    return _minimize(problem, start, budget)
+
+
+def _finished(surface: Surface, x: Array, budget: int, method: str) -> Solution:
+    for _ in range(_ROUNDS):
+        point = descend(surface, x, min(surface.problem.evaluations + _NEWTON_STEPS, budget))
+        verdict = judged(surface, point)
+        if verdict.lower is None:
+            break
+        x = verdict.lower
+    return Solution(point, verdict, method)
+
+
+def _least_squares(problem: Problem, start: Array, budget: int) -> Solution:
     """No choice of units suits all problems, so a second is tried if the first falls short."""
-    tolerance, found = 4 * problem.eps, []
-    scales: list[Any] = [1.0, "jac"]
-    for index, scale in enumerate(scales):
-        share = budget * (index + 1) // len(scales)
-        search = _Search(problem, problem.start, share)
+    surface, found = Squares(problem), []
+    if problem.errors.colouring:
+        return _finished(surface, start, budget, "sparse Levenberg-Marquardt")
+    tolerance = max(problem.eps, 1e-12)  # from where Newton's steps are the surer
+    for scale in (np.where(start != 0, abs(start), 1), "jac"):
+        share = budget if found else (problem.evaluations + budget) // 2
+        search = _Search(problem, start, share)
+        options: dict[str, Any] = {"ftol": tolerance, "xtol": problem.eps, "gtol": None}
         with _quietly():
             optimize.least_squares(
-                search.residuals,
-                problem.start,
-                search.jacobian,
-                (problem.low, problem.high),
-                method="trf",
-                ftol=tolerance,
-                xtol=tolerance,
-                gtol=None,
-                x_scale=scale,
+                *(search.residuals, start, search.jacobian, (problem.low, problem.high), "trf"),
+                x_scale=scale,  # type: ignore[arg-type]
                 max_nfev=budget,
+                **options,
             )
-        was_moving = problem.evaluations >= share
-        solution = _judged_squares(problem, search.x)
-        is_firm = bool(solution.curvature and solution.curvature.strengths.all())
-        # Along a valley that is flat to rounding, only the solver's own halt is a sign of the end.
-        found.append(
-            solution._replace(is_converged=False) if was_moving and not is_firm else solution
-        )
-        if solution.is_converged and is_firm:
+        found.append(_finished(surface, search.x, share, "trust-region least squares"))
+        point, verdict, _ = found[-1]
+        if verdict.is_converged and point.shape and point.shape.rank == point.shape.is_free.sum():
             break
-    lowest = min(each.loss for each in found)
-    near = (each for each in found if each.loss <= lowest + 1e-9 * abs(lowest))
-    return max(near, key=lambda each: each.is_converged, default=found[0])
+    best = found[best_of(found)[0]]
+    shape, first = best.point.shape, surface.curvature(start) if found[1:] else None
+    if shape and first and shape.rank + np.sum(~shape.is_free) < first.rank:
+        cause = "The model has degenerated: it has fewer degrees of freedom than at the start."
+        hint = "Try other starting values, more `starts`, or fewer parameters."
+        return best._replace(verdict=Verdict(False, best.verdict.cause or f"{cause} {hint}"))
+    return best
 
 
-def _judged_squares(problem: Problem, x: Array) -> Solution:
-    def half(x: Array) -> float:
-        return float(np.sum(problem.residuals(x) ** 2) / 2)
+def _least_magnitudes(problem: Problem, start: Array, budget: int) -> Solution:
+    """Rounds the kinks off, ever less. It is judged while they are still round enough for that."""
+    weights, x = observations(problem, start).weights, start
 
-    method = "trust-region least squares"
-    with np.errstate(all="ignore"):
-        if not np.isfinite(problem.jacobian(x)).all():
-            return Solution(x, problem.value(x), False, None, method)
-        x, shape = polished(problem, x, half, curvature.of_squares)
-        # With no slope at all, the model has lost sight of the data.
-        is_stuck = not shape.rank and shape.is_free.any() and half(x) > 0
-        return Solution(
-            x,
-            problem.value(x),
-            is_minimum(problem, x, half(x), shape) and not is_stuck,
-            shape,
-            method,
-        )
+    def surface(share: float) -> Smoothed:
+        sizes = abs(problem.residuals(x))[weights > 0]
+        return Smoothed(problem, weights, share * float(np.quantile(sizes, 0.75)) or _TINY)
+
+    for share in (3, 1, 0.3):
+        x = descend(surface(share), x, min(problem.evaluations + _NEWTON_STEPS, budget)).x
+    point, verdict, method = _finished(surface(0.1), x, budget, "Newton steps on smoothed kinks")
+    x = point.x
+    for share in np.geomspace(0.02, 1e-9, 11) if verdict.is_converged else ():
+        smooth = surface(share)
+        x = descend(smooth, x, problem.evaluations + _NEWTON_STEPS, 1e-3 * smooth.width * weights.max()).x
+    return Solution(Point(x, problem.value(x), point.shape), verdict, method)
 
 
-def minimize(problem: Problem, budget: int) -> Solution:
-    """Quasi-Newton steps, then Newton's where they fall short, and again while that helps."""
-    search = _Search(problem, problem.start, budget)
-    if len(problem.start) > _MOST_FOR_HESSIAN:
-        is_converged = False
-        with _quietly():
-            is_converged = _quasi_newton(search, np.ones_like(search.x))
-        return Solution(search.x, problem.value(search.x), is_converged, None, "L-BFGS-B")
+def best_of(solutions: list[Solution]) -> list[int]:
+    """The places of those that reach the lowest loss, the converged ones first."""
+    lowest = min((each.point for each in solutions), key=lambda point: point.value)
+    slack = 1e-7 * abs(lowest.value) + (
+        1e-26 * lowest.x**2 @ lowest.shape.diagonal if lowest.shape else 0
+    )
+    near = [i for i, each in enumerate(solutions) if not each.point.value > lowest.value + slack]
+    return sorted(near, key=lambda i: not solutions[i].verdict.is_converged)
+
+
+def _minimize(problem: Problem, start: Array, budget: int) -> Solution:
+    """Quasi-Newton steps, then Newton's, then those for kinks, and again while that helps."""
+    surface, search = Loss(problem), _Search(problem, start, budget)
+    if problem.slopes.colouring:
+        return _finished(surface, start, budget, "sparse Newton steps")
     # The first step has the length 1, and should stay in the valley where the user began.
-    units = np.where(search.x != 0, np.abs(search.x), 1) / 10
-    method = "quasi-Newton and Newton steps"
+    units = np.where(start != 0, np.abs(start), 1) / 10
     while True:
         before = search.lowest
-        for attempt in (_quasi_newton, _newton, _dense_quasi_newton):
+        for attempt in (_quasi_newton, _dense_quasi_newton)[: 1 + surface.is_small]:
             with _quietly():
                 attempt(search, units)
-            with np.errstate(all="ignore"):
-                x, shape = polished(problem, search.x, problem.value, curvature.of_loss)
-                loss = problem.value(x)
-                is_level = is_minimum(problem, x, loss, shape)
-                is_converged = is_level or is_kink(problem, x, shape)
-                is_smooth = is_level and not is_on_crease(problem, x, shape)
-            if 0 < abs(loss) < _UNDERFLOW and not shape.units.max(initial=0) < _UNDERFLOW**-0.25:
-                is_converged, budget = False, 0  # the minimum is at infinity
-            if is_converged or problem.evaluations >= budget:
-                return Solution(x, loss, is_converged, shape, method, not is_smooth)
-            search.x, search.lowest = x, loss
+            found = _finished(surface, search.x, budget, "quasi-Newton and Newton steps")
+            if found.verdict.is_converged or found.verdict.cause or problem.evaluations >= budget:
+                return found
+            search.x, search.lowest = found.point.x, found.point.value
         if not search.lowest < before:
-            return Solution(x, loss, False, shape, method, True)
+            return found
 
 
 def _in_units(
@@ -179,50 +190,20 @@ def _in_units(
     return function
 
 
-def _quasi_newton(search: _Search, units: Array) -> bool:
+def _quasi_newton(search: _Search, units: Array) -> None:
     problem, endless = search.problem, 2**31 - 1
     bounds = optimize.Bounds((problem.low - search.x) / units, (problem.high - search.x) / units)
-    tolerance = 1e-15 if len(units) <= _MOST_FOR_HESSIAN else 1e-11
-    options: Any = {"ftol": tolerance, "gtol": 0, "maxiter": endless, "maxfun": endless}
+    options: Any = {"ftol": 1e-12, "gtol": 0, "maxiter": 1000, "maxfun": endless}
     function = _in_units(search, units, np.ones(len(units), bool))
-    result = optimize.minimize(
+    optimize.minimize(
         function, np.zeros(len(units)), method="L-BFGS-B", jac=True, bounds=bounds, options=options
     )
-    return bool(result.success)
-
-
-def _newton(search: _Search, units: Array) -> None:
-    """A trust region copes with saddles, and with trial points at which the loss is undefined."""
-    shape = curvature.of_loss(search.problem, search.x)
-    if (shape.strengths < 0).any():  # on the saddle itself there is no slope to lead away
-        downhill = _in_units(search, np.ones_like(units), shape.is_free)
-        for length in (1, -1, 1e-3, -1e-3):
-            downhill(length * shape.directions[:, 0] * shape.units)
-    origin, is_free = search.x, shape.is_free
-
-    def hessian(moves: Array) -> Array:
-        x = origin.copy()
-        x[is_free] += moves * units[is_free]
-        found = (search.problem.hessian(x) * units * units[:, None])[np.ix_(is_free, is_free)]
-        return found if np.isfinite(found).all() and found.any() else np.eye(len(found))
-
-    options: Any = {"gtol": 1e-300, "maxiter": 200}
-    function = _in_units(search, units, is_free)
-    # SciPy's subproblem fails in several ways on a Hessian that is all but singular.
-    with contextlib.suppress(ValueError, UnboundLocalError):
-        optimize.minimize(
-            function,
-            np.zeros(is_free.sum()),
-            method="trust-exact",
-            jac=True,
-            hess=hessian,
-            options=options,
-        )
 
 
 def _dense_quasi_newton(search: _Search, units: Array) -> None:
     """BFGS with a weak line search, which goes on through the kinks at which SciPy's gives up."""
-    is_free = curvature.of_loss(search.problem, search.x).is_free
+    shape = Loss(search.problem).curvature(search.x)
+    is_free = shape.is_free if shape else np.ones(len(units), bool)
     function = _in_units(search, units, is_free)
     # From the very edge of a kink, no gradient leads down.
     moves = np.random.default_rng(search.problem.evaluations).normal(0, 1e-3, is_free.sum())
@@ -244,12 +225,3 @@ def _dense_quasi_newton(search: _Search, units: Array) -> None:
             return
         inverse.update(length * direction, new_gradient - gradient)
         moves, value, gradient = moves + length * direction, new_value, new_gradient
-
-
-def with_hessian(problem: Problem, solution: Solution) -> Solution:
-    """The same solution, with the loss's own curvature in place of that of its linearisation."""
-    is_small = len(solution.x) <= _MOST_FOR_HESSIAN
-    with np.errstate(all="ignore"):
-        return solution._replace(
-            curvature=curvature.of_loss(problem, solution.x) if is_small else None
-        )

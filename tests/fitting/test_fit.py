@@ -150,11 +150,13 @@ def test_a_likelihood_has_errors_from_its_hessian(kind, start):
     assert np.ptp(found.intervals["a"]) == pytest.approx(2 * 1.959964 * Y.std() / 5)
 
 
-def test_other_losses_have_no_errors_and_may_have_kinks():
+def test_other_losses_may_have_kinks_and_no_errors():
     found = fit("mae(curve, y)")
     rows = np.c_[np.ones(25), X, np.eye(25), -np.eye(25)]
     bounds = [(None, None)] * 2 + [(0, None)] * 50
     a, b = optimize.linprog([0, 0, *[1] * 50], A_eq=rows, b_eq=Y, bounds=bounds).x[:2]
+    assert_found(found, {"a": a, "b": b}, rtol=1e-6)
+    found = fit("log(mae(curve, y))")
     assert_found(found, {"a": a, "b": b}, [np.nan, np.nan], rtol=1e-6)
     assert "--likelihood" in found.notes[0]
 

@@ -1,0 +1,149 @@
+"""Intervals: the usual ones where the loss at their ends bears them out, and else its profile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from graphad.fitting.newton import Point, descend, noise
+from graphad.fitting.surfaces import Pin
+from graphad.fitting.uncertainty import Spread, Uncertainty, quantile
+from graphad.ir.node import Array
+
+_MOST_SKEW, _MOST_STRETCH = 0.1, 0.04  # of an interval's true ends: each, and both together
+_STIFFNESS = 30  # of a pin, beside the quantity's own
+_FURTHEST = 1e7  # lengths of the usual interval, beyond which one has no end
+_ALWAYS_TESTED, _PASSES = 16, 2
+_STEPS = 100  # for one point of a profile
+
+
+class Lower(Exception):
+    """A profile found a lower loss than the fit did, at `x`."""
+
+    def __init__(self, x: Array) -> None:
+        self.x = x
+
+
+class Quantity(NamedTuple):
+    value: Callable[[Array], float]
+    gradient: Callable[[Array], Array]
+
+
+class Profile:
+    """`softness` and `reach` are the quantity's: see `Spread`, and half its usual interval.
+
+    Heights are roots of the rise of the loss, and 1 where the interval ends.
+    """
+
+    def __init__(
+        self, known: Uncertainty, quantity: Quantity, softness: float, reach: float
+    ) -> None:
+        self._known, self._quantity, self._problem = known, quantity, known.surface.problem
+        self._reach, self._rise = reach, reach**2 / softness / 2
+        self._stiffness = _STIFFNESS / math.sqrt(softness)
+        self._centre = quantity.value(known.x)
+        self._line = known.shape.solve(quantity.gradient(known.x)[:, None])[:, 0] * reach / softness
+        self._points: dict[float, tuple[Array, float, float]] = {0: (known.x, 0, 0)}
+
+    def _height(self, x: Array) -> float:
+        rise = (self._known.surface.value(x) - self._known.value) / self._rise
+        if rise < -1e-3:
+            raise Lower(x)
+        return math.sqrt(max(rise, 0))
+
+    def _place(self, x: Array) -> float:
+        return (self._quantity.value(x) - self._centre) / self._reach
+
+    def _along_the_line(self, side: float) -> tuple[Array, float, float]:
+        x = np.clip(self._known.x + side * self._line, self._problem.low, self._problem.high)
+        height = self._height(x)
+        return x, self._place(x) if math.isfinite(height) else 0, height
+
+    def _pinned(self, target: float) -> tuple[Array, float, float]:
+        """The best point with the quantity near the target: the numbers, its place, its height."""
+        if target not in self._points:
+            pin = Pin(
+                lambda x: self._stiffness * self._reach * (self._place(x) - target),
+                lambda x: self._stiffness * self._quantity.gradient(x),
+            )
+            inner = (t for t in self._points if 0 <= t / target < 1)
+            start, budget = self._points[max(inner, key=abs)][0], self._problem.evaluations + _STEPS
+            x = descend(self._known.surface.pinned(pin), start, budget, 1e-10 * self._rise).x
+            self._points[target] = x, self._place(x), self._height(x)
+        return self._points[target]
+
+    def is_usual(self) -> bool:
+        for point in (self._along_the_line, self._pinned):  # the second only if the valley bends
+            slopes = [height / abs(at) if at else math.inf for _, at, height in map(point, (-1, 1))]
+            is_even = all(abs(slope - 1) < _MOST_SKEW for slope in slopes)
+            if is_even and abs(sum(slopes) / 2 - 1) < _MOST_STRETCH:
+                return True
+        return False
+
+    def end(self, side: int) -> float:
+        inner, outer = 0.0, float(side)
+        while (height := self._pinned(outer)[2]) < 1:
+            before, place = self._pinned(inner)[1], self._pinned(outer)[1]
+            if abs(place - before) < 1e-9 * abs(outer - inner):  # a bound, or the quantity's limit
+                return self._quantity.value(self._pinned(outer)[0])
+            if abs(outer) > _FURTHEST:
+                return (
+                    side * math.inf if place / outer > 0.5 else self._centre + place * self._reach
+                )
+            inner, outer = (
+                outer,
+                outer * min(1.2 / max(height, 1e-9), 2) * max(abs(outer) ** 0.5, 1),
+            )
+        target = optimize.brentq(lambda t: self._pinned(t)[2] - 1, inner, outer, rtol=1e-7)
+        return self._centre + self._pinned(target)[1] * self._reach
+
+
+class Intervals(NamedTuple):
+    low: Array
+    high: Array
+    is_profiled: Array
+    is_skipped: Array  # since it may be off, and the evaluations were spent
+
+
+def intervals(
+    known: Uncertainty,
+    quantity: Callable[[int], Quantity],
+    values: Array,
+    spread: Spread,
+    families: Sequence[Array],
+    *,
+    level: float,
+    budget: float,
+    profiles_all: bool,
+) -> Intervals:
+    """A large family is tested from its widest and its narrowest on, each until some pass."""
+    reaches, problem = (
+        np.sqrt(spread.variance) * quantile(spread.freedom, level),
+        known.surface.problem,
+    )
+    found = Intervals(values - reaches, values + reaches, *np.zeros((2, len(values)), bool))
+    # A rise that is lost in rounding, as with exact data, shows nothing.
+    is_resolved = reaches > 1e6 * problem.eps * np.abs(values)
+    is_resolved &= reaches**2 / spread.softness > 1e4 * noise(known.surface, Point(*known[1:4]))
+    is_done = ~is_resolved
+    for family in families:
+        order = family[np.argsort(-reaches[family])]
+        for way in (order, order[::-1]):
+            passes, left = 0, way[~is_done[way]]
+            for place, i in enumerate(left):
+                if passes >= _PASSES and len(family) > _ALWAYS_TESTED:
+                    break
+                if problem.evaluations > budget and place and not passes:
+                    found.is_skipped[left[place:]] = is_done[left[place:]] = True
+                    break
+                profile, is_done[i] = Profile(known, quantity(i), spread.softness[i], reaches[i]), True
+                passes = passes + 1 if not profiles_all and profile.is_usual() else 0
+                if not passes:
+                    found.low[i], found.high[i] = profile.end(-1), profile.end(1)
+                    found.is_profiled[i] = True
+    found.low[found.is_skipped] = found.high[found.is_skipped] = np.nan
+    return found

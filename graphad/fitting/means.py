@@ -1,0 +1,98 @@
+"""By what a loss that is a mean has divided the negative log-likelihood of all the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphad.errors import GraphadError
+from graphad.fitting.problem import Problem
+from graphad.fitting.terms import is_linear, varying_in
+from graphad.graph.lowering import Lowering
+from graphad.ir import pointwise as p
+from graphad.ir.cost import shape_of, size_of
+from graphad.ir.leaves import full
+from graphad.ir.node import Node, ancestors
+from graphad.ir.reductions import reduce
+from graphad.model.query import Answer
+
+
+def divisor(problem: Problem, likelihood: str) -> float:
+    """It is an error if the loss is not what `likelihood` says."""
+
+    def ask(lowering: Lowering) -> Answer:
+        loss = problem.loss_of(lowering)
+        chains, factors = _means(loss, varying_in(loss, problem.anchors(lowering)))
+        nodes = list(dict.fromkeys(node for chain in chains for node in chain))
+        places = [[nodes.index(node) for node in chain] for chain in chains]
+        return Answer([*nodes, *factors], notes=(places, len(nodes)))
+
+    arrays, (chains, count) = problem.inspect(ask, problem.start)
+    # A count that differs from row to row divides the whole by no one number.
+    sizes = [np.unique(array) for array in arrays[:count]]
+    counts = {math.prod(sizes[i][j] for i in chain) for chain in chains for j in (0, -1)} - {1}
+    is_undone = any({x.item(), 2 * x.item()} & counts for x in arrays[count:])
+    location = problem.loss.location
+    if likelihood == "sum" and counts and not is_undone:
+        message = f"`likelihood` is sum, but the loss is a mean of {max(counts):,.0f} terms"
+        raise GraphadError(message, "Say `likelihood: mean`, or write the loss as a sum.", location)
+    if likelihood == "mean" and (is_undone or not counts):
+        message = "`likelihood` is mean, but the loss is no mean"
+        raise GraphadError(message, "Say `likelihood: sum`, or write it with `mean`.", location)
+    if likelihood == "mean" and len(counts) > 1:
+        raise GraphadError(
+            f"the loss takes means of {min(counts):,.0f} and of {max(counts):,.0f} terms, so it is "
+            "no multiple of a log-likelihood",
+            "Write them as sums, and say `likelihood: sum`.",
+            location,
+        )
+    return float(counts.pop()) if likelihood == "mean" else 1
+
+
+def _means(loss: Node, varying: set[Node]) -> tuple[set[tuple[Node, ...]], list[Node]]:
+    """The counts on each way down from the loss, and the fixed factors outside all means.
+
+    A way leads through single numbers and through what is linear, to the terms that are added up.
+    """
+
+    def below(node: Node) -> Sequence[Node]:
+        is_open = is_linear(node, varying) or all(size_of(arg) == 1 for arg in node.args)
+        return [arg for arg in node.args if is_open and arg in varying and arg.dtype != "tuple"]
+
+    ways: dict[Node, set[tuple[Node, ...]]] = {loss: {()}}
+    chains, factors = set(), []
+    for node in reversed(ancestors([loss], below)):
+        here = ways[node]
+        if _is_mean(node, varying):
+            here = {(*way, node.args[1]) for way in here}
+        elif node.prim is p.multiply and () in here and size_of(node) == 1:
+            factors += [arg for arg in node.args if arg not in varying]
+        for arg in below(node):
+            ways.setdefault(arg, set()).update(here)
+        if not below(node):
+            chains |= here
+    return chains - {()}, factors
+
+
+def _is_mean(node: Node, varying: set[Node]) -> bool:
+    """Whether it divides a sum by the number of its terms, or by a sum over a mask."""
+    if node.prim is not p.divide or node.args[1] in varying:
+        return False
+    sums = _sums(node.args[0])
+    if node.args[1].prim is not full:
+        return bool(sums and _sums(node.args[1]))
+    lengths = [shape_of(each.args[0])[axis] for each in sums for axis in each.attrs["axes"]]
+    counts = {math.prod(lengths[:end]) for end in range(1, len(lengths) + 1)}
+    is_written = node.origin is not None and node.origin.op == "divide"
+    return node.args[1].attrs["value"] in counts - ({2} if is_written else set())
+
+
+def _sums(node: Node) -> list[Node]:
+    """The sums that it is, one inside the other, but for signs and changes of shape or dtype."""
+    found = []
+    while node.attrs.get("kind") == "sum" or node.prim.name in ("negative", "view", "cast", "mark"):
+        found += [node] if node.prim is reduce else []
+        node = node.args[0]
+    return found

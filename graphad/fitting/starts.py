@@ -1,0 +1,31 @@
+"""Further starting points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphad.fitting.problem import Problem
+from graphad.ir.node import Array
+
+_DECADES = 2  # to either side of a starting value
+
+
+def starting_points(problem: Problem) -> Iterator[Array]:
+    """The given one, and then seeded draws: within finite bounds, and else around it."""
+    start, low, high = problem.start, problem.low, problem.high
+    random = np.random.default_rng(problem.model.seed % 2**64)
+    anchor = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0))
+    is_boxed, is_open = np.isfinite(low) & np.isfinite(high), np.isinf(low) & np.isinf(high)
+    yield start
+    while True:
+        shares, signs = random.random(len(start)), random.choice([-1, 1], len(start))
+        inwards = np.where(is_open, signs, np.where(np.isfinite(low), 1, -1))
+        # Half of the draws stay nearer, where more of the good starting points are.
+        decades = _DECADES * (2 * shares - 1) / random.choice([1, 2])
+        around = anchor + np.where(start == anchor, inwards, start - anchor) * 10**decades
+        with np.errstate(all="ignore"):
+            is_wide = (low > 0) & (high > 10**_DECADES * low)
+            boxed = np.where(is_wide, low * (high / low) ** shares, low + (high - low) * shares)
+        yield np.clip(np.where(is_boxed, boxed, around), low, high)

@@ -1,0 +1,187 @@
+"""How the estimates would scatter over data sets: `inverse(bread) @ filling @ inverse(bread)`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from graphad.fitting.curvature import Curvature, Implicit, Sparse
+from graphad.fitting.newton import Point, descend
+from graphad.fitting.observations import PENALTY, observations
+from graphad.fitting.problem import Problem
+from graphad.fitting.surfaces import Loss, Squares, Surface, of_jacobian, scaled_rows
+from graphad.ir.node import Array
+
+_MOST_BIAS = 0.3  # standard errors, by which a penalty may move an estimate
+
+
+class Unknown(Exception):
+    """Says why there are no standard errors."""
+
+
+class Filling(NamedTuple):
+    rows: Any  # whose square it is
+    freedom: float  # of the scatter that is in them
+
+
+class Spread(NamedTuple):
+    """For each of some quantities."""
+
+    softness: Array  # its variance if the filling were the bread
+    variance: Array
+    freedom: Array
+
+
+class Uncertainty(NamedTuple):
+    """The bread is the surface's curvature at the point. Intervals follow how it rises from there."""
+
+    surface: Surface
+    x: Array
+    value: float
+    shape: Curvature
+    scale: float = 1  # the filling over the bread, unless there are `fillings`
+    fillings: Sequence[Filling] = ()
+    freedom: float = math.inf
+
+    def spread(self, gradients: Array | None = None) -> Spread:
+        """Of the quantities with these gradients, in columns, or else of the free numbers."""
+        shape = self.shape
+        if gradients is None and (isinstance(shape, Sparse) or not self.fillings):
+            softness = shape.variances()
+            parts = [shape.sandwich(x.rows.T @ x.rows) for x in self.fillings]  # type: ignore[attr-defined]
+        else:
+            gradients = np.eye(len(self.x)) if gradients is None else gradients
+            moves = shape.solve(gradients)
+            softness = np.sum(gradients * moves, axis=0)
+            softness[shape.is_undetermined(gradients) | (softness <= 0)] = np.nan
+            parts = [np.sum((x.rows @ moves) ** 2, axis=0) for x in self.fillings]
+        if not parts:
+            return Spread(softness, self.scale * softness, np.full_like(softness, self.freedom))
+        variance = np.sum(parts, axis=0) + 0 * softness
+        # Welch and Satterthwaite's degrees of freedom, of a sum of estimated variances.
+        pairs = zip(parts, self.fillings, strict=True)
+        freedom = 1 / sum((part / variance) ** 2 / each.freedom for part, each in pairs)
+        return Spread(softness, variance, np.where(variance > 0, freedom, self.freedom))
+
+
+def of_likelihood(problem: Problem, point: Point | None, x: Array, divisor: float) -> Uncertainty:
+    surface = Loss(problem)
+    _, value, shape = point or (x, surface.value(x), surface.curvature(x))
+    if isinstance(shape, Implicit):
+        raise Unknown(f"the Hessian of {len(x):,} numbers is dense, and too large to invert")
+    if not (shape and shape.is_bowl):
+        raise Unknown("the loss has no curvature there to take them from")
+    return Uncertainty(surface, x, value, shape, 1 / divisor)
+
+
+def of_squares(problem: Problem, point: Point, budget: int) -> tuple[Uncertainty, list[str]]:
+    """With notes on what it had to assume."""
+    groups, surface, x = observations(problem, point.x).groups, Squares(problem), point.x
+    if (groups == PENALTY).any():
+        surface = Squares(problem, 1.0 * (groups >= 0))
+        point = descend(surface, x, budget)
+    if not (shape := point.shape):
+        raise Unknown("the data alone, without the penalty, give no estimates")
+    residuals, count = surface.residuals(point.x), int(np.sum(groups >= 0))
+    if (freedom := count - shape.rank) <= 0:
+        raise Unknown(f"{count} residuals leave no scatter to measure")
+    found = Uncertainty(
+        surface, point.x, point.value, shape, 2 * point.value / freedom, (), freedom
+    )
+    notes = []
+    if len(numbers := np.unique(groups[groups >= 0])) > 1:
+        jacobian = surface.jacobian(point.x)
+        parts = [(jacobian[groups == n], residuals[groups == n]) for n in numbers]
+        scatters = [_scatter(*part, shape, problem.eps) for part in parts]
+        if not all(scatters):
+            notes.append("A term with too few residuals for a scatter is taken at its weight.")
+        pairs = zip(parts, (each or (found.scale, freedom) for each in scatters), strict=True)
+        fillings = [Filling(rows * math.sqrt(scale), n) for (rows, _), (scale, n) in pairs]
+        found = found._replace(fillings=fillings)
+    if x is not point.x:
+        errors = np.sqrt(found.spread().variance)
+        if (bias := np.nanmax(abs(x - point.x) / errors, initial=0)) > _MOST_BIAS:
+            raise Unknown(
+                f"the penalty moves an estimate by {bias:.2g} standard errors, so an interval "
+                "would miss the truth too often. If it is a prior, say `likelihood`"
+            )
+    return found, notes
+
+
+def _scatter(rows: Any, residuals: Array, whole: Curvature, eps: float) -> tuple[float, int] | None:
+    """Of one term about its own best fit, so that the errors of the others are not in it."""
+    own = of_jacobian(rows, residuals, lambda *_: whole.is_free, eps)
+    freedom = len(residuals) - own.rank
+    return (
+        (max(residuals @ residuals - own.decrement, 0) / freedom, freedom) if freedom > 0 else None
+    )
+
+
+def of_robust(problem: Problem, x: Array, corner: float) -> Uncertainty:
+    """For Huber's loss, and for the absolute one, whose corner is 0."""
+    groups, weights = observations(problem, x)
+    if (groups == PENALTY).any():
+        raise Unknown("a robust loss with a penalty gives biased estimates")
+    residuals, jacobian = problem.residuals(x), problem.jacobian(x)
+    bends, pulls, freedoms = np.zeros(len(groups)), np.zeros(len(groups)), {}
+    count = int(np.sum(groups >= 0))
+    for number in np.unique(groups[groups >= 0]):
+        ours = groups == number
+        spent = len(x) * ours.sum() / count
+        if ours.sum() - spent < 8:
+            raise Unknown(f"{ours.sum()} residuals are too few for those of a robust loss")
+        bends[ours], pulls[ours], freedoms[number] = _influence(residuals[ours], corner, spent)
+    surface = Squares(problem, np.sqrt(weights * bends), residuals)
+    if not (shape := surface.curvature(x)):
+        raise Unknown("the loss has no curvature there to take them from")
+    rows = scaled_rows(jacobian, weights * pulls)
+    fillings = [Filling(rows[groups == number], n) for number, n in freedoms.items()]
+    return Uncertainty(surface, x, 0, shape, 1, fillings, count - shape.rank)
+
+
+def _influence(residuals: Array, corner: float, spent: float) -> tuple[Array, Array, float]:
+    """The loss's curvature and slope at each residual, and the degrees of freedom of the former.
+
+    Few residuals lie inside a narrow corner, so the curvature is averaged over a window, as wide
+    as Hall and Sheather found best for the median. `spent` residuals are near zero by the fit.
+    """
+    count, sizes = len(residuals), abs(residuals)
+    share = min(2 * 0.9716 * count ** (-1 / 3), 0.9)
+    inside = spent + share * (count - spent)
+    window = max(float(np.quantile(sizes, inside / count)), corner, np.finfo(float).tiny)
+    is_inside = sizes <= window
+    near = is_inside.sum() - (spent if corner < window else 0) * (1 - corner / window)
+    bends = (
+        is_inside / window * near / is_inside.sum() * count / (count - spent * (corner < window))
+    )
+    pulls = np.minimum(sizes / corner, 1) if corner else np.ones(count)
+    inflation = count / (count - spent) if corner else 1
+    noise = 4 * (1 - near / count) / near + 2 / (count - spent)  # the variance's relative variance
+    return bends, pulls * inflation, 2 / noise
+
+
+def quantile(freedom: Array, level: float) -> Array:
+    tail = (1 + level) / 2
+    return np.asarray(
+        np.where(np.isinf(freedom), special.ndtri(tail), special.stdtrit(freedom, tail))
+    )
+
+
+class Covariance(NamedTuple):
+    """Makes the whole matrix, which a large fit is better off without."""
+
+    shape: Curvature
+    scale: float
+    fillings: Sequence[Any]
+
+    def __call__(self) -> Array:
+        inverse = self.shape.solve(np.eye(len(self.shape.gradient)))
+        filling = sum(self.fillings) if self.fillings else None
+        found: Array = self.scale * inverse if filling is None else inverse @ (filling @ inverse)
+        unknown = np.isnan(self.shape.variances())
+        found[unknown] = found[:, unknown] = np.nan
+        return found
