@@ -167,7 +167,8 @@ class OfHessian(Dense):
 
 
 class Sparse(Curvature):
-    def __init__(self, hessian: Any, gradient: Array, free: Any) -> None:
+    def __init__(self, hessian: Any, gradient: Array, free: Any, *, is_square: bool = False) -> None:
+        self._is_square = is_square
         diagonal = abs(hessian.diagonal())
         super().__init__(gradient, diagonal, free(gradient, diagonal))
         self.matrix = self.scaled(hessian)
@@ -196,7 +197,7 @@ class Sparse(Curvature):
 
     @property
     def is_bowl(self) -> bool:  # type: ignore[override]
-        return self._factors.is_positive
+        return self._is_square or self._factors.is_positive
 
     @property
     def rank(self) -> int:  # type: ignore[override]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,11 +15,13 @@ from graphad.fitting.surfaces import Pin
 from graphad.fitting.uncertainty import Spread, Uncertainty, quantile
 from graphad.ir.node import Array
 
-_MOST_SKEW, _MOST_STRETCH = 0.1, 0.04  # of an interval's true ends: each, and both together
+# By how much the true ends of a usual interval may differ from it: each, and both together. In a
+# large family, where profiles are dear, twice as much still leaves a coverage of 93%.
+_MOST_SKEW, _MOST_STRETCH = 0.1, 0.04
 _STIFFNESS = 30  # of a pin, beside the quantity's own
 _FURTHEST = 1e7  # lengths of the usual interval, beyond which one has no end
 _ALWAYS_TESTED, _PASSES = 16, 2
-_STEPS = 100  # for one point of a profile
+_STEPS, _CHORD_STEPS = 100, 6  # for one point of a profile
 
 
 class Lower(Exception):
@@ -36,17 +39,25 @@ class Quantity(NamedTuple):
 class Profile:
     """`softness` and `reach` are the quantity's: see `Spread`, and half its usual interval.
 
-    Heights are roots of the rise of the loss, and 1 where the interval ends.
+    Heights are roots of the rise of the loss, and 1 where the interval ends. With `slope`, points
+    are found only roughly, by steps that all use the curvature at the minimum.
     """
 
     def __init__(
-        self, known: Uncertainty, quantity: Quantity, softness: float, reach: float
+        self,
+        known: Uncertainty,
+        quantity: Quantity,
+        softness: float,
+        reach: float,
+        slope: Callable[[Array], Array] | None,
     ) -> None:
+        self._slope, self._gradient = slope, quantity.gradient(known.x)
+        self._slack, self._leeway = (3e-3, 2) if slope else (1e-7, 1)
         self._known, self._quantity, self._problem = known, quantity, known.surface.problem
         self._reach, self._rise = reach, reach**2 / softness / 2
         self._stiffness = _STIFFNESS / math.sqrt(softness)
         self._centre = quantity.value(known.x)
-        self._line = known.shape.solve(quantity.gradient(known.x)[:, None])[:, 0] * reach / softness
+        self._line = known.shape.solve(self._gradient[:, None])[:, 0] * reach / softness
         self._points: dict[float, tuple[Array, float, float]] = {0: (known.x, 0, 0)}
 
     def _height(self, x: Array) -> float:
@@ -63,8 +74,23 @@ class Profile:
         height = self._height(x)
         return x, self._place(x) if math.isfinite(height) else 0, height
 
+    def _by_chords(self, target: float) -> Array | None:
+        problem, x = self._problem, self._known.x + target * self._line
+        for _ in range(_CHORD_STEPS) if self._slope else ():
+            if not (self._slope and ((x >= problem.low) & (x <= problem.high)).all()):
+                break
+            slope = self._slope(x)
+            step = -self._known.shape.solve(slope[:, None])[:, 0]
+            step -= self._line * (self._gradient @ step) / self._reach
+            if abs(slope @ step) < 1e-2 * self._rise:
+                return x
+            x = x + step
+        return None
+
     def _pinned(self, target: float) -> tuple[Array, float, float]:
         """The best point with the quantity near the target: the numbers, its place, its height."""
+        if target not in self._points and (x := self._by_chords(target)) is not None:
+            self._points[target] = x, self._place(x), self._height(x)
         if target not in self._points:
             pin = Pin(
                 lambda x: self._stiffness * self._reach * (self._place(x) - target),
@@ -72,15 +98,15 @@ class Profile:
             )
             inner = (t for t in self._points if 0 <= t / target < 1)
             start, budget = self._points[max(inner, key=abs)][0], self._problem.evaluations + _STEPS
-            x = descend(self._known.surface.pinned(pin), start, budget, 1e-10 * self._rise).x
+            x = descend(self._known.surface.pinned(pin), start, budget, self._slack**1.5 * self._rise).x
             self._points[target] = x, self._place(x), self._height(x)
         return self._points[target]
 
     def is_usual(self) -> bool:
         for point in (self._along_the_line, self._pinned):  # the second only if the valley bends
             slopes = [height / abs(at) if at else math.inf for _, at, height in map(point, (-1, 1))]
-            is_even = all(abs(slope - 1) < _MOST_SKEW for slope in slopes)
-            if is_even and abs(sum(slopes) / 2 - 1) < _MOST_STRETCH:
+            is_even = all(abs(slope - 1) < self._leeway * _MOST_SKEW for slope in slopes)
+            if is_even and abs(sum(slopes) / 2 - 1) < self._leeway * _MOST_STRETCH:
                 return True
         return False
 
@@ -98,7 +124,7 @@ class Profile:
                 outer,
                 outer * min(1.2 / max(height, 1e-9), 2) * max(abs(outer) ** 0.5, 1),
             )
-        target = optimize.brentq(lambda t: self._pinned(t)[2] - 1, inner, outer, rtol=1e-7)
+        target = optimize.brentq(lambda t: self._pinned(t)[2] - 1, inner, outer, rtol=self._slack)
         return self._centre + self._pinned(target)[1] * self._reach
 
 
@@ -129,18 +155,20 @@ def intervals(
     # A rise that is lost in rounding, as with exact data, shows nothing.
     is_resolved = reaches > 1e6 * problem.eps * np.abs(values)
     is_resolved &= reaches**2 / spread.softness > 1e4 * noise(known.surface, Point(*known[1:4]))
-    is_done = ~is_resolved
+    is_done, slope = ~is_resolved, functools.cache(lambda: known.surface.slope_near(known.x))
     for family in families:
+        is_large = len(family) > _ALWAYS_TESTED and not profiles_all
         order = family[np.argsort(-reaches[family])]
         for way in (order, order[::-1]):
             passes, left = 0, way[~is_done[way]]
             for place, i in enumerate(left):
-                if passes >= _PASSES and len(family) > _ALWAYS_TESTED:
+                if passes >= _PASSES and is_large:
                     break
                 if problem.evaluations > budget and place and not passes:
                     found.is_skipped[left[place:]] = is_done[left[place:]] = True
                     break
-                profile, is_done[i] = Profile(known, quantity(i), spread.softness[i], reaches[i]), True
+                is_done[i], rough = True, slope() if is_large else None
+                profile = Profile(known, quantity(i), spread.softness[i], reaches[i], rough)
                 passes = passes + 1 if not profiles_all and profile.is_usual() else 0
                 if not passes:
                     found.low[i], found.high[i] = profile.end(-1), profile.end(1)

@@ -11,7 +11,7 @@ from graphad.fitting.curvature import Curvature
 from graphad.fitting.surfaces import Surface
 from graphad.ir.node import Array
 
-_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 1e-7, 1e-4, 1e30
+_LEAST_DAMPING, _FIRST_DAMPING, _MOST_DAMPING = 2e-5, 1e-4, 1e30
 _LENGTHS = 1, 0.3, 0.1, 0.02
 
 
@@ -34,9 +34,9 @@ def noise(surface: Surface, point: Point) -> float:
     return 100 * (surface.problem.eps * size + math.sqrt(floor * size) + floor)
 
 
-def descend(surface: Surface, x: Array, budget: int, enough: float = 0) -> Point:
+def descend(surface: Surface, x: Array, budget: int, enough: float = 0, damping: float = 0) -> Point:
     """Until a step promises less than `enough`, or nothing, or `evaluations` reach the budget."""
-    problem, damping, growth = surface.problem, 0.0, 4.0
+    problem, growth = surface.problem, 4.0
     value = surface.value(x)
     point = Point(x, value, surface.curvature(x) if math.isfinite(value) else None)
     while (shape := point.shape) and problem.evaluations < budget and damping < _MOST_DAMPING:

@@ -19,6 +19,7 @@ from graphad.fitting.surfaces import Loss, Smoothed, Squares, Surface
 from graphad.ir.node import Array
 
 _NEWTON_STEPS = 500  # in one attempt
+_COLD = 1  # the first damping, where no other solver has led the way
 _TINY = 1e-100
 _ROUNDS = 4  # of going on from a lower point that the verdict came across
 
@@ -85,9 +86,9 @@ def solve(problem: Problem, start: Array, budget: int) -> Solution:
     return _minimize(problem, start, budget)
 
 
-def _finished(surface: Surface, x: Array, budget: int, method: str) -> Solution:
+def _finished(surface: Surface, x: Array, budget: int, method: str, damping: float = 0) -> Solution:
     for _ in range(_ROUNDS):
-        point = descend(surface, x, min(surface.problem.evaluations + _NEWTON_STEPS, budget))
+        point = descend(surface, x, min(surface.problem.evaluations + _NEWTON_STEPS, budget), 0, damping)
         verdict = judged(surface, point)
         if verdict.lower is None:
             break
@@ -99,7 +100,7 @@ def _least_squares(problem: Problem, start: Array, budget: int) -> Solution:
     """No choice of units suits all problems, so a second is tried if the first falls short."""
     surface, found = Squares(problem), []
     if problem.errors.colouring:
-        return _finished(surface, start, budget, "sparse Levenberg-Marquardt")
+        return _finished(surface, start, budget, "sparse Levenberg-Marquardt", _COLD)
     tolerance = max(problem.eps, 1e-12)  # from where Newton's steps are the surer
     for scale in (np.where(start != 0, abs(start), 1), "jac"):
         share = budget if found else (problem.evaluations + budget) // 2
@@ -157,7 +158,7 @@ def _minimize(problem: Problem, start: Array, budget: int) -> Solution:
     """Quasi-Newton steps, then Newton's, then those for kinks, and again while that helps."""
     surface, search = Loss(problem), _Search(problem, start, budget)
     if problem.slopes.colouring:
-        return _finished(surface, start, budget, "sparse Newton steps")
+        return _finished(surface, start, budget, "sparse Newton steps", _COLD)
     # The first step has the length 1, and should stay in the valley where the user began.
     units = np.where(start != 0, np.abs(start), 1) / 10
     while True:

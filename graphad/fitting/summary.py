@@ -20,7 +20,7 @@ from graphad.fitting.uncertainty import Covariance, Spread, Uncertainty, Unknown
 from graphad.ir.node import Array
 
 _TANGLED = 0.9999  # a correlation that deserves a note
-_PROFILE_WORK = 5e7  # in entries of the Hessian, for the profiles that nobody asked for
+_PROFILE_WORK = 3e7  # evaluations times entries of the Hessian, for the profiles that nobody asked for
 _CHUNK_NUMBERS = 1 << 22
 
 
@@ -98,7 +98,7 @@ class Summary:
             return Estimates(values, nothing, Intervals(nothing, nothing, never, never))
         spread = known.spread() if gradients is None else spread_of(known, gradients)
         settings, shape = self._settings, known.shape
-        work = 20 * shape.matrix.nnz if isinstance(shape, Sparse) else len(known.x) ** 3 / 100
+        work = shape.matrix.nnz if isinstance(shape, Sparse) else len(known.x) ** 2
         is_asked = settings["intervals"] == "profile"
         budget = math.inf if is_asked else self._problem.evaluations + _PROFILE_WORK / work
         options = {"level": settings["level"], "budget": budget, "profiles_all": is_asked}

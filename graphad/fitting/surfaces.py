@@ -43,6 +43,10 @@ class Surface:
         """None where a first derivative is not finite."""
         raise NotImplementedError
 
+    def slope_near(self, x: Array) -> Callable[[Array], Array]:
+        """A cheap gradient, for points near this one."""
+        return lambda y: self.problem.value_and_grad(y)[1]
+
     def pinned(self, pin: Pin) -> Self:
         return replace(self, pin=pin)
 
@@ -73,6 +77,10 @@ class Squares(Surface):
     def unpinned(self, x: Array) -> float:
         residuals = self.residuals(x)
         return float(residuals @ residuals) / 2
+
+    def slope_near(self, x: Array) -> Callable[[Array], Array]:
+        transposed = self.jacobian(x).T
+        return lambda y: transposed @ self.residuals(y)
 
     def curvature(self, x: Array) -> Curvature | None:
         residuals, jacobian = self.residuals(x), self.jacobian(x)
@@ -112,7 +120,7 @@ def scaled_rows(matrix: Any, scales: Array) -> Any:
 
 def of_jacobian(jacobian: Any, residuals: Array, free: Any, eps: float) -> Curvature:
     if sparse.issparse(jacobian):
-        return curvature.Sparse(jacobian.T @ jacobian, jacobian.T @ residuals, free)
+        return curvature.Sparse(jacobian.T @ jacobian, residuals @ jacobian, free, is_square=True)
     return curvature.OfJacobian(jacobian, residuals, free, eps)
 
 

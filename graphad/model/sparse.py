@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,11 +37,17 @@ class Call(NamedTuple):
     step: int
 
 
+class _Run(NamedTuple):
+    seeds: Any  # a row for each of some colours, with ones in its columns
+    entries: Any  # of the pattern, that they give
+    places: Array  # of those, among the products
+
+
 class Colouring(NamedTuple):
     """No two columns of one colour meet in a row, but for the crowded rows, which go in reverse."""
 
     pattern: Pattern  # without the crowded rows
-    colours: Array
+    runs: list[_Run]
     crowded: Array
 
     @classmethod
@@ -62,7 +68,19 @@ class Colouring(NamedTuple):
             graph.add_edges_from(zip(meetings.row.tolist(), meetings.col.tolist(), strict=True))
             found = networkx.greedy_color(graph)
             colours[list(found)] = list(found.values())
-        return cls(rest, colours, np.flatnonzero(is_crowded))
+        return cls(rest, list(_runs(rest, colours)), np.flatnonzero(is_crowded))
+
+
+def _runs(pattern: Pattern, colours: Array) -> Iterator[_Run]:
+    (height, width), count = pattern.shape, int(colours.max()) + 1
+    size = _share(count, max(height, width))
+    seeds = sparse.csr_array((np.ones(width), (colours, np.arange(width))), (count + size, width))
+    passes, rows = colours[pattern.indices], np.arange(height).repeat(np.diff(pattern.indptr))
+    order = np.argsort(passes // size, kind="stable")
+    ends = np.cumsum(np.bincount(passes // size))[:-1]
+    for run, entries in enumerate(np.split(order, ends)):
+        places = passes[entries] % size * height + rows[entries]
+        yield _Run(seeds[run * size :][:size], entries if len(ends) else slice(None), places)
 
 
 class Jacobian:
@@ -94,16 +112,11 @@ class Jacobian:
             return None
 
     def sparse(self, call: Call, colouring: Colouring) -> Matrix:
-        pattern, colours, crowded = colouring
+        pattern, runs, crowded = colouring
         height, width = pattern.shape
-        seeds = sparse.csr_array((np.ones(width), (colours, np.arange(width))))
-        rows, columns = pattern.nonzero()
-        values, passes = np.empty(pattern.nnz), colours[columns]
-        size = _share(seeds.shape[0], max(height, width))
-        for start in range(0, seeds.shape[0], size):
-            found = self.times(call, seeds[start : start + size].toarray(), size)
-            (ours,) = np.nonzero((passes >= start) & (passes < start + size))
-            values[ours] = found[passes[ours] - start, rows[ours]]
+        values = np.empty(pattern.nnz)
+        for seeds, entries, places in runs:
+            values[entries] = self._run(self._pushed, call, seeds.toarray()).take(places)
         matrix = sparse.csr_array((values, pattern.indices, pattern.indptr), pattern.shape)
         size = _share(len(crowded), max(height, width))
         for start in range(0, len(crowded), size):
@@ -113,11 +126,9 @@ class Jacobian:
             matrix = matrix + units.T @ sparse.csr_array(found)
         return matrix
 
-    def times(self, call: Call, directions: Array, size: int = 1) -> Array:
-        """Its products with the rows, as rows. A run takes `size` of them."""
-        padded = np.pad(directions, [(0, -len(directions) % size), (0, 0)])
-        runs = [self._run(self._pushed, call, x) for x in np.split(padded, len(padded) // size)]
-        return np.concatenate(runs)[: len(directions)]
+    def times(self, call: Call, directions: Array) -> Array:
+        """Its products with the rows, as rows."""
+        return np.concatenate([self._run(self._pushed, call, x[None]) for x in directions])
 
     def _run(self, ask: Callable[[int], Ask], call: Call, directions: Array) -> Array:
         arrays, _ = self._query(ask, len(directions))(*call, (), {_DIRECTIONS: directions})
