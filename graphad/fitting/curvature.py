@@ -40,6 +40,9 @@ class Curvature:
         found[self.is_free] = units * self._solved(units * columns[self.is_free], damping)
         return found
 
+    def follow(self, before: Curvature) -> None:
+        """Tells it of the point from which a step came here."""
+
     def damped_step(self, damping: float) -> Array:
         return -self.solve(self.gradient[:, None], damping)[:, 0]
 
@@ -171,7 +174,15 @@ class Sparse(Curvature):
         self._is_square = is_square
         diagonal = abs(hessian.diagonal())
         super().__init__(gradient, diagonal, free(gradient, diagonal))
-        self.matrix = self.scaled(hessian)
+        self.matrix, self._largest = self.scaled(hessian), diagonal
+
+    def follow(self, before: Curvature) -> None:
+        """As Moré does, it damps by the largest curvature so far.
+
+        Else a rate would leap away while the amplitude beside it passes through zero.
+        """
+        if self._is_square and isinstance(before, Sparse):
+            self._largest = np.maximum(self._largest, before._largest)
 
     def scaled(self, matrix: Any) -> Any:
         found = matrix if self.is_free.all() else matrix[self.is_free][:, self.is_free]
@@ -187,7 +198,8 @@ class Sparse(Curvature):
         return Factors(self.matrix, _RIDGE)
 
     def _solved(self, columns: Array, damping: float) -> Array:
-        factors = Factors(self.matrix, damping + _RIDGE) if damping else self._factors
+        shift = damping * np.maximum(self._largest[self.is_free] * self.units**2, 1) + _RIDGE
+        factors = Factors(self.matrix, shift) if damping else self._factors
         # With too little damping for a direction that curves down, there is no step.
         return factors.solve(columns) if factors.is_positive else np.full(columns.shape, np.nan)
 

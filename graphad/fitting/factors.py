@@ -14,8 +14,8 @@ from graphad.ir.node import Array
 class Factors:
     """Of the matrix with `shift` added to its diagonal."""
 
-    def __init__(self, matrix: Any, shift: float) -> None:
-        shifted = sparse.csc_array(matrix + shift * sparse.eye_array(matrix.shape[0]))
+    def __init__(self, matrix: Any, shift: float | Array) -> None:
+        shifted = sparse.csc_array(matrix + sparse.diags_array(shift + np.zeros(matrix.shape[0])))
         try:
             # Pivots stay on the diagonal, so their signs are those of the eigenvalues.
             self._lu = linalg.splu(shifted, "COLAMD", 0, options={"SymmetricMode": True})

@@ -59,6 +59,7 @@ def descend(surface: Surface, x: Array, budget: int, enough: float = 0, damping:
             continue
         if is_lost and is_settled and not closer.decrement < shape.decrement:
             break
+        closer.follow(shape)
         is_poor = point.value - value < shape.gradient @ (point.x - trial) / 8
         damping = damping * 4 if is_poor else damping / 10
         point, growth = Point(trial, value, closer), 4.0
