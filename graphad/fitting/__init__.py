@@ -76,7 +76,12 @@ def fit(
 
     A fit that does not converge, or cannot tell parameters apart, is returned with a warning.
     """
-    given = {"likelihood": likelihood, "level": level, "intervals": intervals, "starts": starts}
+    given: dict[str, Any] = {
+        "likelihood": likelihood,
+        "level": level,
+        "intervals": intervals,
+        "starts": starts,
+    }
     given |= {"derived": as_paths(derived), "evaluations": evaluations}
     settings = _settings(require_model(model, "fit").graph, given)
     graph = model.graph

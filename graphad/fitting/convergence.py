@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from graphad.errors import listing
+from graphad.fitting.curvature import Curvature, Dense
 from graphad.fitting.kinks import is_kink, is_on_crease
 from graphad.fitting.newton import Point, noise, rounding
+from graphad.fitting.problem import Problem
 from graphad.fitting.surfaces import Loss, Surface
 from graphad.ir.node import Array
 
-_MOST_PROBES = 16
+_MOST_PROBES, _UNDERFLOW = 16, 1e-250
 
 
 class Verdict(NamedTuple):
@@ -54,37 +57,38 @@ def _probed(surface: Surface, point: Point) -> Verdict:
     """On a plateau the slope vanishes too, but the loss does not rise on both sides."""
     problem, (x, value, shape) = surface.problem, point
     assert shape
-    slack, sizes = noise(surface, point), abs(x) + abs(problem.start)
+    slack, sizes = noise(surface, point) + _UNDERFLOW, abs(x) + abs(problem.start)
     sizes = np.where(sizes > 0, sizes, 1)
-    rise = 1e4 * slack + np.finfo(float).tiny
-    weak = [move / np.abs(move / sizes).max() for move in shape.weak_directions()[:_MOST_PROBES]]
-    is_dead = (shape.diagonal == 0) & shape.is_free
-    # What runs away keeps a long step, however little that gains.
-    suspects = np.argsort(-np.nan_to_num(abs(shape.step)) / sizes)[:_MOST_PROBES]
-    if len(x) > 4 * _MOST_PROBES:
-        suspects = suspects[:2]
-    axes = np.zeros((len(x), len(suspects)))
-    axes[suspects, range(len(suspects))] = 1
-    columns = zip(suspects, shape.solve(axes).T, strict=True) if shape.is_bowl else ()
-    known = ~shape.is_undetermined() if shape.is_bowl else ~is_dead
-    firm = [move * math.sqrt(2 * rise / move[i]) for i, move in columns if move[i] > 0 and known[i]]
-    for move, is_firm in (*((each, True) for each in firm), *((each, False) for each in weak)):
-        tried = [x + length * move for length in ((1, -1) if is_firm else (1, -1, 1e-3, -1e-3))]
-        inside = [y for y in tried if ((y >= problem.low) & (y <= problem.high)).all()]
-        rises = np.array([surface.value(y) - value for y in inside])
+    for move, may_be_level in _probes(problem, shape, sizes, 1e4 * slack):
+        tried = [x + length * move for length in (1, -1, 1e-3, -1e-3)[: 4 if may_be_level else 2]]
+        is_inside = [((y >= problem.low) & (y <= problem.high)).all() for y in tried]
+        pairs = zip(tried, is_inside, strict=True)
+        rises = np.array([surface.value(y) - value if inside else np.nan for y, inside in pairs])
         if (rises < -slack).any():
-            return Verdict(False, lower=inside[rises.argmin()])
-        far = rises[: sum(y is z for y in inside for z in tried[:2])] > slack
-        if not far.all() and (is_firm or far.any()):
-            runaways = problem.names[abs(move / sizes) > 0.1 * abs(move / sizes).max()]
-            return Verdict(False, _plateau(runaways))
-    if is_dead.any():
-        # An exact kink has no derivatives either, but is no plateau.
-        moves = [np.eye(1, len(x), i)[0] * sizes[i] * 1e-3 for i in np.flatnonzero(is_dead)[:1]]
-        lost = is_dead & problem.is_reached
-        if lost.any() and not all(surface.value(x + move) > value + slack for move in moves):
-            return Verdict(False, _plateau(problem.names[lost]))
+            return Verdict(False, lower=tried[np.nanargmin(rises)])
+        if (rises[:2] <= slack).any() and (not may_be_level or (rises[:2] > slack).any()):
+            shares = abs(move / sizes)
+            return Verdict(False, _plateau(problem.names[shares > 0.1 * shares.max()]))
     return Verdict(True)
+
+
+def _probes(
+    problem: Problem, shape: Curvature, sizes: Array, rise: float
+) -> Iterator[tuple[Array, bool]]:
+    """Moves, each with whether the loss may be level both ways, as along a redundant parameter."""
+    is_dead = (shape.diagonal < _UNDERFLOW) & shape.is_free
+    for i in np.flatnonzero(is_dead & problem.is_reached)[:_MOST_PROBES] if is_dead.any() else ():
+        yield np.eye(1, len(sizes), i)[0] * sizes[i] / 1000, False  # only at a kink does it rise
+    if shape.is_bowl:
+        # What runs away keeps a long step, however little that gains.
+        suspects = np.argsort(-np.nan_to_num(abs(shape.step)) / sizes)
+        suspects = suspects[~(shape.is_undetermined() | is_dead)[suspects]]
+        for i in suspects[: _MOST_PROBES if isinstance(shape, Dense) else 2]:
+            move = shape.solve(np.eye(1, len(sizes), i).T)[:, 0]
+            if move[i] > 0:
+                yield move * math.sqrt(2 * rise / move[i]), False
+    for move in shape.weak_directions()[:_MOST_PROBES]:
+        yield move / np.abs(move / sizes).max(), True
 
 
 def _plateau(names: Array) -> str:

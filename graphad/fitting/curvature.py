@@ -66,7 +66,7 @@ class Curvature:
         return np.full(len(self.gradient), np.nan)
 
     def is_undetermined(self, columns: Array | None = None) -> Array:
-        """For each of these gradients, or each number: whether it changes where nothing else does."""
+        """For each of these gradients, or each number: whether it moves along a level direction."""
         return np.zeros(len(self.gradient) if columns is None else columns.shape[1], bool)
 
     def weak_directions(self) -> Array:
@@ -122,7 +122,7 @@ class OfJacobian(Dense):
         scaled = np.c_[jacobian[:, self.is_free] * self.units, residuals]
         count = len(self.units)
         spare = max(count - len(residuals), 0)
-        triangle = np.linalg.qr(np.pad(scaled, [(0, spare), (0, 0)]), mode="r")[:count]
+        triangle: Any = np.linalg.qr(np.pad(scaled, [(0, spare), (0, 0)]), mode="r")[:count]
         left, sizes, right = np.linalg.svd(triangle[:, :-1])
         sizes = np.where(sizes > eps**0.75 * sizes.max(initial=0), sizes, 0)
         self._slopes = sizes * (triangle[:, -1] @ left)
@@ -170,7 +170,9 @@ class OfHessian(Dense):
 
 
 class Sparse(Curvature):
-    def __init__(self, hessian: Any, gradient: Array, free: Any, *, is_square: bool = False) -> None:
+    def __init__(
+        self, hessian: Any, gradient: Array, free: Any, *, is_square: bool = False
+    ) -> None:
         self._is_square = is_square
         diagonal = abs(hessian.diagonal())
         super().__init__(gradient, diagonal, free(gradient, diagonal))
@@ -213,7 +215,7 @@ class Sparse(Curvature):
 
     @property
     def rank(self) -> int:  # type: ignore[override]
-        return len(self.units) - round(_RIDGE * self._variances.sum())
+        return len(self.units) - round(_RIDGE * float(self._variances.sum()))
 
     def variances(self) -> Array:
         found = super().variances()

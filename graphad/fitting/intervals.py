@@ -49,10 +49,11 @@ class Profile:
         quantity: Quantity,
         softness: float,
         reach: float,
+        slack: float,
         slope: Callable[[Array], Array] | None,
     ) -> None:
         self._slope, self._gradient = slope, quantity.gradient(known.x)
-        self._slack, self._leeway = (3e-3, 2) if slope else (1e-7, 1)
+        self._slack, self._leeway = slack, 2 if slope else 1
         self._known, self._quantity, self._problem = known, quantity, known.surface.problem
         self._reach, self._rise = reach, reach**2 / softness / 2
         self._stiffness = _STIFFNESS / math.sqrt(softness)
@@ -96,11 +97,22 @@ class Profile:
                 lambda x: self._stiffness * self._reach * (self._place(x) - target),
                 lambda x: self._stiffness * self._quantity.gradient(x),
             )
-            inner = (t for t in self._points if 0 <= t / target < 1)
-            start, budget = self._points[max(inner, key=abs)][0], self._problem.evaluations + _STEPS
-            x = descend(self._known.surface.pinned(pin), start, budget, self._slack**1.5 * self._rise).x
+            start, budget = self._start_for(target), self._problem.evaluations + _STEPS
+            x = descend(
+                self._known.surface.pinned(pin), start, budget, self._slack**1.5 * self._rise
+            ).x
             self._points[target] = x, self._place(x), self._height(x)
         return self._points[target]
+
+    def _start_for(self, target: float) -> Array:
+        """On the line through the nearest two points, unless the inner one of them is better."""
+        same_side = [t for t in self._points if t / target >= 0]
+        inner = max((t for t in same_side if t / target < 1), key=abs)
+        other = min((t for t in same_side if t != inner), key=lambda t: abs(t - target), default=0)
+        x = self._points[inner][0]
+        line = (self._points[other][0] - x) / (other - inner) if other != inner else self._line
+        guess = np.clip(x + (target - inner) * line, self._problem.low, self._problem.high)
+        return guess if self._height(guess) < 1.5 else x
 
     def is_usual(self) -> bool:
         for point in (self._along_the_line, self._pinned):  # the second only if the valley bends
@@ -111,7 +123,9 @@ class Profile:
         return False
 
     def end(self, side: int) -> float:
-        inner, outer = 0.0, float(side)
+        # Where the loss is far from a parabola, short steps keep it from leaping over a ridge.
+        is_tame = 0.6 < self._pinned(side)[2] < 2
+        inner, outer = 0.0, side if is_tame else side / 8
         while (height := self._pinned(outer)[2]) < 1:
             before, place = self._pinned(inner)[1], self._pinned(outer)[1]
             if abs(place - before) < 1e-9 * abs(outer - inner):  # a bound, or the quantity's limit
@@ -120,10 +134,8 @@ class Profile:
                 return (
                     side * math.inf if place / outer > 0.5 else self._centre + place * self._reach
                 )
-            inner, outer = (
-                outer,
-                outer * min(1.2 / max(height, 1e-9), 2) * max(abs(outer) ** 0.5, 1),
-            )
+            growth = min(1.2 / max(height, 1e-9), 2) * abs(outer) ** 0.5
+            inner, outer = outer, outer + side / 8 if abs(outer) < 1 else outer * growth
         target = optimize.brentq(lambda t: self._pinned(t)[2] - 1, inner, outer, rtol=self._slack)
         return self._centre + self._pinned(target)[1] * self._reach
 
@@ -158,6 +170,7 @@ def intervals(
     is_done, slope = ~is_resolved, functools.cache(lambda: known.surface.slope_near(known.x))
     for family in families:
         is_large = len(family) > _ALWAYS_TESTED and not profiles_all
+        slack = 3e-3 if is_large else 1e-7 if profiles_all else 1e-4  # of an end, over the reach
         order = family[np.argsort(-reaches[family])]
         for way in (order, order[::-1]):
             passes, left = 0, way[~is_done[way]]
@@ -168,7 +181,7 @@ def intervals(
                     found.is_skipped[left[place:]] = is_done[left[place:]] = True
                     break
                 is_done[i], rough = True, slope() if is_large else None
-                profile = Profile(known, quantity(i), spread.softness[i], reaches[i], rough)
+                profile = Profile(known, quantity(i), spread.softness[i], reaches[i], slack, rough)
                 passes = passes + 1 if not profiles_all and profile.is_usual() else 0
                 if not passes:
                     found.low[i], found.high[i] = profile.end(-1), profile.end(1)

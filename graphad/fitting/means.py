@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from graphad.fitting.terms import is_linear, varying_in
 from graphad.graph.lowering import Lowering
 from graphad.ir import pointwise as p
 from graphad.ir.cost import shape_of, size_of
-from graphad.ir.leaves import full
-from graphad.ir.node import Node, ancestors
+from graphad.ir.leaves import full, leaf
+from graphad.ir.node import Node, ancestors, dependents
 from graphad.ir.reductions import reduce
 from graphad.model.query import Answer
 
@@ -24,7 +24,7 @@ def divisor(problem: Problem, likelihood: str) -> float:
 
     def ask(lowering: Lowering) -> Answer:
         loss = problem.loss_of(lowering)
-        chains, factors = _means(loss, varying_in(loss, problem.anchors(lowering)))
+        chains, factors = _means(loss, varying_in(loss, problem.anchors(lowering)), problem.data)
         nodes = list(dict.fromkeys(node for chain in chains for node in chain))
         places = [[nodes.index(node) for node in chain] for chain in chains]
         return Answer([*nodes, *factors], notes=(places, len(nodes)))
@@ -32,13 +32,13 @@ def divisor(problem: Problem, likelihood: str) -> float:
     arrays, (chains, count) = problem.inspect(ask, problem.start)
     # A count that differs from row to row divides the whole by no one number.
     sizes = [np.unique(array) for array in arrays[:count]]
-    counts = {math.prod(sizes[i][j] for i in chain) for chain in chains for j in (0, -1)} - {1}
-    is_undone = any({x.item(), 2 * x.item()} & counts for x in arrays[count:])
+    counts = {math.prod(sizes[i][j] for i in chain) for chain in chains for j in (0, -1)}
+    is_undone = any({x.item(), 2 * x.item()} & (counts - {1}) for x in arrays[count:])
     location = problem.loss.location
-    if likelihood == "sum" and counts and not is_undone:
+    if likelihood == "sum" and min(counts, default=1) > 1 and not is_undone:
         message = f"`likelihood` is sum, but the loss is a mean of {max(counts):,.0f} terms"
         raise GraphadError(message, "Say `likelihood: mean`, or write the loss as a sum.", location)
-    if likelihood == "mean" and (is_undone or not counts):
+    if likelihood == "mean" and (is_undone or max(counts, default=1) == 1):
         message = "`likelihood` is mean, but the loss is no mean"
         raise GraphadError(message, "Say `likelihood: sum`, or write it with `mean`.", location)
     if likelihood == "mean" and len(counts) > 1:
@@ -51,10 +51,12 @@ def divisor(problem: Problem, likelihood: str) -> float:
     return float(counts.pop()) if likelihood == "mean" else 1
 
 
-def _means(loss: Node, varying: set[Node]) -> tuple[set[tuple[Node, ...]], list[Node]]:
+def _means(
+    loss: Node, varying: set[Node], data: Collection[str]
+) -> tuple[set[tuple[Node, ...]], list[Node]]:
     """The counts on each way down from the loss, and the fixed factors outside all means.
 
-    A way leads through single numbers and through what is linear, to the terms that are added up.
+    A way leads through single numbers and through what is linear, to the data that are added up.
     """
 
     def below(node: Node) -> Sequence[Node]:
@@ -62,7 +64,10 @@ def _means(loss: Node, varying: set[Node]) -> tuple[set[tuple[Node, ...]], list[
         return [arg for arg in node.args if is_open and arg in varying and arg.dtype != "tuple"]
 
     ways: dict[Node, set[tuple[Node, ...]]] = {loss: {()}}
-    chains, factors = set(), []
+    nodes = ancestors([loss])
+    of_data = dependents(nodes, (x for x in nodes if x.prim is leaf and x.attrs["key"] in data))
+    chains: set[tuple[Node, ...]] = set()
+    factors = []
     for node in reversed(ancestors([loss], below)):
         here = ways[node]
         if _is_mean(node, varying):
@@ -71,9 +76,9 @@ def _means(loss: Node, varying: set[Node]) -> tuple[set[tuple[Node, ...]], list[
             factors += [arg for arg in node.args if arg not in varying]
         for arg in below(node):
             ways.setdefault(arg, set()).update(here)
-        if not below(node):
+        if not below(node) and size_of(node) > 1 and (node in of_data or not data):
             chains |= here
-    return chains - {()}, factors
+    return chains, factors
 
 
 def _is_mean(node: Node, varying: set[Node]) -> bool:

@@ -34,7 +34,9 @@ def noise(surface: Surface, point: Point) -> float:
     return 100 * (surface.problem.eps * size + math.sqrt(floor * size) + floor)
 
 
-def descend(surface: Surface, x: Array, budget: int, enough: float = 0, damping: float = 0) -> Point:
+def descend(
+    surface: Surface, x: Array, budget: int, enough: float = 0, damping: float = 0
+) -> Point:
     """Until a step promises less than `enough`, or nothing, or `evaluations` reach the budget."""
     problem, growth = surface.problem, 4.0
     value = surface.value(x)

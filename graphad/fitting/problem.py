@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from graphad.errors import GraphadError, MissingRuleError
 from graphad.fitting.elements import names_of
@@ -192,7 +191,7 @@ class Problem:
 
     @property
     def names(self) -> Array:
-        return np.array(self.all_names, object)[self.is_free]
+        return np.asarray(np.array(self.all_names, object)[self.is_free])
 
     @property
     def owners(self) -> Array:
@@ -253,5 +252,10 @@ def _flat(arrays: Sequence[Array]) -> Array:
     return np.concatenate([each.ravel() for each in arrays]).astype(np.float64, copy=False)
 
 
+def is_dense(matrix: Any) -> bool:
+    """A Jacobian or a Hessian is NumPy's array, or else SciPy's sparse one."""
+    return isinstance(matrix, np.ndarray)
+
+
 def is_finite(matrix: Any) -> bool:
-    return bool(np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all())
+    return bool(np.isfinite(matrix if is_dense(matrix) else matrix.data).all())

@@ -76,4 +76,4 @@ def spelt(value: float, error: float, least: int) -> str:
     if not (math.isfinite(value) and value and 0 < error < math.inf):
         return f"{value:.{least + 3 * math.isnan(error)}g}"
     digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 3
-    return f"{value:.{min(max(digits, least), 15)}g}"
+    return f"{value:#.{min(digits, 15)}g}".rstrip(".") if digits > least else f"{value:.{least}g}"

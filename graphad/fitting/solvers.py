@@ -57,7 +57,7 @@ class _Search:
     def jacobian(self, x: Array) -> Array:
         if not np.isfinite(jacobian := self.problem.jacobian(x)).all():
             raise _Stop
-        return jacobian
+        return np.asarray(jacobian)
 
     def value_and_grad(self, x: Array) -> tuple[float, Array]:
         """Where the loss is not defined it is infinite, from which line searches back away."""
@@ -88,7 +88,9 @@ def solve(problem: Problem, start: Array, budget: int) -> Solution:
 
 def _finished(surface: Surface, x: Array, budget: int, method: str, damping: float = 0) -> Solution:
     for _ in range(_ROUNDS):
-        point = descend(surface, x, min(surface.problem.evaluations + _NEWTON_STEPS, budget), 0, damping)
+        point = descend(
+            surface, x, min(surface.problem.evaluations + _NEWTON_STEPS, budget), 0, damping
+        )
         verdict = judged(surface, point)
         if verdict.lower is None:
             break
@@ -98,7 +100,7 @@ def _finished(surface: Surface, x: Array, budget: int, method: str, damping: flo
 
 def _least_squares(problem: Problem, start: Array, budget: int) -> Solution:
     """No choice of units suits all problems, so a second is tried if the first falls short."""
-    surface, found = Squares(problem), []
+    surface, found = Squares(problem), list[Solution]()
     if problem.errors.colouring:
         return _finished(surface, start, budget, "sparse Levenberg-Marquardt", _COLD)
     tolerance = max(problem.eps, 1e-12)  # from where Newton's steps are the surer
@@ -109,7 +111,7 @@ def _least_squares(problem: Problem, start: Array, budget: int) -> Solution:
         with _quietly():
             optimize.least_squares(
                 *(search.residuals, start, search.jacobian, (problem.low, problem.high), "trf"),
-                x_scale=scale,  # type: ignore[arg-type]
+                x_scale=scale,
                 max_nfev=budget,
                 **options,
             )
@@ -140,7 +142,9 @@ def _least_magnitudes(problem: Problem, start: Array, budget: int) -> Solution:
     x = point.x
     for share in np.geomspace(0.02, 1e-9, 11) if verdict.is_converged else ():
         smooth = surface(share)
-        x = descend(smooth, x, problem.evaluations + _NEWTON_STEPS, 1e-3 * smooth.width * weights.max()).x
+        x = descend(
+            smooth, x, problem.evaluations + _NEWTON_STEPS, 1e-3 * smooth.width * weights.max()
+        ).x
     return Solution(Point(x, problem.value(x), point.shape), verdict, method)
 
 

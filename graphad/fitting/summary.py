@@ -1,26 +1,27 @@
-"""From a solution to a `Fit`: the errors and intervals that hold, and notes on those that do not."""
+"""From a solution to a `Fit`: the errors and intervals that hold, and notes on the others."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from graphad.errors import listing
 from graphad.fitting import uncertainty
 from graphad.fitting.curvature import Sparse
 from graphad.fitting.intervals import Intervals, Quantity, intervals
-from graphad.fitting.problem import Problem, Vector
+from graphad.fitting.problem import Problem, Vector, is_dense
 from graphad.fitting.result import Fit, correlation_of
 from graphad.fitting.solvers import Solution
-from graphad.fitting.uncertainty import Covariance, Spread, Uncertainty, Unknown
+from graphad.fitting.uncertainty import Spread, Uncertainty, Unknown
 from graphad.ir.node import Array
 
 _TANGLED = 0.9999  # a correlation that deserves a note
-_PROFILE_WORK = 3e7  # evaluations times entries of the Hessian, for the profiles that nobody asked for
+_PROFILE_WORK = (
+    3e7  # evaluations times entries of the Hessian, for the profiles that nobody asked for
+)
 _CHUNK_NUMBERS = 1 << 22
 
 
@@ -125,48 +126,57 @@ class Summary:
         return self._estimates(values, gradients, quantity, [np.arange(len(values))])
 
     def fit(self, derived: Mapping[str, Vector], starts_at_best: int) -> Fit:
-        problem, known, x = self._problem, self.known, self._solution.point.x
+        problem, known, (point, verdict, method) = self._problem, self.known, self._solution
         free = self._of_free_numbers()
-        params, stderr = problem.by_path(x), problem.by_path(free.errors, math.nan)
-        low, high = (problem.by_path(end, math.nan) for end in free.ends[:2])
-        profiled, skipped = (
-            list(problem.names[mask]) if mask.any() else [] for mask in free.ends[2:]
+        others = {path: self._of_derived(vector) for path, vector in derived.items()}
+        self._note_intervals(free, others)
+
+        def by_path(part: Callable[[Estimates], Array], fixed: float | None) -> dict[str, Array]:
+            shaped = {path: part(x).reshape(derived[path].shape) for path, x in others.items()}
+            return problem.by_path(part(free), fixed) | shaped
+
+        low, high = (
+            by_path(lambda x: x.ends.low, math.nan),
+            by_path(lambda x: x.ends.high, math.nan),
         )
-        for path, vector in derived.items():
-            found = self._of_derived(vector)
-            for table, array in zip(
-                (params, stderr, low, high), (*found[:2], *found.ends[:2]), strict=True
-            ):
-                table[path] = array.reshape(vector.shape)
-            profiled += [path] if found.ends.is_profiled.any() else []
-            skipped += [path] if found.ends.is_skipped.any() else []
-            if known and np.isnan(found.errors).any():
-                self.notes.append(
-                    f"'{path}' has no standard error where it is held or undetermined."
-                )
-        if profiled and self._settings["intervals"] != "profile":
+        covariance = known.covariance() if known else None
+        if covariance and not isinstance(covariance.shape, Sparse):
+            self._note_a_tangle(covariance())
+        return Fit(
+            model=problem.model,
+            params=by_path(lambda x: x.values, None),
+            stderr=by_path(lambda x: x.errors, math.nan),
+            intervals={path: (low[path], high[path]) for path in low},
+            level=self._settings["level"],
+            names=problem.all_names,
+            loss=problem.value(point.x),  # which also leaves the model there
+            converged=verdict.is_converged,
+            identifiable=self._is_identifiable,
+            degrees_of_freedom=int(known.freedom) if known and known.freedom < math.inf else None,
+            method=method,
+            evaluations=problem.evaluations,
+            starts_at_best=starts_at_best,
+            notes=self.alarms + self.notes,
+            _covariance=covariance,
+            _is_free=problem.is_free,
+        )
+
+    def _note_intervals(self, free: Estimates, others: Mapping[str, Estimates]) -> None:
+        def named(mask: Callable[[Estimates], Array]) -> str:
+            paths = (path for path, each in others.items() if mask(each).any())
+            return listing([*self._problem.names[mask(free)], *paths])
+
+        for path in (path for path, x in others.items() if self.known and np.isnan(x.errors).any()):
+            self.notes.append(f"'{path}' has no standard error where it is held or undetermined.")
+        if self._settings["intervals"] != "profile" and (
+            names := named(lambda x: x.ends.is_profiled)
+        ):
+            self.notes.append(f"These intervals follow the profile of the loss: {names}.")
+        if names := named(lambda x: x.ends.is_skipped):
             self.notes.append(
-                f"These intervals follow the profile of the loss: {listing(profiled)}."
-            )
-        if skipped:
-            self.notes.append(
-                f"The usual intervals may be off for {listing(skipped)}, so there are none. "
+                f"The usual intervals may be off for {names}, so there are none. "
                 "For their profiles, which take long, say `intervals: profile`."
             )
-        covariance = None
-        if known:
-            fillings = [each.rows.T @ each.rows for each in known.fillings]
-            covariance = Covariance(known.shape, known.scale, fillings)
-            if not isinstance(known.shape, Sparse):
-                self._note_a_tangle(covariance())
-        loss, (_, verdict, method) = problem.value(x), self._solution
-        freedom = int(known.freedom) if known and known.freedom < math.inf else None
-        return Fit(
-            *(problem.model, params, stderr, {path: (low[path], high[path]) for path in params}),
-            *(self._settings["level"], problem.all_names, loss, verdict.is_converged),
-            *(self._is_identifiable, freedom, method, problem.evaluations, starts_at_best),
-            *(self.alarms + self.notes, covariance, problem.is_free),
-        )
 
     def _note_a_tangle(self, covariance: Array) -> None:
         if (pairs := np.argwhere(np.triu(abs(correlation_of(covariance)) > _TANGLED, 1))).size:
@@ -186,4 +196,4 @@ def spread_of(known: Uncertainty, jacobian: Any) -> Spread:
 
 
 def _dense(matrix: Any) -> Array:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+    return np.asarray(matrix if is_dense(matrix) else matrix.toarray())

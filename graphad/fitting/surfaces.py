@@ -14,7 +14,7 @@ from scipy import sparse
 from graphad.errors import MissingRuleError
 from graphad.fitting import curvature
 from graphad.fitting.curvature import Curvature
-from graphad.fitting.problem import Problem, is_finite
+from graphad.fitting.problem import Problem, is_dense, is_finite
 from graphad.ir.node import Array
 
 MOST_FOR_HESSIAN = 3000  # free numbers, if it is dense
@@ -86,8 +86,8 @@ class Squares(Surface):
         residuals, jacobian = self.residuals(x), self.jacobian(x)
         if self.pin:
             residuals, row = np.r_[residuals, self.pin.residual(x)], self.pin.gradient(x)[None]
-            is_sparse = sparse.issparse(jacobian)
-            jacobian = sparse.vstack([jacobian, row], "csr") if is_sparse else np.r_[jacobian, row]
+            stack: Any = np.vstack if is_dense(jacobian) else sparse.vstack
+            jacobian = stack([jacobian, row])
         if not (is_finite(jacobian) and is_finite(residuals)):
             return None
         return of_jacobian(jacobian, residuals, functools.partial(self.free, x), self.problem.eps)
@@ -119,7 +119,7 @@ def scaled_rows(matrix: Any, scales: Array) -> Any:
 
 
 def of_jacobian(jacobian: Any, residuals: Array, free: Any, eps: float) -> Curvature:
-    if sparse.issparse(jacobian):
+    if not is_dense(jacobian):
         return curvature.Sparse(jacobian.T @ jacobian, residuals @ jacobian, free, is_square=True)
     return curvature.OfJacobian(jacobian, residuals, free, eps)
 
@@ -136,7 +136,7 @@ class Loss(Surface):
     def curvature(self, x: Array) -> Curvature | None:
         problem, free = self.problem, functools.partial(self.free, x)
         value, plain = problem.value_and_grad(x)
-        row = sparse.csr_array(self.pin.gradient(x)[None] if self.pin else (1, len(x)))
+        row: Any = sparse.csr_array(self.pin.gradient(x)[None] if self.pin else (1, len(x)))
         gradient = plain + self.pin.residual(x) * row.toarray()[0] if self.pin else plain
         if not is_finite(gradient):
             return None

@@ -37,7 +37,7 @@ class Spread(NamedTuple):
 
 
 class Uncertainty(NamedTuple):
-    """The bread is the surface's curvature at the point. Intervals follow how it rises from there."""
+    """The bread is the surface's curvature at `x`. Intervals follow how it rises from there."""
 
     surface: Surface
     x: Array
@@ -46,6 +46,9 @@ class Uncertainty(NamedTuple):
     scale: float = 1  # the filling over the bread, unless there are `fillings`
     fillings: Sequence[Filling] = ()
     freedom: float = math.inf
+
+    def covariance(self) -> Covariance:
+        return Covariance(self.shape, self.scale, [x.rows.T @ x.rows for x in self.fillings])
 
     def spread(self, gradients: Array | None = None) -> Spread:
         """Of the quantities with these gradients, in columns, or else of the free numbers."""
@@ -146,22 +149,17 @@ def of_robust(problem: Problem, x: Array, corner: float) -> Uncertainty:
 def _influence(residuals: Array, corner: float, spent: float) -> tuple[Array, Array, float]:
     """The loss's curvature and slope at each residual, and the degrees of freedom of the former.
 
-    Few residuals lie inside a narrow corner, so the curvature is averaged over a window, as wide
-    as Hall and Sheather found best for the median. `spent` residuals are near zero by the fit.
+    Few residuals lie inside a narrow corner, so the curvature is averaged over a window. It shrinks
+    at Hall and Sheather's rate for the median, and its factor is the one with the best coverage in
+    simulations. `spent` residuals are near zero only by the fit.
     """
     count, sizes = len(residuals), abs(residuals)
-    share = min(2 * 0.9716 * count ** (-1 / 3), 0.9)
-    inside = spent + share * (count - spent)
+    inside = spent + 1.5 * count ** (-1 / 3) * (count - spent)
     window = max(float(np.quantile(sizes, inside / count)), corner, np.finfo(float).tiny)
     is_inside = sizes <= window
-    near = is_inside.sum() - (spent if corner < window else 0) * (1 - corner / window)
-    bends = (
-        is_inside / window * near / is_inside.sum() * count / (count - spent * (corner < window))
-    )
     pulls = np.minimum(sizes / corner, 1) if corner else np.ones(count)
-    inflation = count / (count - spent) if corner else 1
-    noise = 4 * (1 - near / count) / near + 2 / (count - spent)  # the variance's relative variance
-    return bends, pulls * inflation, 2 / noise
+    noise = 1 / is_inside.sum() - 1 / count + 2 / (count - spent)  # of a variance, relative to it
+    return is_inside / window, pulls * count / (count - spent * corner / window), 2 / noise
 
 
 def quantile(freedom: Array, level: float) -> Array:

@@ -201,14 +201,14 @@ class SparseQuestion:
             return Answer([], notes=[list(map(size_of, side)) for side in (outputs, variables)])
 
         self._jacobian, self._sizes = Jacobian(query, ends), query(sizes, "numpy")
-        self._colouring: tuple[Pattern, Colouring] | None = None
+        self._colouring: tuple[Any, Colouring] | None = None
 
     def __call__(self, call: Call, varying: Collection[str]) -> list[list[Matrix]]:
         """A block for each output and variable."""
         pattern = self._jacobian.pattern(call, varying)
         if pattern is None or not pattern.nnz:
             matrix = sparse.csr_array(
-                self._jacobian.dense(call) if pattern is None else 1.0 * pattern
+                self._jacobian.dense(call) if pattern is None else pattern.shape
             )
         else:
             known = self._colouring

@@ -24,7 +24,7 @@ FORMS = {
     "weights, a mask and a slight penalty": (
         "nansum(((a + b * x - y) / (1 + x)) ** 2) + 1e-3 * b ** 2",
         {"a": 1, "b": 2},
-        lambda r: line(X, np.where(X == X[3], np.nan, (1 + X) * r.normal(size=12))),
+        lambda r: line(X, np.where(X[3] == X, np.nan, (1 + X) * r.normal(size=12))),
         {},
     ),
     "two terms": (
@@ -54,7 +54,7 @@ FORMS = {
     "a likelihood, summed": (
         "sum(((y - m) / s) ** 2 / 2 + log(s))",
         {"m": 5, "s": 2},
-        lambda r: {"y": r.normal(5, 2, 40)},
+        lambda r: {"y": r.normal(5, 2, 60)},
         {"likelihood": "sum"},
     ),
     "a likelihood, averaged": (
@@ -84,7 +84,6 @@ def coverages(loss, truth, draw, settings, count=DATA_SETS):
 @pytest.mark.parametrize("form", FORMS)
 def test_coverage(form):
     found = coverages(*FORMS[form])
-    print(form, found)
     assert ((found >= 0.93) & (found <= 0.97)).all(), found
 
 

@@ -1,6 +1,7 @@
 """Public data with known answers. It is not part of the repository, so these tests may skip."""
 
 import csv
+import itertools
 import json
 import re
 from pathlib import Path
@@ -36,27 +37,41 @@ NIST = {
 }
 
 
-def nist(name, start, backend="auto"):
-    """The fit of the file as NIST publishes it, and the certified estimates and errors."""
+def nist(name, start, backend="auto", units=None):
+    """The fit of the file as NIST publishes it, and the certified estimates and errors.
+
+    `units` are those of x, of y, and of each parameter in turn.
+    """
     file = DATA / "nist" / f"{name}.dat"
     rows = re.findall(r"^ *(b[0-9]) *=((?: +\S+){4}) *$", file.read_text(), re.MULTILINE)
     table = {key: list(map(float, numbers.split())) for key, numbers in rows}
     inputs, target = (["x1", "x2"], "log(y)") if name == "Nelson" else (["x"], "y")
+    data, curve = file, NIST[name]
+    if units:
+        data = dict(zip(["y", *inputs], np.loadtxt(file, skiprows=60).T, strict=True))
+        data = {key: x * units[key == "y"] for key, x in data.items()}
+        factors = dict(zip(table, itertools.cycle(units[2:]))) | dict.fromkeys(inputs, units[0])
+        curve = re.sub(r"\b(b[0-9]|x[0-9]?)\b", lambda m: f"({m[0]} / {factors[m[0]]})", curve)
+        curve = f"({curve}) + log({units[1]})" if name == "Nelson" else f"({curve}) * {units[1]}"
+        table = {key: [x * factors[key] for x in row] for key, row in table.items()}
     spec = f"""
     inputs: {{{", ".join(f"{each}: [batch]" for each in [*inputs, "y"])}}}
     params: {{{", ".join(f"{key}: {row[start]}" for key, row in table.items())}}}
     vertices:
-      curve: {NIST[name]}
+      curve: {curve}
       error: mse(curve, {target})
     loss: error
     """
-    return ga.fit(ga.loads(spec, backend=backend), file), table
+    return ga.fit(ga.loads(spec, backend=backend), data), table
 
 
+@pytest.mark.parametrize(
+    "units", [None, (1e6, 1e-9, 1e-8, 1e7), (1e-7, 1e12, 1e12, 1, 1e-5)], ids=str
+)
 @pytest.mark.parametrize("start", [0, 1])
 @pytest.mark.parametrize("name", NIST)
-def test_nist_to_six_digits(name, start):
-    fit, table = nist(name, start)
+def test_nist_to_six_digits(name, start, units):
+    fit, table = nist(name, start, "numpy" if units else "auto", units)
     assert fit.converged
     found = [(fit.params[key], fit.stderr[key]) for key in table]
     np.testing.assert_allclose(found, [row[2:] for row in table.values()], rtol=1e-6)
@@ -64,6 +79,33 @@ def test_nist_to_six_digits(name, start):
 
 def test_every_nist_file_is_tested():
     assert {file.stem for file in (DATA / "nist").glob("*.dat")} == set(NIST)
+
+
+def test_theophylline_has_its_published_profile_intervals():
+    spec = """
+    inputs: {Dose: [batch], Time: [batch], conc: [batch]}
+    params: {lKe: -2.5, lKa: 0.5, lCl: -3}
+    vertices:
+      ke: exp(lKe)
+      ka: exp(lKa)
+      curve: Dose * ke * ka * (exp(-ke * Time) - exp(-ka * Time)) / (exp(lCl) * (ka - ke))
+      half_life: log(2) / ke
+      error: mse(curve, conc)
+    loss: error
+    fit: {intervals: profile, derived: [half_life]}
+    """
+    rows = np.genfromtxt(DATA / "kinetics" / "theoph.csv", delimiter=",", names=True)[:11]
+    fit = ga.fit(ga.loads(spec), {name: rows[name] for name in ("Dose", "Time", "conc")})
+    expected = {
+        "lKe": (-2.9196133, 0.1708878, -3.349464, -2.551511),
+        "lKa": (0.5751594, 0.1728155, 0.229844, 0.937118),
+        "lCl": (-3.9158561, 0.1272696, -4.250377, -3.646042),
+    }
+    half_life, *ends = np.log(2) * np.exp([2.9196133, 2.551511, 3.349464])
+    expected["half_life"] = half_life, half_life * 0.1708878, *ends
+    for path, numbers in expected.items():
+        found = fit.params[path], fit.stderr[path], *fit.intervals[path]
+        np.testing.assert_allclose(found, numbers, 5e-6)
 
 
 def test_wine_gives_the_known_linear_fit():
