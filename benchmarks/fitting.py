@@ -70,7 +70,8 @@ def main():
         runs = [(timed(ga.fit, model, data), timed(with_scipy, data)) for _ in turns]
         (_, fit), (_, theirs) = runs[0]
         ours = np.concatenate([each.ravel() for each in fit.params.values()])
-        assert fit.converged and np.allclose(ours, theirs, atol=1e-3), "the two disagree"
+        loss = np.mean((curves_at(theirs, data["t"]) - data["y"]) ** 2)
+        assert fit.converged and fit.loss <= loss * (1 + 1e-12), "SciPy found a lower loss"
         mine, other = (statistics.median(run[side][0] for run in runs) for side in (0, 1))
         print(f"| {len(ours):,} | {mine:.3g} s | {other:.3g} s | {mine / other:.2f} |", flush=True)
 

@@ -124,7 +124,7 @@ class Profile:
 
     def end(self, side: int) -> float:
         # Where the loss is far from a parabola, short steps keep it from leaping over a ridge.
-        is_tame = 0.6 < self._pinned(side)[2] < 2
+        is_tame = abs(self._pinned(side / 2)[2] - 0.5) < 0.1
         inner, outer = 0.0, side if is_tame else side / 8
         while (height := self._pinned(outer)[2]) < 1:
             before, place = self._pinned(inner)[1], self._pinned(outer)[1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -169,7 +170,8 @@ def quantile(freedom: Array, level: float) -> Array:
     )
 
 
-class Covariance(NamedTuple):
+@dataclass(frozen=True)
+class Covariance:
     """Makes the whole matrix, which a large fit is better off without."""
 
     shape: Curvature

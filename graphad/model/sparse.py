@@ -206,10 +206,11 @@ class SparseQuestion:
     def __call__(self, call: Call, varying: Collection[str]) -> list[list[Matrix]]:
         """A block for each output and variable."""
         pattern = self._jacobian.pattern(call, varying)
-        if pattern is None or not pattern.nnz:
-            matrix = sparse.csr_array(
-                self._jacobian.dense(call) if pattern is None else pattern.shape
-            )
+        matrix: Any
+        if pattern is None:
+            matrix = sparse.csr_array(self._jacobian.dense(call))
+        elif not pattern.nnz:
+            matrix = pattern.astype(float)
         else:
             known = self._colouring
             if not known or known[0].shape != pattern.shape or (known[0] != pattern).nnz:

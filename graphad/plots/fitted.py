@@ -12,7 +12,7 @@ from graphad.ir.node import Array
 from graphad.plots.canvas import canvas, literal
 
 _MOST_SERIES, _MOST_VECTOR_POINTS = 10, 5000
-_BANDS = {"confidence": 0.35, "prediction": 0.12}  # with how opaque each is
+_BANDS = {"confidence": 0.35, "prediction": 0.16}  # with how opaque each is
 
 
 class Comparison(NamedTuple):
