@@ -14,6 +14,7 @@ from scipy import optimize, sparse
 import graphad as ga
 
 POINTS = 50
+MOST_FOR_SCIPY = 10_000  # curves, beyond which it takes minutes
 SPEC = """
 vars: {curves: 200}
 inputs: {t: [points], y: [curves, points]}
@@ -65,15 +66,18 @@ def main():
     print("| Parameters | graphad | SciPy | graphad over SciPy |\n| --- | --- | --- | --- |")
     for curves in parser.parse_args().curves:
         model, data = ga.loads(SPEC, vars={"curves": curves}), made_data(curves)
-        ga.fit(model, data)
-        turns = range(9 if curves < 10_000 else 1)
-        runs = [(timed(ga.fit, model, data), timed(with_scipy, data)) for _ in turns]
-        (_, fit), (_, theirs) = runs[0]
-        ours = np.concatenate([each.ravel() for each in fit.params.values()])
-        loss = np.mean((curves_at(theirs, data["t"]) - data["y"]) ** 2)
-        assert fit.converged and fit.loss <= loss * (1 + 1e-12), "SciPy found a lower loss"
-        mine, other = (statistics.median(run[side][0] for run in runs) for side in (0, 1))
-        print(f"| {len(ours):,} | {mine:.3g} s | {other:.3g} s | {mine / other:.2f} |", flush=True)
+        fit, mine, other = ga.fit(model, data), [], []
+        assert fit.converged
+        for _ in range(9 if curves <= MOST_FOR_SCIPY else 1):
+            mine.append(timed(ga.fit, model, data)[0])
+            if curves <= MOST_FOR_SCIPY:
+                seconds, theirs = timed(with_scipy, data)
+                other.append(seconds)
+                loss = np.mean((curves_at(theirs, data["t"]) - data["y"]) ** 2)
+                assert fit.loss <= loss * (1 + 1e-12), "SciPy found a lower loss"
+        ours, peer = statistics.median(mine), other and statistics.median(other)
+        rest = f"{peer:.3g} s | {ours / peer:.2f}" if peer else "- | -"
+        print(f"| {len(fit.names):,} | {ours:.3g} s | {rest} |", flush=True)
 
 
 if __name__ == "__main__":
