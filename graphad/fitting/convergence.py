@@ -50,15 +50,22 @@ def _is_level(surface: Surface, point: Point) -> bool:
     eps = surface.problem.eps
     is_spent = shape.decrement <= eps**0.75 * abs(value) + 1e4 * rounding(surface, point)
     is_short = (abs(shape.step) <= eps**0.6 * abs(x - surface.problem.start)).all()
-    return bool(shape.is_bowl and (is_spent or is_short))
+    sizes = _sizes(surface.problem, x)
+    falls = [abs(shape.gradient @ m) / np.abs(m / sizes).max() for m in shape.weak_directions()]
+    is_flat = max(falls, default=0) <= eps**0.5 * abs(value) + noise(surface, point)
+    return bool(shape.is_bowl and is_flat and (is_spent or is_short))
+
+
+def _sizes(problem: Problem, x: Array) -> Array:
+    sizes = abs(x) + abs(problem.start)
+    return np.where(sizes > 0, sizes, 1)
 
 
 def _probed(surface: Surface, point: Point) -> Verdict:
     """On a plateau the slope vanishes too, but the loss does not rise on both sides."""
     problem, (x, value, shape) = surface.problem, point
     assert shape
-    slack, sizes = noise(surface, point) + _UNDERFLOW, abs(x) + abs(problem.start)
-    sizes = np.where(sizes > 0, sizes, 1)
+    slack, sizes = noise(surface, point) + _UNDERFLOW, _sizes(problem, x)
     for move, may_be_level in _probes(problem, shape, sizes, 1e4 * slack):
         tried = [x + length * move for length in (1, -1, 1e-3, -1e-3)[: 4 if may_be_level else 2]]
         is_inside = [((y >= problem.low) & (y <= problem.high)).all() for y in tried]
@@ -80,15 +87,23 @@ def _probes(
     for i in np.flatnonzero(is_dead & problem.is_reached)[:_MOST_PROBES] if is_dead.any() else ():
         yield np.eye(1, len(sizes), i)[0] * sizes[i] / 1000, False  # only at a kink does it rise
     if shape.is_bowl:
-        # What runs away keeps a long step, however little that gains.
-        suspects = np.argsort(-np.nan_to_num(abs(shape.step)) / sizes)
-        suspects = suspects[~(shape.is_undetermined() | is_dead)[suspects]]
-        for i in suspects[: _MOST_PROBES if isinstance(shape, Dense) else 2]:
+        for i in _suspects(problem, shape, sizes, ~(shape.is_undetermined() | is_dead)):
             move = shape.solve(np.eye(1, len(sizes), i).T)[:, 0]
             if move[i] > 0:
                 yield move * math.sqrt(2 * rise / move[i]), False
     for move in shape.weak_directions()[:_MOST_PROBES]:
         yield move / np.abs(move / sizes).max(), True
+
+
+def _suspects(problem: Problem, shape: Curvature, sizes: Array, is_known: Array) -> Array:
+    """What runs away keeps a long step, or has lost the curvature that its siblings have."""
+    (known,) = np.nonzero(is_known)
+    if isinstance(shape, Dense) and len(known) <= _MOST_PROBES**2:
+        return known
+    logs = np.log(np.where(shape.diagonal > 0, shape.diagonal, 1))
+    usual = np.bincount(problem.owners, logs) / np.bincount(problem.owners)
+    signs = np.nan_to_num(abs(shape.step)) / sizes, usual[problem.owners] - logs
+    return np.unique([known[np.argsort(-sign[known])[:2]] for sign in signs])
 
 
 def _plateau(names: Array) -> str:

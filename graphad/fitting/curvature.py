@@ -69,6 +69,9 @@ class Curvature:
         """For each of these gradients, or each number: whether it moves along a level direction."""
         return np.zeros(len(self.gradient) if columns is None else columns.shape[1], bool)
 
+    def log_determinant(self) -> float:
+        return np.nan
+
     def weak_directions(self) -> Array:
         """In rows, those that are known in which it does not curve up."""
         return np.zeros((0, len(self.gradient)))
@@ -106,6 +109,11 @@ class Dense(Curvature):
 
     def weak_directions(self) -> Array:
         return self.in_own_units(self.directions[:, self.strengths <= 0])
+
+    def log_determinant(self) -> float:
+        return float(
+            np.log(self.strengths[self.strengths > 0]).sum() - 2 * np.log(self.units).sum()
+        )
 
     def in_own_units(self, directions: Array) -> Array:
         found = np.zeros((directions.shape[1], len(self.gradient)))
@@ -221,6 +229,13 @@ class Sparse(Curvature):
         found = super().variances()
         found[self.is_free] = self._variances * self.units**2
         return np.where(self.is_undetermined(), np.nan, found)
+
+    @property
+    def is_ill_conditioned(self) -> bool:
+        return self._factors.is_positive and self._variances.max(initial=0) > _SINGULAR / 100
+
+    def log_determinant(self) -> float:
+        return self._factors.log_determinant() - 2 * float(np.log(self.units).sum())
 
     def sandwich(self, filling: Any) -> Array:
         """The diagonal of `inverse @ filling @ inverse`: how the inverse falls as that is added."""

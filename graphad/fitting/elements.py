@@ -24,8 +24,13 @@ _NUMBER = r"\s*(-?[0-9]+)?\s*"
 def classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
     """For the axes of an array that a column of classes indexes, the names of those."""
     section, found = graph.settings.get("data", {}), {}
+    alike = {graph[path]}  # with what is made from it element by element
     for vertex in graph.expressions if "classes" in section else ():
-        for axis, index in _indices(vertex, graph[path]):
+        if vertex.definition.broadcasts and vertex.shape == graph[path].shape:
+            alike |= {vertex} if not alike.isdisjoint(vertex.operands) else set()
+        for axis, index in (
+            pair for x in alike & {*vertex.operands} for pair in _indices(vertex, x)
+        ):
             columns = np.atleast_1d(section.get("columns", {}).get(index.name, index.name))
             classes = section["classes"].get(columns[0], ()) if len(columns) == 1 else ()
             if index.op == "input" and len(classes) == graph[path].shape[axis]:

@@ -29,6 +29,9 @@ class Factors:
     def solve(self, columns: Array) -> Array:
         return np.asarray(self._lu.solve(columns))
 
+    def log_determinant(self) -> float:
+        return float(np.log(self._pivots).sum()) if self.is_positive else np.nan
+
     def inverse_diagonal(self) -> Array:
         """By Takahashi's recurrence, which needs the inverse only where `L` has entries.
 

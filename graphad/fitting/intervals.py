@@ -19,7 +19,7 @@ from graphad.ir.node import Array
 # large family, where profiles are dear, twice as much still leaves a coverage of 93%.
 _MOST_SKEW, _MOST_STRETCH = 0.1, 0.04
 _STIFFNESS = 30  # of a pin, beside the quantity's own
-_FURTHEST = 1e7  # lengths of the usual interval, beyond which one has no end
+_FAR, _FURTHEST = 30, 1e7  # lengths of the usual interval, beyond which one may have no end
 _ALWAYS_TESTED, _PASSES = 16, 2
 _STEPS, _CHORD_STEPS = 100, 6  # for one point of a profile
 
@@ -77,7 +77,7 @@ class Profile:
 
     def _by_chords(self, target: float) -> Array | None:
         problem, x = self._problem, self._known.x + target * self._line
-        for _ in range(_CHORD_STEPS) if self._slope else ():
+        for _ in range(_CHORD_STEPS) if self._known.shape.is_free.all() else ():
             if not (self._slope and ((x >= problem.low) & (x <= problem.high)).all()):
                 break
             slope = self._slope(x)
@@ -112,11 +112,12 @@ class Profile:
         x = self._points[inner][0]
         line = (self._points[other][0] - x) / (other - inner) if other != inner else self._line
         guess = np.clip(x + (target - inner) * line, self._problem.low, self._problem.high)
-        return guess if self._height(guess) < 1.5 else x
+        return guess if self._height(guess) < 1.5 and math.isfinite(self._place(guess)) else x
 
     def is_usual(self) -> bool:
-        for point in (self._along_the_line, self._pinned):  # the second only if the valley bends
-            slopes = [height / abs(at) if at else math.inf for _, at, height in map(point, (-1, 1))]
+        # The line will do unless the valley bends, or a bound may let go of what it holds.
+        for point in (self._along_the_line, self._pinned)[not self._known.shape.is_free.all() :]:
+            slopes = [_slope(side, *point(side)[1:]) for side in (-1, 1)]
             is_even = all(abs(slope - 1) < self._leeway * _MOST_SKEW for slope in slopes)
             if is_even and abs(sum(slopes) / 2 - 1) < self._leeway * _MOST_STRETCH:
                 return True
@@ -128,23 +129,25 @@ class Profile:
         inner, outer = 0.0, side if is_tame else side / 8
         while (height := self._pinned(outer)[2]) < 1:
             before, place = self._pinned(inner)[1], self._pinned(outer)[1]
-            if abs(place - before) < 1e-9 * abs(outer - inner):  # a bound, or the quantity's limit
-                return self._quantity.value(self._pinned(outer)[0])
-            if abs(outer) > _FURTHEST:
-                return (
-                    side * math.inf if place / outer > 0.5 else self._centre + place * self._reach
-                )
+            # It has met a bound or its own limit; or, far out, the range of a float.
+            if abs(place - before) < 1e-9 * abs(outer - inner) or abs(outer) > _FURTHEST:
+                is_far = abs(place) > _FAR
+                return side * math.inf if is_far else self._quantity.value(self._pinned(outer)[0])
             growth = min(1.2 / max(height, 1e-9), 2) * abs(outer) ** 0.5
             inner, outer = outer, outer + side / 8 if abs(outer) < 1 else outer * growth
         target = optimize.brentq(lambda t: self._pinned(t)[2] - 1, inner, outer, rtol=self._slack)
         return self._centre + self._pinned(target)[1] * self._reach
 
 
+def _slope(side: int, place: float, height: float) -> float:
+    return height / place * side if place * side > 0 else math.inf
+
+
 class Intervals(NamedTuple):
     low: Array
     high: Array
     is_profiled: Array
-    is_skipped: Array  # since it may be off, and the evaluations were spent
+    is_skipped: Array  # since it may be off, and there is no profile
 
 
 def intervals(
@@ -165,8 +168,8 @@ def intervals(
     )
     found = Intervals(values - reaches, values + reaches, *np.zeros((2, len(values)), bool))
     # A rise that is lost in rounding, as with exact data, shows nothing.
-    is_resolved = reaches > 1e6 * problem.eps * np.abs(values)
-    is_resolved &= reaches**2 / spread.softness > 1e4 * noise(known.surface, Point(*known[1:4]))
+    is_resolved = reaches > 1e3 * problem.eps * np.abs(values)
+    is_resolved &= reaches**2 / spread.softness > 10 * noise(known.surface, Point(*known[1:4]))
     is_done, slope = ~is_resolved, functools.cache(lambda: known.surface.slope_near(known.x))
     for family in families:
         is_large = len(family) > _ALWAYS_TESTED and not profiles_all
@@ -177,7 +180,7 @@ def intervals(
             for place, i in enumerate(left):
                 if passes >= _PASSES and is_large:
                     break
-                if problem.evaluations > budget and place and not passes:
+                if problem.work > budget and place and not passes:
                     found.is_skipped[left[place:]] = is_done[left[place:]] = True
                     break
                 is_done[i], rough = True, slope() if is_large else None
@@ -186,5 +189,6 @@ def intervals(
                 if not passes:
                     found.low[i], found.high[i] = profile.end(-1), profile.end(1)
                     found.is_profiled[i] = True
+    found.is_skipped[found.is_profiled & ~((found.low <= values) & (values <= found.high))] = True
     found.low[found.is_skipped] = found.high[found.is_skipped] = np.nan
     return found

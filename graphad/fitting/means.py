@@ -24,7 +24,11 @@ def divisor(problem: Problem, likelihood: str) -> float:
 
     def ask(lowering: Lowering) -> Answer:
         loss = problem.loss_of(lowering)
-        chains, factors = _means(loss, varying_in(loss, problem.anchors(lowering)), problem.data)
+        varying = varying_in(loss, problem.anchors(lowering))
+        chains, factors = _means(loss, varying, problem.data, likelihood)
+        if not chains:  # it reads the data only through their sums, as `k * mean(t) - log(k)` does
+            varying = varying_in(loss, [*problem.anchors(lowering), *_inputs(loss, problem.data)])
+            chains, factors = _means(loss, varying, problem.data, likelihood)
         nodes = list(dict.fromkeys(node for chain in chains for node in chain))
         places = [[nodes.index(node) for node in chain] for chain in chains]
         return Answer([*nodes, *factors], notes=(places, len(nodes)))
@@ -39,8 +43,9 @@ def divisor(problem: Problem, likelihood: str) -> float:
         message = f"`likelihood` is sum, but the loss is a mean of {max(counts):,.0f} terms"
         raise GraphadError(message, "Say `likelihood: mean`, or write the loss as a sum.", location)
     if likelihood == "mean" and (is_undone or max(counts, default=1) == 1):
-        message = "`likelihood` is mean, but the loss is no mean"
-        raise GraphadError(message, "Say `likelihood: sum`, or write it with `mean`.", location)
+        message = "`likelihood` is mean, but the loss is no mean that graphad can find"
+        hint = "Write it with `mean`; or as the whole sum, with `likelihood: sum`."
+        raise GraphadError(message, hint, location)
     if likelihood == "mean" and len(counts) > 1:
         raise GraphadError(
             f"the loss takes means of {min(counts):,.0f} and of {max(counts):,.0f} terms, so it is "
@@ -52,7 +57,7 @@ def divisor(problem: Problem, likelihood: str) -> float:
 
 
 def _means(
-    loss: Node, varying: set[Node], data: Collection[str]
+    loss: Node, varying: set[Node], data: Collection[str], likelihood: str
 ) -> tuple[set[tuple[Node, ...]], list[Node]]:
     """The counts on each way down from the loss, and the fixed factors outside all means.
 
@@ -64,13 +69,12 @@ def _means(
         return [arg for arg in node.args if is_open and arg in varying and arg.dtype != "tuple"]
 
     ways: dict[Node, set[tuple[Node, ...]]] = {loss: {()}}
-    nodes = ancestors([loss])
-    of_data = dependents(nodes, (x for x in nodes if x.prim is leaf and x.attrs["key"] in data))
+    of_data = dependents(ancestors([loss]), _inputs(loss, data))
     chains: set[tuple[Node, ...]] = set()
     factors = []
     for node in reversed(ancestors([loss], below)):
         here = ways[node]
-        if _is_mean(node, varying):
+        if _is_mean(node, varying, likelihood):
             here = {(*way, node.args[1]) for way in here}
         elif node.prim is p.multiply and () in here and size_of(node) == 1:
             factors += [arg for arg in node.args if arg not in varying]
@@ -81,7 +85,11 @@ def _means(
     return chains, factors
 
 
-def _is_mean(node: Node, varying: set[Node]) -> bool:
+def _inputs(loss: Node, data: Collection[str]) -> list[Node]:
+    return [x for x in ancestors([loss]) if x.prim is leaf and x.attrs["key"] in data]
+
+
+def _is_mean(node: Node, varying: set[Node], likelihood: str) -> bool:
     """Whether it divides a sum by the number of its terms, or by a sum over a mask."""
     if node.prim is not p.divide or node.args[1] in varying:
         return False
@@ -91,6 +99,8 @@ def _is_mean(node: Node, varying: set[Node]) -> bool:
     lengths = [shape_of(each.args[0])[axis] for each in sums for axis in each.attrs["axes"]]
     counts = {math.prod(lengths[:end]) for end in range(1, len(lengths) + 1)}
     is_written = node.origin is not None and node.origin.op == "divide"
+    if is_written and likelihood == "sum":  # a variance may happen to equal the count
+        return False
     return node.args[1].attrs["value"] in counts - ({2} if is_written else set())
 
 

@@ -25,7 +25,7 @@ class Observations(NamedTuple):
 
 
 def observations(problem: Problem, x: Array) -> Observations:
-    """Elements share a scatter if one array made them, and their terms have the same weight."""
+    """Each term has its own scatter, but for stretches of one vector with the same weight."""
 
     def ask(lowering: Lowering) -> Answer:
         terms = problem.terms(lowering)
@@ -40,13 +40,14 @@ def observations(problem: Problem, x: Array) -> Observations:
     arrays, numbers = iter(found), dict[object, int]()
     groups, weights, masks = [], [], []
     for source, (count, role) in enumerate(zip(counts, roles, strict=True)):
-        weight, is_masked, *rest = (next(arrays).ravel() for _ in range(2 + 2 * count))
+        own = [next(arrays) for _ in range(2 + 2 * count)]
+        weight, is_masked, *rest = (each.ravel() for each in own)
         group = np.full(weight.shape, PENALTY)
         for share, part in (
             zip(rest[:count], rest[count:], strict=True) if role != "penalty" else ()
         ):
-            is_even = len(np.unique(share[share > 0])) == 1
-            key = (source, share.max() if is_even else None) if role == "data" else role
+            is_stretch = own[0].ndim == 1 and len(np.unique(share[share > 0])) == 1
+            key = (source, share.max() if is_stretch else object()) if role == "data" else role
             group[(group == PENALTY) & (part != 0)] = numbers.setdefault(key, len(numbers))
         groups.append(np.where(weight == 0, MASKED, group))
         weights.append(weight)

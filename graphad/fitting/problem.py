@@ -75,6 +75,7 @@ class Vector:
 
     def jacobian(self, x: Array) -> Any:
         call, is_free = self._problem.at(x), self._problem.is_free
+        self._problem.jacobians += 1
         found = self._jacobian.sparse(call, self.colouring) if self.colouring else None
         matrix = self._jacobian.dense(call) if found is None else found
         return matrix if is_free.all() else matrix[:, is_free]
@@ -95,7 +96,7 @@ class Problem:
     def __init__(self, model: Model, data: Mapping[str, Array], free: Mapping[str, Array]) -> None:
         graph = model.graph
         self.model, self.data, self.free = model, dict(data), dict(free)
-        self.evaluations = 0
+        self.evaluations = self.jacobians = 0
         self.fault: faults.NonFinite | None = None  # of the last derivative that was not finite
         self.loss, self.eps = questions.scalar(graph, None), float(np.finfo(graph.dtype).eps)
         self._params = [graph[path] for path in free]
@@ -116,7 +117,12 @@ class Problem:
         )
         slopes = derivatives.ends(graph, None, tuple(free), is_hessian=True)[2]
         self.slopes = Vector(self, self.loss, lambda lowering: slopes(lowering)[0])
-        self.errors = Vector(self, self.loss, self._weighted)
+        self.weighted = Vector(self, self.loss, self._weighted)
+
+    @property
+    def work(self) -> int:
+        """So far, in evaluations of the loss. A Jacobian is followed by a factorisation."""
+        return self.evaluations + 10 * self.jacobians
 
     def _options(self, backend: str) -> dict[str, Any]:
         options = {"training": False, "backend": backend or self.model.backend, "steady": True}
@@ -193,7 +199,7 @@ class Problem:
     def names(self) -> Array:
         return np.asarray(np.array(self.all_names, object)[self.is_free])
 
-    @property
+    @functools.cached_property
     def owners(self) -> Array:
         """For each free number, the place of its parameter in `free`."""
         return np.searchsorted(self._edges, np.flatnonzero(self.is_free), "right")
@@ -235,10 +241,10 @@ class Problem:
 
     def residuals(self, x: Array) -> Array:
         self.evaluations += 1
-        return self.errors(x)
+        return self.weighted(x)
 
     def jacobian(self, x: Array) -> Any:
-        return self.errors.jacobian(x)
+        return self.weighted.jacobian(x)
 
     @functools.cached_property
     def is_reached(self) -> Array:

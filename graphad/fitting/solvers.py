@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from graphad.fitting.convergence import Verdict, judged
+from graphad.fitting.curvature import Sparse
 from graphad.fitting.newton import Point, descend
 from graphad.fitting.observations import observations
 from graphad.fitting.problem import Problem
@@ -20,7 +21,7 @@ from graphad.ir.node import Array
 
 _NEWTON_STEPS = 500  # in one attempt
 _COLD = 1  # the first damping, where no other solver has led the way
-_TINY = 1e-100
+_MOST_TO_REDO = 1000  # free numbers
 _ROUNDS = 4  # of going on from a lower point that the verdict came across
 
 
@@ -79,11 +80,21 @@ def _quietly() -> Iterator[None]:
 
 def solve(problem: Problem, start: Array, budget: int) -> Solution:
     """`budget` is the count of the problem's `evaluations` at which to give up."""
+    found = _solved(problem, start, budget)
+    shape = found.point.shape
+    # Sparse factors are of a square, which has too few digits for an offset such as a date.
+    if isinstance(shape, Sparse) and len(start) <= _MOST_TO_REDO and shape.is_ill_conditioned:
+        problem.weighted.colouring = problem.slopes.colouring = None
+        return _solved(problem, found.point.x, min(problem.evaluations + _NEWTON_STEPS, budget))
+    return found
+
+
+def _solved(problem: Problem, start: Array, budget: int) -> Solution:
     if problem.corner == math.inf:
         return _least_squares(problem, start, budget)
-    if problem.corner == 0 and len(problem.residuals(start)) > len(start):
-        return _least_magnitudes(problem, start, budget)
-    return _minimize(problem, start, budget)
+    if problem.corner is None or len(problem.residuals(start)) <= len(start):
+        return _minimize(problem, start, budget)
+    return _least_magnitudes(problem, start, budget)
 
 
 def _finished(surface: Surface, x: Array, budget: int, method: str, damping: float = 0) -> Solution:
@@ -101,7 +112,7 @@ def _finished(surface: Surface, x: Array, budget: int, method: str, damping: flo
 def _least_squares(problem: Problem, start: Array, budget: int) -> Solution:
     """No choice of units suits all problems, so a second is tried if the first falls short."""
     surface, found = Squares(problem), list[Solution]()
-    if problem.errors.colouring:
+    if problem.weighted.colouring:
         return _finished(surface, start, budget, "sparse Levenberg-Marquardt", _COLD)
     tolerance = max(problem.eps, 1e-12)  # from where Newton's steps are the surer
     for scale in (np.where(start != 0, abs(start), 1), "jac"):
@@ -130,14 +141,19 @@ def _least_squares(problem: Problem, start: Array, budget: int) -> Solution:
 
 def _least_magnitudes(problem: Problem, start: Array, budget: int) -> Solution:
     """Rounds the kinks off, ever less. It is judged while they are still round enough for that."""
-    weights, x = observations(problem, start).weights, start
+    weights, x, least = observations(problem, start).weights, start, 0.0
 
     def surface(share: float) -> Smoothed:
         sizes = abs(problem.residuals(x))[weights > 0]
-        return Smoothed(problem, weights, share * float(np.quantile(sizes, 0.75)) or _TINY)
+        return Smoothed(problem, weights, share * max(float(np.quantile(sizes, 0.75)), least) or 1)
 
-    for share in (3, 1, 0.3):
-        x = descend(surface(share), x, min(problem.evaluations + _NEWTON_STEPS, budget)).x
+    least = math.sqrt(problem.eps) * surface(1).width  # for data that the model meets exactly
+    for share, damping in ((10, _COLD), (1, 0), (0.3, 0)):
+        x = descend(
+            surface(share), x, min(problem.evaluations + _NEWTON_STEPS, budget), 0, damping
+        ).x
+    if problem.corner:  # Huber's loss has no kinks, but is all straight lines from afar
+        return _minimize(problem, x, budget)
     point, verdict, method = _finished(surface(0.1), x, budget, "Newton steps on smoothed kinks")
     x = point.x
     for share in np.geomspace(0.02, 1e-9, 11) if verdict.is_converged else ():
@@ -161,20 +177,19 @@ def best_of(solutions: list[Solution]) -> list[int]:
 def _minimize(problem: Problem, start: Array, budget: int) -> Solution:
     """Quasi-Newton steps, then Newton's, then those for kinks, and again while that helps."""
     surface, search = Loss(problem), _Search(problem, start, budget)
-    if problem.slopes.colouring:
-        return _finished(surface, start, budget, "sparse Newton steps", _COLD)
     # The first step has the length 1, and should stay in the valley where the user began.
     units = np.where(start != 0, np.abs(start), 1) / 10
+    method = "quasi-Newton and " + "sparse " * bool(problem.slopes.colouring) + "Newton steps"
     while True:
         before = search.lowest
         for attempt in (_quasi_newton, _dense_quasi_newton)[: 1 + surface.is_small]:
             with _quietly():
                 attempt(search, units)
-            found = _finished(surface, search.x, budget, "quasi-Newton and Newton steps")
-            if found.verdict.is_converged or found.verdict.cause or problem.evaluations >= budget:
+            found = _finished(surface, search.x, budget, method)
+            if found.verdict.is_converged or problem.evaluations >= budget:
                 return found
             search.x, search.lowest = found.point.x, found.point.value
-        if not search.lowest < before:
+        if found.verdict.cause or not search.lowest < before:
             return found
 
 

@@ -101,7 +101,7 @@ class Summary:
         settings, shape = self._settings, known.shape
         work = shape.matrix.nnz if isinstance(shape, Sparse) else len(known.x) ** 2
         is_asked = settings["intervals"] == "profile"
-        budget = math.inf if is_asked else self._problem.evaluations + _PROFILE_WORK / work
+        budget = math.inf if is_asked else self._problem.work + _PROFILE_WORK / (work + 1000)
         options = {"level": settings["level"], "budget": budget, "profiles_all": is_asked}
         ends = intervals(known, quantity, values, spread, families, **options)
         return Estimates(values, np.sqrt(spread.variance), ends)
@@ -115,6 +115,9 @@ class Summary:
         families = np.split(np.arange(len(x)), np.flatnonzero(np.diff(problem.owners)) + 1)
         found = self._estimates(x, None, quantity, families)
         low, high = (np.clip(end, problem.low, problem.high) for end in found.ends[:2])
+        for i in self.known.biased if self.known else ():
+            low[i] = high[i] = np.nan
+            self.notes.append(f"'{problem.names[i]}' has no interval: the many others bias it.")
         return found._replace(ends=found.ends._replace(low=low, high=high))
 
     def _of_derived(self, vector: Vector) -> Estimates:
@@ -175,7 +178,7 @@ class Summary:
         if names := named(lambda x: x.ends.is_skipped):
             self.notes.append(
                 f"The usual intervals may be off for {names}, so there are none. "
-                "For their profiles, which take long, say `intervals: profile`."
+                "If there was no time for their profiles, say `intervals: profile`."
             )
 
     def _note_a_tangle(self, covariance: Array) -> None:

@@ -18,6 +18,9 @@ from graphad.fitting.surfaces import Loss, Squares, Surface, of_jacobian, scaled
 from graphad.ir.node import Array
 
 _MOST_BIAS = 0.3  # standard errors, by which a penalty may move an estimate
+# Among so many parameters, a single one is tested for its bias, in standard errors, and for the
+# share by which that makes the variances of the others too small.
+_MANY, _MOST_SHIFT, _MOST_SHRINKAGE = 10, 0.5, 0.15
 
 
 class Unknown(Exception):
@@ -47,6 +50,7 @@ class Uncertainty(NamedTuple):
     scale: float = 1  # the filling over the bread, unless there are `fillings`
     fillings: Sequence[Filling] = ()
     freedom: float = math.inf
+    biased: Sequence[int] = ()  # the free numbers whose intervals would miss
 
     def covariance(self) -> Covariance:
         return Covariance(self.shape, self.scale, [x.rows.T @ x.rows for x in self.fillings])
@@ -79,7 +83,34 @@ def of_likelihood(problem: Problem, point: Point | None, x: Array, divisor: floa
         raise Unknown(f"the Hessian of {len(x):,} numbers is dense, and too large to invert")
     if not (shape and shape.is_bowl):
         raise Unknown("the loss has no curvature there to take them from")
-    return Uncertainty(surface, x, value, shape, 1 / divisor)
+    known = Uncertainty(surface, x, value, shape, 1 / divisor)
+    shifts = {i: _shift(known, i) for i in _shared(problem, shape)}
+    for i, shift in shifts.items():
+        if 2 * shift**2 > _MOST_SHRINKAGE * len(x):
+            raise Unknown(
+                f"with {len(x):,} parameters for so few data, the estimate of '{problem.names[i]}' "
+                "is biased, and the errors with it. If it is the scatter, fit the squares without "
+                "`likelihood`, which allows for that"
+            )
+    return known._replace(biased=[i for i, shift in shifts.items() if abs(shift) > _MOST_SHIFT])
+
+
+def _shared(problem: Problem, shape: Curvature) -> list[int]:
+    """The single parameters of a model with many others."""
+    is_single = np.bincount(problem.owners)[problem.owners] == 1
+    is_single &= np.isfinite(shape.variances()) & (len(is_single) >= _MANY)
+    return list(np.flatnonzero(is_single)[:_MANY])
+
+
+def _shift(known: Uncertainty, i: int) -> float:
+    """Cox and Reid's correction of an estimate for the fitting of all others, in standard errors."""
+    axis = np.eye(1, len(known.x), i).T
+    column = known.shape.solve(axis)[:, 0]
+    moved = known.surface.curvature(known.x + 0.01 * column * math.sqrt(known.scale / column[i]))
+    if not (moved and moved.is_bowl and moved.rank == known.shape.rank):
+        return 0
+    ends = (x.log_determinant() + np.log(x.solve(axis)[i, 0]) for x in (moved, known.shape))
+    return float(next(ends) - next(ends)) / 0.02
 
 
 def of_squares(problem: Problem, point: Point, budget: int) -> tuple[Uncertainty, list[str]]:
@@ -157,6 +188,12 @@ def _influence(residuals: Array, corner: float, spent: float) -> tuple[Array, Ar
     count, sizes = len(residuals), abs(residuals)
     inside = spent + 1.5 * count ** (-1 / 3) * (count - spent)
     window = max(float(np.quantile(sizes, inside / count)), corner, np.finfo(float).tiny)
+    if (
+        corner < window and np.sum(sizes <= 1e-6 * sizes.mean()) > 1.5 * spent + 1
+    ) or not sizes.any():
+        raise Unknown(
+            "many residuals are tied at zero, as with rounded data, which hides their density"
+        )
     is_inside = sizes <= window
     pulls = np.minimum(sizes / corner, 1) if corner else np.ones(count)
     noise = 1 / is_inside.sum() - 1 / count + 2 / (count - spent)  # of a variance, relative to it

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 import graphad as ga
 from tests.fitting.test_errors import fit_of
@@ -107,3 +107,50 @@ def test_a_step_to_an_indefinite_matrix_is_rejected():
     factor = "L: cholesky(stack([stack([p, q]), stack([q, r])]))"
     found = fit_of(loss, "p: 3, q: 0, r: 3", {"y": y}, factor)
     assert_found(found, dict(zip("pqr", (y.T @ y / 100).flat[[0, 1, 3]], strict=True)), rtol=1e-7)
+
+
+def test_one_runaway_among_many_groups():
+    groups = np.arange(960) // 8
+    data = {"g": groups, "y": np.where(groups == 7, 1.0, np.arange(960) % 2)}
+    loss, params = "sum(softplus(a[g]) - y * a[g])", "a: {shape: [120], init: 0}"
+    assert "'a[7]'" in failure(loss, params, data, likelihood="sum")
+
+
+@pytest.mark.parametrize("offset", [6e4, 1.7e9])
+def test_a_sparse_fit_does_not_depend_on_an_offset(offset):
+    t, random = np.tile(np.arange(6.0), 120), np.random.default_rng(0)
+    data = {"g": np.arange(720) // 6, "y": t + random.normal(size=720)}
+    plain, shifted = (
+        fit_of("mse(a[g] + b * t, y)", "a: {shape: [120], init: 0}, b: 0", data | {"t": t + each})
+        for each in (0, offset)
+    )
+    assert_found(shifted, {"b": plain.params["b"]}, [plain.stderr["b"]], 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("loss", ["huber({}, y, 0.07)", "mae({}, y)"])
+def test_a_robust_global_fit(loss, seed):
+    random, t = np.random.default_rng(seed), np.linspace(0, 4, 20)
+    a, k = random.uniform(0.5, 3, (2, 120, 1))
+    data = {"t": t, "y": a * np.exp(-k * t) + 0.3 + random.normal(0, 0.05, (120, 20))}
+    params = "a: {shape: [120, 1], init: 1}, k: {shape: [120, 1], init: 1}, c: 0"
+    found = fit_of(loss.format("a * exp(-k * t) + c"), params, data)
+    assert found.converged and found.params["c"] == pytest.approx(0.3, abs=0.01)
+
+
+def test_an_absolute_loss_of_exact_data():
+    found = fit_of("mae(a + b * x, y)", "a: 0, b: 1", {"x": X, "y": 1 + 2 * X})
+    assert found.converged
+    assert_found(found, {"a": 1, "b": 2})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_quantile_regression(seed):
+    y = X + np.random.default_rng(seed).normal(size=25)
+    rows, bounds = np.c_[np.ones(25), X, np.eye(25), -np.eye(25)], [(None, None)] * 2
+    best = optimize.linprog(
+        [0, 0, *[0.9] * 25, *[0.1] * 25], None, None, rows, y, bounds + [(0, None)] * 50
+    )
+    loss = "sum(maximum(0.9 * r, -0.1 * r))"
+    found = fit_of(loss, "a: 0, b: 1", {"x": X, "y": y}, "r: y - a - b * x")
+    assert found.converged and found.loss == pytest.approx(best.fun, 1e-5)

@@ -39,6 +39,12 @@ FORMS = {
         lambda r: {"x": X, "y": 3 * np.exp(-X) + r.normal(0, 0.4, 12)},
         {"derived": "half"},
     ),
+    "a bound nearby": (
+        "mse(c + b * x, y)",
+        {"b": 2},
+        lambda r: line(X + 5, r.normal(size=12)),
+        {},
+    ),
     "huber": (
         "huber(a + b * x, y)",
         {"a": 1, "b": 2},
@@ -70,6 +76,7 @@ def coverages(loss, truth, draw, settings, count=DATA_SETS):
     random = np.random.default_rng(0)
     inputs = ", ".join(f"{name}: {list(x.shape)}" for name, x in draw(random).items())
     params = ", ".join(f"{name}: {value}" for name, value in truth.items() if name != "half")
+    params += ", c: {value: 1, bounds: [0, inf]}" * ("c +" in loss)
     lines = f"error: '{loss}'" + ", half: log(2) / b" * ("half" in truth)
     spec = f"inputs: {{{inputs}}}\nparams: {{{params}}}\nvertices: {{{lines}}}\nloss: error"
     model, hits = ga.loads(spec, backend="numpy"), []

@@ -118,7 +118,7 @@ def test_the_command_names_classes_and_prints_the_digits_that_count(tmp_path, mo
     inputs: {star: {shape: [batch], dtype: int}, seen: [batch]}
     params: {epoch: [2459000, 2459000, 2459000]}
     vertices:
-      error: mse(epoch[star], seen)
+      error: mse((1 * epoch)[star], seen)
       gap: epoch[2] - epoch[0]
     loss: error
     data: {file: times.csv}
@@ -203,3 +203,59 @@ def test_the_diagonal_of_a_sparse_inverse(density):
     matrix = root.T @ root + sparse.diags_array([-1.0, 3, -1], offsets=[-1, 0, 1], shape=(200, 200))
     expected = np.diag(np.linalg.inv(matrix.toarray()))
     np.testing.assert_allclose(Factors(matrix, 0).inverse_diagonal(), expected)
+
+
+def test_written_divisors_and_means_of_the_data_alone():
+    found = fit("sum(r ** 2) / 5 ** 2 / 2", options={"likelihood": "sum"})
+    assert found.stderr["b"] == pytest.approx(5 / np.std(X) / 25**0.5)
+    found = fit_of("k * mean(x) - log(k)", "k: 1", {"x": X}, likelihood="mean")
+    assert_found(found, {"k": 1 / X.mean()}, [1 / X.mean() / 5])
+
+
+def test_columns_in_terms_of_their_own_have_their_own_scatter():
+    y = GRID[:, :2] * [1, 10]
+    found = fit_of("sum(r[:, 0] ** 2) + sum(r[:, 1] ** 2)", "m: [0, 0]", {"y": y}, "r: m - y")
+    np.testing.assert_allclose(found.stderr["m"], stats.sem(y))
+
+
+def test_ties_leave_a_median_without_an_error():
+    found = fit_of("mean(abs(m - y))", "m: 1", {"y": np.round(2 * GRID)})
+    assert np.isnan(found.stderr["m"]) and "tied" in found.notes[0]
+
+
+def test_an_interval_lets_another_parameter_leave_its_bound():
+    x = np.linspace(5, 10, 25)
+    data = {"x": x, "y": 2 * x + Y - LINE.intercept - LINE.slope * X - 0.01}
+    held, free = (
+        fit_of("mse(a + b * x, y)", f"a: {a}, b: 1", data)
+        for a in ("{value: 1, bounds: [0, 9]}", 1)
+    )
+    assert held.params["a"] == 0
+    assert held.intervals["b"][0] == pytest.approx(free.intervals["b"][0], 2e-3)
+
+
+def test_a_scatter_that_many_parameters_bias():
+    loss, params = "sum(((y - m) / s) ** 2 / 2 + log(s))", "m: {shape: [10], init: 0}, s: 1"
+    with pytest.warns(ga.GraphadWarning, match="the estimate of 's' is biased"):
+        assert np.isnan(fit_of(loss, params, {"y": GRID[:4]}, likelihood="sum").stderr["m"]).all()
+    found = fit_of(loss, params, {"y": GRID[:10]}, likelihood="sum")
+    assert np.isnan(found.intervals["s"]).all() and np.isfinite(found.intervals["m"]).all()
+    assert np.isfinite(fit_of(loss, params, {"y": GRID}, likelihood="sum").intervals["s"]).all()
+
+
+@pytest.mark.parametrize("quantity", ["abs(b - {})", "sqrt(b - {} + 0.02)", "1 / (b - {})"])
+def test_a_derived_interval_is_a_possible_one_or_none(quantity):
+    line = "q: " + quantity.format(LINE.slope - 0.01)
+    found = fit_of("mse(a + b * x, y)", "a: 0, b: 1", DATA, line, derived="q")
+    low, high = found.intervals["q"]
+    assert 0 <= low <= found.params["q"] <= high or (
+        np.isnan(low) and "may be off" in found.notes[-1]
+    )
+
+
+def test_profiles_in_float32():
+    ends = [
+        fit("mse(a * exp(b * x), y)", more=f"fit: {{dtype: {dtype}, intervals: profile}}").intervals
+        for dtype in ("float32", "float64")
+    ]
+    np.testing.assert_allclose(ends[0]["b"], ends[1]["b"], 3e-4)
