@@ -232,7 +232,8 @@ class Sparse(Curvature):
 
     @property
     def is_ill_conditioned(self) -> bool:
-        return self._factors.is_positive and self._variances.max(initial=0) > _SINGULAR / 100
+        is_used = self.diagonal[self.is_free] > 0
+        return self._factors.is_positive and (self._variances[is_used] > _SINGULAR / 100).any()
 
     def log_determinant(self) -> float:
         return self._factors.log_determinant() - 2 * float(np.log(self.units).sum())

@@ -140,7 +140,8 @@ class Profile:
 
 
 def _slope(side: int, place: float, height: float) -> float:
-    return height / place * side if place * side > 0 else math.inf
+    """A point that stops short of the end, as at the least value of `abs`, bears nothing out."""
+    return height / place * side if place * side > 0 and height > 0.7 else math.inf
 
 
 class Intervals(NamedTuple):

@@ -67,6 +67,8 @@ def is_kink(problem: Problem, x: Array, shape: Curvature) -> bool:
         bend = np.abs(shape.strengths).max() * np.linalg.norm(radii[shape.is_free] / shape.units)
         if np.linalg.svd(jumps, compute_uv=False).min() < 30 * bend * math.sqrt(len(around)):
             return False
-    pulls /= np.abs(pulls).max(axis=1, keepdims=True).clip(1e-300)
+    sizes = np.abs(pulls).max(axis=1)
+    is_level = sizes * radii[shape.is_free] <= problem.eps * abs(problem.value(x))
+    pulls /= np.where(is_level, np.inf, sizes)[:, None]
     _, distance = optimize.nnls(np.vstack([pulls, np.ones(len(around))]), np.r_[np.zeros(count), 1])
     return bool(distance < 1e-6)

@@ -108,8 +108,10 @@ class Smoothed(Surface):
         if not is_finite(jacobian):
             return None
         sizes = np.hypot(residuals, self.width)
-        roots = np.sqrt(self.weights / sizes) * self.width / sizes  # of the second derivatives
-        pulls = np.sqrt(self.weights * sizes) * residuals / self.width  # the first, over those
+        # In a sparse fit some part would always leap a far kink, and damping hold up the others.
+        shares = np.maximum(self.width / sizes, 0 if is_dense(jacobian) else 0.03)
+        roots = np.sqrt(self.weights / sizes) * shares  # of the second derivatives
+        pulls = np.sqrt(self.weights / sizes) * residuals / shares  # the first, over those
         free = functools.partial(self.free, x)
         return of_jacobian(scaled_rows(jacobian, roots), pulls, free, self.problem.eps)
 

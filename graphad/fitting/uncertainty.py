@@ -197,6 +197,11 @@ def _influence(residuals: Array, corner: float, spent: float) -> tuple[Array, Ar
     is_inside = sizes <= window
     pulls = np.minimum(sizes / corner, 1) if corner else np.ones(count)
     noise = 1 / is_inside.sum() - 1 / count + 2 / (count - spent)  # of a variance, relative to it
+    if spent >= _MANY and is_inside.sum() < _MANY * spent:
+        # Each parameter has too few residuals to tell its own scatter, so all share one.
+        bend = (is_inside.sum() - spent) / (count - spent) / window
+        pull = min(math.sqrt(pulls @ pulls / (count - spent)), 1)
+        return np.full(count, bend), np.full(count, pull), 2 / noise
     return is_inside / window, pulls * count / (count - spent * corner / window), 2 / noise
 
 

@@ -102,3 +102,13 @@ def test_coverage_in_a_sparse_fit():
     ends = ga.fit(model, {"y": a * np.exp(-k * t) + random.normal(0, 0.05, (1000, 15))}).intervals
     for name, truth in (("a", a), ("k", k)):
         assert 0.93 <= np.mean((ends[name][0] <= truth) & (truth <= ends[name][1])) <= 0.97
+
+
+@pytest.mark.parametrize("loss", [ga.mae, lambda *pair: ga.huber(*pair, 0.02)])
+def test_coverage_in_a_sparse_robust_fit(loss):
+    random, t = np.random.default_rng(0), np.linspace(0, 4, 20)
+    a, b = (ga.param(name, np.ones((1000, 1))) for name in "ab")
+    model = ga.Model(ga.Graph(loss=loss(a + b * t, ga.input("y", [1000, 20]))))
+    ends = ga.fit(model, {"y": 0.05 * random.standard_t(5, (1000, 20))}).intervals
+    for low, high in ends.values():
+        assert 0.93 <= np.mean((low <= 0) & (high >= 0)) <= 0.97
