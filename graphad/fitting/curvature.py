@@ -233,7 +233,7 @@ class Sparse(Curvature):
     @property
     def is_ill_conditioned(self) -> bool:
         is_used = self.diagonal[self.is_free] > 0
-        return self._factors.is_positive and (self._variances[is_used] > _SINGULAR / 100).any()
+        return self._factors.is_positive and any(self._variances[is_used] > _SINGULAR / 100)
 
     def log_determinant(self) -> float:
         return self._factors.log_determinant() - 2 * float(np.log(self.units).sum())

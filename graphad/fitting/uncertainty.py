@@ -103,7 +103,7 @@ def _shared(problem: Problem, shape: Curvature) -> list[int]:
 
 
 def _shift(known: Uncertainty, i: int) -> float:
-    """Cox and Reid's correction of an estimate for the fitting of all others, in standard errors."""
+    """Cox and Reid's correction of an estimate for fitting all the others, in standard errors."""
     axis = np.eye(1, len(known.x), i).T
     column = known.shape.solve(axis)[:, 0]
     moved = known.surface.curvature(known.x + 0.01 * column * math.sqrt(known.scale / column[i]))

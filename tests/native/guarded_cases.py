@@ -151,12 +151,12 @@ def indices_out_of_range(dtype):
         refused(case(expression, x=[5, 5], i=given([0, -1])), dtype)
     refused(case("x[i]", x=[BATCH, 5], i=given([0])), dtype)
     for number in (np.nan, np.inf, 1e30):
-        refused(case("x[cast(i, 'int')]", x=[5, 3], i=given([0, number])), dtype)
+        refused(case("x[cast(i, 'int')]", x=[5, 3], i=given([0, number])), dtype, "no integer")
 
 
-def refused(each, dtype):
+def refused(each, dtype, cause="out of range"):
     print(each, dtype, flush=True)
-    with pytest.raises(ga.GraphadError, match="out of range"):
+    with pytest.raises(ga.GraphadError, match=cause):
         run(each, dtype, "native")
 
 
