@@ -39,12 +39,6 @@ FORMS = {
         lambda r: {"x": X, "y": 3 * np.exp(-X) + r.normal(0, 0.4, 12)},
         {"derived": "half"},
     ),
-    "a bound nearby": (
-        "mse(c + b * x, y)",
-        {"b": 2},
-        lambda r: line(X + 5, r.normal(size=12)),
-        {},
-    ),
     "huber": (
         "huber(a + b * x, y)",
         {"a": 1, "b": 2},
@@ -72,14 +66,14 @@ FORMS = {
 }
 
 
-def coverages(loss, truth, draw, settings, count=DATA_SETS):
+def coverages(loss, truth, draw, settings, count=DATA_SETS, more=""):
     random = np.random.default_rng(0)
     inputs = ", ".join(f"{name}: {list(x.shape)}" for name, x in draw(random).items())
     params = ", ".join(f"{name}: {value}" for name, value in truth.items() if name != "half")
-    params += ", c: {value: 1, bounds: [0, inf]}" * ("c +" in loss)
+    params += more
     lines = f"error: '{loss}'" + ", half: log(2) / b" * ("half" in truth)
     spec = f"inputs: {{{inputs}}}\nparams: {{{params}}}\nvertices: {{{lines}}}\nloss: error"
-    model, hits = ga.loads(spec, backend="numpy"), []
+    model, hits = ga.loads(spec), []
     for _ in range(count):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ga.GraphadWarning)  # then it counts as a miss
@@ -92,6 +86,13 @@ def coverages(loss, truth, draw, settings, count=DATA_SETS):
 def test_coverage(form):
     found = coverages(*FORMS[form])
     assert ((found >= 0.93) & (found <= 0.97)).all(), found
+
+
+def test_a_bound_near_the_truth_removes_the_misses_on_its_side():
+    """That leaves the 2.5% on the other. Taking `c` as fixed on its bound would miss far more."""
+    form = "mse(c + b * x, y)", {"b": 2}, lambda r: line(X + 5, r.normal(size=12)), {}
+    found = coverages(*form, count=400, more=", c: {value: 1, bounds: [0, inf]}")
+    assert found == pytest.approx(0.975, abs=0.02)
 
 
 def test_coverage_in_a_sparse_fit():
