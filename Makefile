@@ -16,9 +16,9 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(BIN)/pytest -m "not slow and not mpi and not models" $(PARALLEL)
 
-# Long property tests, and every example in the manual.
+# Long property tests, and every example in the manual. Idle BLAS threads would slow the other workers.
 test-slow: .venv/installed-test
-	$(BIN)/pytest -m slow $(PARALLEL)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow $(PARALLEL)
 
 # Real jobs under the mpiexec of the mpich wheel.
 test-mpi: .venv/installed-test
