@@ -117,8 +117,7 @@ class Model:
         if hooks or of is not None or wrt is not None:  # a small step takes only microseconds
             key = (key[0], as_paths(of), as_paths(wrt), shapes_of(hooks), moves, training)
         query = self._queries.get(key) or self._new_query(key)
-        step = self._fresh_step() if moves else step or 0
-        arrays, notes = query(data, self._seed, step, hooks)
+        arrays, notes = query(data, self._seed, self._step(step, training), hooks)
         return arrays.pop().flat[0], _by_path(self._graph, arrays, notes)
 
     def jvp(
@@ -245,8 +244,7 @@ class Model:
         hooks: Sequence[Hook] = (),
     ) -> tuple[list[Array], Any]:
         query = self._queries.get(key) or self._new_query(key)
-        step = self._fresh_step() if key[-1] and step is None else step or 0
-        return query(data, self._seed, step, hooks, extras)
+        return query(data, self._seed, self._step(step, training=key[-1]), hooks, extras)
 
     def _sparse(
         self,
@@ -268,10 +266,12 @@ class Model:
 
         key = of, wrt, is_hessian, training
         question = self._sparse_questions.add(key, lambda: SparseQuestion(query, ends))
-        step = self._fresh_step() if training and step is None else step or 0
-        return paths, question(Call(data, self._seed, step), paths)
+        return paths, question(Call(data, self._seed, self._step(step, training)), paths)
 
-    def _fresh_step(self) -> int:
+    def _step(self, step: int | None, training: bool) -> int:
+        """The one given, or in training a fresh one."""
+        if step is not None or not training:
+            return step or 0
         with _DRAWING:
             self._drawn += 1
             return self._drawn - 1

@@ -11,12 +11,7 @@ from graphad.backends.planning.buffers import Ref, allocate, dense_strides, merg
 from graphad.backends.planning.steps import Product
 from graphad.ir.cost import shape_of
 from graphad.ir.node import Node
-from graphad.ir.products import (
-    as_contraction,
-    as_correlation,
-    contract,
-    convolve,
-)
+from graphad.ir.products import as_contraction, as_correlation, contract, convolve
 from graphad.ir.reductions import total
 from graphad.ir.views import spread
 
