@@ -12,7 +12,7 @@ import graphad as ga
 from benchmarks.clock import seconds
 from benchmarks.processes import cores
 from benchmarks.workloads import seeded_data, spec_file
-from graphad.ir.alarms import tested
+from graphad.ir.primitives.assertions import tested
 
 _SECONDS = 6  # for each comparison
 

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from graphad import capacity
+from graphad.system import capacity
 
 
 class EngineFailure(Exception):

@@ -13,12 +13,12 @@ from graphad.dsl.blocks import declared_name
 from graphad.dsl.document import Node
 from graphad.dsl.locating import located
 from graphad.errors import GraphadError, OpError, did_you_mean, listing
-from graphad.folders import beside
 from graphad.graph import naming, scopes
 from graphad.graph.copying import copied
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import Vertex, is_standardized, reachable
+from graphad.io.references import beside
 from graphad.ir.node import Array
 from graphad.model import storage, weights
 from graphad.model.params import unstandardized

@@ -20,7 +20,7 @@ from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.op import Op, constant_value
 from graphad.graph.vertex import Vertex
-from graphad.ir.leaves import Data
+from graphad.ir.primitives.leaves import Data
 from graphad.ops.blocks import call_block
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graphad import capacity
 from graphad.errors import GraphadError
 from graphad.graph.op import CONSTANT_EFFORT, constant_meter
+from graphad.system import capacity
 
 FILE_BYTES = 200_000_000
 NESTING = 100  # of YAML collections, and of brackets and calls in one expression

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad import capacity, collector, onnx
+from graphad import onnx
 from graphad.dsl import calls, document, limits, plugins, sections
 from graphad.dsl.blocks import Line, declared_name, parse_blocks, parse_lines
 from graphad.dsl.document import Node, Scalar
@@ -26,10 +26,11 @@ from graphad.errors import GraphadError, Location, abridge, did_you_mean, listin
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import OPS, Vertex
+from graphad.io.formats import SPEC
 from graphad.ir.sizes import Size
 from graphad.model import encodings, storage
-from graphad.model.formats import SPEC
 from graphad.model.params import matched
+from graphad.system import capacity, collector
 
 TEXT = "<spec>"  # in place of the name of a file, for a spec that a program gives
 _FORMAT_LINE = re.compile(r"(?m)^\ufeff?graphad: +([1-9][0-9]*)\b")

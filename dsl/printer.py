@@ -13,7 +13,7 @@ from graphad.errors import abridge
 from graphad.graph.parameters import REQUIRED
 from graphad.graph.values import Body, Slice
 from graphad.graph.vertex import OPS, Vertex
-from graphad.ir.leaves import Data
+from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Size
 
 _SIGNS = {sign.op: sign for sign in OPERATORS.values()}

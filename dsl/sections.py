@@ -18,7 +18,7 @@ from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
 from graphad.errors import GraphadError, abridge, did_you_mean
-from graphad.folders import HeldName
+from graphad.io.references import HeldName
 
 
 @dataclass

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from graphad.decoding import decoded
 from graphad.dsl import limits
 from graphad.errors import GraphadError, Location
+from graphad.io.decoding import decoded
 
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 # Text pasted from a web page has no-break spaces where YAML needs plain ones.

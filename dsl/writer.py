@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Collection, Container, Iterator, Mapping
 from typing import Any
 
-from graphad import collector
 from graphad.dsl import emitter
 from graphad.dsl.expressions import HERE
 from graphad.dsl.layout import Layout
@@ -18,9 +17,10 @@ from graphad.graph.graph import Graph
 from graphad.graph.initial import Init
 from graphad.graph.values import Body, Region
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, vertices_in
-from graphad.ir.leaves import Data
+from graphad.io.formats import SPEC
+from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Size
-from graphad.model.formats import SPEC
+from graphad.system import collector
 
 _DTYPES = {"int64": "int", "bool": "bool"}
 

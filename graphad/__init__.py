@@ -19,23 +19,23 @@ _HOMES = {
     "Graph": "graphad.graph.graph",
     "Vertex": "graphad.graph.vertex",
     "block": "graphad.ops.blocks",
-    "op": "graphad.custom",
-    "external": "graphad.custom",
+    "op": "graphad.ops.custom",
+    "external": "graphad.ops.custom",
     "Model": "graphad.model.model",
     "Hook": "graphad.model.hooks",
     "load": "graphad.loading",
     "loads": "graphad.loading",
-    "gradcheck": "graphad.checking",
-    "profile": "graphad.profiling",
+    "gradcheck": "graphad.debug.gradcheck",
+    "profile": "graphad.debug.profiling",
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",
     "fit": "graphad.fitting",
     "prune": "graphad.edit.pruning",
     "search": "graphad.searching.run",
-    "load_data": "graphad.tables.predicting",
-    "predict": "graphad.tables.predicting",
+    "load_data": "graphad.data.predicting",
+    "predict": "graphad.data.predicting",
     "draw": "graphad.viz.drawing",
-    "diagnose": "graphad.diagnosis.doctor",
+    "diagnose": "graphad.debug.diagnosis.doctor",
 }
 _MODULES = ("edit", "hooks", "optim")
 
@@ -47,7 +47,7 @@ def _ops() -> dict[str, Any]:
 
 
 def _is_submodule(name: str) -> bool:
-    """`from graphad import collector` asks for it here first, when the ops may be half imported."""
+    """`from graphad import errors` asks for it here first, when the ops may be half imported."""
     return importlib.machinery.PathFinder.find_spec(name, globals()["__path__"]) is not None
 
 

@@ -6,9 +6,10 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from graphad import edit, hooks, optim
-from graphad.checking import gradcheck
-from graphad.custom import external, op
-from graphad.diagnosis.doctor import diagnose
+from graphad.data.predicting import load_data, predict
+from graphad.debug.diagnosis.doctor import diagnose
+from graphad.debug.gradcheck import gradcheck
+from graphad.debug.profiling import profile
 from graphad.edit.pruning import prune
 from graphad.errors import GraphadError, GraphadWarning
 from graphad.fitting import fit
@@ -22,9 +23,8 @@ from graphad.ops.arithmetic import DType
 from graphad.ops.blocks import block
 from graphad.ops.checks import Axes
 from graphad.ops.convolution import Padding, PerAxis
-from graphad.profiling import profile
+from graphad.ops.custom import external, op
 from graphad.searching.run import search
-from graphad.tables.predicting import load_data, predict
 from graphad.training.run import train
 from graphad.training.trainer import Trainer
 from graphad.viz.drawing import draw

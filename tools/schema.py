@@ -11,7 +11,7 @@ from graphad.dsl import loader, sections
 from graphad.edit.layers import ACTIVATIONS
 from graphad.graph import initial
 from graphad.graph.vertex import OPS
-from graphad.model.formats import SPEC
+from graphad.io.formats import SPEC
 from graphad.ops import declarations
 from graphad.optim import calls
 from graphad.searching import settings as search

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from graphad.diagnosis.findings import Diagnosis, Finding
+from graphad.debug.diagnosis.findings import Diagnosis, Finding
 from graphad.graph.graph import Graph
 from graphad.viz import wording
 from graphad.viz.boxes import Box

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from graphad.diagnosis.findings import Diagnosis
+from graphad.debug.diagnosis.findings import Diagnosis
 from graphad.viz import markup, wording
 from graphad.viz.boxes import Box
 from graphad.viz.cards import Cards

@@ -7,13 +7,13 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from graphad import collector
-from graphad.diagnosis.findings import Diagnosis
+from graphad.debug.diagnosis.findings import Diagnosis
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model
+from graphad.system import collector
 from graphad.viz import history, report
 from graphad.viz.boxes import Tree
 from graphad.viz.dot import Drawing
@@ -23,7 +23,7 @@ from graphad.viz.picture import MOST_BOXES, Picture, format_of
 from graphad.viz.programs import Listing
 
 if TYPE_CHECKING:
-    from graphad.tables.reading import Source
+    from graphad.data.reading import Source
     from graphad.training.run import Run
 
 Passes = Literal["forward", "backward", "both"]
@@ -99,7 +99,7 @@ def _diagnosis(
 ) -> Diagnosis | None:
     if data is None or isinstance(data, Diagnosis):
         return data
-    from graphad.diagnosis.doctor import diagnose
+    from graphad.debug.diagnosis.doctor import diagnose
 
     if not isinstance(model, Model):
         raise GraphadError("a Graph has no parameters to run data through", "Draw a Model.")

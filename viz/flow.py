@@ -7,18 +7,18 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Any
 
-from graphad import collector
-from graphad.diagnosis.observation import variables
+from graphad.debug.diagnosis.observation import variables
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.site import Site, active
 from graphad.graph.values import atoms, exact, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
-from graphad.ir import modes
-from graphad.ir.derive import tangent_sources
-from graphad.ir.leaves import full_like, placeholder
+from graphad.ir.autodiff import tangent_sources
 from graphad.ir.node import Node, ancestors, tracing
-from graphad.model import questions
+from graphad.ir.primitives.leaves import full_like, placeholder
+from graphad.ir.transforms import modes
+from graphad.model import computations
+from graphad.system import collector
 from graphad.viz.boxes import Box, carries
 from graphad.viz.outline import Link
 from graphad.viz.trial import trial_lowering
@@ -32,7 +32,7 @@ class ReversePass:
     """The pass from the loss to the `variables`."""
 
     def __init__(self, graph: Graph) -> None:
-        loss = questions.scalar(graph, None)
+        loss = computations.scalar(graph, None)
         self._wanted = _worth_a_gradient(graph)
         self._passes: dict[Vertex, Collection[Vertex]] = {}
         self._cuts: dict[Vertex, str] = {}  # for an unnamed vertex, the op on its line that cuts it

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphad.errors import GraphadError
-from graphad.model.storage import write_atomically
+from graphad.io.atomic import write_atomically
 
 MOST_BOXES = 1000  # beyond these, layout takes minutes and nothing can be read
 _FORMATS = ("dot", "svg", "png", "pdf", "html")

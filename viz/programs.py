@@ -7,18 +7,18 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from graphad import collector
 from graphad.backends.planning.buffers import Buffer
-from graphad.backends.planning.steps import Step, Sweep
-from graphad.diagnosis.observation import variables
+from graphad.backends.planning.steps import LoopNest, Step
+from graphad.debug.diagnosis.observation import variables
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.values import atoms
 from graphad.ir.function import Function, bodies_of
-from graphad.ir.leaves import full, full_like, leaf
 from graphad.ir.node import Node, tracing
+from graphad.ir.primitives.leaves import full, full_like, leaf
 from graphad.ir.program import Program, finish
-from graphad.model import gradients, questions
+from graphad.model import computations, gradients
+from graphad.system import collector
 from graphad.viz import markup, wording
 from graphad.viz.markup import FILLS, GRADIENT, INK, PARAMS, SOFT, text
 from graphad.viz.trial import trial_lowering
@@ -54,7 +54,7 @@ class Listing:
     def __init__(self, graph: Graph, *, backward: bool, training: bool) -> None:
         self.graph = graph
         wrt = variables(graph) if backward else []
-        ends = [questions.scalar(graph, None)] if backward else [graph[p] for p in graph.outputs]
+        ends = [computations.scalar(graph, None)] if backward else [graph[p] for p in graph.outputs]
         with collector.paused(), tracing(graph.dtype.name):
             watch = Watch(set(ends), set(wrt))
             lowering = trial_lowering(graph, needed(graph, ends), watch, _SIZE, training)
@@ -196,7 +196,7 @@ def _type(node: Node) -> str:
 
 
 def _kernel_rows(step: Step) -> list[str]:
-    if not isinstance(step, Sweep):
+    if not isinstance(step, LoopNest):
         # One primitive, such as a convolution, may take steps of several kinds.
         kind = "loop" if step.bodies else type(step).__name__.lower()
         written = [wording.extent(ref.shape) for ref in step.targets()][:1]

@@ -11,8 +11,8 @@ from pathlib import PurePath
 from string import Template
 from typing import Any
 
-from graphad.diagnosis.figures import Figures
-from graphad.diagnosis.findings import Diagnosis, Finding
+from graphad.debug.diagnosis.figures import Figures
+from graphad.debug.diagnosis.findings import Diagnosis, Finding
 from graphad.graph.vertex import Vertex
 from graphad.viz import history, wording
 from graphad.viz.boxes import Box

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from graphad import collector
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.values import atoms, mapped
-from graphad.ir import cost
+from graphad.ir.analysis import cost
 from graphad.ir.node import tracing
 from graphad.ir.program import finish
+from graphad.system import collector
 from graphad.viz import wording
 from graphad.viz.boxes import Box, Tree
 from graphad.viz.outline import folded

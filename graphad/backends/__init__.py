@@ -50,19 +50,21 @@ def runner(
 
     `is_warm` says that a similar program was called repeatedly, and so has compiled most kernels.
     """
-    from graphad.backends import demand
+    from graphad.backends import memory_needs
 
     if backend == "numpy":
         from graphad.backends.reference import Reference
 
-        demand.require(program, demand.on_numpy(program))
+        memory_needs.require(program, memory_needs.on_numpy(program))
         return Reference(program)
     if backend == "native":
         from graphad.backends.native.executable import Executable
 
-        demand.require(program, demand.on_native(program, demand.of_planning(program)))
+        memory_needs.require(
+            program, memory_needs.on_native(program, memory_needs.of_planning(program))
+        )
         native = Executable(program)
-        demand.require(program, demand.on_native(program, native.assembly.arena_bytes))
+        memory_needs.require(program, memory_needs.on_native(program, native.assembly.arena_bytes))
         return native
     if backend == "cuda":
         from graphad.backends.cuda import executable

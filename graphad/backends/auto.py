@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from graphad import capacity
-from graphad.backends import Runner, demand, runner
+from graphad.backends import Runner, memory_needs, runner
 from graphad.backends.reference import Reference
 from graphad.errors import GraphadError, warn
-from graphad.ir import cost
+from graphad.ir.analysis import cost
 from graphad.ir.node import Array
 from graphad.ir.program import Program
+from graphad.system import capacity
 
 # Rough seconds, for weighing one evaluation on NumPy against compiling.
 _NUMPY_PER_NODE, _NUMPY_PER_ELEMENT, _NUMPY_PER_FLOP = 3e-6, 1.2e-9, 1.5e-11
@@ -50,7 +50,7 @@ def _numpy_calls(program: Program, *, is_warm: bool) -> int:
     compiling = nodes * _COMPILE_PER_NODE
     if not is_warm:
         compiling += _COMPILE_ONCE + min(nodes, _KERNEL_NODES) * _COMPILE_PER_KERNEL_NODE
-    if evaluating > compiling or not capacity.fits(demand.on_numpy(program)):
+    if evaluating > compiling or not capacity.fits(memory_needs.on_numpy(program)):
         return 0
     # A huge graph of tiny ops is compiled only once NumPy has spent as long on it.
     return 1 if compiling < _LONG_WAIT else round(compiling / evaluating)

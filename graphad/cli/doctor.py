@@ -11,7 +11,7 @@ from graphad.cli import options, printing
 from graphad.cli.failures import FAILED
 
 if TYPE_CHECKING:
-    from graphad.diagnosis.findings import Diagnosis
+    from graphad.debug.diagnosis.findings import Diagnosis
     from graphad.model.model import Model
 
 
@@ -47,7 +47,7 @@ def command(
 def diagnosed(
     model: Model, file: str | None, training: bool, ignore: tuple[str, ...] = ()
 ) -> Diagnosis:
-    from graphad.diagnosis.doctor import diagnose
+    from graphad.debug.diagnosis.doctor import diagnose
 
     options.say_if_random(model, file)
     return diagnose(model, file, training=training, ignore=ignore)

@@ -39,9 +39,9 @@ def command(
     as_json: bool,
 ) -> None:
     """Compute the loss and its gradients."""
+    from graphad.data.fallback import read_or_random
+    from graphad.model.computations import scalar
     from graphad.model.gradients import variables
-    from graphad.model.questions import scalar
-    from graphad.tables.fallback import read_or_random
 
     options.spare_sources(out, model, data)
     paths = [vertex.name for vertex in variables(model.graph, wrt or None)]

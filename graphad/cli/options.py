@@ -132,7 +132,7 @@ def spare_sources(out: Path | None, model: Model, file: str | None) -> None:
 
 
 def say_if_random(model: Model, file: str | None) -> None:
-    from graphad.tables.fallback import lacks_data
+    from graphad.data.fallback import lacks_data
 
     if lacks_data(model.graph, file):
         click.echo(f"no data was given, so the inputs are random (seed {model.seed})", err=True)

@@ -22,7 +22,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], *, text_columns:
 
 
 def json(value: dict[str, Any]) -> None:
-    from graphad.tables.writing import strict_json
+    from graphad.data.writing import strict_json
 
     click.echo(strict_json(value))
 

@@ -33,7 +33,7 @@ def command(
 
     It measures native code, whatever the back end.
     """
-    from graphad.profiling import profile
+    from graphad.debug.profiling import profile
 
     options.say_if_random(model, data)
     found = profile(model, data, batch=batch, training=training)

@@ -30,8 +30,8 @@ def command(
 
     A model that was trained on a column of text also gives the name of each row's class.
     """
+    from graphad.data.predicting import predict
     from graphad.model.params import is_untrained
-    from graphad.tables.predicting import predict
 
     options.spare_sources(out, model, data)
     if is_untrained(model.graph, model.params, model.seed):
@@ -50,7 +50,7 @@ def command(
 
 
 def _preview(name: str, array: Array) -> None:
-    from graphad.tables.writing import as_columns
+    from graphad.data.writing import as_columns
 
     columns = as_columns(name, array)
     titles = list(columns)[:_MOST_COLUMNS]

@@ -36,7 +36,7 @@ def write_results(out: Path, arrays: Mapping[str, Array], *, overwrite: bool) ->
     """Without `overwrite`, it replaces only earlier results: a file with the same names in it."""
     import tempfile
 
-    from graphad.tables.writing import write_arrays
+    from graphad.data.writing import write_arrays
 
     if out.exists() and out.stat().st_size and not overwrite:
         with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +60,7 @@ def _names_in(file: Path) -> object:
 
 
 def write(contents: Mapping[Path, bytes]) -> None:
-    from graphad.model.storage import write_atomically
+    from graphad.io.atomic import write_atomically
 
     for path, content in contents.items():
         write_atomically(path, content)

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from graphad import capacity
 from graphad.distributed.world import ALONE, World
 from graphad.errors import GraphadError
+from graphad.system import capacity
 
 # Of MPICH and its kin, Open MPI, MVAPICH and srun. A batch script has SLURM_NTASKS too.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")

@@ -23,8 +23,8 @@ import numpy as np
 import graphad
 from graphad.distributed.world import World
 from graphad.errors import GraphadError
-from graphad.ir.alarms import NotFinite
 from graphad.ir.node import Array
+from graphad.ir.primitives.assertions import NotFinite
 
 _T = TypeVar("_T")
 ROOM = 1024  # numbers

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 from graphad.distributed.collectives import all_gather, all_reduce
 from graphad.distributed.messages import ROOM
 from graphad.distributed.placement import Placement, Task, Value
-from graphad.distributed.ways import SUM, Form
+from graphad.distributed.sharding import SUM, Form
 from graphad.distributed.world import World
-from graphad.ir import views
-from graphad.ir.alarms import tested
-from graphad.ir.cost import shape_of, size_of
+from graphad.ir.analysis.cost import shape_of, size_of
 from graphad.ir.function import Function
-from graphad.ir.leaves import full, leaf, placeholder, zeros_like
-from graphad.ir.loops import scan
-from graphad.ir.marks import after, callback, pick, results_of
 from graphad.ir.node import Node, current, tracing
-from graphad.ir.products import convolve
+from graphad.ir.primitives import views
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import full, leaf, placeholder, zeros_like
+from graphad.ir.primitives.loops import scan
+from graphad.ir.primitives.marks import after, callback, pick, results_of
+from graphad.ir.primitives.products import convolve
+from graphad.ir.primitives.reductions import reduce
 from graphad.ir.program import Program
-from graphad.ir.reductions import reduce
 
 _BUFFER_ELEMENTS = 1 << 23  # beyond which gradients start another flat buffer
 

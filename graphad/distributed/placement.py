@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from graphad.distributed.ways import SUM, Form, Way, is_broadcast, keeps_sums, ways
-from graphad.ir.cost import size_of
+from graphad.distributed.sharding import SUM, Form, Way, is_broadcast, keeps_sums, ways
+from graphad.ir.analysis.cost import size_of
 from graphad.ir.function import Function
-from graphad.ir.leaves import full, is_number
-from graphad.ir.loops import groups, scan
-from graphad.ir.marks import after, pick
 from graphad.ir.node import Node
-from graphad.ir.pointwise import add
+from graphad.ir.primitives.leaves import full, is_number
+from graphad.ir.primitives.loops import groups, scan
+from graphad.ir.primitives.marks import after, pick
+from graphad.ir.primitives.pointwise import add
 
 Value: TypeAlias = tuple[Node, Form]
 

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from graphad import capacity
 from graphad.edit import freezing
 from graphad.edit.classes import Change, Move
 from graphad.edit.promises import warn_of_dead_part
@@ -19,6 +18,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex, bounds_of
 from graphad.ir.node import Array
 from graphad.model.model import Model
+from graphad.system import capacity
 from graphad.training.trainer import JOINED, STEPS, State, Trainer
 
 Subject = TypeVar("Subject", bound=Model | Trainer)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from graphad import capacity
 from graphad.edit.carrying import Learnt, Subject, model_of, path_of
 from graphad.edit.rebuilding import Rebuilding
 from graphad.edit.structure import line_of
@@ -18,6 +17,7 @@ from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.vertex import OPS, Vertex
 from graphad.ir.node import Array
 from graphad.ops import activations
+from graphad.system import capacity
 
 ACTIVATIONS = (
     *(

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from graphad import optim
+from graphad.data.reading import Source, inputs_for, read_data
 from graphad.edit.pruning import count_flops, count_params
 from graphad.model.model import Model
 from graphad.model.samples import random_inputs
 from graphad.model.sources import data_file
-from graphad.tables.reading import Source, inputs_for, read_data
 from graphad.training.rows import Rows
 from graphad.training.scoring import Scorer
 from graphad.training.settings import settings_for

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from graphad.data.reading import Source
 from graphad.edit.carrying import Subject, model_of
 from graphad.edit.choosing import droppable
 from graphad.edit.classes import Change, Classes, flat_axes
@@ -19,7 +20,6 @@ from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.gradients import Paths, as_paths, is_glob, matching
 from graphad.optim import calls
-from graphad.tables.reading import Source
 
 
 def count_params(graph: Graph) -> int:

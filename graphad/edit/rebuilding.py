@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from graphad import collector
 from graphad.edit.classes import Change
 from graphad.errors import GraphadError, Location, OpError
 from graphad.graph.graph import Graph
@@ -17,7 +16,8 @@ from graphad.graph.parameters import REQUIRED
 from graphad.graph.site import Wanted
 from graphad.graph.values import Body, Region, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
-from graphad.ir.leaves import Data
+from graphad.ir.primitives.leaves import Data
+from graphad.system import collector
 
 _BY_ELEMENT = {"init", "bounds"}  # the arguments of a parameter that may have its shape
 

@@ -12,13 +12,13 @@ from graphad.errors import GraphadError
 from graphad.graph.channels import Axis, Opaque, Use
 from graphad.graph.site import Site, active
 from graphad.graph.vertex import OPS, Type, Vertex
-from graphad.ir import views
-from graphad.ir.indexing import gather, in_range
-from graphad.ir.leaves import full, placeholder
 from graphad.ir.node import Node, ancestors, tracing
-from graphad.ir.pointwise import is_pointwise
-from graphad.ir.products import contract
-from graphad.ir.reductions import reduce
+from graphad.ir.primitives import views
+from graphad.ir.primitives.indexing import gather, in_range
+from graphad.ir.primitives.leaves import full, placeholder
+from graphad.ir.primitives.pointwise import is_pointwise
+from graphad.ir.primitives.products import contract
+from graphad.ir.primitives.reductions import reduce
 from graphad.ir.sizes import Shape, Size, product
 
 # None is an axis along which a node only repeats, and which so fits whatever it meets.
@@ -106,7 +106,7 @@ class TracedUse(Use):
             return [self._joined(column) for column in zip(*args, strict=True)]
         if prim is views.view:
             return self._viewed(node, args[0])
-        if prim is views.unview:
+        if prim is views.scatter_view:
             return self._padded(node, args[0])
         if prim is views.reshape:
             return list(self._reshaped(node.args[0].shape, args[0], node.shape))

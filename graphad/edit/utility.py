@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from graphad.data.dataset import batch_axis
+from graphad.data.reading import Source, inputs_for, read_data
 from graphad.edit.classes import Classes
 from graphad.errors import GraphadError
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.vertex import Vertex
-from graphad.ir.leaves import full_like
 from graphad.ir.node import Array, Node
-from graphad.ir.reductions import total
-from graphad.ir.views import permute
-from graphad.model import gradients, questions
+from graphad.ir.primitives.leaves import full_like
+from graphad.ir.primitives.reductions import total
+from graphad.ir.primitives.views import permute
+from graphad.model import computations, gradients
+from graphad.model.compiling import Answer, Query
 from graphad.model.model import Model
-from graphad.model.query import Answer, Query
-from graphad.tables.dataset import batch_axis
-from graphad.tables.reading import Source, inputs_for, read_data
 from graphad.training.rows import Rows
 
 _USUAL_BATCH = 32
@@ -57,7 +57,7 @@ def _by_weights(model: Model, classes: Classes) -> Array:
 def _by_data(model: Model, classes: Classes, data: Source) -> Array:
     """Value times gradient wherever a class is read: the first-order cost of masking it there."""
     graph = model.graph
-    loss = questions.scalar(graph, None)
+    loss = computations.scalar(graph, None)
     read = {
         carrier: summed
         for reader, summed, _ in classes.sums

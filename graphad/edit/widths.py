@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad import capacity
+from graphad.data.reading import Source
 from graphad.edit import choosing
 from graphad.edit.carrying import Learnt, Subject, model_of, path_of
 from graphad.edit.classes import Change, Classes
@@ -18,7 +18,7 @@ from graphad.errors import GraphadError, listing
 from graphad.graph.channels import Axis
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.tables.reading import Source
+from graphad.system import capacity
 
 _NEARBY = 256  # how far to look for a width that would do
 

@@ -11,10 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from graphad.data.reading import Source, inputs_for, read_data
 from graphad.errors import GraphadError, listing, warn
 from graphad.fitting import comparison, elements, means, solvers
 from graphad.fitting.convergence import Verdict
 from graphad.fitting.intervals import Lower
+from graphad.fitting.plotting import draw_fit
 from graphad.fitting.problem import Problem, Vector
 from graphad.fitting.result import Fit
 from graphad.fitting.starts import starting_points
@@ -22,14 +24,12 @@ from graphad.fitting.summary import Summary
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed, refuse_integer
 from graphad.graph.vertex import cuts_gradient, reachable
-from graphad.model import questions
+from graphad.io.figures import format_of
+from graphad.model import computations
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model, require_model
 from graphad.model.params import as_written
 from graphad.optim import calls
-from graphad.plots.canvas import format_of
-from graphad.plots.fitted import draw_fit
-from graphad.tables.reading import Source, inputs_for, read_data
 from graphad.training.rows import Rows, standardize
 
 _DEFAULTS: dict[str, Any] = {"likelihood": None, "level": 0.95, "intervals": "auto", "derived": ()}
@@ -87,7 +87,7 @@ def fit(
     graph = model.graph
     if graph.dtype != settings["dtype"]:
         graph = graph.replace(dtype=settings["dtype"])
-    loss = questions.scalar(graph, None)
+    loss = computations.scalar(graph, None)
     if plot is not None:
         format_of(plot)
         comparison.compared(graph)

@@ -8,8 +8,11 @@ from itertools import permutations
 
 import numpy as np
 
+from graphad.data.dataset import Dataset
+from graphad.data.reading import targets_of
 from graphad.errors import GraphadError
 from graphad.fitting.observations import observations
+from graphad.fitting.plotting import Comparison
 from graphad.fitting.problem import Problem
 from graphad.fitting.summary import spread_of
 from graphad.fitting.uncertainty import Uncertainty, quantile
@@ -18,9 +21,6 @@ from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.plots.fitted import Comparison
-from graphad.tables.dataset import Dataset
-from graphad.tables.reading import targets_of
 
 _DIFFERENCES = ("mse", "mae", "huber", "subtract")
 _CURVE_POINTS = 400

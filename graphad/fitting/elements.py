@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError, did_you_mean
+from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
 from graphad.graph.values import Slice
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.model.data import converted
 from graphad.model.gradients import matching
 from graphad.model.model import Model
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphad.ir import pointwise as p
-from graphad.ir.leaves import full
-from graphad.ir.marks import mark
 from graphad.ir.node import Node, ancestors, substitute
-from graphad.ir.reach import Dependence
-from graphad.ir.reductions import reduce
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.leaves import full
+from graphad.ir.primitives.marks import mark
+from graphad.ir.primitives.reductions import reduce
+from graphad.ir.transforms.dependence import Dependence
 
 
 class Measured:

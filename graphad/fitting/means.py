@@ -11,12 +11,12 @@ from graphad.errors import GraphadError
 from graphad.fitting.problem import Problem
 from graphad.fitting.terms import is_linear, varying_in
 from graphad.graph.lowering import Lowering
-from graphad.ir import pointwise as p
-from graphad.ir.cost import shape_of, size_of
-from graphad.ir.leaves import full, leaf
+from graphad.ir.analysis.cost import shape_of, size_of
 from graphad.ir.node import Node, ancestors, dependents
-from graphad.ir.reductions import reduce
-from graphad.model.query import Answer
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.leaves import full, leaf
+from graphad.ir.primitives.reductions import reduce
+from graphad.model.compiling import Answer
 
 
 def divisor(problem: Problem, likelihood: str) -> float:

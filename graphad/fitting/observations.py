@@ -11,10 +11,10 @@ from graphad.fitting.masks import Measured
 from graphad.fitting.problem import Problem
 from graphad.fitting.terms import Terms
 from graphad.graph.lowering import Lowering
-from graphad.ir import pointwise as p
-from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node, ancestors
-from graphad.model.query import Answer
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.leaves import leaf
+from graphad.model.compiling import Answer
 
 MASKED, PENALTY = -1, -2
 

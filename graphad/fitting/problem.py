@@ -15,11 +15,11 @@ from graphad.fitting.elements import names_of
 from graphad.fitting.terms import Terms, as_terms
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.vertex import Vertex, bounds_of
-from graphad.ir import pointwise as p
 from graphad.ir.node import Array, Node
-from graphad.model import derivatives, faults, questions
+from graphad.ir.primitives import pointwise as p
+from graphad.model import computations, derivatives, nonfinite
+from graphad.model.compiling import Answer, Query
 from graphad.model.model import Model
-from graphad.model.query import Answer, Query
 from graphad.model.sparse import Ask, Call, Colouring, Jacobian, joined
 from graphad.training.watching import origin_of
 
@@ -97,8 +97,8 @@ class Problem:
         graph = model.graph
         self.model, self.data, self.free = model, dict(data), dict(free)
         self.evaluations = self.jacobians = 0
-        self.fault: faults.NonFinite | None = None  # of the last derivative that was not finite
-        self.loss, self.eps = questions.scalar(graph, None), float(np.finfo(graph.dtype).eps)
+        self.fault: nonfinite.NonFinite | None = None  # of the last derivative that was not finite
+        self.loss, self.eps = computations.scalar(graph, None), float(np.finfo(graph.dtype).eps)
         self._params = [graph[path] for path in free]
         self._edges = np.cumsum([mask.size for mask in free.values()])[:-1]
         self.is_free = np.concatenate([mask.ravel() for mask in free.values()])
@@ -111,7 +111,7 @@ class Problem:
         self._value = Vector(self, self.loss, lambda lowering: [self.loss_of(lowering)])
         self._gradient = Query(
             graph,
-            *questions.value_and_gradients(graph, None, tuple(free), ()),
+            *computations.value_and_gradients(graph, None, tuple(free), ()),
             model.params,
             **self._options(""),
         )

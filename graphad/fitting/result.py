@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphad import capacity
 from graphad.fitting.elements import names_of
 from graphad.ir.node import Array
 from graphad.model.model import Model
+from graphad.system import capacity
 
 _SHOWN = 8
 

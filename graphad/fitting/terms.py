@@ -9,14 +9,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphad.ir import derive, views
-from graphad.ir import pointwise as p
-from graphad.ir.indexing import gather
-from graphad.ir.leaves import full_like, is_number, leaf, placeholder_like, zeros_like
-from graphad.ir.marks import mark, with_tangent
+from graphad.ir import autodiff
 from graphad.ir.node import Node, ancestors, dependents, substitute
-from graphad.ir.products import contract
-from graphad.ir.reductions import reduce, total
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives import views
+from graphad.ir.primitives.indexing import gather
+from graphad.ir.primitives.leaves import full_like, is_number, leaf, placeholder_like, zeros_like
+from graphad.ir.primitives.marks import custom_jvp, mark
+from graphad.ir.primitives.products import contract
+from graphad.ir.primitives.reductions import reduce, total
 
 _MOVES = p.negative, p.cast, mark, views.view, views.reshape, views.concat, gather
 
@@ -85,7 +86,7 @@ def _opened(term: Node) -> tuple[Node, float | None]:
 def _origins(inner: Node, varying: set[Node], *, through_factors: bool) -> list[Node]:
     def carried(node: Node) -> list[Node]:
         prim, args = node.prim, node.args
-        is_move = prim in _MOVES or (prim is views.unview and not node.attrs["fill"])
+        is_move = prim in _MOVES or (prim is views.scatter_view and not node.attrs["fill"])
         is_move &= all(arg.is_float or arg not in varying for arg in args)
         if prim is p.where:
             is_move = all(arg in varying or is_number(arg, 0) for arg in args[1:])
@@ -107,14 +108,14 @@ def _standing_in(root: Node, nodes: Sequence[Node]) -> tuple[Node, Mapping[Node,
 def _pulled(root: Node, cotangent: Node, nodes: Sequence[Node]) -> list[Node]:
     """The transpose of the linear map from the nodes to the root."""
     root, stand_ins = _standing_in(root, nodes)
-    found = derive.pull_back([(root, cotangent)], list(stand_ins))
+    found = autodiff.pull_back([(root, cotangent)], list(stand_ins))
     return substitute([x or zeros_like(n) for x, n in zip(found, nodes, strict=True)], stand_ins)
 
 
 def _factors(root: Node, nodes: Sequence[Node]) -> Node:
     """By what each element of the root is the one that it came from."""
     root, stand_ins = _standing_in(root, nodes)
-    (found,) = derive.push_forward([root], {each: full_like(each, 1) for each in stand_ins})
+    (found,) = autodiff.push_forward([root], {each: full_like(each, 1) for each in stand_ins})
     return substitute([found or zeros_like(root)], stand_ins)[0]
 
 
@@ -131,7 +132,7 @@ def varying_in(root: Node, params: Sequence[Node]) -> set[Node]:
 
 def _is_norm(node: Node) -> bool:
     is_one_number = all(size == 1 for size in node.shape)
-    return node.prim is with_tangent and is_one_number and getattr(node.origin, "op", "") == "norm"
+    return node.prim is custom_jvp and is_one_number and getattr(node.origin, "op", "") == "norm"
 
 
 def _respelt(node: Node, varying: set[Node]) -> Node | None:

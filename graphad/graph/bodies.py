@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from graphad.errors import OpError
 from graphad.graph.values import Body
-from graphad.ir.derive import push_forward
-from graphad.ir.fixed_points import Stopping, solved
+from graphad.ir.autodiff import push_forward
 from graphad.ir.function import Function, closed_since
-from graphad.ir.leaves import iota, placeholder, placeholder_like
-from graphad.ir.loops import loop, only_if
-from graphad.ir.marks import afresh, with_tangent
 from graphad.ir.node import Node, apart, current, next_serial, substitute
-from graphad.ir.pointwise import cast
+from graphad.ir.primitives.fixed_points import Stopping, solved
+from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like
+from graphad.ir.primitives.loops import loop, only_if
+from graphad.ir.primitives.marks import custom_jvp, remat
+from graphad.ir.primitives.pointwise import cast
 from graphad.ir.sizes import Dim
 
 if TYPE_CHECKING:
@@ -86,11 +86,11 @@ class BodyCall:
             return results
         function, outer = closed_since(start, results)
         rules = (functools.partial(_recomputing, function, i) for i in range(len(results)))
-        return [with_tangent(y, *outer, rule=rule) for y, rule in zip(results, rules, strict=True)]
+        return [custom_jvp(y, *outer, rule=rule) for y, rule in zip(results, rules, strict=True)]
 
 
 def _recomputing(function: Function, index: int, result: Node, *rest: Any) -> Node | None:
     count = len(function.params)
-    args = [afresh(arg, key=(function, i)) for i, arg in enumerate(rest[:count])]
+    args = [remat(arg, key=(function, i)) for i, arg in enumerate(rest[:count])]
     seeds = {arg: tangent for arg, tangent in zip(args, rest[count:], strict=True) if tangent}
     return push_forward([function.inline(args, current().phase)[index]], seeds)[0]

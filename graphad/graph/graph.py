@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphad import collector
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph import naming, records
 from graphad.graph.scopes import named
 from graphad.graph.values import Body, Region, atoms
 from graphad.graph.vertex import Vertex, reachable
-from graphad.hiding import Hiding
 from graphad.ir.sizes import Size
+from graphad.system import collector
+from graphad.system.attributes import Hiding
 
 if TYPE_CHECKING:
     import networkx

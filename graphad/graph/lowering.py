@@ -14,16 +14,16 @@ from graphad.graph.initial import path_key
 from graphad.graph.site import Site, active
 from graphad.graph.values import Body, Region, atoms, mapped
 from graphad.graph.vertex import Vertex, cuts_gradient, held_in_float64, reachable, vertices_in
-from graphad.ir import integers
 from graphad.ir import sizes as symbolic
-from graphad.ir.leaves import as_node, full, is_literal, is_number, leaf, placeholder
-from graphad.ir.loops import loop
-from graphad.ir.marks import after, callback, mark, tap
 from graphad.ir.node import Node, Origin, current, next_serial
-from graphad.ir.pointwise import cast
-from graphad.ir.random import mix
+from graphad.ir.primitives.leaves import as_node, full, is_literal, is_number, leaf, placeholder
+from graphad.ir.primitives.loops import loop
+from graphad.ir.primitives.marks import after, callback, mark, tap
+from graphad.ir.primitives.pointwise import cast
+from graphad.ir.primitives.random import mix
+from graphad.ir.primitives.views import reshape
 from graphad.ir.sizes import Dim, Shape, Size, product
-from graphad.ir.views import reshape
+from graphad.ir.transforms import overflow
 
 # The leaf that holds the seed mixed with the step. No path is spelt like it.
 RANDOM_KEY = "<random>"
@@ -197,7 +197,7 @@ class Lowering(Site):
             values[key] = self._marks.get(self._source(vertex.arguments[key]), values[key])
         since, result = next_serial(), definition.run(values)
         if self.checks_values and vertex.type.dtype == "int64" and vertex.op != "getitem":
-            return integers.exact(result, since)
+            return overflow.exact(result, since)
         if definition.anchored and is_number(result, 0):
             _warn_if_unrelated(vertex)
         return result

@@ -17,11 +17,11 @@ from graphad.graph.parameters import REQUIRED, Parameter, parameters_of
 from graphad.graph.site import Site, Wanted, active
 from graphad.graph.values import exact, freeze, mapped
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Type, Vertex, reachable, vertices_in
-from graphad.ir import cost, footprint
-from graphad.ir.alarms import NotFinite
+from graphad.ir.analysis import cost, footprint
 from graphad.ir.function import Function
-from graphad.ir.leaves import placeholder
-from graphad.ir.node import Care, Node, tracing
+from graphad.ir.node import Masking, Node, tracing
+from graphad.ir.primitives.assertions import NotFinite
+from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.program import finish
 from graphad.ir.sizes import Shape, Size, is_below, product
 
@@ -364,7 +364,7 @@ def constant_value(vertex: Vertex) -> Any:
 
     try:
         with tracing("float64") as trace, np.errstate(all="ignore"):
-            trace.care = Care.GUARDED
+            trace.masking = Masking.MASKED
             for each in vertices:
                 values[each] = each.definition.apply(each.arguments, convert)
             result = values[vertex]

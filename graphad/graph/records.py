@@ -9,7 +9,7 @@ from typing import Any
 
 from graphad.graph.values import Region, mapped
 from graphad.graph.vertex import Vertex
-from graphad.ir.leaves import Data
+from graphad.ir.primitives.leaves import Data
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import numpy as np
 from graphad.errors import GraphadError, Location, did_you_mean
 from graphad.graph.lengths import Length, counted
 from graphad.graph.values import Region, atoms, freeze, freeze_array
-from graphad.hiding import Hiding
-from graphad.ir.leaves import Data
 from graphad.ir.node import ancestors, next_serial
+from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Shape, Size
+from graphad.system.attributes import Hiding
 
 if TYPE_CHECKING:
     from graphad.graph.op import Op

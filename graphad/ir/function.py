@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError, OpError
-from graphad.ir.leaves import full, placeholder_like
 from graphad.ir.node import Node, ancestors, dependents, substitute
+from graphad.ir.primitives.leaves import full, placeholder_like
 
 # A function, the slots of its arguments, the slots that are dead after it, and its node.
 _Step = tuple[Callable[..., Any], list[int], list[int], Node]

@@ -12,9 +12,9 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
-from graphad import capacity
 from graphad.errors import Location
 from graphad.ir.sizes import Shape, Size
+from graphad.system import capacity
 
 Array: TypeAlias = NDArray[Any]
 _P = ParamSpec("_P")
@@ -34,12 +34,12 @@ class Origin(NamedTuple):
     op: str
 
 
-class Care(IntEnum):
+class Masking(IntEnum):
     """How derivatives treat zero times infinity. Each level runs only if the one before fails."""
 
     PLAIN = 0  # as IEEE arithmetic does
-    GUARDED = 1  # with masks of what is discarded
-    SEPARATE = 2  # and with a pass for each variable, for which the others are constants
+    MASKED = 1  # with masks of what is discarded
+    PER_VARIABLE = 2  # and with a pass for each variable, for which the others are constants
 
 
 class Trace:
@@ -53,7 +53,7 @@ class Trace:
         self.tapping = False  # whether the derivative being taken is the one that hooks watch
         self.is_reversing = False  # whether the tangents being made are only there to be transposed
         self.open_tangents: tuple[Node, ...] = ()  # on which a user's rule is being traced
-        self.care = Care.PLAIN
+        self.masking = Masking.PLAIN
 
 
 _trace: ContextVar[Trace] = ContextVar("trace")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphad.ir.function import Function
-from graphad.ir.leaves import full, leaf, placeholder_like
-from graphad.ir.loops import gate_of, groups, loop, scan
-from graphad.ir.marks import pick
 from graphad.ir.node import Node, ancestors, current, stamped, tracing
+from graphad.ir.primitives.leaves import full, leaf, placeholder_like
+from graphad.ir.primitives.loops import gate_of, groups, loop, scan
+from graphad.ir.primitives.marks import pick
 
 # Gives a replacement for a node that has just been built, or the node itself.
 Rewrite = Callable[[Node], Node]
@@ -20,7 +20,7 @@ class Program(NamedTuple):
 
     function: Function
     updated: tuple[Node, ...] = ()
-    is_careful: bool = False  # so that no method may spread an infinity, and raise the alarm for it
+    is_masked: bool = False  # so that no method may spread an infinity, and raise the alarm for it
 
     @property
     def keys(self) -> list[Any]:
@@ -40,7 +40,9 @@ def finish(outputs: Sequence[Node], updates: Mapping[Node, Node] | None = None) 
         results = simplify([*outputs, *updates.values(), *updates], {})
     count = len(outputs) + len(updates)
     inputs = [node for node in ancestors(results) if node.prim is leaf]
-    return Program(Function(inputs, results[:count]), tuple(results[count:]), bool(current().care))
+    return Program(
+        Function(inputs, results[:count]), tuple(results[count:]), bool(current().masking)
+    )
 
 
 def rewritten(function: Function, rewrite: Rewrite) -> Function:

@@ -8,17 +8,18 @@ from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, refuse_integer
 from graphad.graph.vertex import Vertex
-from graphad.ir import modes, views
-from graphad.ir.batching import for_each_unit
-from graphad.ir.cost import size_of
-from graphad.ir.derive import tangent_sources
-from graphad.ir.leaves import full, full_like, leaf, placeholder_like, zeros_like
+from graphad.ir.analysis.cost import size_of
+from graphad.ir.autodiff import tangent_sources
 from graphad.ir.node import Node, ancestors
-from graphad.ir.rules import lacks_a_rule
+from graphad.ir.primitives import views
+from graphad.ir.primitives.custom import lacks_a_rule
+from graphad.ir.primitives.leaves import full, full_like, leaf, placeholder_like, zeros_like
+from graphad.ir.transforms import modes
+from graphad.ir.transforms.batching import for_each_unit
 from graphad.model import gradients
+from graphad.model.compiling import Answer
+from graphad.model.computations import Question, gradients_answer, scalar, zeros_for
 from graphad.model.hooks import HookShape, hooked
-from graphad.model.query import Answer
-from graphad.model.questions import Question, gradients_answer, scalar, zeros_for
 
 Names = Sequence[str] | None
 COTANGENT = (

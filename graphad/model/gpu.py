@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from graphad.backends import Runner
+from graphad.graph.arrays import converted as on_host
 from graphad.ir.node import Array
-from graphad.model import data
 
 
 def converted(value: Any, dtype: np.dtype[Any], what: str) -> Any:
     from graphad.backends.cuda import arrays
 
-    return arrays.converted(data.converted, value, dtype, what)
+    return arrays.converted(on_host, value, dtype, what)
 
 
 def adapted(runner: Any, following: int, *, is_on_host: bool) -> Runner:

@@ -11,9 +11,9 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, refuse_integer
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex, cuts_gradient
-from graphad.ir import modes
-from graphad.ir.alarms import tested
 from graphad.ir.node import Node
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.transforms import modes
 
 Paths = str | Vertex | Iterable[str | Vertex] | None
 

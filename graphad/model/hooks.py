@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphad.errors import GraphadError, did_you_mean
+from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
-from graphad.hiding import Hiding
 from graphad.ir.node import Array
-from graphad.model.data import converted
 from graphad.model.measuring import Measure, Reading
+from graphad.system.attributes import Hiding
 
 Globs: TypeAlias = str | Sequence[str]
 HookFunction: TypeAlias = Callable[[Vertex, Array], Any]

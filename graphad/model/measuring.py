@@ -10,12 +10,12 @@ from graphad.errors import GraphadError
 from graphad.graph.lowering import Lowering
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
-from graphad.ir.alarms import tested
-from graphad.ir.leaves import as_node
 from graphad.ir.node import Array, Node, stamped
-from graphad.ir.pointwise import equal, where
-from graphad.ir.reductions import total
-from graphad.model.faults import NonFinite
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import as_node
+from graphad.ir.primitives.pointwise import equal, where
+from graphad.ir.primitives.reductions import total
+from graphad.model.nonfinite import NonFinite
 
 
 class Measure(NamedTuple):

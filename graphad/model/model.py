@@ -16,13 +16,13 @@ from graphad.graph.lowering import Watch
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.model import derivatives, questions
+from graphad.model import computations, derivatives
 from graphad.model.aliases import aliased, by_path
+from graphad.model.compiling import Query, Recent
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
 from graphad.model.objective import Objective
 from graphad.model.params import Params, as_written
-from graphad.model.query import Query, Recent
 
 Data = Mapping[str, Any] | None
 _DRAWING = threading.Lock()
@@ -92,7 +92,7 @@ class Model:
     ) -> dict[str, Any]:
         """The outputs by name. They may be any vertices; only inputs that they need are read."""
         hooks = as_hooks(hooks) if hooks else ()
-        key = (questions.values, as_paths(outputs), shapes_of(hooks), training)
+        key = (computations.values, as_paths(outputs), shapes_of(hooks), training)
         arrays, layout = self._ask(key, data, step, None, hooks)
         results = {name: mapped(place, arrays.__getitem__) for name, place in layout.items()}
         return aliased(results, self._graph.aliases)
@@ -113,7 +113,7 @@ class Model:
         """
         hooks = as_hooks(hooks) if hooks else ()
         moves = training and step is None
-        key: tuple[Any, ...] = (questions.value_and_gradients, None, None, (), moves, training)
+        key: tuple[Any, ...] = (computations.value_and_gradients, None, None, (), moves, training)
         if hooks or of is not None or wrt is not None:  # a small step takes only microseconds
             key = (key[0], as_paths(of), as_paths(wrt), shapes_of(hooks), moves, training)
         query = self._queries.get(key) or self._new_query(key)
@@ -222,7 +222,7 @@ class Model:
         step: int = 0,
     ) -> Objective:
         """The loss as a function of the trainable parameters in one float64 vector, for SciPy."""
-        name = questions.scalar(self._graph, as_paths(of)).name
+        name = computations.scalar(self._graph, as_paths(of)).name
         graph = self._graph.replace(dtype="float64")
         copy = _restored(
             graph, as_written(self._graph, self._params), self._seed, self._backend, is_steady=True

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphad.errors import GraphadError, listing
+from graphad.graph.arrays import converted
 from graphad.ir.node import Array
-from graphad.model.data import converted
 
 if TYPE_CHECKING:
     from graphad.model.model import Model

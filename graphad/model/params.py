@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from graphad import backends, capacity
+from graphad import backends
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph import initial
+from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex, held_in_float64, is_standardized
-from graphad.ir.leaves import Data
 from graphad.ir.node import Array
-from graphad.model.data import converted
+from graphad.ir.primitives.leaves import Data
+from graphad.system import capacity
 
 
 class UnknownParameterError(GraphadError, KeyError):

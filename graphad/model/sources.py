@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from graphad.folders import HeldName
 from graphad.graph.graph import Graph
+from graphad.io.references import HeldName
 
 
 def spec_file(graph: Graph) -> Path | None:

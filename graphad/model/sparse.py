@@ -13,15 +13,17 @@ from scipy import sparse
 
 from graphad.errors import MissingRuleError
 from graphad.graph.lowering import Lowering
-from graphad.ir import modes, sparsity, views
-from graphad.ir.batching import batched
-from graphad.ir.cost import shape_of, size_of
-from graphad.ir.leaves import leaf, placeholder_like, zeros_like
-from graphad.ir.node import Array, Care, Node, substitute
-from graphad.ir.pointwise import cast, promote
-from graphad.ir.sparsity import Pattern
+from graphad.ir.analysis import sparsity
+from graphad.ir.analysis.cost import shape_of, size_of
+from graphad.ir.analysis.sparsity import Pattern
+from graphad.ir.node import Array, Masking, Node, substitute
+from graphad.ir.primitives import views
+from graphad.ir.primitives.leaves import leaf, placeholder_like, zeros_like
+from graphad.ir.primitives.pointwise import cast, promote
+from graphad.ir.transforms import modes
+from graphad.ir.transforms.batching import batched
+from graphad.model.compiling import Answer, Query
 from graphad.model.derivatives import jacobian_blocks
-from graphad.model.query import Answer, Query
 
 Matrix: TypeAlias = "sparse.csr_array[np.float64, tuple[int, int]]"
 Ask: TypeAlias = Callable[[Lowering], Answer]
@@ -100,7 +102,7 @@ class Jacobian:
         """For any values of the arrays at those paths. None if it is too dense to find."""
         query = self._query(self._pushed, None, backend="numpy")
         try:
-            plan, arguments = query.prepared(*call, Care.PLAIN, {_DIRECTIONS: None})
+            plan, arguments = query.prepared(*call, Masking.PLAIN, {_DIRECTIONS: None})
             function, keys = plan.program.function, plan.program.keys
             if _DIRECTIONS not in keys:
                 return sparse.csr_array(plan.notes, dtype=bool)

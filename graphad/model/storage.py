@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import re
-import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -14,9 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphad.errors import GraphadError, abridge
+from graphad.io import archives
+from graphad.io.atomic import write_atomically
+from graphad.io.formats import MODEL, SPEC_KEY
+from graphad.io.tensors import read_metadata, read_tensors, tensors_content
 from graphad.ir.node import Array
-from graphad.model import archives, metadata
-from graphad.model.formats import FORMAT_KEY, KIND_KEY, MODEL, SPEC_KEY, Format
+from graphad.model import metadata
 from graphad.model.sources import moved
 
 if TYPE_CHECKING:
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
 
 SPECS = (".yaml", ".yml")
 _SEED_KEY = "graphad.seed"
-_HEADER_BYTES = 100_000_000  # beyond which no reader opens a .safetensors file
 # If it is set, `read` adds each file to it.
 files_read: ContextVar[list[Path]] = ContextVar("files_read")
 
@@ -85,40 +86,6 @@ def model_content(params: Mapping[str, Array], spec: str, seed: int) -> bytes:
     return tensors_content(params, {**MODEL.stamp, SPEC_KEY: spec, _SEED_KEY: str(seed)})
 
 
-def tensors_content(arrays: Mapping[str, Array], metadata: dict[str, str]) -> bytes:
-    """Equal arguments give equal bytes, which the library's own order of metadata does not."""
-    import safetensors.numpy
-
-    if "__metadata__" in arrays:
-        raise GraphadError("a .safetensors file cannot hold '__metadata__'", "Rename it.")
-    content = memoryview(safetensors.numpy.save(dict(arrays)))
-    end = 8 + int.from_bytes(content[:8], "little")
-    entries = json.loads(bytes(content[8:end])) | {"__metadata__": metadata}
-    header = json.dumps(entries, separators=(",", ":")).encode()
-    if len(header) >= _HEADER_BYTES:
-        message = f"a .safetensors file holds at most {_HEADER_BYTES:,} bytes of spec"
-        raise GraphadError(message, "Make large constants parameters, with `trainable: false`.")
-    header += b" " * (-len(header) % 8)
-    return b"".join([len(header).to_bytes(8, "little"), header, content[end:]])
-
-
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """A failure or a full disk leaves what was at `path` whole."""
-    target = Path(path)
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.part")
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise GraphadError(f"cannot write '{path}': {error.strerror or error}") from None
-    finally:
-        if draft.parent.is_dir():
-            draft.unlink(missing_ok=True)
-
-
 def read(path: str | os.PathLike[str]) -> Saved:
     """The contents of a `.safetensors` or `.npz` file."""
     suffix = Path(path).suffix.lower()
@@ -136,10 +103,8 @@ def read(path: str | os.PathLike[str]) -> Saved:
 
 def read_head(path: str | os.PathLike[str]) -> Saved:
     """The spec and the seed, without the arrays. `read` says what is wrong with a bad file."""
-    with suppress(OSError, GraphadError), open(path, "rb") as file:
-        start = file.read(8)
-        header = start + file.read(min(int.from_bytes(start, "little"), _HEADER_BYTES))
-        return _saved({}, _metadata(header, path, MODEL), path)
+    with suppress(OSError, GraphadError):
+        return _saved({}, read_metadata(path, MODEL), path)
     return Saved({})
 
 
@@ -150,22 +115,3 @@ def _saved(
     if seed is not None and not re.fullmatch(r"-?[0-9]{1,1000}", seed):
         raise GraphadError(f"'{path}' is damaged: its seed is '{abridge(seed, 20)}'")
     return Saved(params, metadata.get(SPEC_KEY), None if seed is None else int(seed))
-
-
-def read_tensors(
-    path: str | os.PathLike[str], format: Format
-) -> tuple[dict[str, Array], dict[str, str]]:
-    """The arrays and the metadata of a file with the format's stamp. Weights need none."""
-    content = archives.content_of(path)
-    metadata = _metadata(content, path, format)
-    return archives.tensors_of(content, path), metadata
-
-
-def _metadata(content: bytes, path: str | os.PathLike[str], format: Format) -> dict[str, str]:
-    metadata = archives.metadata_of(content, path)
-    kind = metadata.get(KIND_KEY, MODEL.kind)
-    if kind != format.kind:
-        hint = "A model lies beside it, as best.safetensors." if format == MODEL else ""
-        raise GraphadError(f"'{path}' is a {abridge(kind, 20)}, not a {format.kind}", hint)
-    format.check(metadata.get(FORMAT_KEY, "1"), f"'{path}'")
-    return metadata

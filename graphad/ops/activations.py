@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from graphad.graph.op import elementwise, op
-from graphad.ir import pointwise as p
-from graphad.ir.leaves import as_node
-from graphad.ir.marks import with_tangent
 from graphad.ir.node import Node
-from graphad.ir.reductions import restore, total
-from graphad.ir.special import normal_cdf
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.leaves import as_node
+from graphad.ir.primitives.marks import custom_jvp
+from graphad.ir.primitives.reductions import restore, total
+from graphad.ir.primitives.special import normal_cdf
 from graphad.ops.arithmetic import clip, unary
 from graphad.ops.checks import sorted_axes
 from graphad.ops.reductions import log_mass, normalized_exp, relative, shifted
@@ -70,7 +70,7 @@ def softsign(x: Node) -> Node:
         return t * p.square(1 / (1 + p.absolute(x)))
 
     x = p.as_float(x)
-    return with_tangent(x / (1 + p.absolute(x)), x, rule=tangent)
+    return custom_jvp(x / (1 + p.absolute(x)), x, rule=tangent)
 
 
 @elementwise
@@ -115,4 +115,4 @@ def log_softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
     small, _ = shifted(x, axes)
     drop = log_mass(small, axes)
     value = small - restore(p.where(p.equal(drop, -math.inf), 0, drop), x.shape, axes)
-    return with_tangent(value, x, rule=tangent)
+    return custom_jvp(value, x, rule=tangent)

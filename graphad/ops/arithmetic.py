@@ -13,10 +13,11 @@ import numpy as np
 from graphad.errors import OpError
 from graphad.graph.op import Op, elementwise, op_with
 from graphad.graph.site import site
-from graphad.ir import checks, magnitudes, stable
-from graphad.ir import pointwise as p
-from graphad.ir.leaves import full
 from graphad.ir.node import Node, Primitive, current
+from graphad.ir.primitives import checks
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.leaves import full
+from graphad.ir.transforms import even_functions, stabilizing
 
 
 def unary(name: str, apply: Callable[[Node], Node], doc: str) -> None:
@@ -39,9 +40,9 @@ def _register(name: str, function: Callable[..., Node], apply: object, doc: str)
 
 
 binary("add", p.add, "`x + y`.")
-binary("subtract", stable.subtract, "`x - y`.")
-binary("multiply", magnitudes.multiply, "`x * y`.")
-binary("divide", stable.divide, "`x / y`, always a float.")
+binary("subtract", stabilizing.subtract, "`x - y`.")
+binary("multiply", even_functions.multiply, "`x * y`.")
+binary("divide", stabilizing.divide, "`x / y`, always a float.")
 binary("floor_divide", p.floor_divide, "`x // y`.")
 binary("remainder", p.remainder, "`x % y`, with the sign of `y`.")
 binary("mod", p.remainder, "The same as `remainder`.")
@@ -54,12 +55,12 @@ unary("negative", p.negative, "`-x`.")
 unary("abs", p.absolute, "The magnitude, with slope 0 at 0.")
 unary("absolute", p.absolute, "The same as `abs`.")
 unary("sign", p.sign, "-1, 0 or 1, with slope 0.")
-unary("square", partial(magnitudes.even, p.square), "`x * x`.")
+unary("square", partial(even_functions.even, p.square), "`x * x`.")
 unary("sqrt", p.sqrt, "The square root.")
 unary("exp", p.exp, "The exponential.")
 unary("expm1", p.expm1, "`exp(x) - 1`, accurate near 0.")
-unary("log", stable.log, "The natural logarithm.")
-unary("log1p", stable.log1p, "`log(1 + x)`, accurate near 0.")
+unary("log", stabilizing.log, "The natural logarithm.")
+unary("log1p", stabilizing.log1p, "`log(1 + x)`, accurate near 0.")
 
 
 @elementwise
@@ -75,9 +76,9 @@ def power(x: Node, y: Node) -> Node:
     # A vertex or a size may turn out to be a constant too, but the result was declared without it.
     is_float = x.is_float or site().declared_dtype() == "float"
     if is_float and isinstance(exponent, int | float) and exponent % 2 == 0:
-        return magnitudes.even(lambda x: stable.power(x, y), x)
+        return even_functions.even(lambda x: stabilizing.power(x, y), x)
     if is_float or type(exponent) is not int or exponent < 0:
-        return stable.power(x, y)
+        return stabilizing.power(x, y)
     result = full(value=1, shape=x.shape, dtype="int64")
     for bit in bin(exponent)[2:]:
         result = result * result * x if bit == "1" else result * result
@@ -87,7 +88,7 @@ def power(x: Node, y: Node) -> Node:
 @elementwise
 def reciprocal(x: Node) -> Node:
     """`1 / x`."""
-    return stable.divide(p.as_float(1), x)
+    return stabilizing.divide(p.as_float(1), x)
 
 
 @elementwise
@@ -99,13 +100,13 @@ def exp2(x: Node) -> Node:
 @elementwise
 def log2(x: Node) -> Node:
     """The logarithm to base 2."""
-    return stable.log(x) / math.log(2)
+    return stabilizing.log(x) / math.log(2)
 
 
 @elementwise
 def log10(x: Node) -> Node:
     """The logarithm to base 10."""
-    return stable.log(x) / math.log(10)
+    return stabilizing.log(x) / math.log(10)
 
 
 flat = op_with(broadcasts=True, is_flat=True)

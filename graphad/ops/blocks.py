@@ -14,8 +14,8 @@ from graphad.graph.op import constant_value, form
 from graphad.graph.values import Body, Region, freeze, mapped
 from graphad.graph.vertex import OPS, Type, Vertex, vertices_in
 from graphad.ir.node import DTYPES, Node
+from graphad.ir.primitives.views import move_axis
 from graphad.ir.sizes import Dim, Size, is_below
-from graphad.ir.views import move_axis
 from graphad.ops.checks import one_axis
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from graphad.errors import OpError
-from graphad.ir.leaves import constant
 from graphad.ir.node import Node
+from graphad.ir.primitives.leaves import constant
 from graphad.ir.sizes import Dim, Shape, is_below
 
 Axes: TypeAlias = int | Sequence[int] | None

@@ -12,10 +12,10 @@ from graphad.graph.op import constant_value, form
 from graphad.graph.site import site
 from graphad.graph.values import atoms, freeze, mapped
 from graphad.graph.vertex import OPS, Type, Vertex
-from graphad.ir.fixed_points import Stopping
 from graphad.ir.node import DTYPES, Node
-from graphad.ir.pointwise import cast, where
-from graphad.ir.views import reshape
+from graphad.ir.primitives.fixed_points import Stopping
+from graphad.ir.primitives.pointwise import cast, where
+from graphad.ir.primitives.views import reshape
 from graphad.ops.blocks import (
     claimed,
     parameters_taken,

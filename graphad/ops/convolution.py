@@ -11,13 +11,13 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
-from graphad.ir import views
-from graphad.ir.leaves import full, iota
-from graphad.ir.marks import stop_gradient, with_tangent
 from graphad.ir.node import Node
-from graphad.ir.pointwise import as_float, cast, equal, is_nan, promote, where
-from graphad.ir.products import Convolution, Sliding, convolve
-from graphad.ir.reductions import average, reduce, restore, total
+from graphad.ir.primitives import views
+from graphad.ir.primitives.leaves import full, iota
+from graphad.ir.primitives.marks import custom_jvp, stop_gradient
+from graphad.ir.primitives.pointwise import as_float, cast, equal, is_nan, promote, where
+from graphad.ir.primitives.products import Convolution, Sliding, convolve
+from graphad.ir.primitives.reductions import average, reduce, restore, total
 from graphad.ir.sizes import Dim, Shape, is_below
 from graphad.ops.checks import at_least, at_most, laid_out
 from graphad.ops.shapes import repeat_elements
@@ -204,7 +204,7 @@ def _max_pool(x: Node, sliding: Sliding) -> Node:
         return total(where(chosen, sliding.windows(t), 0), axes)
 
     largest = reduce(sliding.windows(image, -math.inf), kind="max", axes=axes)
-    return views.move_axis(with_tangent(largest, image, rule=tangent), -1, 1)
+    return views.move_axis(custom_jvp(largest, image, rule=tangent), -1, 1)
 
 
 def _avg_pool(x: Node, sliding: Sliding) -> Node:

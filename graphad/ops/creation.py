@@ -9,10 +9,10 @@ from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op
 from graphad.graph.site import site
-from graphad.ir import leaves, views
 from graphad.ir.node import Node, current
-from graphad.ir.pointwise import as_float, cast, equal, where
-from graphad.ir.reductions import total
+from graphad.ir.primitives import leaves, views
+from graphad.ir.primitives.pointwise import as_float, cast, equal, where
+from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import Dim, Size, is_below
 from graphad.ops.arithmetic import DType, dtype_named
 from graphad.ops.checks import as_shape, at_least, laid_out, some_axes

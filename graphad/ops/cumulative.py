@@ -8,11 +8,11 @@ from functools import partial
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
-from graphad.ir import ordered, views
-from graphad.ir import pointwise as p
-from graphad.ir.checks import unless
 from graphad.ir.node import Node
-from graphad.ir.reductions import total
+from graphad.ir.primitives import ordered, views
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.checks import unless
+from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis

@@ -15,10 +15,10 @@ from graphad.graph.op import constant_value, form, new_param
 from graphad.graph.site import Wanted
 from graphad.graph.values import freeze, freeze_array, mapped
 from graphad.graph.vertex import Type, Vertex
-from graphad.ir.leaves import Data
 from graphad.ir.node import Array, Node
+from graphad.ir.primitives.leaves import Data
+from graphad.ir.primitives.views import spread
 from graphad.ir.sizes import Dim, Shape, Size
-from graphad.ir.views import spread
 
 _KINDS = {"float": "float", "float32": "float", "float64": "float", "bool": "bool"}
 _KINDS |= {"int": "int64", "int64": "int64", "int32": "int64"}

@@ -14,10 +14,10 @@ from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.graph.values import Slice, freeze_array
 from graphad.graph.vertex import Vertex
-from graphad.ir import indexing, views
-from graphad.ir.leaves import Data, as_node, constant, full, iota
 from graphad.ir.node import Node, current
-from graphad.ir.pointwise import cast, equal, promote, where
+from graphad.ir.primitives import indexing, views
+from graphad.ir.primitives.leaves import Data, as_node, constant, full, iota
+from graphad.ir.primitives.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.checks import at_least, integers, one_axis
 from graphad.ops.shapes import ravel, span

@@ -9,13 +9,13 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import Init, fan_in_uniform
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
-from graphad.ir import views
-from graphad.ir.indexing import gather, in_range
-from graphad.ir.leaves import zeros_like
 from graphad.ir.node import Node
-from graphad.ir.pointwise import as_float, cast, promote, sqrt, where
-from graphad.ir.products import contract
-from graphad.ir.random import bernoulli
+from graphad.ir.primitives import views
+from graphad.ir.primitives.indexing import gather, in_range
+from graphad.ir.primitives.leaves import zeros_like
+from graphad.ir.primitives.pointwise import as_float, cast, promote, sqrt, where
+from graphad.ir.primitives.products import contract
+from graphad.ir.primitives.random import bernoulli
 from graphad.ir.sizes import Dim, may_equal
 from graphad.ops.checks import at_least, integers, laid_out
 from graphad.ops.indexing import coordinates

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from graphad.errors import OpError
 from graphad.graph.op import op
-from graphad.ir import linalg, views
-from graphad.ir.marks import results_of
 from graphad.ir.node import Node
-from graphad.ir.pointwise import as_float, equal, promote, where
+from graphad.ir.primitives import linalg, views
+from graphad.ir.primitives.marks import results_of
+from graphad.ir.primitives.pointwise import as_float, equal, promote, where
 from graphad.ops.creation import tril, triu
 
 

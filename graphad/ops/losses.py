@@ -5,11 +5,11 @@ from __future__ import annotations
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
-from graphad.ir import pointwise as p
-from graphad.ir.checks import unless
-from graphad.ir.indexing import in_range
 from graphad.ir.node import Node
-from graphad.ir.reductions import average, total
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.checks import unless
+from graphad.ir.primitives.indexing import in_range
+from graphad.ir.primitives.reductions import average, total
 from graphad.ops.activations import log_sigmoid, log_softmax
 from graphad.ops.checks import integers, laid_out, same_shape
 from graphad.ops.indexing import is_class

@@ -11,14 +11,14 @@ from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
-from graphad.ir.alarms import tested
-from graphad.ir.leaves import full_like, zeros_like
-from graphad.ir.marks import stop_gradient, with_tangent
 from graphad.ir.node import Node, current
-from graphad.ir.pointwise import absolute, as_float, maximum, sqrt, square, where
-from graphad.ir.reductions import average, restore
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import full_like, zeros_like
+from graphad.ir.primitives.marks import custom_jvp, stop_gradient
+from graphad.ir.primitives.pointwise import absolute, as_float, maximum, sqrt, square, where
+from graphad.ir.primitives.reductions import average, restore
+from graphad.ir.primitives.views import reshape, spread
 from graphad.ir.sizes import is_below, product
-from graphad.ir.views import reshape, spread
 from graphad.ops.checks import at_least, laid_out
 from graphad.ops.reductions import magnitude
 
@@ -42,7 +42,7 @@ def _moments(x: Node, axes: tuple[int, ...]) -> _Moments:
 
 def _is_plain() -> bool:
     """Whether a more careful program can take over."""
-    return site().checks_values and not current().care
+    return site().checks_values and not current().masking
 
 
 def _inverse_root(variance: Node, eps: float) -> Node:
@@ -66,7 +66,7 @@ def _scale(moments: _Moments, axes: tuple[int, ...], eps: float) -> Node:
 
 
 def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
-    # Both means come from the same tangent, so the reverse pass finds them in one sweep.
+    # Both means come from the same tangent, so the reverse pass finds them in one loop nest.
     def tangent(y: Node, x: Node, scale: Node, t: Node, _: Node | None) -> Node:
         t = t * scale
         drift, stretch = (restore(average(each, axes), x.shape, axes) for each in (t, t * y))
@@ -74,7 +74,7 @@ def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
 
     moments = _moments(x, axes)
     scale = _scale(moments, axes, eps)
-    return with_tangent(moments.centred * scale, x, scale, rule=tangent)
+    return custom_jvp(moments.centred * scale, x, scale, rule=tangent)
 
 
 def _affine(y: Node, axis: int, weight: Node | None, bias: bool | Node) -> Node:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from graphad.errors import OpError
 from graphad.graph.op import op
-from graphad.ir import views
 from graphad.ir.node import Node
-from graphad.ir.pointwise import promote
-from graphad.ir.products import contract
-from graphad.ir.reductions import total
+from graphad.ir.primitives import views
+from graphad.ir.primitives.pointwise import promote
+from graphad.ir.primitives.products import contract
+from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import Dim
 from graphad.ops.creation import diagonal
 from graphad.ops.shapes import ravel, roll

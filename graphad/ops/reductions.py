@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from graphad.errors import OpError
 from graphad.graph.op import op
-from graphad.ir import pointwise as p
-from graphad.ir.leaves import iota
-from graphad.ir.marks import stop_gradient, with_tangent
 from graphad.ir.node import Node
-from graphad.ir.reductions import average, reduce, restore, total
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.leaves import iota
+from graphad.ir.primitives.marks import custom_jvp, stop_gradient
+from graphad.ir.primitives.reductions import average, reduce, restore, total
+from graphad.ir.primitives.special import direction
+from graphad.ir.primitives.views import reshape, spread
 from graphad.ir.sizes import Shape, product
-from graphad.ir.special import direction
-from graphad.ir.views import reshape, spread
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 
 
@@ -156,7 +156,7 @@ def euclidean(x: Node, axes: tuple[int, ...]) -> Node:
     def tangent(length: Node, x: Node, t: Node) -> Node:
         return total(t * direction(x, restore(length, x.shape, axes)), axes)
 
-    return with_tangent(length, x, rule=tangent)
+    return custom_jvp(length, x, rule=tangent)
 
 
 @op
@@ -217,7 +217,7 @@ def normalized_exp(x: Node, axes: tuple[int, ...]) -> Node:
         weighted = relative(t, y, axes) * y
         return weighted - restore(total(weighted, axes), x.shape, axes) * y
 
-    return with_tangent(shares, x, rule=tangent, is_shortcut=True)
+    return custom_jvp(shares, x, rule=tangent, is_shortcut=True)
 
 
 @op
@@ -226,5 +226,5 @@ def logsumexp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     x, axes = p.as_float(x), sorted_axes(axis, x.shape)
     small, shift = shifted(x, axes)
     value = shift + log_mass(small, axes)
-    result = with_tangent(value, x, rule=lambda y, x, t: total(t * normalized_exp(x, axes), axes))
+    result = custom_jvp(value, x, rule=lambda y, x, t: total(t * normalized_exp(x, axes), axes))
     return kept(result, x.shape, axes, keepdims)

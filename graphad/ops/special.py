@@ -6,12 +6,12 @@ import math
 from functools import partial
 
 from graphad.graph.op import elementwise
-from graphad.ir import pointwise as p
-from graphad.ir import special
-from graphad.ir.guard import quotient
-from graphad.ir.magnitudes import even
-from graphad.ir.marks import cleaned, with_tangent
 from graphad.ir.node import Node, add_terms
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives import special
+from graphad.ir.primitives.marks import cleaned, custom_jvp
+from graphad.ir.transforms.even_functions import even
+from graphad.ir.transforms.masking import quotient
 from graphad.ops.arithmetic import binary, unary
 from graphad.ops.checks import at_least
 
@@ -115,7 +115,7 @@ def logaddexp(x: Node, y: Node) -> Node:
 
     x, y = p.together([x, y])
     value = p.maximum(x, y) + p.softplus(-p.absolute(lead(x, y)))
-    return with_tangent(value, x, y, rule=tangent)
+    return custom_jvp(value, x, y, rule=tangent)
 
 
 def _times_log(x: Node, y: Node, logarithm: p.Pointwise) -> Node:
@@ -127,7 +127,7 @@ def _times_log(x: Node, y: Node, logarithm: p.Pointwise) -> Node:
 
     x, y = p.together([x, y])
     value = p.where(p.equal(x, 0) & ~p.is_nan(y), 0, x * logarithm(y))
-    return with_tangent(value, x, y, rule=tangent)
+    return custom_jvp(value, x, y, rule=tangent)
 
 
 @elementwise

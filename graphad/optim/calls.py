@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphad.errors import GraphadError, abridge, did_you_mean, listing
-from graphad.hiding import Fixed, Hiding
+from graphad.system.attributes import Fixed, Hiding
 
 # What an argument must be, in words, and the test of it.
 Demand = tuple[str, Callable[[Any], bool]]

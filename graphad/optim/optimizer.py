@@ -10,12 +10,21 @@ from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
-from graphad.ir import pointwise as p
-from graphad.ir.alarms import tested
-from graphad.ir.leaves import leaf
 from graphad.ir.node import Node, Origin, add_terms, apart, current, stamped
-from graphad.ir.pointwise import cast, floor, maximum, minimum, remainder, sqrt, square, where
-from graphad.ir.reductions import reduce, total
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import leaf
+from graphad.ir.primitives.pointwise import (
+    cast,
+    floor,
+    maximum,
+    minimum,
+    remainder,
+    sqrt,
+    square,
+    where,
+)
+from graphad.ir.primitives.reductions import reduce, total
 from graphad.model.gradients import matching
 from graphad.optim import calls
 from graphad.optim.calls import COUNT, FLAG, POSITIVE, SHARE, Call, Demand, number, pair
@@ -211,7 +220,7 @@ class Optimizer(Call):
 def _within_norm(gradients: Mapping[Node, Node], limit: float) -> dict[Node, Node]:
     """Scaled alike, so that the norm of them all is at most `limit`."""
     slack = min(1e-6, 1e-3 * limit)  # PyTorch's, unless it would rival the limit
-    if not current().care:
+    if not current().masking:
         share = minimum(limit / (sqrt(add_terms(map(energy, gradients.values()))) + slack), 1)
         # The test fails if the squares overflow, or if float32 cannot hold the share.
         share = tested(where(share > 1e-30, share, math.nan))

@@ -8,11 +8,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphad.ir.alarms import tested
-from graphad.ir.leaves import leaf
 from graphad.ir.node import Node
-from graphad.ir.pointwise import absolute, cast, maximum, minimum, power, sign, sqrt, square, where
-from graphad.ir.reductions import total
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import leaf
+from graphad.ir.primitives.pointwise import (
+    absolute,
+    cast,
+    maximum,
+    minimum,
+    power,
+    sign,
+    sqrt,
+    square,
+    where,
+)
+from graphad.ir.primitives.reductions import total
 
 # Beside a smaller `eps`, the roots of squares that underflow in float32 would count.
 _LEAST_EPS = 1e-15

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from graphad.errors import GraphadError
-from graphad.ir.leaves import leaf
 from graphad.ir.node import Node
-from graphad.ir.pointwise import cos, floor, maximum, minimum, power, where
+from graphad.ir.primitives.leaves import leaf
+from graphad.ir.primitives.pointwise import cos, floor, maximum, minimum, power, where
 from graphad.optim.calls import AMOUNT, COUNT, Call, Demand, number, optional
 
 RATE: Demand = (

@@ -6,12 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from graphad.data.writing import strict_json
 from graphad.errors import GraphadError
-from graphad.folders import is_inside
+from graphad.io.atomic import write_atomically
+from graphad.io.references import is_inside
 from graphad.model import storage
 from graphad.searching import state
 from graphad.searching.state import Progress
-from graphad.tables.writing import strict_json
 from graphad.training.folder import BEST, CHECKPOINT
 
 STATE, SPEC, CANDIDATES = "search.safetensors", "best.yaml", "candidates.jsonl"
@@ -43,7 +44,7 @@ def lines_of(done: Progress) -> list[dict[str, Any]]:
 
 def save(done: Progress, folder: Path) -> None:
     """The state goes first, since a resumed search writes the rest again from it."""
-    storage.write_atomically(folder / STATE, done.content())
+    write_atomically(folder / STATE, done.content())
     publish(done, folder)
 
 
@@ -53,12 +54,12 @@ def publish(done: Progress, folder: Path) -> None:
         (folder / FRONT).mkdir(exist_ok=True)
         for path, each in (*files.items(), (folder / BEST, done.front[-1])):
             content = storage.model_content(each.values, each.spec, done.recipe.seed)
-            storage.write_atomically(path, content)
+            write_atomically(path, content)
         for path in {*(folder / FRONT).glob("*.safetensors")} - files.keys():
             if state.ID.fullmatch(path.stem):
                 path.unlink()
     except OSError as error:
         raise GraphadError(f"cannot write '{error.filename}': {error.strerror}") from None
-    storage.write_atomically(folder / SPEC, f"{done.front[-1].spec}weights: {BEST}\n".encode())
+    write_atomically(folder / SPEC, f"{done.front[-1].spec}weights: {BEST}\n".encode())
     lines = "".join(f"{strict_json(line)}\n" for line in lines_of(done))
-    storage.write_atomically(folder / CANDIDATES, lines.encode())
+    write_atomically(folder / CANDIDATES, lines.encode())

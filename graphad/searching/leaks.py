@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphad.data.dataset import batch_axis
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
@@ -15,7 +16,6 @@ from graphad.graph.values import exact, mapped
 from graphad.graph.vertex import Vertex, reachable
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.tables.dataset import batch_axis
 
 PROBE_ROWS = 8
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphad import edit
+from graphad.data.dataset import batch_axis
 from graphad.edit.carrying import Learnt
 from graphad.edit.classes import Classes
 from graphad.edit.disconnecting import edges_into
@@ -20,7 +21,6 @@ from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
 from graphad.optim import calls
 from graphad.searching.settings import Settings
-from graphad.tables.dataset import batch_axis
 from graphad.training.settings import settings_for
 from graphad.training.trainer import Trainer
 

@@ -14,6 +14,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from graphad.data.reading import Source, inputs_for, read_unfilled
 from graphad.distributed.futures import with_workers
 from graphad.distributed.launch import current_world, has_mpi_pool
 from graphad.distributed.messages import MpiWorld
@@ -36,7 +37,6 @@ from graphad.searching.settings import (
 from graphad.searching.state import Progress, Recipe
 from graphad.searching.trial import Arena, Candidate, Record
 from graphad.searching.workers import usual_executor
-from graphad.tables.reading import Source, inputs_for, read_unfilled
 from graphad.training import seen
 from graphad.training.folder import BEST, Folder, fresh, latest
 from graphad.training.replacing import replacing
@@ -148,7 +148,7 @@ def _found(arena: Arena, done: Progress, test: Rows, folder: Path, *, plot: bool
     settings, best, history = arena.settings, arena.trainer(done.front[-1]), lines_of(done)
     front = [history[done.history.index(each.record)] for each in done.front]
     if plot:
-        from graphad.plots.front import draw_front
+        from graphad.searching.plotting import draw_front
 
         draw_front(history, front, settings.monitor, settings.sign, folder / PLOT)
     validation, tested = (arena.scores(best, rows) for rows in (arena.validation, test))

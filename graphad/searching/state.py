@@ -13,10 +13,10 @@ import numpy as np
 
 from graphad.dsl.loader import parse_spec
 from graphad.graph.graph import Graph
+from graphad.io.checksummed import checksummed_content, read_checksummed, typed
+from graphad.io.formats import SEARCH
 from graphad.ir.node import Array
-from graphad.model.formats import SEARCH
 from graphad.model.params import matched
-from graphad.model.sealing import sealed, typed, unsealed
 from graphad.searching.trial import Candidate, Record
 from graphad.training.settings import settings_for
 from graphad.training.trainer import STEPS
@@ -80,7 +80,7 @@ class Progress:
             "specs": {id: each.spec for id, each in kept.items()},
             "history": list(map(asdict, self.history)),
         }
-        return sealed(SEARCH, content, arrays)
+        return checksummed_content(SEARCH, content, arrays)
 
 
 def ranked(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
@@ -104,7 +104,7 @@ def front_of(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
 
 def read(path: Path) -> Progress:
     remedy = "Search on from the best.safetensors beside it, into another folder."
-    return unsealed(path, SEARCH, _progress, remedy)
+    return read_checksummed(path, SEARCH, _progress, remedy)
 
 
 def _progress(content: Any, arrays: Mapping[str, Array]) -> Progress:

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from graphad import capacity
 from graphad.dsl.loader import parse_spec
 from graphad.graph.graph import Graph
+from graphad.io.checksummed import checksummed_content, read_checksummed, typed
+from graphad.io.formats import CHECKPOINT
 from graphad.ir.node import Array
-from graphad.model.formats import CHECKPOINT
-from graphad.model.sealing import sealed, typed, unsealed
 from graphad.optim import calls
 from graphad.optim.optimizer import Optimizer
+from graphad.system import capacity
 from graphad.training.trainer import STEPS, State
 from graphad.training.watching import ENERGY
 
@@ -78,7 +78,7 @@ class Checkpoint:
         arrays |= {f"state/{path}/{name}": array for (path, name), array in self.state.items()}
         arrays["metrics"] = np.frombuffer(self.metrics(), "uint8")
         content = {"recipe": asdict(self.recipe), "progress": asdict(self.progress)}
-        return sealed(CHECKPOINT, content, arrays)
+        return checksummed_content(CHECKPOINT, content, arrays)
 
 
 def snapshot(params: Mapping[str, Array], state: State) -> tuple[dict[str, Array], State]:
@@ -92,7 +92,7 @@ def snapshot(params: Mapping[str, Array], state: State) -> tuple[dict[str, Array
 
 def read(path: Path) -> Checkpoint:
     remedy = "Train on from the model.safetensors beside it, into another folder."
-    return unsealed(path, CHECKPOINT, _checkpoint, remedy)
+    return read_checksummed(path, CHECKPOINT, _checkpoint, remedy)
 
 
 def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from graphad.data.writing import strict_json
 from graphad.distributed.world import World
 from graphad.model.hooks import Hook
 from graphad.model.measuring import NonFiniteError
-from graphad.tables.writing import strict_json
 from graphad.training.checkpoint import Checkpoint, snapshot
 from graphad.training.folder import Folder
 from graphad.training.rows import Rows

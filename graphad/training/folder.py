@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphad.errors import GraphadError
+from graphad.io.atomic import write_atomically
 from graphad.ir.node import Array
 from graphad.model import storage
 from graphad.training.checkpoint import Checkpoint, read
@@ -67,9 +68,9 @@ class Folder:
 
         def write(name: str, params: Mapping[str, Array]) -> None:
             content = storage.model_content(params, recipe.spec, recipe.seed)
-            storage.write_atomically(self.path / name, content)
+            write_atomically(self.path / name, content)
 
-        storage.write_atomically(self.path / CHECKPOINT, checkpoint.content())
+        write_atomically(self.path / CHECKPOINT, checkpoint.content())
         self.saved_steps = checkpoint.steps
         write(LAST, checkpoint.params)
         if checkpoint.best and checkpoint.progress.best_epoch != self._best_epoch:
@@ -79,7 +80,7 @@ class Folder:
         self.due = now + max(_SECONDS_BETWEEN_SAVES, (now - started) / _SHARE_SPENT_SAVING)
 
     def restart_metrics(self, checkpoint: Checkpoint) -> None:
-        storage.write_atomically(self.path / METRICS, checkpoint.metrics())
+        write_atomically(self.path / METRICS, checkpoint.metrics())
 
     def append(self, line: str) -> None:
         with writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:

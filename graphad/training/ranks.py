@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from graphad.distributed.compiling import SharedQuery
 from graphad.distributed.messages import MpiWorld
-from graphad.distributed.query import SharedQuery
 from graphad.errors import warn
 from graphad.ir.node import Array
+from graphad.model.compiling import Query
 from graphad.model.hooks import Hook, MeasuringHook, shapes_of
-from graphad.model.query import Query
 from graphad.training.epochs import Epochs
 from graphad.training.rows import Rows
 from graphad.training.watching import WatchingTrainer

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphad.errors import GraphadError
-from graphad.folders import is_inside
+from graphad.io.references import is_inside
 from graphad.training.folder import writing
 
 REPLACED, FAILED = "replaced-run", "failed-run"

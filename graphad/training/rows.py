@@ -9,12 +9,12 @@ from functools import partial
 
 import numpy as np
 
+from graphad.data.dataset import batch_axis, in_chunks
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.model.params import unstandardized
-from graphad.tables.dataset import batch_axis, in_chunks
 
 
 @dataclass(frozen=True)

@@ -13,19 +13,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from graphad.data.reading import Source, inputs_for, read_unfilled
 from graphad.distributed.launch import current_world
 from graphad.distributed.messages import MpiWorld
 from graphad.distributed.world import World
 from graphad.errors import GraphadError, abridge, warn
-from graphad.folders import is_inside
 from graphad.graph.graph import Graph
+from graphad.io.references import is_inside
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import ChangingHook, Hook, MeasuringHook, as_hooks, hooked, shapes_of
 from graphad.model.model import Model, require_model, resumed
 from graphad.model.sources import data_file, portable, spec_file
 from graphad.optim import calls
 from graphad.optim.optimizer import Optimizer
-from graphad.tables.reading import Source, inputs_for, read_unfilled
 from graphad.training import checkpoint, ranks, seen
 from graphad.training.checkpoint import Checkpoint, Progress, Recipe
 from graphad.training.epochs import Epochs
@@ -307,7 +307,7 @@ def _carried_out(loop: Epochs, if_failed: Path, *, progress: bool, plot: bool) -
     is_early = loop.is_out_of_patience and done.epochs < loop.settings.epochs
     run = Run(loop.folder.path, history, done.best_epoch, is_early)
     if plot and history:
-        from graphad.plots.curves import draw_curves
+        from graphad.training.plotting import draw_curves
 
         draw_curves(history, run.best_epoch, run.out / CURVES)
     if fault:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from graphad import backends
-from graphad.distributed.query import BatchQuery
-from graphad.distributed.turns import InTurns
+from graphad.distributed.batches import InTurns
+from graphad.distributed.compiling import BatchQuery
 from graphad.distributed.world import ALONE, World
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.vertex import Vertex
-from graphad.ir.cost import size_of
+from graphad.ir.analysis.cost import size_of
 from graphad.ir.node import Array
 from graphad.ir.program import Program
 from graphad.ir.sizes import Size
+from graphad.model.compiling import Answer
 from graphad.model.model import Model
-from graphad.model.query import Answer
 from graphad.training.rows import Rows
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
-from graphad.model import questions
+from graphad.model import computations
 from graphad.model.gradients import as_paths
 from graphad.optim import calls
 from graphad.optim.optimizer import Optimizer
@@ -64,7 +64,7 @@ def settings_for(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
     optimizer = calls.rebuilt(chosen["optimizer"])
     if not isinstance(optimizer, Optimizer):
         raise GraphadError(f"{optimizer!r} is no optimiser", "Pass ga.optim.adam(lr=1e-3).")
-    loss = questions.scalar(graph, None).name
+    loss = computations.scalar(graph, None).name
     monitor, sign = _monitor(graph, chosen["monitor"] or loss)
     metrics = (_metric(graph, path) for path in (*(as_paths(chosen["metrics"]) or ()), monitor))
     return Settings(

@@ -12,18 +12,18 @@ import numpy as np
 from graphad import backends
 from graphad.errors import GraphadError, warn
 from graphad.graph.lowering import Lowering, Watch
-from graphad.hiding import Fixed
-from graphad.ir.alarms import tested
-from graphad.ir.leaves import full_like, leaf
 from graphad.ir.node import Array, Node, stamped
-from graphad.model import faults, gradients, questions
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import full_like, leaf
+from graphad.model import computations, gradients, nonfinite
+from graphad.model.compiling import Answer, Query, Recent
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
 from graphad.model.model import Model, require_model
 from graphad.model.params import unstandardized
-from graphad.model.query import Answer, Query, Recent
 from graphad.optim.calls import COUNT
 from graphad.optim.optimizer import UPDATE, Optimizer, Updates
 from graphad.optim.schedules import Given, Schedule
+from graphad.system.attributes import Fixed
 
 # By path and name. An array is shaped like its parameter, or is one number.
 State = dict[tuple[str, str], Array]
@@ -93,7 +93,7 @@ class Trainer(Fixed):
 
     def _query(self, hooks: Sequence[HookShape]) -> Query:
         graph = self._model.graph
-        target = questions.scalar(graph, None)
+        target = computations.scalar(graph, None)
         params = [graph[path] for path in graph.trainable if path not in self._frozen]
         self._warn_of_raw_inputs()
 
@@ -149,7 +149,7 @@ class Trainer(Fixed):
                 self._state[key] = self._state.pop(key).astype(node.dtype)
         return {old: new for old, new in updates.items() if old.attrs["key"] not in self._frozen}
 
-    def _report(self, found: faults.NonFinite) -> None:
+    def _report(self, found: nonfinite.NonFinite) -> None:
         what = "an update" if found.op == UPDATE else "the loss or a gradient"
         warn(advised(found).described(f"{what} is not finite, so this step is skipped"))
 
@@ -162,7 +162,7 @@ class Trainer(Fixed):
     def __setstate__(self, state: tuple[Model, Optimizer, int | None, State]) -> None:
         self._model, self._optimizer, self._total_steps, arrays = state
         graph = require_model(self._model, "a Trainer").graph
-        questions.scalar(graph, None)
+        computations.scalar(graph, None)
         self._frozen = self._optimizer.frozen(graph)
         if self._frozen.issuperset(graph.trainable):
             but = " that are not frozen" if graph.trainable else ""
@@ -175,7 +175,7 @@ class Trainer(Fixed):
         self._given = None
 
 
-def advised(found: faults.NonFinite) -> faults.NonFinite:
+def advised(found: nonfinite.NonFinite) -> nonfinite.NonFinite:
     """With the remedy that suits a fault in an update."""
     remedy = "Give the optimiser a clip_norm, scale the inputs, or use dtype: float64."
     is_overflow = "overflows" in found.cause

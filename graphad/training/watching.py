@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphad.graph.lowering import Lowering, Watch
-from graphad.ir.alarms import tested
-from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node
-from graphad.model.faults import NonFinite
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import leaf
+from graphad.model.compiling import Answer, Query
 from graphad.model.model import Model
-from graphad.model.query import Answer, Query
+from graphad.model.nonfinite import NonFinite
 from graphad.optim.optimizer import UPDATE, Updates, energy
 from graphad.training.rows import Rows
 from graphad.training.trainer import State, Trainer, advised

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.model import formats
+from graphad.io import formats
 
 FOLDER = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())

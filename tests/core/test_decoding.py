@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from graphad.decoding import decoded
+from graphad.io.decoding import decoded
 
 WESTERN = ["1.5", "-2e3", "x", "Höhe", "°C", "µm", "€", "±±§¶", "é", "# coding: cp1252", "***", '"']
 OTHERS = ["猫", "σ²≤∑∂", "░▒▓█", "🐍", "Ã©", "цена", "\x1b[0m", "\N{NO-BREAK SPACE}"]

@@ -4,9 +4,9 @@ import pytest
 import graphad as ga
 from graphad.graph.op import Op
 from graphad.graph.vertex import OPS
-from graphad.ir import pointwise
-from graphad.ir.marks import with_tangent
 from graphad.ir.node import Node
+from graphad.ir.primitives import pointwise
+from graphad.ir.primitives.marks import custom_jvp
 
 
 def checked(expression, start):
@@ -53,7 +53,7 @@ def test_a_gradient_that_is_not_finite_fails():
 def test_the_vertex_with_a_wrong_rule_is_named(monkeypatch, factor, backend):
     def wrong(x: Node) -> Node:
         value = pointwise.sin(x)
-        return with_tangent(value, x, rule=lambda y, x, t: t * pointwise.cos(x) * factor)
+        return custom_jvp(value, x, rule=lambda y, x, t: t * pointwise.cos(x) * factor)
 
     monkeypatch.setitem(OPS, "sin", OPS["sin"])  # to be put back afterwards
     x = ga.input("x", ["batch", 5])

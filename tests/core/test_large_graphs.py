@@ -10,9 +10,9 @@ import pytest
 import graphad as ga
 from benchmarks.scaling import chain_spec, ladder_spec
 from graphad.ir.function import Function
-from graphad.ir.leaves import placeholder
 from graphad.ir.node import tracing
-from graphad.ir.pointwise import sin
+from graphad.ir.primitives.leaves import placeholder
+from graphad.ir.primitives.pointwise import sin
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

@@ -8,7 +8,7 @@ import scipy.optimize
 import torch
 
 import graphad as ga
-from graphad.ir import batching
+from graphad.ir.transforms import batching
 from tests.core.random_graphs import as_graph, random_data, random_lines
 
 pytestmark = pytest.mark.parametrize("backend", ["numpy", "native"])

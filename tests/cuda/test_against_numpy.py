@@ -9,7 +9,7 @@ import pytest
 
 import graphad as ga
 from benchmarks.workloads import WORKLOADS, seeded_data, seeded_weights, spec_file
-from graphad.backends.cuda import compiler, device, executable, sweeps
+from graphad.backends.cuda import compiler, device, executable, loop_nests
 from tests.cuda import simulated
 from tests.ops.cases import CASES
 from tests.ops.test_catalogue import TOLERANCE, assert_close
@@ -94,7 +94,7 @@ def _outputs(backend, build, x):
     return ga.Model(graph, backend=backend).run({"x": x})
 
 
-@pytest.mark.parametrize("narrow", [sweeps.NARROW, 0], ids=["32-bit", "64-bit"])
+@pytest.mark.parametrize("narrow", [loop_nests.NARROW, 0], ids=["32-bit", "64-bit"])
 @pytest.mark.parametrize("shape", [(3, 2, 5001), (5001, 2, 3), (67, 130, 65)], ids=str)
 def test_long_reductions_that_share_a_sweep(shape, narrow, monkeypatch):
     def build(x):
@@ -102,7 +102,7 @@ def test_long_reductions_that_share_a_sweep(shape, narrow, monkeypatch):
         axes = [0, 1, 2, [0, 2], None]
         return [y, *(reduce(y, axis=axis) for axis in axes for reduce in (ga.sum, ga.max))]
 
-    monkeypatch.setattr(sweeps, "NARROW", narrow)
+    monkeypatch.setattr(loop_nests, "NARROW", narrow)
     x = np.random.default_rng(0).normal(size=shape)
     found = _outputs("cuda", build, x)
     for name, expected in _outputs("numpy", build, x).items():

@@ -8,7 +8,7 @@ import graphad as ga
 import graphad.ops  # defines every primitive
 from graphad.backends.cuda import device, elementary, library
 from graphad.ir.node import PRIMITIVES
-from graphad.ir.pointwise import Pointwise
+from graphad.ir.primitives.pointwise import Pointwise
 from tests.cuda import simulated
 
 

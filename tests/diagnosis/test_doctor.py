@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 import graphad as ga
 from graphad.cli import main
-from graphad.diagnosis import doctor
-from graphad.diagnosis.figures import figures_of
+from graphad.debug.diagnosis import doctor
+from graphad.debug.diagnosis.figures import figures_of
 
 SPECS = Path(__file__).parents[2] / "specs"
 RANDOM = np.random.default_rng(0)

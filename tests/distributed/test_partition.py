@@ -5,10 +5,10 @@ import pytest
 
 import graphad as ga
 from graphad import backends
-from graphad.distributed.query import SharedQuery
-from graphad.distributed.ways import is_broadcast
+from graphad.distributed.compiling import SharedQuery
+from graphad.distributed.sharding import is_broadcast
 from graphad.distributed.world import ALONE
-from graphad.model import questions
+from graphad.model import computations
 from graphad.training.ranks import SharedTrainer
 from graphad.training.rows import Rows
 from graphad.training.scoring import AllRows
@@ -31,7 +31,7 @@ def test_every_op_and_its_gradient(case):
     )
 
     def values(world):
-        question = questions.values(model.graph, None, ())
+        question = computations.values(model.graph, None, ())
         options = {"training": case.training, "backend": "numpy"}
         return SharedQuery(world, model.graph, *question, model.params, **options)(rows, 0, 0)
 
@@ -126,7 +126,7 @@ def test_a_numpy_function_sees_all_rows_even_if_it_passes_for_elementwise():
     rows = Rows.of(graph, {"x": np.arange(10.0).reshape(5, 2)})
 
     def values(world):
-        question = questions.values(graph, None, ())
+        question = computations.values(graph, None, ())
         return SharedQuery(world, graph, *question, {}, training=False, backend="numpy")(rows, 0, 0)
 
     for (found,), _ in results_on_ranks(2, values):

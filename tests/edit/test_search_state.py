@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 from test_search import contents, search
 
 import graphad as ga
-from graphad.model.formats import SEARCH
-from graphad.model.sealing import sealed
+from graphad.io.checksummed import checksummed_content
+from graphad.io.formats import SEARCH
 
 STATE = "search.safetensors"
 SMALL = {"population": 2, "generations": 1, "epochs": 1, "elites": 0}
@@ -83,7 +83,7 @@ def tampered_many_times(original, folder, seed, count):
             array = arrays.pop(key := pick(sorted(arrays)))
             others = [array.astype("int8"), array.reshape(1, -1), np.full_like(array, np.nan)]
             arrays[pick([key, key, key, f"{key}s", f"../{key}", "x"])] = pick(others)
-        (folder / STATE).write_bytes(sealed(SEARCH, content, arrays))
+        (folder / STATE).write_bytes(checksummed_content(SEARCH, content, arrays))
         try:
             resume(folder)
         except ga.GraphadError:
@@ -101,7 +101,7 @@ def test_a_candidate_cannot_name_another_file(folder, name):
     arrays, metadata = opened(folder)
     text = metadata["graphad.content"].replace('"1-0"', json.dumps(name))
     arrays = {key.replace("1-0/", f"{name}/"): array for key, array in arrays.items()}
-    (folder / STATE).write_bytes(sealed(SEARCH, json.loads(text), arrays))
+    (folder / STATE).write_bytes(checksummed_content(SEARCH, json.loads(text), arrays))
     with pytest.raises(ga.GraphadError, match="damaged: it has the candidate"):
         resume(folder)
 

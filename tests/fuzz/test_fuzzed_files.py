@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.model import archives, formats, sealing
+from graphad.io import archives, checksummed, formats
 from graphad.training import checkpoint
 from tests.fuzz import bad_files
 from tests.fuzz.bad_files import ARRAYS, COLUMNS, damaged, edited, joined, split, written
@@ -99,7 +99,7 @@ def test_forged_checkpoints(count):
 
     def resume(changes):
         tensors = {k: v for k, v in (arrays | changes[0]).items() if v is not None}
-        CHECKPOINT.write_bytes(sealing.sealed(formats.CHECKPOINT, changes[1], tensors))
+        CHECKPOINT.write_bytes(checksummed.sealed(formats.CHECKPOINT, changes[1], tensors))
         train(resume=True, epochs=2)
 
     train()

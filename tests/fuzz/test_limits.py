@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 import graphad as ga
-from graphad import capacity
-from graphad.backends import demand
-from graphad.model import archives
+from graphad.backends import memory_needs
+from graphad.io import archives
 from graphad.model.samples import random_inputs
+from graphad.system import capacity
 from tests.fuzz import bad_files
 from tests.fuzz.bad_specs import SPECS
 from tests.training import old_spreadsheets
@@ -107,7 +107,7 @@ def test_the_estimate_for_numpy_is_near_what_it_takes(name, monkeypatch):
     monkeypatch.delenv("GRAPHAD_MEMORY")
     model, programs = ga.load(SPECS / f"{name}.yaml", backend="numpy"), []
     data = {k: np.concatenate([v] * 2) for k, v in random_inputs(model.graph).items()}
-    monkeypatch.setattr(demand, "require", lambda program, size: programs.append(size))
+    monkeypatch.setattr(memory_needs, "require", lambda program, size: programs.append(size))
     model.value_and_grad(data)
     given = sum(array.nbytes for array in (*data.values(), *model.params.values()))
     assert 0.7 < programs[0] / (given + peak_of(lambda: model.value_and_grad(data))) < 1.4

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.backends.native import jit, product_kernel, products, sweeps, transforms
+from graphad.backends.native import jit, loop_nests, product_kernel, products, transforms
 from graphad.backends.native.code import Code, Type, step_function
 from graphad.backends.native.launch import Launch
 from graphad.backends.planning import products as planned_products
@@ -186,9 +186,9 @@ def machine(width, registers, threads):
         patch.setattr(jit, "host", lambda: target)
         patch.setenv("GRAPHAD_THREADS", str(threads))
         if threads > 1:
-            for module in (sweeps, products, transforms):
+            for module in (loop_nests, products, transforms):
                 patch.setattr(module, "CHUNK_CYCLES", 20)
-            patch.setattr(sweeps, "_MOST_TERMS", 8)
+            patch.setattr(loop_nests, "_MOST_TERMS", 8)
             patch.setattr(products, "_MOST_DEPTH", 16)
             patch.setattr(products, "_BLOCK_BYTES", 1)
             patch.setattr(planned_products, "_LEAST_STRETCH", 16)
@@ -258,22 +258,22 @@ def _trespass(target, is_array, writes):
 
 def _fate(kind, where, writes):
     """How a process ends in which a kernel touches a byte of such a block: before, in or after."""
-    launches = sweeps.launches
+    launches = loop_nests.launches
 
-    def with_trespass(sweep, **options):
+    def with_trespass(nest, **options):
         blocks = {"scratch": (0, 100), "table": (np.zeros(3, "int64"), 24)}
-        for ref in (*sweep.sources(), *sweep.targets()):
+        for ref in (*nest.sources(), *nest.targets()):
             if ref.buffer.size > 1:
                 blocks[ref.buffer.owner.kind] = ref, ref.buffer.size * ref.buffer.itemsize
         if kind not in blocks:
-            return launches(sweep, **options)
+            return launches(nest, **options)
         block, size = blocks[kind]
         kernel = jit.kernel(_trespass, kind not in ("scratch", "table"), writes)
         words = [block, {"before": -1, "in": size - 1, "after": size}[where]]
-        return [*launches(sweep, **options), Launch(None, kernel, words, scratch=100)]
+        return [*launches(nest, **options), Launch(None, kernel, words, scratch=100)]
 
     if not (child := os.fork()):
-        with mock.patch.object(sweeps, "launches", with_trespass):
+        with mock.patch.object(loop_nests, "launches", with_trespass):
             run(TRESPASSED, "float32", "native")
         os._exit(0)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

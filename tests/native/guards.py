@@ -19,7 +19,7 @@ from graphad.backends.native.code import ABSOLUTE
 from graphad.backends.native.executable import CALLER, Executable, Frame
 from graphad.backends.native.memory import address
 from graphad.errors import GraphadError
-from graphad.ir.alarms import NotFinite
+from graphad.ir.primitives.assertions import NotFinite
 
 EDGES = ("start", "end")
 _LEAST_GUARD = 1 << 20  # and at least the block's size, so that no stride leaps over it

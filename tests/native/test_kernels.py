@@ -8,9 +8,9 @@ import graphad as ga
 from benchmarks.workloads import seeded_data, spec_file
 from graphad.backends.native import assembly, driver, jit, pool, transforms
 from graphad.backends.planning import winograd
-from graphad.ir.node import Care
-from graphad.model import questions
-from graphad.model.query import Query
+from graphad.ir.node import Masking
+from graphad.model import computations
+from graphad.model.compiling import Query
 
 BOUND = {"float32": 3e-5, "float64": 1e-12}  # relative to the largest value
 
@@ -162,9 +162,9 @@ def test_the_kernels_compile_for_other_machines(target, monkeypatch):
     monkeypatch.setattr(jit, "_addresses", {})
     for spec in ("alphazero", "transformer", "predator_prey"):
         model = ga.load(spec_file(spec))
-        question = questions.value_and_gradients(model.graph, None, None, ())
+        question = computations.value_and_gradients(model.graph, None, None, ())
         query = Query(model.graph, *question, model.params, training=True, backend="numpy")
-        plan, _ = query.prepared(seeded_data(spec, model.graph, 8), 0, 0, Care.PLAIN)
+        plan, _ = query.prepared(seeded_data(spec, model.graph, 8), 0, 0, Masking.PLAIN)
         assembly.Assembly(plan.program, pool.thread_count())
     jit.kernel(driver.caller), jit.kernel(driver.worker)
     assert len(sizes) > 40

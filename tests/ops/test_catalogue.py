@@ -6,9 +6,9 @@ import pytest
 import graphad as ga
 from graphad.graph.op import Op
 from graphad.graph.vertex import OPS
-from graphad.ir import pointwise
-from graphad.ir.marks import with_tangent
 from graphad.ir.node import Node
+from graphad.ir.primitives import pointwise
+from graphad.ir.primitives.marks import custom_jvp
 from tests.ops import trial as trials
 from tests.ops.case import case
 from tests.ops.cases import CASES
@@ -103,14 +103,14 @@ def test_every_public_op_has_a_case():
 
 
 def _wrong_slope(x: Node) -> Node:
-    return with_tangent(pointwise.sin(x), x, rule=lambda y, x, t: t * pointwise.cos(x) * 1.0001)
+    return custom_jvp(pointwise.sin(x), x, rule=lambda y, x, t: t * pointwise.cos(x) * 1.0001)
 
 
 def _wrong_curvature(x: Node) -> Node:
     def cosine(x):
-        return with_tangent(pointwise.cos(x), x, rule=lambda y, x, t: t * pointwise.sin(x))
+        return custom_jvp(pointwise.cos(x), x, rule=lambda y, x, t: t * pointwise.sin(x))
 
-    return with_tangent(pointwise.sin(x), x, rule=lambda y, x, t: t * cosine(x))
+    return custom_jvp(pointwise.sin(x), x, rule=lambda y, x, t: t * cosine(x))
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.tables.reading import read_data
-from graphad.tables.writing import strict_json, write_arrays
+from graphad.data.reading import read_data
+from graphad.data.writing import strict_json, write_arrays
 
 CLEAN = "width,höhe,label\n1.5,2,0\n-3,4.25,1\n"
 

@@ -9,12 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from graphad.backends.cuda import elementary, indexing, products, sweeps, tiny_loops
+from graphad.backends.cuda import elementary, indexing, loop_nests, products, tiny_loops
 from graphad.backends.cuda.launch import STATUS, Call, Launch
 from graphad.backends.planning.arena import assign_offsets, padded_bytes
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.planner import plan
-from graphad.backends.planning.steps import CallOut, Check, Kernel, Product, Repeat, Step, Sweep
+from graphad.backends.planning.steps import CallOut, Check, Kernel, LoopNest, Product, Repeat, Step
 from graphad.ir.node import Node
 from graphad.ir.program import Program
 
@@ -90,8 +90,8 @@ class Assembly:
     def _lowered(self, steps: Iterable[Step]) -> list[Step]:
         found: list[Step] = []
         for step in steps:
-            if isinstance(step, Sweep):
-                found += sweeps.launches(step)
+            if isinstance(step, LoopNest):
+                found += loop_nests.launches(step)
             elif isinstance(step, Repeat):
                 found.append(replace(step, body=self._lowered(step.body)))
             elif isinstance(step, Product):
@@ -116,7 +116,7 @@ def _with_copies(step: _Kernel, stays: Sequence[bool], kind: str, steps: list[St
     for index, ref in enumerate(inputs):
         if not stays[index]:
             inputs[index] = allocate(ref.shape, ref.buffer.dtype, kind=kind)
-            steps += sweeps.copying(ref, inputs[index])
+            steps += loop_nests.copying(ref, inputs[index])
     return replace(step, inputs=inputs)
 
 

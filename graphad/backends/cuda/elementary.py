@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphad.ir import random
+from graphad.ir.primitives import random
 
 TYPES = {"bool": "bool", "int64": "word", "float32": "float", "float64": "double"}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from graphad.backends.cuda import elementary, sweeps
+from graphad.backends.cuda import elementary, loop_nests
 from graphad.backends.cuda.elementary import TYPES
 from graphad.backends.cuda.launch import Code
 from graphad.backends.planning.buffers import allocate
@@ -55,5 +55,5 @@ def scatter(step: Kernel) -> list[Step]:
     code.line(f"{total} = {elementary.apply('add', wide, [total, term])};")
     code.line("}")
     code.line(f"{code.array(table)}[t] = {total};")
-    clearing = sweeps.launches(filled(step.node, spans, 0))
+    clearing = loop_nests.launches(filled(step.node, spans, 0))
     return [*clearing, *marking.launches(step.node), *code.launches(step.node)]

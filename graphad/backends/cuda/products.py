@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphad.backends.cuda import sweeps
+from graphad.backends.cuda import loop_nests
 from graphad.backends.cuda.blas import Layout, Shape
 from graphad.backends.cuda.launch import Call
 from graphad.backends.planning import fusion
 from graphad.backends.planning.buffers import Ref, allocate, memory_order, merged_axes
-from graphad.backends.planning.steps import Product, Step, Sweep
+from graphad.backends.planning.steps import LoopNest, Product, Step
 from graphad.errors import OpError
 from graphad.ir.function import blame
 
@@ -43,17 +43,19 @@ def launches(step: Product) -> list[Step]:
         if ref is c and layout and (layout.is_transposed or c.buffer.owner.kind == "input"):
             layout = None
         dense = ref if layout else _matrices_like(ref, batch, edge, may_transpose=ref is not c)
-        steps += sweeps.copying(ref, dense) if dense is not ref and ref is not c else []
+        steps += loop_nests.copying(ref, dense) if dense is not ref and ref is not c else []
         layout = _layout(dense, batch, edge)
         assert layout
         refs.append(dense)
         layouts.append(layout)
     steps.append(Multiply(step.node, refs, c.buffer.dtype, shape, tuple(layouts)))
     if step.is_tested:
-        testing = Sweep(step.node, c.shape)
+        testing = LoopNest(step.node, c.shape)
         testing.tests.append(testing.load(refs[2]))
-        steps += sweeps.launches(fusion.reordered(testing, memory_order(refs[2:], len(c.shape))))
-    return steps + (sweeps.copying(refs[2], c) if refs[2] is not c else [])
+        steps += loop_nests.launches(
+            fusion.reordered(testing, memory_order(refs[2:], len(c.shape)))
+        )
+    return steps + (loop_nests.copying(refs[2], c) if refs[2] is not c else [])
 
 
 def _groups(ref: Ref, batch: int, edge: int) -> Sequence[range]:

@@ -19,9 +19,9 @@ from graphad.backends.cuda.launch import ALARM, BLOCK, STATUS, Call, Launch
 from graphad.backends.cuda.products import Multiply
 from graphad.backends.planning.buffers import Ref
 from graphad.backends.planning.steps import Kernel, Repeat, Step
-from graphad.ir.alarms import NotFinite
 from graphad.ir.function import results_on_numpy
 from graphad.ir.node import Array
+from graphad.ir.primitives.assertions import NotFinite
 
 _MOST_GRAPHS = 256
 

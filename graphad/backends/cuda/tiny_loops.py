@@ -9,10 +9,10 @@ from graphad.backends.cuda.elementary import TYPES
 from graphad.backends.cuda.launch import Code
 from graphad.backends.planning import scalars
 from graphad.backends.planning.steps import Kernel, Step
-from graphad.ir import loops
-from graphad.ir.cost import size_of
+from graphad.ir.analysis.cost import size_of
 from graphad.ir.function import Function
 from graphad.ir.node import Array, Node
+from graphad.ir.primitives import loops
 
 _MOST_ARRAYS = 500  # a kernel's arguments may take 4 kB
 

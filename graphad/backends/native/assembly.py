@@ -13,9 +13,9 @@ from graphad.backends.native import (
     elementary,
     indexing,
     jit,
+    loop_nests,
     mending,
     products,
-    sweeps,
     tiny_loops,
     transforms,
 )
@@ -29,11 +29,11 @@ from graphad.backends.planning.steps import (
     CallOut,
     Check,
     Kernel,
+    LoopNest,
     Mend,
     Product,
     Repeat,
     Step,
-    Sweep,
     Transform,
 )
 from graphad.ir.node import Array, Node
@@ -85,8 +85,8 @@ class Assembly:
     def _launches(self, steps: Iterable[Step]) -> list[Step]:
         found: list[Step] = []
         for step in steps:
-            if isinstance(step, Sweep):
-                found += sweeps.launches(step)
+            if isinstance(step, LoopNest):
+                found += loop_nests.launches(step)
             elif isinstance(step, Repeat):
                 found.append(replace(step, body=self._launches(step.body)))
             elif isinstance(step, Product):

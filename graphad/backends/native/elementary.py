@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphad.backends.native.code import SCALARS, Type, Value
-from graphad.ir import random
+from graphad.ir.primitives import random
 
 
 class _Format(NamedTuple):

@@ -16,9 +16,9 @@ from graphad.backends.native.code import ALARM, ARENA, FIRST_INPUT
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import ALIGNMENT
 from graphad.backends.planning.buffers import Ref
-from graphad.ir.alarms import NotFinite
 from graphad.ir.function import results_on_numpy
 from graphad.ir.node import Array
+from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.program import Program
 
 CALLER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)

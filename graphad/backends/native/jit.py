@@ -19,7 +19,7 @@ import llvmlite.binding as llvm
 from graphad import __version__
 from graphad.backends.native import cache
 from graphad.errors import GraphadError
-from graphad.ir import random
+from graphad.ir.primitives import random
 
 
 class Target(NamedTuple):

@@ -9,10 +9,10 @@ import threading
 
 import numpy as np
 
-from graphad import capacity
 from graphad.backends.native import driver, jit
 from graphad.backends.native.memory import address, aligned
 from graphad.errors import GraphadError
+from graphad.system import capacity
 
 SCRATCH_BYTES = 1 << 20  # for each thread; no kernel asks for more
 _MOST_THREADS = 256

@@ -17,10 +17,10 @@ from graphad.backends.native.code import (
 from graphad.backends.native.launch import Launch
 from graphad.backends.planning import scalars
 from graphad.backends.planning.steps import Kernel
-from graphad.ir import loops
-from graphad.ir.cost import size_of
+from graphad.ir.analysis.cost import size_of
 from graphad.ir.function import Function
 from graphad.ir.node import Array, Node
+from graphad.ir.primitives import loops
 
 
 def is_tiny(node: Node) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphad.ir.views import Walks, view_strides
+from graphad.ir.primitives.views import Walks, view_strides
 
 _serials = count()
 

@@ -16,12 +16,12 @@ from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.delivery import filled
 from graphad.backends.planning.steps import Doubts, Mend, Step
 from graphad.ir.function import Function
-from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, tracing
-from graphad.ir.pointwise import absolute, where
-from graphad.ir.products import Convolution
-from graphad.ir.reductions import average, reduce, restore, total
-from graphad.ir.views import narrow
+from graphad.ir.primitives.leaves import placeholder
+from graphad.ir.primitives.pointwise import absolute, where
+from graphad.ir.primitives.products import Convolution
+from graphad.ir.primitives.reductions import average, reduce, restore, total
+from graphad.ir.primitives.views import narrow
 
 # The step that puts a function of the convolution's two arguments somewhere, if a gate is open.
 Planned: TypeAlias = Callable[[Function, Ref, Ref | None], Step]

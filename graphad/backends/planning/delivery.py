@@ -6,31 +6,31 @@ from collections.abc import Sequence
 
 from graphad.backends.planning import fusion
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
-from graphad.backends.planning.steps import Step, Store, Sweep
+from graphad.backends.planning.steps import LoopNest, Step, Store
 from graphad.ir.node import Node
 
 
-def copy_of(source: Ref, target: Ref) -> Sweep:
-    sweep = Sweep(None, source.shape)
-    sweep.stores.append(Store(target, sweep.load(source)))
-    return sweep
+def copy_of(source: Ref, target: Ref) -> LoopNest:
+    nest = LoopNest(None, source.shape)
+    nest.stores.append(Store(target, nest.load(source)))
+    return nest
 
 
-def filled(node: Node, target: Ref, value: float) -> Sweep:
-    sweep = Sweep(node, target.shape)
-    sweep.stores.append(Store(target, sweep.number(value, target.buffer.dtype)))
-    return sweep
+def filled(node: Node, target: Ref, value: float) -> LoopNest:
+    nest = LoopNest(node, target.shape)
+    nest.stores.append(Store(target, nest.number(value, target.buffer.dtype)))
+    return nest
 
 
 def reduction_of(
-    sweep: Sweep, value: int, order: Sequence[int], axes: Sequence[int], kind: str, dtype: str
+    nest: LoopNest, value: int, order: Sequence[int], axes: Sequence[int], kind: str, dtype: str
 ) -> Ref:
-    """Makes a sweep reduce a value over some axes, into a new array laid out like its loops."""
-    kept = [axis for axis in range(len(sweep.shape)) if axis not in axes]
+    """Makes a loop nest reduce a value over some axes, into a new array laid out like its loops."""
+    kept = [axis for axis in range(len(nest.shape)) if axis not in axes]
     layout = [kept.index(axis) for axis in order if axis in kept]
-    result = allocate([sweep.shape[axis] for axis in kept], dtype, layout)
-    walks = tuple((kept.index(a), 1) if a in kept else None for a in range(len(sweep.shape)))
-    sweep.stores.append(Store(result.viewed(sweep.shape, walks, [0] * len(kept)), value, kind))
+    result = allocate([nest.shape[axis] for axis in kept], dtype, layout)
+    walks = tuple((kept.index(a), 1) if a in kept else None for a in range(len(nest.shape)))
+    nest.stores.append(Store(result.viewed(nest.shape, walks, [0] * len(kept)), value, kind))
     return result
 
 
@@ -79,7 +79,7 @@ def _is_whole(ref: Ref) -> bool:
 
 def _overwrites_safely(step: Step, source: Ref, target: Ref) -> bool:
     """Whether the step reads each old element only just before it writes the new one."""
-    if not isinstance(step, Sweep):
+    if not isinstance(step, LoopNest):
         return False
     stores = [store for store in step.stores if store.ref.buffer is source.buffer]
     loads = [ref for ref in step.sources() if ref.buffer is target.buffer]
@@ -91,7 +91,7 @@ def _without_dead_stores(steps: Sequence[Step], results: set[Buffer]) -> list[St
     live = set(results)
     kept: list[Step] = []
     for step in reversed(steps):
-        if isinstance(step, Sweep):
+        if isinstance(step, LoopNest):
             stores = [store for store in step.stores if store.ref.buffer in live]
             if len(stores) < len(step.stores):
                 step = fusion.without_stores(step, stores)

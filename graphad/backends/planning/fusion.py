@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphad.backends.planning.buffers import Ref
-from graphad.backends.planning.steps import Instruction, Step, Store, Sweep
-from graphad.ir.alarms import tested
-from graphad.ir.cost import shape_of, size_of
+from graphad.backends.planning.steps import Instruction, LoopNest, Step, Store
+from graphad.ir.analysis.cost import shape_of, size_of
 from graphad.ir.function import Function
-from graphad.ir.leaves import full
 from graphad.ir.node import Node
-from graphad.ir.reductions import reduce
-from graphad.ir.views import Walks, concat, through, unview, view
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import full
+from graphad.ir.primitives.reductions import reduce
+from graphad.ir.primitives.views import Walks, concat, scatter_view, through, view
 
 # In additions. What is not listed is a polynomial or a library call.
 _CHEAP = {"divide": 3, "sqrt": 4} | dict.fromkeys(
@@ -32,12 +32,12 @@ _CHEAP = {"divide": 3, "sqrt": 4} | dict.fromkeys(
 _DEAR = 16
 _REPEATED_COST, _REPEATED_READS = 10, 2  # what a shared node may take and still be recomputed
 _MOST_COST, _MOST_READS = 64, 8  # of one expression, which bounds compile time and registers
-_MOST_OPERANDS, _MOST_INSTRUCTIONS = 16, 96  # of a merged sweep
+_MOST_OPERANDS, _MOST_INSTRUCTIONS = 16, 96  # of a merged loop nest
 _LEAST_UNROLLED = 1 << 14  # elements, for which a kernel of its own is worth compiling
 COMBINING = {"sum": "add", "max": "maximum", "min": "minimum"}
 _MOST_UNROLLED_READS = 18
-_MOST_TESTS = 5  # in a sweep that does nothing else: each count is another kernel
-_LOOK_BACK = 12  # steps among which a sweep looks for one to join
+_MOST_TESTS = 5  # in a loop nest that does nothing else: each count is another kernel
+_LOOK_BACK = 12  # steps among which a loop nest looks for one to join
 
 
 def cost_of(op: str) -> int:
@@ -53,7 +53,7 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
             uses[node.args[0]] += uses[node]
             if node in stored or size_of(node) > size_of(node.args[0]):
                 stored.add(node.args[0])
-        elif is_fusible(node) or node.prim in (reduce, unview, concat):
+        elif is_fusible(node) or node.prim in (reduce, scatter_view, concat):
             uses.update(set(node.args))
         else:
             stored.update(node.args)
@@ -80,28 +80,28 @@ def _is_large(leaf: Node) -> bool:
     return leaf.prim is not view or size_of(leaf.args[0]) >= size_of(leaf)
 
 
-def window_axes(sweep: Sweep, order: Sequence[int], reduced: Sequence[int]) -> list[int]:
+def window_axes(nest: LoopNest, order: Sequence[int], reduced: Sequence[int]) -> list[int]:
     """The short axes of a reduction that lie amid others, and are better spelt out than looped."""
-    moving = [axis for axis in order if sweep.shape[axis] > 1]
+    moving = [axis for axis in order if nest.shape[axis] > 1]
     kept = [place for place, axis in enumerate(moving) if axis not in reduced] or [0]
-    reads = sum(any(ref.strides[axis] for axis in reduced) for ref in sweep.sources())
-    room = min(_MOST_INSTRUCTIONS // len(sweep.instructions), _MOST_UNROLLED_READS // max(reads, 1))
+    reads = sum(any(ref.strides[axis] for axis in reduced) for ref in nest.sources())
+    room = min(_MOST_INSTRUCTIONS // len(nest.instructions), _MOST_UNROLLED_READS // max(reads, 1))
     window: list[int] = []
     for axis in reversed(moving[kept[0] : kept[-1]]):
-        if axis in reduced and math.prod(sweep.shape[a] for a in (*window, axis)) <= room:
+        if axis in reduced and math.prod(nest.shape[a] for a in (*window, axis)) <= room:
             window.append(axis)
-    return window if math.prod(sweep.shape) >= _LEAST_UNROLLED else []
+    return window if math.prod(nest.shape) >= _LEAST_UNROLLED else []
 
 
 def express(
     root: Node, refs: Mapping[Node, Ref], window: Sequence[int] = (), kind: str = ""
-) -> tuple[Sweep, int]:
-    """A sweep over the root's shape that computes it from nodes that have memory, and its value.
+) -> tuple[LoopNest, int]:
+    """A nest over the root's shape that computes it from nodes that have memory, and its value.
 
     Along the axes in `window` it has length 1, and the value is the reduction of that kind.
     """
     shape: Any = tuple(1 if axis in window else size for axis, size in enumerate(root.shape))
-    sweep = Sweep(root, shape)
+    nest = LoopNest(root, shape)
     known: dict[object, int] = {}
 
     # An expression is at most _MOST_COST deep, so this recursion is bounded.
@@ -109,52 +109,52 @@ def express(
         key = (node, walks, starts)
         if key not in known:
             if node.prim is full:
-                known[key] = sweep.number(node.attrs["value"], node.dtype)
+                known[key] = nest.number(node.attrs["value"], node.dtype)
             elif node in refs:
-                known[key] = sweep.load(refs[node].viewed(shape, walks, starts))
+                known[key] = nest.load(refs[node].viewed(shape, walks, starts))
             elif node.prim is view:
                 known[key] = value(node.args[0], *through(node, walks, starts))
             elif node.prim is tested:
                 known[key] = value(node.args[0], walks, starts)
-                sweep.tests.append(known[key])
+                nest.tests.append(known[key])
             else:
                 args = tuple(value(arg, walks, starts) for arg in node.args)
-                known[key] = sweep.add(Instruction(node.prim.name, node.dtype, args))
+                known[key] = nest.add(Instruction(node.prim.name, node.dtype, args))
         return known[key]
 
     def combined(a: int, b: int) -> int:
-        return sweep.add(Instruction(COMBINING[kind], root.dtype, (a, b)))
+        return nest.add(Instruction(COMBINING[kind], root.dtype, (a, b)))
 
     walks = tuple((axis, 1) for axis in range(root.ndim))
     places = (range(n if axis in window else 1) for axis, n in enumerate(shape_of(root)))
     terms = (value(root, walks, starts) for starts in itertools.product(*places))
-    return sweep, functools.reduce(combined, terms)
+    return nest, functools.reduce(combined, terms)
 
 
-def reordered(sweep: Sweep, order: Sequence[int]) -> Sweep:
-    """The sweep with its loops in this order, and without those of length 1."""
-    axes = [axis for axis in order if sweep.shape[axis] != 1]
-    result = Sweep(sweep.node, tuple(sweep.shape[axis] for axis in axes), before=sweep.before)
-    result.serial_axes = {i for i, axis in enumerate(axes) if axis in sweep.serial_axes}
-    _replay(sweep, result, lambda ref: ref.along(axes))
+def reordered(nest: LoopNest, order: Sequence[int]) -> LoopNest:
+    """The loop nest with its loops in this order, and without those of length 1."""
+    axes = [axis for axis in order if nest.shape[axis] != 1]
+    result = LoopNest(nest.node, tuple(nest.shape[axis] for axis in axes), before=nest.before)
+    result.serial_axes = {i for i, axis in enumerate(axes) if axis in nest.serial_axes}
+    _replay(nest, result, lambda ref: ref.along(axes))
     return result
 
 
-def without_stores(sweep: Sweep, kept: Sequence[Store]) -> Sweep:
-    """The sweep with only these stores, and only what they need."""
-    result = Sweep(sweep.node, sweep.shape, before=sweep.before, serial_axes=sweep.serial_axes)
-    _replay(Sweep(None, sweep.shape, sweep.instructions, list(kept), tests=sweep.tests), result)
+def without_stores(nest: LoopNest, kept: Sequence[Store]) -> LoopNest:
+    """The loop nest with only these stores, and only what they need."""
+    result = LoopNest(nest.node, nest.shape, before=nest.before, serial_axes=nest.serial_axes)
+    _replay(LoopNest(None, nest.shape, nest.instructions, list(kept), tests=nest.tests), result)
     return result
 
 
-def _replay(sweep: Sweep, into: Sweep, move: Callable[[Ref], Ref] = lambda ref: ref) -> None:
-    """Adds a sweep's work to another, which passes on in registers what it has stored."""
-    needed = {*(store.value for store in sweep.stores), *sweep.tests}
-    for instruction, index in reversed(sweep.instructions.items()):
+def _replay(nest: LoopNest, into: LoopNest, move: Callable[[Ref], Ref] = lambda ref: ref) -> None:
+    """Adds a loop nest's work to another, which passes on in registers what it has stored."""
+    needed = {*(store.value for store in nest.stores), *nest.tests}
+    for instruction, index in reversed(nest.instructions.items()):
         needed.update(instruction.args if index in needed else ())
     written = {store.ref: store.value for store in into.stores}
     moved: dict[int, int] = {}
-    for instruction, index in sweep.instructions.items():
+    for instruction, index in nest.instructions.items():
         if index not in needed:
             continue
         if instruction.op == "load":
@@ -163,39 +163,39 @@ def _replay(sweep: Sweep, into: Sweep, move: Callable[[Ref], Ref] = lambda ref: 
         else:
             args = tuple(moved[arg] for arg in instruction.args)
             moved[index] = into.add(instruction._replace(args=args))
-    into.stores += [Store(move(ref), moved[value], combine) for ref, value, combine in sweep.stores]
-    into.tests += [moved[value] for value in sweep.tests]
+    into.stores += [Store(move(ref), moved[value], combine) for ref, value, combine in nest.stores]
+    into.tests += [moved[value] for value in nest.tests]
 
 
-def join_earlier(sweep: Sweep, steps: Sequence[Step]) -> bool:
-    """Merges a sweep into a recent one that passes over the same memory, if there is one."""
-    reads = set(sweep.reads())
-    loads = {ref for ref in sweep.sources() if all(ref.strides)}
+def join_earlier(nest: LoopNest, steps: Sequence[Step]) -> bool:
+    """Merges a loop nest into a recent one that passes over the same memory, if there is one."""
+    reads = set(nest.reads())
+    loads = {ref for ref in nest.sources() if all(ref.strides)}
     # An update can overwrite its parameter in place only after the last chance of stopping.
-    is_update = sweep.node is None or sweep.node.phase == "update"
+    is_update = nest.node is None or nest.node.phase == "update"
     for step in reversed(steps[-_LOOK_BACK:]):
         if is_update and step.may_stop:
             break
-        if isinstance(step, Sweep) and _can_join(sweep, step, loads):
-            _replay(sweep, step)
-            step.before += sweep.before
+        if isinstance(step, LoopNest) and _can_join(nest, step, loads):
+            _replay(nest, step)
+            step.before += nest.before
             return True
         if not reads.isdisjoint(step.writes()):
             break
     return False
 
 
-def _can_join(sweep: Sweep, host: Sweep, loads: set[Ref]) -> bool:
-    if host.shape != sweep.shape or host.serial_axes or sweep.serial_axes:
+def _can_join(nest: LoopNest, host: LoopNest, loads: set[Ref]) -> bool:
+    if host.shape != nest.shape or host.serial_axes or nest.serial_axes:
         return False
     passed_on = {store.ref for store in host.stores if not store.combine}
     written = set(host.writes())
-    if any(ref.buffer in written and ref not in passed_on for ref in sweep.sources()):
+    if any(ref.buffer in written and ref not in passed_on for ref in nest.sources()):
         return False
-    is_only_testing = not (sweep.stores or host.stores or len(host.tests) >= _MOST_TESTS)
-    operands = {*host.sources(), *host.targets(), *sweep.sources(), *sweep.targets()}
+    is_only_testing = not (nest.stores or host.stores or len(host.tests) >= _MOST_TESTS)
+    operands = {*host.sources(), *host.targets(), *nest.sources(), *nest.targets()}
     return (
         (is_only_testing or not loads.isdisjoint([*host.sources(), *passed_on]))
         and len(operands) <= _MOST_OPERANDS
-        and len(host.instructions) + len(sweep.instructions) <= _MOST_INSTRUCTIONS
+        and len(host.instructions) + len(nest.instructions) <= _MOST_INSTRUCTIONS
     )

@@ -18,22 +18,22 @@ from graphad.backends.planning.steps import (
     Check,
     Cursor,
     Kernel,
+    LoopNest,
     Product,
     Repeat,
     Step,
     Store,
-    Sweep,
 )
-from graphad.ir import loops
-from graphad.ir.alarms import tested
-from graphad.ir.cost import result_types, shape_of, size_of
+from graphad.ir.analysis.cost import result_types, shape_of, size_of
 from graphad.ir.function import Function, evaluator
-from graphad.ir.leaves import full
 from graphad.ir.node import Node
-from graphad.ir.pointwise import is_pointwise
-from graphad.ir.products import given_roles
+from graphad.ir.primitives import loops
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import full
+from graphad.ir.primitives.pointwise import is_pointwise
+from graphad.ir.primitives.products import given_roles
+from graphad.ir.primitives.views import Walks, inverse_walks, overlapping_axes, reshape, view
 from graphad.ir.program import Program, rewritten
-from graphad.ir.views import Walks, inverse_walks, overlapping_axes, reshape, view
 
 
 class Abilities(Protocol):
@@ -43,7 +43,7 @@ class Abilities(Protocol):
     splits_products: bool = True  # into parts along their depth, for threads to share
 
     def fuses(self, node: Node) -> bool:
-        """Whether it is a pointwise node that a sweep can compute."""
+        """Whether it is a pointwise node that a loop nest can compute."""
 
     def has_kernel(self, node: Node) -> bool:
         """Whether one kernel computes it from contiguous arrays."""
@@ -57,7 +57,7 @@ class Plan(NamedTuple):
 
 def plan(program: Program, abilities: Abilities) -> Plan:
     function = program.function
-    uses_winograd = abilities.has_winograd and not program.is_careful
+    uses_winograd = abilities.has_winograd and not program.is_masked
     if any(node.prim.is_bilinear or node.dtype == "tuple" for node in function.nodes):
         function = rewritten(function, functools.partial(products.expand, uses_winograd))
     inputs = {node: _fresh(node, "input") for node in function.params}
@@ -118,23 +118,23 @@ class _Planner:
         self._sweep(copy_of(ref, copy), range(len(ref.shape)))
         return copy
 
-    def _sweep(self, sweep: Sweep, order: Any) -> None:
-        sweep = fusion.reordered(sweep, order)
-        if not fusion.join_earlier(sweep, self.steps):
-            self.steps.append(sweep)
+    def _sweep(self, nest: LoopNest, order: Any) -> None:
+        nest = fusion.reordered(nest, order)
+        if not fusion.join_earlier(nest, self.steps):
+            self.steps.append(nest)
 
-    def _expression(self, node: Node) -> tuple[Sweep, int, list[int]]:
-        sweep, value = fusion.express(node, self.refs)
-        return sweep, value, memory_order(sweep.sources(), node.ndim)
+    def _expression(self, node: Node) -> tuple[LoopNest, int, list[int]]:
+        nest, value = fusion.express(node, self.refs)
+        return nest, value, memory_order(nest.sources(), node.ndim)
 
     # One rule for each kind of node. It gives where the node's value is.
 
     def _pointwise(self, node: Node) -> Ref:
-        sweep, value, order = self._expression(node)
+        nest, value, order = self._expression(node)
         order = self.wishes.get(node, order)
         result = _fresh(node, order=order)
-        sweep.stores.append(Store(result, value))
-        self._sweep(sweep, order)
+        nest.stores.append(Store(result, value))
+        self._sweep(nest, order)
         return result
 
     def _constant(self, node: Node) -> Ref:
@@ -156,7 +156,7 @@ class _Planner:
     def _after(self, node: Node) -> Ref:
         return self._ref(node.args[0])
 
-    _afresh = _after
+    _remat = _after
 
     def _tested(self, node: Node) -> Ref:
         """Tests the elements while they are still in registers, if it can."""
@@ -164,36 +164,36 @@ class _Planner:
         if ref.buffer in self.products and ref.footprint == ref.buffer.size:
             self.products[ref.buffer].is_tested = True
         elif ref.buffer not in self.already_tested:
-            sweep = Sweep(node, ref.shape)
-            sweep.tests.append(sweep.load(ref))
-            self._sweep(sweep, memory_order([ref], node.ndim))
+            nest = LoopNest(node, ref.shape)
+            nest.tests.append(nest.load(ref))
+            self._sweep(nest, memory_order([ref], node.ndim))
         return ref
 
     def _pick(self, node: Node) -> Any:
         return self.refs[node.args[0]][node.attrs["index"]]
 
     def _reduce(self, node: Node) -> Ref:
-        sweep, value, order = self._expression(node.args[0])
+        nest, value, order = self._expression(node.args[0])
         axes, kind = node.attrs["axes"], node.attrs["kind"]
-        if window := fusion.window_axes(sweep, order, axes):
-            sweep, value = fusion.express(node.args[0], self.refs, window, kind)
-        sweep.node = node
-        result = reduction_of(sweep, value, order, axes, kind, node.dtype)
-        self._sweep(sweep, order)
+        if window := fusion.window_axes(nest, order, axes):
+            nest, value = fusion.express(node.args[0], self.refs, window, kind)
+        nest.node = node
+        result = reduction_of(nest, value, order, axes, kind, node.dtype)
+        self._sweep(nest, order)
         return result
 
-    def _unview(self, node: Node) -> Ref:
-        sweep, value, order = self._expression(node.args[0])
+    def _scatter_view(self, node: Node) -> Ref:
+        nest, value, order = self._expression(node.args[0])
         walks: Walks = node.attrs["walks"]
         innermost = {walk[0]: place for place, axis in enumerate(order) if (walk := walks[axis])}
         layout = sorted(range(node.ndim), key=lambda axis: innermost.get(axis, -1))
         result = _fresh(node, order=layout)
-        inside = result.viewed(sweep.shape, walks, node.attrs["starts"])
-        sweep.node, sweep.serial_axes = node, set(overlapping_axes(sweep.shape, walks))
-        sweep.stores.append(Store(inside, value, "sum" if sweep.serial_axes else ""))
+        inside = result.viewed(nest.shape, walks, node.attrs["starts"])
+        nest.node, nest.serial_axes = node, set(overlapping_axes(nest.shape, walks))
+        nest.stores.append(Store(inside, value, "sum" if nest.serial_axes else ""))
         for part in _uncovered(result, node):
-            sweep.before.append(fusion.reordered(filled(node, part, node.attrs["fill"]), layout))
-        self._sweep(sweep, order)
+            nest.before.append(fusion.reordered(filled(node, part, node.attrs["fill"]), layout))
+        self._sweep(nest, order)
         return result
 
     def _concat(self, node: Node) -> Ref:
@@ -201,11 +201,11 @@ class _Planner:
         parts = [self._expression(part) for part in node.args]
         layout = self.wishes.get(node) or max(parts, key=lambda part: part[0].shape[axis])[2]
         result = _fresh(node, order=layout)
-        for sweep, value, _ in parts:
-            sweep.node = node
-            sweep.stores.append(Store(result.narrowed(axis, start, sweep.shape[axis]), value))
-            self._sweep(sweep, layout)
-            start += sweep.shape[axis]
+        for nest, value, _ in parts:
+            nest.node = node
+            nest.stores.append(Store(result.narrowed(axis, start, nest.shape[axis]), value))
+            self._sweep(nest, layout)
+            start += nest.shape[axis]
         return result
 
     def _contract(self, node: Node) -> Ref:
@@ -217,9 +217,9 @@ class _Planner:
             self.products[parts.buffer] = step
             found = parts.along(range(1, len(parts.shape)))
         else:
-            sweep, order = Sweep(node, parts.shape), memory_order([parts], len(parts.shape))
-            found = reduction_of(sweep, sweep.load(parts), order, [0], "sum", node.dtype)
-            self._sweep(sweep, order)
+            nest, order = LoopNest(node, parts.shape), memory_order([parts], len(parts.shape))
+            found = reduction_of(nest, nest.load(parts), order, [0], "sum", node.dtype)
+            self._sweep(nest, order)
         result = _fresh(node, order=wanted)
         if result.strides == found.strides:
             return found
@@ -288,7 +288,7 @@ class _Planner:
 
 
 def _uncovered(whole: Ref, node: Node) -> list[Ref]:
-    """The parts of an `unview` that need its fill: only the margins, if it merely pads."""
+    """The parts of an `scatter_view` that need its fill: only the margins, if it merely pads."""
     inner, walks = shape_of(node.args[0]), node.attrs["walks"]
     lengths = {walk[0]: size for size, walk in zip(inner, walks, strict=True) if walk}
     if len(lengths) < sum(map(bool, walks)) or any(walk and walk[1] != 1 for walk in walks):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from graphad.backends.planning import winograd
 from graphad.backends.planning.buffers import Ref, allocate, dense_strides, merged_axes
 from graphad.backends.planning.steps import Product
-from graphad.ir.cost import shape_of
+from graphad.ir.analysis.cost import shape_of
 from graphad.ir.node import Node
-from graphad.ir.products import as_contraction, as_correlation, contract, convolve
-from graphad.ir.reductions import total
-from graphad.ir.views import spread
+from graphad.ir.primitives.products import as_contraction, as_correlation, contract, convolve
+from graphad.ir.primitives.reductions import total
+from graphad.ir.primitives.views import spread
 
 _LEAST_STRETCH, _MOST_PARTS, _SMALL_RESULT = 1024, 16, 1 << 18
 _ROWS, _LANES = 6, 8  # of a typical tile

@@ -12,12 +12,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphad.backends.planning.fusion import COMBINING, cost_of
-from graphad.ir.cost import shape_of, size_of
+from graphad.ir.analysis.cost import shape_of, size_of
 from graphad.ir.function import Function, evaluator
 from graphad.ir.node import Array, Node
-from graphad.ir.views import view
+from graphad.ir.primitives.views import view
 
-_MOVES = ("view", "reshape", "concat", "after", "afresh")
+_MOVES = ("view", "reshape", "concat", "after", "remat")
 _CONSTANTS = ("full", "constant", "iota")
 _MOST_COST, _MOST_SIZE = 1500, 64
 
@@ -41,7 +41,7 @@ def is_tiny(node: Node, knows: Callable[[str], bool]) -> bool:
     cost = sum(map(size_of, body.params))
     for each in body.nodes:
         name = each.prim.name
-        if name in ("reduce", "unview", "tested"):
+        if name in ("reduce", "scatter_view", "tested"):
             cost += size_of(each.args[0])
         elif knows(name):
             cost += cost_of(name) * size_of(each)
@@ -65,8 +65,8 @@ def evaluate(code: Arithmetic, body: Function, args: Sequence[Array]) -> list[Ar
             items = flat(operands)
             for item in items:
                 code.test(item)
-        elif name == "unview":
-            items = _unview(code, node, operands[0])
+        elif name == "scatter_view":
+            items = _scatter_view(code, node, operands[0])
         elif name == "reduce":
             axes = node.attrs["axes"]
             rows = np.moveaxis(operands[0], axes, range(len(axes))).reshape(-1, size_of(node)).T
@@ -83,7 +83,7 @@ def _reduced(code: Arithmetic, node: Node, terms: Array) -> Any:
     return functools.reduce(lambda a, b: code.apply(op, node.dtype, [a, b]), terms)
 
 
-def _unview(code: Arithmetic, node: Node, source: Array) -> list[Any]:
+def _scatter_view(code: Arithmetic, node: Node, source: Array) -> list[Any]:
     indices = np.arange(size_of(node)).reshape(shape_of(node))
     walk = {key: node.attrs[key] for key in ("walks", "starts")}
     fill = code.number(node.attrs["fill"], node.dtype)

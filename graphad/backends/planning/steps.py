@@ -55,13 +55,13 @@ class Store(NamedTuple):
 
 
 @dataclass(eq=False)
-class Sweep(Step):
+class LoopNest(Step):
     """One nest of loops over `shape`, outermost first, that computes and stores fused elements."""
 
     shape: tuple[int, ...]
     instructions: dict[Instruction, int] = field(default_factory=dict)
     stores: list[Store] = field(default_factory=list)
-    before: list[Sweep] = field(default_factory=list)  # fills that must precede it
+    before: list[LoopNest] = field(default_factory=list)  # fills that must precede it
     serial_axes: set[int] = field(default_factory=set)  # along which its stores overlap
     tests: list[int] = field(default_factory=list)  # values that raise the alarm unless finite
 

@@ -27,7 +27,7 @@ from graphad.backends.planning.steps import (
     Transform,
 )
 from graphad.ir.node import Node
-from graphad.ir.products import Convolution, unfolded
+from graphad.ir.primitives.products import Convolution, unfolded
 
 _MOST_PRODUCTS = 48  # for a tile; beyond, float32 errs by more than 3e-5 of the largest value
 _BLOCK_BYTES = 3 << 20

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
 from graphad.errors import GraphadError, abridge
-from graphad.folders import beside
+from graphad.io.references import beside
 from graphad.ir.node import Array
 from graphad.ir.sizes import AXES
 from graphad.onnx.reading import limits

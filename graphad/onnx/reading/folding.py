@@ -12,8 +12,8 @@ import numpy as np
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
+from graphad.ir.primitives.views import common_shape
 from graphad.ir.sizes import Dim, is_below, product
-from graphad.ir.views import common_shape
 from graphad.onnx.bounds import is_at_least
 from graphad.onnx.reading import ratios
 from graphad.onnx.reading.limits import check_shape, short

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 
 import onnx
 
-from graphad import collector
 from graphad.errors import GraphadError, Location, abridge, listing, warn
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
@@ -21,6 +20,7 @@ from graphad.onnx.reading import files, limits, names, pytorch
 from graphad.onnx.reading.values import Equate, vertex_of
 from graphad.onnx.reading.walk import Reader, Scope, opsets_of
 from graphad.onnx.reading.weights import Weights
+from graphad.system import collector
 
 for _rules in ("arithmetic", "control", "indexing", "layers", "resizing", "shapes", "windows"):
     importlib.import_module(f"graphad.onnx.reading.{_rules}")

@@ -9,12 +9,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 import graphad
-from graphad import collector
 from graphad.errors import GraphadError, listing, warn
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import OPS, Vertex, held_in_float64, is_standardized
-from graphad.ir.node import Array, Care, Node, tracing
+from graphad.ir.node import Array, Masking, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
 from graphad.onnx import DATA_KEY, FIXED_KEY
@@ -22,6 +21,7 @@ from graphad.onnx.reading.files import FILE_BYTES, nested
 from graphad.onnx.writing.builder import Builder, declared
 from graphad.onnx.writing.primitives import Writer, magnified
 from graphad.onnx.writing.tracing import Symbolic
+from graphad.system import collector
 
 _ROOM = 2**24  # bytes, for all but the weights
 
@@ -46,7 +46,7 @@ def exported(graph: Graph, values: Mapping[str, Array], data: str) -> bytes:
     }
     builder = Builder(axes, set(names.values()))
     with collector.paused(), tracing(graph.dtype.name) as trace:
-        trace.care = Care.GUARDED  # a runtime cannot start again with more care
+        trace.masking = Masking.MASKED  # a runtime cannot start again with more care
         outputs = _write(graph, vertices, names, builder, wide)
     read = {name for node in nested(builder.nodes) for name in node.input}
     read.update(each.name for each in outputs)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphad.ir import views
-from graphad.ir.indexing import scatter
-from graphad.ir.leaves import full, iota, zeros_like
 from graphad.ir.node import Node
-from graphad.ir.pointwise import cast, where
+from graphad.ir.primitives import views
+from graphad.ir.primitives.indexing import scatter
+from graphad.ir.primitives.leaves import full, iota, zeros_like
+from graphad.ir.primitives.pointwise import cast, where
 from graphad.ir.sizes import Dim, Shape, product
 from graphad.onnx.bounds import is_at_least
 from graphad.onnx.writing.builder import Builder
@@ -63,7 +63,7 @@ def _stop(start: Dim, size: Dim, step: int, length: Dim) -> Dim:
 
 
 def padded(b: Builder, node: Node, whole: Callable[[Node], str]) -> str | None:
-    """An `unview` that only adds a border, or else None."""
+    """An `scatter_view` that only adds a border, or else None."""
     (x,), walks = node.args, node.attrs["walks"]
     targets = {walk[0]: axis for axis, walk in enumerate(walks) if walk}
     if any(walk and walk[1] != 1 for walk in walks) or len(targets) < sum(map(bool, walks)):
@@ -80,7 +80,7 @@ def padded(b: Builder, node: Node, whole: Callable[[Node], str]) -> str | None:
 
 
 def scattered(node: Node) -> Node:
-    """An `unview` from other primitives: the same view of the places tells where each part goes."""
+    """A `scatter_view`, spelt out: the same view of the places tells where each part goes."""
     (x,), count, fill = node.args, product(node.shape), node.attrs["fill"]
     places = views.reshape(iota(length=count), shape=node.shape)
     places = views.view(

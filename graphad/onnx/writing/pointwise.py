@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from graphad.ir import pointwise as p
 from graphad.ir.node import Node
+from graphad.ir.primitives import pointwise as p
 
 # fmt: off
 OPS = {

@@ -6,12 +6,12 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphad.ir import pointwise as p
-from graphad.ir import views
 from graphad.ir.function import Function
-from graphad.ir.leaves import iota, leaf, zeros_like
 from graphad.ir.node import Node, ancestors, stamped
-from graphad.ir.products import as_contraction
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives import views
+from graphad.ir.primitives.leaves import iota, leaf, zeros_like
+from graphad.ir.primitives.products import as_contraction
 from graphad.ir.sizes import Shape, Size, product
 from graphad.onnx.writing import moves
 from graphad.onnx.writing.builder import Builder, declared
@@ -234,13 +234,13 @@ def _pick(w: Writer, node: Node) -> str:
     return str(results[node.attrs["index"]]) if isinstance(results, list) else ""
 
 
-def _unview(w: Writer, node: Node) -> Any:
+def _scatter_view(w: Writer, node: Node) -> Any:
     name = moves.padded(w.b, node, w.whole)
     return name if name is not None else w.instead(node, lambda x: moves.scattered(node))
 
 
 _RULES: dict[str, Callable[[Writer, Node], Any]] = {
-    **dict.fromkeys(["tested", "after", "afresh"], _same),
+    **dict.fromkeys(["tested", "after", "remat"], _same),
     "in_range": _in_range,
     "leaf": lambda w, node: w._leaves[node.attrs["key"]],
     "full": _full,
@@ -248,7 +248,7 @@ _RULES: dict[str, Callable[[Writer, Node], Any]] = {
     "iota": lambda w, node: w.b.iota(node.attrs["length"]),
     "layer": _layer,
     "view": lambda w, node: Written(*moves.viewed(w.b, node, w.whole(node.args[0]))),
-    "unview": _unview,
+    "scatter_view": _scatter_view,
     "reshape": lambda w, node: w.b.reshape(w.whole(node.args[0]), node.args[0].shape, node.shape),
     "concat": lambda w, node: w.b("Concat", *map(w.whole, node.args), **node.attrs),
     "gather": lambda w, node: w.b("Gather", *map(w.whole, node.args)),

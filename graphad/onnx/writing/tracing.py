@@ -10,12 +10,12 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms, mapped
 from graphad.graph.vertex import Vertex
-from graphad.ir.leaves import iota, placeholder_like
-from graphad.ir.marks import respelt
 from graphad.ir.node import Node, Primitive, ancestors
-from graphad.ir.pointwise import cast
+from graphad.ir.primitives.leaves import iota, placeholder_like
+from graphad.ir.primitives.marks import respelt
+from graphad.ir.primitives.pointwise import cast
+from graphad.ir.primitives.views import scatter_view, view
 from graphad.ir.sizes import Dim, Size
-from graphad.ir.views import unview, view
 from graphad.onnx.bounds import is_at_least
 from graphad.onnx.writing.layers import has_spelling
 
@@ -103,9 +103,9 @@ class Symbolic(Lowering):
 
 def _margins(node: Node) -> Iterator[Dim]:
     """What is not below zero if the node has the sizes it says, and stays within its argument."""
-    if node.prim in (view, unview, iota):
+    if node.prim in (view, scatter_view, iota):
         yield from (size for size in node.shape if isinstance(size, Size))
-    if node.prim not in (view, unview):
+    if node.prim not in (view, scatter_view):
         return
     inner, outer = (node, node.args[0]) if node.prim is view else (node.args[0], node)
     for axis, start in enumerate(node.attrs["starts"]):

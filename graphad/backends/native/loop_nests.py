@@ -1,0 +1,140 @@
+"""From a loop nest to launches: its variant, its chunks, and the partial results of reductions.
+
+Chunks depend on the shape alone, so that results do not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from graphad.backends.native import elementary, jit, loop_nest_kernel
+from graphad.backends.native.code import as_word
+from graphad.backends.native.launch import CHUNK_CYCLES, Launch
+from graphad.backends.native.loop_nest_kernel import Operand, Variant
+from graphad.backends.planning.buffers import Buffer, Ref, merged_axes
+from graphad.backends.planning.fusion import cost_of
+from graphad.backends.planning.steps import LoopNest, Step, Store
+
+_MOST_CHUNKS = 16
+_MOST_TERMS = 2048  # that one chunk adds up in memory, before rounding errors would show
+_LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
+
+
+def launches(nest: LoopNest, *, may_split: bool = True) -> list[Step]:
+    if 0 in nest.shape:
+        return []
+    loads = nest.sources()
+    refs = [*loads, *nest.targets()]
+    # One more "array", whose strides keep the loops that must stay serial apart from the rest.
+    serial = [-(axis + 1) * (axis in nest.serial_axes) for axis in range(len(nest.shape))]
+    sizes, (*strides, serial) = merged_axes(nest.shape, [*(ref.strides for ref in refs), serial])
+    if not sizes:
+        sizes, strides, serial = [1], [[0] for _ in refs], [0]
+    floats = [each.dtype for each in nest.instructions if each.dtype.startswith("float")]
+    lanes = jit.host().lanes(4 if set(floats) == {"float32"} else 8)
+    cycles = _cycles(nest, sizes, strides, lanes)
+    axis, span = 0, sizes[0]
+    if may_split:
+        axis, span = _split(nest, sizes, strides[len(loads) :], serial, cycles, lanes)
+    chunks = -(-sizes[axis] // span)
+
+    words: list[Any] = []
+    for level, size in enumerate(sizes):
+        words += [size, span, span] if level == axis else [size, 0, size]
+    operands, before, after = [], [], []
+    for ref, steps, store in zip(refs, strides, [None] * len(loads) + nest.stores, strict=True):
+        kind = {0: "zero", 1: "unit"}.get(steps[-1], "other")
+        operand, pitch = Operand(ref.buffer.dtype, kind, ref.buffer.kind == "index"), 0
+        if store is not None:
+            combine = store.combine if nest.serial_axes or 0 in steps else ""
+            is_revisited = bool(combine) and (any(serial) or kind != "zero" or 0 in steps[:-1])
+            operand = operand._replace(
+                value=store.value, combine=combine, is_revisited=is_revisited
+            )
+            if combine and chunks > 1 and not steps[axis]:
+                ref, pitch, gathering = _partials(ref, chunks, combine, nest)
+                after += launches(gathering, may_split=False)
+            if is_revisited and not nest.serial_axes:
+                before += launches(_fill(ref.buffer, combine, nest))
+        operands.append(operand)
+        words += [ref, *(ref.buffer.itemsize * step for step in (pitch, *steps))]
+
+    instructions, numbers = _spelt(nest)
+    shape = len(sizes), lanes, sizes[-1] >= lanes, sizes[-1] % lanes
+    variant = Variant(instructions, tuple(operands), tuple(nest.tests), *shape)
+    address = jit.kernel(loop_nest_kernel.generate, variant)
+    operations = sum(bool(each.args) for each in nest.instructions)
+    flops = math.prod(sizes) * (operations + sum(bool(each.combine) for each in nest.stores))
+    launch = Launch(nest.node, address, words + numbers, chunks, cycles, flops=flops)
+    return [*before, launch, *after]
+
+
+def _spelt(nest: LoopNest) -> tuple[tuple[tuple[str, str, tuple[int, ...]], ...], list[int]]:
+    """The instructions without what varies between layers, and the words for their numbers."""
+    instructions, numbers, loads = [], [], 0
+    for op, dtype, args, source in nest.instructions:
+        if op == "load":
+            args, loads = (loads,), loads + 1
+        elif op == "number" and source in _LITERALS:
+            op, args = "literal", (_LITERALS[source],)
+        elif op == "number":
+            numbers.append(as_word(int(source) if dtype == "int64" else float(source), dtype))
+        instructions.append((op, dtype, args))
+    return tuple(instructions), numbers
+
+
+def _cycles(
+    nest: LoopNest, sizes: Sequence[int], strides: Sequence[Sequence[int]], lanes: int
+) -> float:
+    per_vector = sum(cost_of(each.op) for each in nest.instructions) / 2
+    per_vector += sum({0: 0, 1: 2}.get(steps[-1], lanes) for steps in strides)
+    return math.prod(sizes[:-1]) * (4 + per_vector * -(-sizes[-1] // lanes))
+
+
+def _split(
+    nest: LoopNest,
+    sizes: Sequence[int],
+    stores: Sequence[Sequence[int]],
+    serial: Sequence[int],
+    cycles: float,
+    lanes: int,
+) -> tuple[int, int]:
+    """The loop that chunks share, and the length of a chunk."""
+    wanted = 1 << max(min(int(cycles // CHUNK_CYCLES), _MOST_CHUNKS).bit_length() - 1, 0)
+    grains = [1] * (len(sizes) - 1) + [4 * lanes]
+    free = [axis for axis in range(len(sizes)) if not serial[axis]]
+    if not free:
+        return 0, sizes[0]
+    room = {axis: min(sizes[axis] // grains[axis], wanted) for axis in free}
+    axis = next(
+        (axis for axis in free if 2 * room[axis] >= wanted > 1), max(free, key=room.__getitem__)
+    )
+    for store, steps in zip(nest.stores, stores, strict=True):
+        summed = [level for level in range(len(sizes) - 1) if not steps[level]]
+        terms = math.prod(sizes[level] for level in summed)
+        if store.combine == "sum" and terms > _MOST_TERMS * (wanted if axis in summed else 1):
+            wanted = min(-(-terms // _MOST_TERMS), 4096)
+            axis = next(
+                (a for a in summed if sizes[a] >= wanted), max(summed, key=sizes.__getitem__)
+            )
+    return axis, -(-sizes[axis] // (wanted * grains[axis])) * grains[axis]
+
+
+def _partials(ref: Ref, chunks: int, combine: str, nest: LoopNest) -> tuple[Ref, int, LoopNest]:
+    """Where the first chunk reduces to, the distance to the next, and the nest that joins them."""
+    size = ref.buffer.size
+    pitch = -(-size // 16) * 16  # no two chunks share a cache line
+    partials = Buffer(chunks * pitch, ref.buffer.dtype)
+    gathering = LoopNest(nest.node, (chunks, size))
+    value = gathering.load(Ref(partials, gathering.shape, (pitch, 1)))
+    gathering.stores.append(Store(Ref(ref.buffer, gathering.shape, (0, 1)), value, combine))
+    return ref._replace(buffer=partials), pitch, gathering
+
+
+def _fill(buffer: Buffer, combine: str, nest: LoopNest) -> LoopNest:
+    fill = LoopNest(nest.node, (buffer.size,))
+    start = fill.number(elementary.identity(combine, buffer.dtype), buffer.dtype)
+    fill.stores.append(Store(Ref(buffer, fill.shape, (1,)), start))
+    return fill

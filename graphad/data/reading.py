@@ -1,0 +1,242 @@
+"""A data file as the arrays of a graph's inputs, following the spec's `data` section."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphad.data import files
+from graphad.data.dataset import Dataset, Feed, batch_axis, refuse_collapse, without_codes
+from graphad.errors import GraphadError, listing
+from graphad.graph.arrays import converted
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import Watch, needed, required_inputs
+from graphad.graph.vertex import Vertex, given_dtype
+from graphad.io.references import HeldName, beside
+from graphad.ir.node import Array
+from graphad.model.aliases import by_path
+from graphad.model.inputs import gathered, sizes_from
+from graphad.model.sources import data_file
+
+
+class Frame(Protocol):
+    """A data frame of pandas or Polars, or an Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Source = Mapping[str, Any] | Frame | str | os.PathLike[str]
+_IN_MEMORY = "the data"
+_CHECKED = 1 << 21  # the first numbers of a mapped array, which stand for the rest
+
+
+def _own_source(graph: Graph) -> Path | None:
+    file = graph.settings.get("data", {}).get("file")
+    if not isinstance(file, HeldName):
+        return data_file(graph)
+    hint = "Put the data in the spec's folder or below it, or give it with --data."
+    return beside(file.holder, file, hint, or_folder=True)
+
+
+def inputs_for(graph: Graph, paths: Iterable[str]) -> list[Vertex]:
+    """The inputs without which these vertices have no value."""
+    return required_inputs(graph, needed(graph, [graph[path] for path in paths]), Watch())
+
+
+def targets_of(graph: Graph) -> list[Vertex]:
+    """The inputs that are to be predicted: those that the outputs do without."""
+    features = set(inputs_for(graph, graph.outputs))
+    used = {operand for vertex in graph.expressions for operand in vertex.operands} | features
+    if features == used.intersection(graph.inputs.values()):  # as when an output is the loss
+        features -= _compared_inputs(graph)
+    return [v for v in graph.inputs.values() if v in used and v not in features]
+
+
+def _compared_inputs(graph: Graph) -> set[Vertex]:
+    """Those that a loss takes as its target, or that the loss subtracts from a prediction."""
+    losses = ("mse", "mae", "huber", "cross_entropy", "bce_with_logits", "kl_div")
+    reads = {vertex: frozenset([vertex]) for vertex in graph.inputs.values()}
+    learning, found = {graph[path] for path in graph.trainable}, set[Vertex]()
+    for vertex in graph.expressions:
+        parts = {each: reads.get(each, frozenset()) for each in vertex.operands}
+        reads.setdefault(vertex, frozenset().union(*parts.values()))
+        if not learning.isdisjoint(parts):
+            learning.add(vertex)
+        if vertex.op in losses:
+            found.add(vertex.arguments["target"])
+        if vertex.op in losses or (vertex.op == "subtract" and graph.loss in graph.outputs):
+            guessed = {each for side in learning.intersection(parts) for each in parts[side]}
+            found |= reads[vertex] - guessed if guessed else set()
+    return found
+
+
+def read_data(graph: Graph, inputs: Sequence[Vertex], source: Source | None = None) -> Dataset:
+    """Checked arrays for the inputs, from memory or from a file: by default, the spec's."""
+    return read_unfilled(graph, inputs, source).filled(graph)
+
+
+def read_unfilled(graph: Graph, inputs: Sequence[Vertex], source: Source | None) -> Dataset:
+    """As `read_data`, but the gaps that means will fill are still NaN."""
+    if not inputs:
+        return Dataset({})
+    source = _own_source(graph) if source is None else source
+    if source is None:
+        raise GraphadError(
+            f"there is no data for the input {listing(vertex.name for vertex in inputs)}",
+            "Give a file (--data on the command line), "
+            "or name one in the spec with `data: {file: ...}`.",
+        )
+    try:
+        dataset = _Reader(graph, inputs).read(source)
+    except MemoryError as error:
+        raise GraphadError(f"the data is too large for the memory. {error}".strip()) from None
+    sizes_from(inputs, [dataset.arrays[vertex.name].shape for vertex in inputs])
+    return dataset
+
+
+class _Reader:
+    def __init__(self, graph: Graph, inputs: Sequence[Vertex]) -> None:
+        self.inputs = inputs
+        self.section = graph.settings.get("data", {})
+        if self.section.get("missing") == "mean":
+            self.section["targets"] = [vertex.name for vertex in targets_of(graph)]
+        self.aliases = graph.aliases
+        names = {path: self.section.get("columns", {}).get(path, path) for path in graph.inputs}
+        self.names = {k: [v] if isinstance(v, str) else list(v) for k, v in names.items()}
+
+    def read(self, source: Any) -> Dataset:
+        if hasattr(source, "__arrow_c_stream__"):
+            from graphad.data.tables.typed import from_frame
+
+            return self._from_table(from_frame(source, _IN_MEMORY))
+        if not isinstance(source, str | os.PathLike):
+            return self._from_arrays(source, _IN_MEMORY)
+        file = os.fspath(source)
+        if files.holds_arrays(file):
+            found = files.read_arrays(file)
+            arrays = self._named(found, file) if isinstance(found, np.ndarray) else found
+            try:
+                return self._from_arrays(arrays, file)
+            except GraphadError as error:
+                error.message = (
+                    error.message if file in error.message else f"{file}: {error.message}"
+                )
+                raise
+        from graphad.data.tables.table import Expected
+
+        expected = Expected(
+            names=[name for each in self.names.values() for name in each],
+            header=self.section.get("header"),
+            sheet=self.section.get("sheet"),
+            classes=self.section.get("classes", ()),
+            decimal=self.section.get("decimal"),
+            missing=self.section.get("missing_values", ()),
+            all_rows=self.section.get("all_rows", False),
+        )
+        return self._from_table(files.read_table(file, expected))
+
+    def _from_table(self, table: Any) -> Dataset:
+        from graphad.data.features import from_table
+
+        table = replace(table, missing=self.section.get("missing_values", ()))
+        return from_table(table, self.inputs, self.names, self.section)
+
+    def _named(self, array: Array, file: str) -> dict[str, Array]:
+        """The array of an `.npy` file: records, the columns of a table, or the only input."""
+        if array.dtype.names:
+            return {name: array[name] for name in array.dtype.names}
+        header = self.section.get("header")
+        if header and array.shape[1:] == (len(header),):
+            return dict(zip(header, array.T, strict=True))
+        if len(self.inputs) == 1:
+            return {self.inputs[0].name: array}
+        raise GraphadError(
+            f"'{file}' holds one array, of shape {array.shape}, "
+            f"for the inputs {listing(vertex.name for vertex in self.inputs)}",
+            "Give a folder with an .npy file for each input, "
+            "or name the array's columns in the spec with `data: {header: [x, y]}`.",
+        )
+
+    def _from_arrays(self, source: Any, file: str) -> Dataset:
+        """Arrays under the names of inputs or of their one column, or else columns of a table."""
+        if not hasattr(source, "keys"):
+            gathered(self.inputs, source)
+        source = by_path(source, self.aliases)
+        keys = {
+            vertex: next((key for key in (vertex.name, *only) if key in source), None)
+            for vertex in self.inputs
+            for only in [self.names[vertex.name] if len(self.names[vertex.name]) == 1 else []]
+        }
+        absent = [vertex for vertex, key in keys.items() if key is None]
+        if any(self.names[v.name] != [v.name] for v in absent) or any(
+            _is_text(source[key]) for key in keys.values() if key
+        ):
+            from graphad.data.tables.typed import from_arrays
+
+            self.names |= {vertex.name: [key] for vertex, key in keys.items() if key}
+            return self._from_table(from_arrays(_as_columns(source), file))
+        if absent:
+            gathered(absent, source)
+        feeds = {vertex: self._feed(vertex, source[key]) for vertex, key in keys.items()}
+        sizes = sizes_from(self.inputs, [feed.array.shape for feed in feeds.values()])
+        return Dataset.of(file, feeds, self.section, np.arange(sizes.get("batch", 0)) + 1, {})
+
+    def _feed(self, vertex: Vertex, given: Any) -> Feed:
+        """NaN in an array is a number like any other, unless the spec states a policy."""
+        what = f"the input '{vertex.name}'"
+        if marks := self.section.get("missing_values"):
+            is_float = isinstance(given, np.ndarray) and given.dtype.kind == "f"
+            numbers = given if is_float else converted(given, np.dtype("float64"), what)
+            given = without_codes(numbers, marks)
+        is_mapped = isinstance(given, np.memmap) and given.dtype.kind in "biuf"
+        axis = batch_axis(vertex)
+        # A mapped array is converted a batch at a time.
+        array = np.asarray(given) if is_mapped else given
+        is_narrow = isinstance(given, np.ndarray) and np.can_cast(given.dtype, vertex.dtype)
+        dtype = vertex.dtype if is_narrow else given_dtype(vertex)
+        if dtype == "float32" and axis is not None and not is_narrow:
+            array = array if is_mapped else converted(array, np.dtype("float64"), what)
+            if array.ndim == len(vertex.shape):
+                rows = np.moveaxis(array, axis, 0)
+                refuse_collapse(
+                    rows[: _CHECKED // max(rows[:1].size, 1) + 2] if is_mapped else rows,
+                    vertex,
+                    what,
+                )
+        if not (marks or "missing" in self.section) or axis is None:
+            return Feed(array if is_mapped else converted(array, dtype, what))
+        array = array if is_mapped else converted(array, np.dtype("float64"), what)
+        if array.ndim != len(vertex.shape):
+            return Feed(array)
+        gaps = np.isnan(array).any(tuple(a for a in range(array.ndim) if a != axis))[:, None]
+        if not is_mapped:
+            whole = array if vertex.dtype.kind == "f" else np.nan_to_num(array)
+            array = converted(whole, dtype, what)
+        return Feed(array, gaps, [vertex.name])
+
+
+def _is_text(given: Any) -> bool:
+    while isinstance(given, list | tuple) and given:
+        given = given[0]
+    if getattr(getattr(given, "dtype", None), "kind", "") == "O":
+        return any(isinstance(each, str) for each in np.asarray(given).flat)
+    return isinstance(given, str) or getattr(getattr(given, "dtype", None), "kind", "") in (
+        "U",
+        "S",
+    )
+
+
+def _as_columns(source: Mapping[str, Any]) -> dict[str, Array]:
+    from graphad.data.tables.table import COLUMNS
+    from graphad.data.writing import as_columns
+
+    named = [(str(key), np.asarray(source[key])) for key in source]
+    if sum(math.prod(array.shape[1:]) for _, array in named) > COLUMNS:
+        raise GraphadError(f"as a table, the arrays have more than {COLUMNS:,} columns")
+    return {k: v for name, array in named if array.ndim for k, v in as_columns(name, array).items()}

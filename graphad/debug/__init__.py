@@ -1,0 +1,1 @@
+"""Looking into a model: ready hooks, gradient checks, the doctor and the profiler."""

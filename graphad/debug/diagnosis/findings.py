@@ -1,0 +1,91 @@
+"""What a diagnosis consists of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from graphad.debug.diagnosis.figures import Figures
+from graphad.errors import Location, describe
+from graphad.graph.graph import Graph
+from graphad.graph.vertex import Vertex
+
+# Causes before their likely consequences.
+Kind = Literal[
+    "non_finite",
+    "mixed_rows",
+    "not_logits",
+    "dead_units",
+    "saturated_units",
+    "no_gradient",
+    "exploding_gradient",
+    "vanishing_gradient",
+]
+Pass = Literal["forward", "backward"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault. `vertex` is where it starts, and `affected` has the paths that suffer from it."""
+
+    kind: Kind
+    vertex: str
+    pass_: Pass
+    message: str
+    remedy: str
+    location: Location | None = None
+    affected: tuple[str, ...] = ()
+    op: str | None = None
+    row: int | None = None  # of the data, counted from 0
+
+    @property
+    def line(self) -> int | None:
+        return self.location.line if self.location else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "vertex": self.vertex,
+            "pass": self.pass_,
+            "file": self.location.file if self.location else None,
+            "line": self.line,
+            "op": self.op,
+            "row": self.row,
+            "message": self.message,
+            "remedy": self.remedy,
+            "affected": list(self.affected),
+        }
+
+    def __str__(self) -> str:
+        return describe(f"{self.message} [{self.kind}]", self.remedy, self.location)
+
+
+def finding(
+    graph: Graph, at: Vertex, kind: Kind, pass_: Pass, what: str, remedy: str, **more: Any
+) -> Finding:
+    """A finding about the line on which `at` stands. `what` is the sentence's predicate."""
+    line = at if at.name else graph.homes[at][0]
+    noun = {"param": "parameter", "input": "input"}.get(line.op, "vertex")
+    message, location = f"{noun} '{line.name}' {what}", at.location or line.location
+    return Finding(kind, line.name, pass_, message, remedy, location, **{"op": at.op, **more})
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `diagnose` found, origins first, and the statistics by path on which that rests."""
+
+    findings: Sequence[Finding]
+    values: Mapping[str, Figures] = field(repr=False)
+    gradients: Mapping[str, Figures] = field(repr=False)
+    is_random: bool = False  # whether the inputs were, for want of data
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.findings)) or "no findings"

@@ -1,0 +1,135 @@
+"""Both passes on real data, with each vertex summed up as the pass goes by."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphad.debug.diagnosis import units
+from graphad.debug.diagnosis.figures import Figures, figures_of
+from graphad.debug.diagnosis.structure import downstream
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import Lowering, Watch
+from graphad.graph.values import atoms
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array
+from graphad.ir.primitives.leaves import full_like
+from graphad.model import gradients
+from graphad.model.compiling import Answer, Query
+from graphad.model.hooks import Hook
+from graphad.model.measuring import vetted
+from graphad.model.model import Model
+from graphad.model.nonfinite import NonFinite
+
+# These have finite values with an infinite slope.
+_STEEP = ("sqrt", "cbrt", "power", "arcsin", "arccos", "arccosh")
+
+
+@dataclass
+class Observation:
+    sizes: Mapping[str, int]
+    values: dict[str, Figures] = field(default_factory=dict)
+    gradients: dict[str, Figures] = field(default_factory=dict)
+    activities: dict[Vertex, units.Activity] = field(default_factory=dict)
+    unreached: list[Vertex] = field(default_factory=list)  # variables with no path to the loss
+    fault: NonFinite | None = None
+    spoilt_rows: dict[str, int] = field(default_factory=dict)  # the first not finite, by path
+
+
+def variables(graph: Graph) -> list[Vertex]:
+    """What is differentiated: the trainable parameters, or the float inputs if there are none."""
+    inputs = [vertex for vertex in graph.inputs.values() if vertex.dtype.kind == "f"]
+    return [graph[path] for path in graph.trainable] or inputs
+
+
+def ends(graph: Graph) -> Sequence[str]:
+    """What is computed: the loss, or the outputs if there is none."""
+    return [graph.loss] if graph.loss else graph.outputs
+
+
+class Examination:
+    def __init__(self, model: Model, *, training: bool) -> None:
+        self._model, self._graph, self._training = model, model.graph, training
+        self._variables = variables(model.graph) if model.graph.loss else []
+        self._activations = units.activations(model.graph)
+        # An infinite gradient counts even if it is discarded further back, as in sqrt(relu(x)).
+        moving = downstream(model.graph, self._variables)
+        bases = (v.arguments[next(iter(v.arguments))] for v in moving if v.op in _STEEP)
+        self._bases = sorted(moving.intersection(bases), key=lambda vertex: vertex.serial)
+        self._faults: list[NonFinite] = []
+        seen = [*model.graph.vertices.values(), *self._activations]
+        self._plain = self._query([])
+        self._watched = self._query([*seen, *(each.operands[0] for each in self._activations)])
+
+    def _query(self, seen: Sequence[Vertex]) -> Query:
+        graph, wrt = self._graph, [*self._variables, *self._bases]
+        targets = [graph[path] for path in ends(graph)]
+
+        def ask(lowering: Lowering) -> Answer:
+            values = [vetted(node) for v in targets for node in atoms(lowering.values[v])]
+            if not graph.loss:
+                return Answer(values, notes=[])
+            loss = lowering.values[targets[0]]
+            found, effects = gradients.reverse_pass(lowering, loss, full_like(loss, 1), wrt)
+            reached = [vertex for vertex, node in zip(wrt, found, strict=True) if node]
+            return Answer([*filter(None, found), *values], effects, notes=reached)
+
+        passed = gradients.on_the_way(graph.expressions, wrt) if graph.loss else set()
+        watch = Watch(set(targets), set(wrt), set(seen), passed.intersection(seen))
+        return Query(
+            graph,
+            targets,
+            watch,
+            ask,
+            self._model.params,
+            training=self._training,
+            backend=self._model.backend,
+            report=self._faults.append,
+        )
+
+    def is_finite(self, data: Mapping[str, Array]) -> bool:
+        self._faults.clear()
+        self._plain(data, self._model.seed, 0)
+        return not self._faults
+
+    def observe(self, data: Mapping[str, Array]) -> Observation:
+        seen = Observation(self._watched.sizes(data))
+        seen.activities = {vertex: units.Activity(vertex) for vertex in self._activations}
+        fed: dict[Vertex, list[units.Activity]] = defaultdict(list)
+        for vertex, activity in seen.activities.items():
+            fed[vertex.operands[0]].append(activity)
+        parts: dict[tuple[str, bool], list[Array]] = defaultdict(list)
+
+        def note(vertex: Vertex, array: Array, *, is_gradient: bool) -> None:
+            if vertex.type.parts:  # a tuple comes one part at a time
+                parts[vertex.name, is_gradient].append(array.ravel())
+                array = np.concatenate(parts[vertex.name, is_gradient])
+            if vertex.name:
+                (seen.gradients if is_gradient else seen.values)[vertex.name] = figures_of(array)
+
+        def forward(vertex: Vertex, array: Array) -> None:
+            note(vertex, array, is_gradient=False)
+            for activity in fed[vertex]:
+                activity.see_argument(array)
+            if "batch" in vertex.shape and not np.isfinite(array).all():
+                axis = vertex.shape.index("batch") - len(vertex.shape)
+                seen.spoilt_rows[vertex.name] = int(np.nonzero(~np.isfinite(array))[axis].min())
+
+        def backward(vertex: Vertex, array: Array) -> None:
+            note(vertex, array, is_gradient=True)
+            if vertex in seen.activities:
+                seen.activities[vertex].see_gradient(array)
+
+        self._faults.clear()
+        with np.errstate(all="ignore"):
+            arrays, reached = self._watched(data, self._model.seed, 0, [Hook(forward, backward)])
+        seen.values |= {path: figures_of(array) for path, array in self._model.params.items()}
+        seen.gradients |= {
+            v.name: figures_of(g) for v, g in zip(reached, arrays, strict=False) if v.name
+        }
+        seen.unreached = [v for v in self._variables if v.name not in seen.gradients]
+        seen.fault = next(iter(self._faults), None)
+        return seen

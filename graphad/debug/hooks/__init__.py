@@ -1,0 +1,1 @@
+"""The hooks that `graphad.hooks` offers."""

@@ -1,0 +1,135 @@
+"""Where the time and the memory of a compiled gradient go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphad.data.fallback import read_or_random
+from graphad.data.reading import Source
+from graphad.errors import GraphadError
+from graphad.graph.vertex import Vertex
+from graphad.ir.node import Array, Masking
+from graphad.ir.primitives.assertions import NotFinite
+from graphad.model import computations
+from graphad.model.compiling import Query
+from graphad.model.model import Model, require_model
+from graphad.optim import calls
+from graphad.system.attributes import Hiding
+
+_NOBODY = "(copies)"
+
+
+class Cost(NamedTuple):
+    vertex: str
+    pass_: str  # "forward" or "backward"
+    seconds: float
+    flops: float  # that are carried out: Winograd's method does fewer than a convolution stands for
+    bytes: int  # of the arrays that it makes, which later ones reuse once they are dead
+
+
+@dataclass(frozen=True)
+class Profile(Hiding):
+    """What `profile` measured. It prints as a table, with the slowest first."""
+
+    costs: Sequence[Cost]  # in the order of running
+    peak_flops: float  # in a second, as measured on these cores
+    arena_bytes: int  # the memory that a step needs beside its inputs and results
+    _INTERNAL = ("table",)
+
+    @property
+    def seconds(self) -> float:
+        return sum(cost.seconds for cost in self.costs)
+
+    def table(self, most: int | None = None) -> str:
+        ranked = sorted(self.costs, key=lambda cost: -cost.seconds)
+        shown = ranked[:most]
+        if rest := ranked[len(shown) :]:
+            shown.append(_sum(f"{len(rest):,} more", "", rest))
+        for name in ("forward", "backward"):
+            shown.append(_sum("all", name, [c for c in ranked if c.pass_ == name]))
+        header = "vertex", "pass", "ms", "share", "GFLOP/s", "of peak", "MB"
+        rows = [header, *map(self._cells, shown)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        layout = "  ".join(f"{{:{'<' if i < 2 else '>'}{w}}}" for i, w in enumerate(widths))
+        summary = (
+            f"a step takes {self.seconds * 1e3:,.3f} ms in an arena of "
+            f"{self.arena_bytes / 1e6:,.1f} MB; the peak is {self.peak_flops / 1e9:.0f} GFLOP/s"
+        )
+        return "\n".join([*(layout.format(*row) for row in rows), "", summary])
+
+    def _cells(self, cost: Cost) -> tuple[str, ...]:
+        rate = cost.flops / cost.seconds if cost.seconds else 0
+        times = f"{cost.seconds * 1e3:,.3f}", f"{cost.seconds / (self.seconds or 1):.1%}"
+        rates = f"{rate / 1e9:.1f}", f"{rate / self.peak_flops:.0%}"
+        return cost.vertex, cost.pass_, *times, *rates, f"{cost.bytes / 1e6:,.2f}"
+
+    def __str__(self) -> str:
+        return self.table(40)
+
+
+def _sum(vertex: str, pass_: str, costs: Sequence[Cost]) -> Cost:
+    seconds, flops = sum(c.seconds for c in costs), sum(c.flops for c in costs)
+    return Cost(vertex, pass_, seconds, flops, sum(cost.bytes for cost in costs))
+
+
+def _with_rows(array: Array, vertex: Vertex, count: int) -> Array:
+    for axis in (axis for axis, size in enumerate(vertex.shape) if size == "batch"):
+        if not array.shape[axis]:
+            raise GraphadError("the data has no rows")
+        array = np.take(array, np.arange(count), axis, mode="wrap")
+    return array
+
+
+def profile(
+    model: Model,
+    data: Source | None = None,
+    *,
+    batch: int | None = None,
+    training: bool = False,
+    repeats: int = 5,
+) -> Profile:
+    """Times each vertex in each pass of the native gradient, or of the outputs if there is no loss.
+
+    Args:
+        model: Work that is fused counts for the first of its vertices.
+        data: Arrays by input name, or a file: by default the spec's, or else random inputs.
+        batch: Repeats or cuts the rows to this many: by default, to the spec's training batch.
+        training: Whether to use batch statistics and dropout.
+        repeats: How many steps to time.
+    """
+    from graphad.backends.native import timing
+
+    graph = require_model(model, "profile").graph
+    batch = graph.settings.get("train", {}).get("batch") if batch is None else batch
+    calls.require({"repeats": repeats}, {"repeats": calls.COUNT})
+    paths = [*graph.outputs, *filter(None, [graph.loss])]
+    data = read_or_random(graph, paths, data, model.seed).arrays
+    if batch is not None:
+        calls.require({"batch": batch}, {"batch": calls.COUNT})
+        data = {name: _with_rows(array, graph[name], batch) for name, array in data.items()}
+    if graph.loss and graph.trainable:
+        question = computations.value_and_gradients(graph, None, None, ())
+    else:
+        question = computations.values(graph, None, ())
+    query = Query(graph, *question, model.params, training=training, backend="numpy")
+    for masking in (Masking.PLAIN, Masking.MASKED):
+        plan, arguments = query.prepared(data, model.seed, 0, masking)
+        stepper = timing.Stepper(plan.program)
+        try:
+            steps = stepper.timed(arguments, repeats)
+            break
+        except NotFinite:
+            continue
+    else:
+        raise GraphadError("a gradient is not finite on this data", "graphad doctor says where.")
+    grouped: dict[tuple[str, str], list[Cost]] = {}
+    for node, *figures in steps:
+        vertex = node.origin.path if node and node.origin else _NOBODY
+        key = vertex, "forward" if node and node.phase in ("forward", "tangent") else "backward"
+        grouped.setdefault(key, []).append(Cost._make([*key, *figures]))
+    costs = [_sum(*key, parts) for key, parts in grouped.items()]
+    return Profile(costs, timing.peak_flops(graph.dtype.name), stepper.assembly.arena_bytes)

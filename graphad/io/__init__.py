@@ -1,0 +1,1 @@
+"""Reading and writing files: text, arrays, figures, and what a file may refer to."""

@@ -1,0 +1,1 @@
+"""The primitives, each with its shape, its NumPy rule and its derivative."""

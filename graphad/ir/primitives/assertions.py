@@ -1,0 +1,47 @@
+"""Identities that stop a run: for a derivative that is not finite, or a condition that fails."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphad.errors import OpError
+from graphad.ir.node import Node, Primitive
+from graphad.ir.primitives.leaves import full
+
+
+class NotFinite(Exception):
+    """Ends a run before it has changed anything, so that a more careful program can take over."""
+
+
+@Primitive
+def tested(x: Node) -> Node:
+    """`x`, once it is known to be finite."""
+    is_known = x.prim is tested or (x.prim is full and math.isfinite(x.attrs["value"]))
+    return x if is_known or 0 in x.shape else tested.node((x,), x.shape, x.dtype)
+
+
+@tested.evaluates
+def _(x: Any) -> Any:
+    if not np.isfinite(x).all():
+        raise NotFinite
+    return x
+
+
+tested.differentiates(lambda node, tangents: tangents[0])
+
+
+@Primitive
+def require(failures: Node, *details: Node, explain: Callable[..., OpError]) -> Node:
+    """Raises `explain(*details)` unless the integer `failures` is 0."""
+    return require.node((failures, *details), (), "int64", explain=explain)
+
+
+@require.evaluates
+def _(failures: Any, *details: Any, explain: Callable[..., OpError]) -> Any:
+    if failures:
+        raise explain(*details)
+    return failures

@@ -1,0 +1,78 @@
+"""The rarer pointwise primitives: inverse and hyperbolic functions, and SciPy's special ones."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphad.ir.node import Node
+from graphad.ir.primitives.marks import cleaned, custom_jvp
+from graphad.ir.primitives.pointwise import (
+    Pointwise,
+    absolute,
+    equal,
+    exp,
+    scipy_special,
+    sqrt,
+    square,
+    where,
+)
+
+_HALF_ROOT_PI = math.sqrt(math.pi) / 2
+# A minimax fit of erfc(x) * exp(x * x) / t in t = 1 / (1 + 0.4 * x), to 7e-8 for x up to 10.1.
+_ERFC = (
+    *(0.2256355989, 0.226419997, 0.2020510814, 0.1927598262, 0.08123014821),
+    *(0.08584988917, 0.08581966839, -0.1411985694, 0.04143242262),
+)
+
+
+def direction(x: Node, length: Node) -> Node:
+    """`x / length`, which is 0 at the origin, though it has no derivative there."""
+    return cleaned(x / where(equal(length, 0), math.inf, length), x / length)
+
+
+def _polygamma(n: Any, x: Any) -> Any:
+    return np.asarray(scipy_special("polygamma")(n, x), x.dtype)
+
+
+cosh: Pointwise  # rules use these before they are defined
+polygamma: Pointwise
+
+# fmt: off
+hypot = Pointwise("hypot", np.hypot, lambda t, y, a, b: t * direction(a, y),
+                  lambda t, y, a, b: t * direction(b, y))
+arctan2 = Pointwise("arctan2", np.arctan2, lambda t, y, a, b: t * (b / hypot(a, b) / hypot(a, b)),
+                    lambda t, y, a, b: t * (-a / hypot(a, b) / hypot(a, b)))
+arcsin = Pointwise("arcsin", np.arcsin, lambda t, y, x: t / sqrt((1 - x) * (1 + x)))
+arccos = Pointwise("arccos", np.arccos, lambda t, y, x: t / -sqrt((1 - x) * (1 + x)))
+sinh = Pointwise("sinh", np.sinh, lambda t, y, x: t * cosh(x))
+cosh = Pointwise("cosh", np.cosh, lambda t, y, x: t * sinh(x))
+arcsinh = Pointwise("arcsinh", np.arcsinh, lambda t, y, x: t / hypot(x, 1))
+arccosh = Pointwise("arccosh", np.arccosh, lambda t, y, x: t / (sqrt(x - 1) * sqrt(x + 1)))
+arctanh = Pointwise("arctanh", np.arctanh, lambda t, y, x: t / ((1 - x) * (1 + x)))
+cbrt = Pointwise("cbrt", np.cbrt, lambda t, y, x: t / (3 * square(y)))
+erfc = Pointwise("erfc", scipy_special("erfc"),
+                 lambda t, y, x: t * (exp(-square(x)) / -_HALF_ROOT_PI))
+erfinv = Pointwise("erfinv", scipy_special("erfinv"),
+                   lambda t, y, x: t * (_HALF_ROOT_PI * exp(square(y))))
+gammaln = Pointwise("gammaln", scipy_special("gammaln"), lambda t, y, x: t * polygamma(0, x))
+polygamma = Pointwise("polygamma", _polygamma, None, lambda t, y, n, x: t * polygamma(n + 1, x))
+# fmt: on
+
+
+def normal_cdf(x: Node) -> Node:
+    """Accurate in the lower tail. In float32 it is a polynomial, which runs in vectors."""
+    if x.dtype != "float32":
+        return 0.5 * erfc(x * -math.sqrt(0.5))
+    t = 1 / (1 + 0.4 * math.sqrt(0.5) * absolute(x))
+    series = t * (0.5 * _ERFC[-1])
+    for coefficient in reversed(_ERFC[:-1]):
+        series = t * (series + 0.5 * coefficient)
+    tail = series * exp(-0.5 * square(x))
+    return custom_jvp(where(x < 0, tail, 1 - tail), x, rule=_normal_density)
+
+
+def _normal_density(_: Node, x: Node, t: Node) -> Node:
+    return t * (exp(-0.5 * square(x)) * (1 / math.sqrt(2 * math.pi)))

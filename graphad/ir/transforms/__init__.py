@@ -1,0 +1,1 @@
+"""Transforms from nodes to nodes."""

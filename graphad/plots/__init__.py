@@ -1,1 +1,0 @@
-"""Plots of results, drawn by Matplotlib without its global state."""

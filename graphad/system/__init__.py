@@ -1,0 +1,1 @@
+"""The machine and the interpreter: cores, memory, garbage collection and attributes."""
