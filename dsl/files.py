@@ -19,6 +19,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import Vertex, is_standardized, reachable
 from graphad.io.references import beside
+from graphad.ir.dtypes import dtype_of
 from graphad.ir.node import Array
 from graphad.model import storage, weights
 from graphad.model.params import unstandardized
@@ -59,7 +60,7 @@ class ModelBlock:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             given = self._bound(args, kwargs)
-            with scopes.Call(vertices_of(list(given.values()), {})) as call:
+            with scopes.calling(vertices_of(list(given.values()), {})) as call:
                 drafts = copied(self._vertices, given, call)
         except OpError as error:
             raise error.about(scopes.subject(self.name), scopes.here()) from None
@@ -136,7 +137,7 @@ class Files:
         self, graph: Graph, roots: Iterable[Vertex], section: Node | None
     ) -> Callable[[], dict[str, Array]]:
         """What the models bring, and over that the spec's own weights."""
-        finished = naming.resolve(roots, graph.dtype.name) if self.models else {}
+        finished = naming.resolve(roots, dtype_of(graph.dtype)) if self.models else {}
         sources = {
             block: {finished[v].name: path for v, path in block.params.items() if v in finished}
             for block in self.models.values()

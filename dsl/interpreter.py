@@ -18,6 +18,7 @@ from graphad.dsl.operators import OPERATORS
 from graphad.dsl.ordering import mentions, ordered
 from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.graph import scopes
+from graphad.graph.calls import join
 from graphad.graph.op import Op, constant_value
 from graphad.graph.vertex import Vertex
 from graphad.ir.primitives.leaves import Data
@@ -47,7 +48,7 @@ class Interpreter:
     def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
         """Makes a named vertex of each line, and puts it in the scope."""
         for name in ordered(lines, scope, self.blocks):
-            path = prefix if scopes.is_temporary(name) else scopes.join(prefix, name)
+            path = prefix if scopes.is_temporary(name) else join(prefix, name)
             scope.values[name] = self._vertex(lines[name].formula, scope, path, name)
 
     def _vertex(self, formula: Formula, scope: Scope, path: str, name: str) -> Vertex:
@@ -78,7 +79,7 @@ class Interpreter:
     def _chain(self, chain: Items, outer: Scope, path: str, name: str) -> Any:
         scope = Scope({}, outer)
         for step, formula in enumerate(chain.items):
-            vertex = self._vertex(formula, scope, scopes.join(path, str(step)), str(step))
+            vertex = self._vertex(formula, scope, join(path, str(step)), str(step))
             scope.values["_"] = scope.values[f"{name}.{step}"] = vertex
         return scope.values["_"]
 
@@ -275,7 +276,7 @@ class Interpreter:
                 return self._invoke(function, path, list(args), kwargs)
             step = next(steps)
             with self.budget.repeated(step, times):
-                return self._invoke(function, scopes.join(path, str(step)), list(args), kwargs)
+                return self._invoke(function, join(path, str(step)), list(args), kwargs)
 
         if isinstance(function, Block) or word in self.models:
             vars(called)["__signature__"] = function.signature

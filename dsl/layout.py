@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphad.dsl.printer import bodies_of
 from graphad.errors import GraphadError
+from graphad.graph.calls import join
 from graphad.graph.graph import Graph
 from graphad.graph.op import wanted_params
 from graphad.graph.parameters import REQUIRED
-from graphad.graph.scopes import is_temporary, join
+from graphad.graph.scopes import is_temporary
 from graphad.graph.values import Body, Region, exact
 from graphad.graph.vertex import Vertex, vertices_in
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphad.errors import GraphadError
-from graphad.graph.op import CONSTANT_EFFORT, constant_meter
+from graphad.graph.op import CONSTANT_EFFORT
 from graphad.system import capacity
 
 FILE_BYTES = 200_000_000
@@ -47,16 +47,7 @@ class Budget:
         if count > VERTICES:
             raise GraphadError(f"the spec unfolds to more than {VERTICES:,} vertices", _FEWER)
 
-    @contextmanager
-    def metered(self) -> Iterator[None]:
-        """Counts the constants that ops work out inside."""
-        token = constant_meter.set(self._count_constant)
-        try:
-            yield
-        finally:
-            constant_meter.reset(token)
-
-    def _count_constant(self, effort: int, size: int) -> None:
+    def count_constant(self, effort: int, size: int) -> None:
         self._effort, self._bytes = self._effort + effort, self._bytes + size
         if self._effort > CONSTANT_EFFORT or self._bytes > CONSTANT_BYTES:
             raise GraphadError(

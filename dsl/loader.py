@@ -137,7 +137,10 @@ def open_text(
         hint = "Keep large arrays in a .safetensors file, and use repeat or scan."
         capacity.require(limits.BYTES_PER_CHARACTER * len(text), "reading the spec", hint)
         loader = _Loader(_composed(text, filename), file, [] if opened is None else opened)
-        with loader.interpreter.budget.metered(), plugins.only(loader.custom_ops()):
+        with (
+            scopes.metered(loader.interpreter.budget.count_constant),
+            plugins.only(loader.custom_ops()),
+        ):
             return loader.load(vars or {})
 
 

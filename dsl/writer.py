@@ -18,11 +18,12 @@ from graphad.graph.initial import Init
 from graphad.graph.values import Body, Region
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, vertices_in
 from graphad.io.formats import SPEC
+from graphad.ir.dtypes import BOOL, INT64
 from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Size
 from graphad.system import collector
 
-_DTYPES = {"int64": "int", "bool": "bool"}
+_DTYPES = {INT64: "int", BOOL: "bool"}
 
 
 def to_yaml(graph: Graph) -> str:

@@ -19,7 +19,7 @@ from graphad.ir.sizes import Size
 from graphad.loading import load, loads
 from graphad.model.hooks import Hook
 from graphad.model.model import Model
-from graphad.ops.arithmetic import DType
+from graphad.ops.arithmetic import DTypeName
 from graphad.ops.blocks import block
 from graphad.ops.checks import Axes
 from graphad.ops.convolution import Padding, PerAxis
@@ -510,7 +510,7 @@ def isfinite(x: Value, *, name: str | None = None) -> Vertex:
 def nan_to_num(x: Value, nan: float = 0.0, *, name: str | None = None) -> Vertex:
     """`x`, with `nan` in place of NaN, and the largest numbers in place of the infinities."""
 
-def cast(x: Value, dtype: DType, *, name: str | None = None) -> Vertex:
+def cast(x: Value, dtype: DTypeName, *, name: str | None = None) -> Vertex:
     """`x` in another dtype; `float` is the graph's. Between floats it is differentiable."""
 
 def sin(x: Value, *, name: str | None = None) -> Vertex:
@@ -782,10 +782,14 @@ def scatter_add(
 def one_hot(labels: Value, classes: Dim, *, name: str | None = None) -> Vertex:
     """A new last axis with 1 at each label and 0 elsewhere."""
 
-def zeros(shape: Dim | Sequence[Dim], dtype: DType = "float", *, name: str | None = None) -> Vertex:
+def zeros(
+    shape: Dim | Sequence[Dim], dtype: DTypeName = "float", *, name: str | None = None
+) -> Vertex:
     """An array of zeros."""
 
-def ones(shape: Dim | Sequence[Dim], dtype: DType = "float", *, name: str | None = None) -> Vertex:
+def ones(
+    shape: Dim | Sequence[Dim], dtype: DTypeName = "float", *, name: str | None = None
+) -> Vertex:
     """An array of ones."""
 
 def full(shape: Dim | Sequence[Dim], fill_value: Value, *, name: str | None = None) -> Vertex:

@@ -21,7 +21,7 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from graphad.ir.sizes import Size
-from graphad.ops.arithmetic import DType
+from graphad.ops.arithmetic import DTypeName
 from graphad.ops.checks import Axes
 from graphad.ops.convolution import Padding, PerAxis
 {imports}

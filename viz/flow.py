@@ -10,10 +10,11 @@ from typing import Any
 from graphad.debug.diagnosis.observation import variables
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
-from graphad.graph.site import Site, active
+from graphad.graph.site import Site
 from graphad.graph.values import atoms, exact, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.autodiff import tangent_sources
+from graphad.ir.dtypes import BOOL, FLOAT, INT64, dtype_of
 from graphad.ir.node import Node, ancestors, tracing
 from graphad.ir.primitives.leaves import full_like, placeholder
 from graphad.ir.transforms import modes
@@ -101,7 +102,7 @@ def _worth_a_gradient(graph: Graph) -> set[Vertex]:
 
 
 def _is_float(vertex: Vertex) -> bool:
-    return vertex.type.dtype not in ("bool", "int64")
+    return vertex.type.dtype not in (BOOL, INT64)
 
 
 def _read_by(vertex: Vertex) -> Sequence[Vertex]:
@@ -130,15 +131,11 @@ def _tangents_reaching(vertex: Vertex) -> list[bool]:
     def stand_in(type: Type) -> Any:
         return tuple(map(stand_in, type.parts)) or placeholder(type.shape, type.dtype)
 
-    token = active.set(Site())
-    try:
-        with tracing("float"):
-            nodes = {operand: stand_in(operand.type) for operand in vertex.operands}
-            result = vertex.definition.apply(
-                vertex.arguments, lambda atom: nodes[atom] if isinstance(atom, Vertex) else atom
-            )
-    finally:
-        active.reset(token)
+    with tracing(FLOAT, site=Site()):
+        nodes = {operand: stand_in(operand.type) for operand in vertex.operands}
+        result = vertex.definition.apply(
+            vertex.arguments, lambda atom: nodes[atom] if isinstance(atom, Vertex) else atom
+        )
     reached = set(ancestors(atoms(result), tangent_sources))
     return [_is_float(v) and not reached.isdisjoint(atoms(nodes[v])) for v in vertex.operands]
 
@@ -147,7 +144,7 @@ def _with_gradient(graph: Graph, loss: Vertex, wanted: set[Vertex]) -> set[Verte
     """The wanted vertices at which the real reverse pass arrives with a gradient."""
     vertices = needed(graph, [loss])
     named = {vertex for vertex in vertices if vertex.name in graph.vertices} & wanted
-    with collector.paused(), tracing(graph.dtype.name):
+    with collector.paused(), tracing(dtype_of(graph.dtype)):
         lowering = trial_lowering(graph, vertices, Watch({loss}, named))
         owners: dict[Node, Vertex] = {
             node: vertex

@@ -13,6 +13,7 @@ from graphad.debug.diagnosis.observation import variables
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.values import atoms
+from graphad.ir.dtypes import dtype_of
 from graphad.ir.function import Function, bodies_of
 from graphad.ir.node import Node, tracing
 from graphad.ir.primitives.leaves import full, full_like, leaf
@@ -55,7 +56,7 @@ class Listing:
         self.graph = graph
         wrt = variables(graph) if backward else []
         ends = [computations.scalar(graph, None)] if backward else [graph[p] for p in graph.outputs]
-        with collector.paused(), tracing(graph.dtype.name):
+        with collector.paused(), tracing(dtype_of(graph.dtype)):
             watch = Watch(set(ends), set(wrt))
             lowering = trial_lowering(graph, needed(graph, ends), watch, _SIZE, training)
             results = [(v.name, node) for v in ends for node in atoms(lowering.values[v])]
@@ -89,7 +90,7 @@ class Listing:
             if node.prim in (full, leaf):
                 continue
             numbers = [_number(arg) for arg in node.args if arg.prim is full]
-            name = " ".join([_name(node), *(numbers if node.dtype != "tuple" else ())])
+            name = " ".join([_name(node), *(numbers if not node.is_tuple else ())])
             sources = [known[arg] for arg in node.args if arg in known]
             cell = known[node] = self._add(Cell([name, _type(node)], node, sources, loop))
             for body in bodies_of(node):
@@ -97,7 +98,7 @@ class Listing:
         return known
 
     def add_kernels(self) -> None:
-        from graphad.backends.native.assembly import Abilities
+        from graphad.backends.native.kernels import Abilities
         from graphad.backends.planning.planner import plan
 
         planned = plan(self.program, Abilities())
@@ -179,7 +180,7 @@ class Listing:
 
 
 def _name(node: Node) -> str:
-    if "length" in node.attrs and node.dtype == "tuple":
+    if "length" in node.attrs and node.is_tuple:
         return f"{node.prim.name} {wording.TIMES} {node.attrs['length']:,}"
     return str(node.attrs.get("kind", node.prim.name))
 
@@ -189,7 +190,7 @@ def _number(node: Node) -> str:
 
 
 def _type(node: Node) -> str:
-    if node.dtype == "tuple":
+    if node.is_tuple:
         return ""
     shape = wording.extent(node.shape) if node.shape else "scalar"
     return shape if node.is_float else f"{shape} {node.dtype}"

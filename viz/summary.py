@@ -11,6 +11,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed
 from graphad.graph.values import atoms, mapped
 from graphad.ir.analysis import cost
+from graphad.ir.dtypes import dtype_of
 from graphad.ir.node import tracing
 from graphad.ir.program import finish
 from graphad.system import collector
@@ -67,7 +68,7 @@ def summarize(graph: Graph, depth: int | None = None) -> Summary:
     used = {operand for vertex in graph.expressions for operand in vertex.operands}
     ends = [v for v in graph.vertices.values() if v.region is None and v not in used]
     ends += [graph[path] for path in (*graph.outputs, graph.loss) if path]
-    with collector.paused(), tracing(graph.dtype.name):
+    with collector.paused(), tracing(dtype_of(graph.dtype)):
         lowering = trial_lowering(graph, needed(graph, ends), Watch(set(ends)))
         program = finish(list(atoms(tuple(lowering.values.values()))))
     flops = dict.fromkeys(outline.boxes, 0)

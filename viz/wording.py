@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from graphad.errors import abridge
 from graphad.graph.vertex import Vertex, reachable
+from graphad.ir.dtypes import BOOL, INT64
 from graphad.viz.boxes import Box, sources
 
 TIMES, MORE = "\N{MULTIPLICATION SIGN}", "\N{HORIZONTAL ELLIPSIS}"
@@ -69,7 +70,7 @@ def _lines(vertices: Sequence[Vertex]) -> list[Vertex]:
 
 def shape(box: Box) -> str:
     result = box.result
-    kind = {"int64": " int", "bool": " bool"}.get(result.type.dtype, "")
+    kind = {INT64: " int", BOOL: " bool"}.get(result.type.dtype, "")
     return abridge(f"{result.shape or 'scalar'}{kind}", 60)
 
 

@@ -9,11 +9,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from graphad.backends import Runner, memory_needs, runner
-from graphad.backends.reference import Reference
+from graphad.backends import memory_needs
+from graphad.backends.base import Backend, Runner
+from graphad.backends.native.backend import Native
+from graphad.backends.reference import NumPy, Reference
 from graphad.errors import GraphadError, warn
 from graphad.ir.analysis import cost
-from graphad.ir.node import Array
+from graphad.ir.node import Array, Primitive
 from graphad.ir.program import Program
 from graphad.system import capacity
 
@@ -25,17 +27,17 @@ _LONG_WAIT = 3.0
 
 
 class Tiered:
-    def __init__(self, program: Program, *, steady: bool, is_warm: bool) -> None:
+    def __init__(self, program: Program, *, reproducible: bool, is_warm: bool) -> None:
         self._program = program
         self._runner: Runner
-        self._numpy_calls_left = 0 if steady else _numpy_calls(program, is_warm=is_warm)
+        self._numpy_calls_left = 0 if reproducible else _numpy_calls(program, is_warm=is_warm)
         if self._numpy_calls_left:
             self._runner = Reference(program)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         if self._numpy_calls_left >= 0:
             if not self._numpy_calls_left:
-                self._runner = runner(self._program, "native" if _native_runs_here() else "numpy")
+                self._runner = _settled().compile(self._program, reproducible=True, is_warm=False)
             self._numpy_calls_left = max(self._numpy_calls_left - 1, -1)
         return self._runner(inputs)
 
@@ -57,12 +59,26 @@ def _numpy_calls(program: Program, *, is_warm: bool) -> int:
 
 
 @functools.cache
-def _native_runs_here() -> bool:
+def _settled() -> Backend:
     try:
         from graphad.backends.native import jit
 
         jit.host()
     except (ImportError, OSError, GraphadError) as error:
         warn(f"native code cannot run here, so graphad uses NumPy: {error}")
-        return False
-    return True
+        return NumPy()
+    return Native()
+
+
+class Auto(Backend):
+    def compile(self, program: Program, *, reproducible: bool, is_warm: bool) -> Runner:
+        return Tiered(program, reproducible=reproducible, is_warm=is_warm)
+
+    def describe(self, program: Program) -> str:
+        return _settled().describe(program)
+
+    def keeps_whole(self, composite: Primitive[...]) -> bool:
+        return _settled().keeps_whole(composite)
+
+
+BACKEND = Auto()

@@ -6,9 +6,8 @@ import math
 
 from graphad.errors import GraphadError, Location
 from graphad.ir.analysis import footprint
-from graphad.ir.analysis.cost import result_types, shape_of
 from graphad.ir.function import every_node
-from graphad.ir.node import Node
+from graphad.ir.node import Node, result_types, shape_of
 from graphad.ir.primitives.products import contract, convolve
 from graphad.ir.program import Program
 from graphad.system import capacity
@@ -59,7 +58,8 @@ def exhausted(program: Program) -> GraphadError:
 
 def _largest(program: Program) -> tuple[str, Location | None]:
     def size_of(node: Node) -> int:
-        return footprint.bytes_of(node) + (footprint.scratch(node) if node.prim is convolve else 0)
+        windows = footprint.MEMORY[convolve](node).scratch if node.prim is convolve else 0
+        return footprint.bytes_of(node) + windows
 
     nodes = (*program.function.params, *every_node(program.function))
     node = max((each for each in nodes if each.origin), key=size_of, default=None)

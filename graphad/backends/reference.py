@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphad.backends import memory_needs
+from graphad.backends.base import Backend, Runner
 from graphad.ir.node import Array
 from graphad.ir.program import Program
 
@@ -28,3 +30,12 @@ class Reference:
         for index, value in zip(self._updated, results[count:], strict=True):
             inputs[index][...] = value
         return results[:count]
+
+
+class NumPy(Backend):
+    def compile(self, program: Program, **_: bool) -> Runner:
+        memory_needs.require(program, memory_needs.on_numpy(program))
+        return Reference(program)
+
+
+BACKEND = NumPy()

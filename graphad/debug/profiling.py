@@ -12,10 +12,11 @@ from graphad.data.fallback import read_or_random
 from graphad.data.reading import Source
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
+from graphad.ir.dtypes import dtype_of
 from graphad.ir.node import Array, Masking
 from graphad.ir.primitives.assertions import NotFinite
 from graphad.model import computations
-from graphad.model.compiling import Query
+from graphad.model.jit import Jitted
 from graphad.model.model import Model, require_model
 from graphad.optim import calls
 from graphad.system.attributes import Hiding
@@ -112,13 +113,13 @@ def profile(
         calls.require({"batch": batch}, {"batch": calls.COUNT})
         data = {name: _with_rows(array, graph[name], batch) for name, array in data.items()}
     if graph.loss and graph.trainable:
-        question = computations.value_and_gradients(graph, None, None, ())
+        computation = computations.value_and_gradients(graph, None, None, ())
     else:
-        question = computations.values(graph, None, ())
-    query = Query(graph, *question, model.params, training=training, backend="numpy")
+        computation = computations.values(graph, None, ())
+    jitted = Jitted(graph, computation, model.params, training=training, backend="numpy")
     for masking in (Masking.PLAIN, Masking.MASKED):
-        plan, arguments = query.prepared(data, model.seed, 0, masking)
-        stepper = timing.Stepper(plan.program)
+        source, arguments = jitted.prepared(data, model.seed, 0, masking)
+        stepper = timing.Stepper(source.program)
         try:
             steps = stepper.timed(arguments, repeats)
             break
@@ -132,4 +133,4 @@ def profile(
         key = vertex, "forward" if node and node.phase in ("forward", "tangent") else "backward"
         grouped.setdefault(key, []).append(Cost._make([*key, *figures]))
     costs = [_sum(*key, parts) for key, parts in grouped.items()]
-    return Profile(costs, timing.peak_flops(graph.dtype.name), stepper.assembly.arena_bytes)
+    return Profile(costs, timing.peak_flops(dtype_of(graph.dtype)), stepper.assembly.arena_bytes)

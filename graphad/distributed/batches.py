@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from graphad.backends import Runner
+from graphad.backends.base import Runner
 from graphad.distributed.partition import Builder, Share
 from graphad.distributed.placement import Placement, Task, Value, needs_others
 from graphad.distributed.sharding import SUM, Form
 from graphad.distributed.world import ALONE, World
-from graphad.ir.analysis.cost import shape_of
-from graphad.ir.node import Array, tracing
+from graphad.ir.dtypes import FLOAT32, INT64
+from graphad.ir.node import Array, shape_of, tracing
 from graphad.ir.primitives.leaves import full, leaf
 from graphad.ir.program import Program, finish
 
@@ -137,8 +137,8 @@ class InTurns:
         key = tuple(wanted), share.part.stop - share.part.start
         if key not in self._stages:
             tasks, given = self._split(wanted, is_whole=self._cut.isdisjoint(wanted))
-            with tracing("float32"):  # every node brings its own dtype
-                token = full(value=0, shape=(), dtype="int64")
+            with tracing(FLOAT32):  # every node brings its own dtype
+                token = full(value=0, shape=(), dtype=INT64)
                 builder = Builder(self._placed, self._placed.function.params, token, share, ALONE)
                 for node, form in given:
                     shape = share.shape(node, form)

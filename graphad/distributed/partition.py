@@ -11,9 +11,9 @@ from graphad.distributed.messages import ROOM
 from graphad.distributed.placement import Placement, Task, Value
 from graphad.distributed.sharding import SUM, Form
 from graphad.distributed.world import World
-from graphad.ir.analysis.cost import shape_of, size_of
+from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphad.ir.function import Function
-from graphad.ir.node import Node, current, tracing
+from graphad.ir.node import Node, current, shape_of, size_of, tracing
 from graphad.ir.primitives import views
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import full, leaf, placeholder, zeros_like
@@ -62,12 +62,12 @@ def partitioned(program: Program, axes: Mapping[Any, int], share: Share, world: 
     """
     function = program.function
     given = [axes.get(key) if share.rows > 1 else None for key in program.keys]
-    with tracing("float32"):  # every node brings its own dtype
+    with tracing(FLOAT32):  # every node brings its own dtype
         params = [
             param if form is None else leaf(**{**param.attrs, "shape": share.shape(param, form)})
             for param, form in zip(function.params, given, strict=True)
         ]
-        start = full(value=0, shape=(), dtype="int64")
+        start = full(value=0, shape=(), dtype=INT64)
         builder = Builder(Placement(function, given, share.rows), params, start, share, world)
         first, *rest = builder.built([None] * len(function.results), votes=bool(program.updated))
         results = [after(first, builder.token), *rest]
@@ -95,7 +95,7 @@ class Builder:
                 self.carry_out(task)
         self._catch_up([value for value, task in self.waiting.items() if not _is_update(task)])
         if votes:
-            self._met(all_reduce, full(value=0, shape=(1,), dtype="float64"))
+            self._met(all_reduce, full(value=0, shape=(1,), dtype=FLOAT64))
         self._catch_up(list(self.waiting))
         return [
             self.values[each] for each in zip(self.placed.function.results, wanted, strict=True)
@@ -179,13 +179,13 @@ class Builder:
             rows = cut.shape[0]
             attrs["form"] = attrs["form"]._replace(image=(rows, *attrs["form"].image[1:]))
         made = node.prim(*args, **attrs)
-        return results_of(made) if node.dtype == "tuple" else made
+        return results_of(made) if node.is_tuple else made
 
     def _loop(self, node: Node, args: Sequence[Node]) -> list[Node]:
         placed, attrs = self.placed.bodies[node], dict(node.attrs)
         given = zip(placed.function.params, placed.given, strict=True)
         params = [placeholder(self.share.shape(x, form), x.dtype) for x, form in given]
-        token, count = placeholder((), "int64"), attrs["carries"]
+        token, count = placeholder((), INT64), attrs["carries"]
         inner = Builder(placed, params, token, self.share, self.world)
         results = inner.built([*placed.given[:count], *placed.results[count:]])
         _stamp(node)

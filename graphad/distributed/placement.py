@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from graphad.distributed.sharding import SUM, Form, Way, is_broadcast, keeps_sums, ways
-from graphad.ir.analysis.cost import size_of
+from graphad.distributed.sharding import SUM, Form, Sharding, is_broadcast, keeps_sums, shardings
 from graphad.ir.function import Function
-from graphad.ir.node import Node
+from graphad.ir.node import Node, size_of
 from graphad.ir.primitives.leaves import full, is_number
 from graphad.ir.primitives.loops import groups, scan
 from graphad.ir.primitives.marks import after, pick
@@ -48,36 +47,38 @@ class Placement:
         self.function, self.given, self._rows = function, given, rows
         self.forms: dict[Node, Form] = dict(zip(function.params, given, strict=True))
         self.bodies: dict[Node, Placement] = {}
-        self._ways: dict[Node, Way] = {}
+        self._shardings: dict[Node, Sharding] = {}
         for node in function.nodes:
-            self._ways[node] = self._chosen(node, [self.forms[arg] for arg in node.args])
-            self.forms[node] = self._ways[node].result
+            self._shardings[node] = self._chosen(node, [self.forms[arg] for arg in node.args])
+            self.forms[node] = self._shardings[node].result
 
     @property
     def results(self) -> list[Form]:
         return [self.forms[result] for result in self.function.results]
 
-    def _chosen(self, node: Node, forms: Sequence[Form]) -> Way:
+    def _chosen(self, node: Node, forms: Sequence[Form]) -> Sharding:
         if node.prim is scan:
             return self._loop(node, forms)
         if node.prim in (pick, after):
             first = forms[0]
-            return Way(tuple(forms), first[node.attrs["index"]] if type(first) is tuple else first)
-        whole = Way((None,) * len(forms), None)
+            return Sharding(
+                tuple(forms), first[node.attrs["index"]] if type(first) is tuple else first
+            )
+        whole = Sharding((None,) * len(forms), None)
         if SUM in forms and keeps_sums(node):
             pairs = zip(node.args, forms, strict=True)
             if all(form == SUM or is_number(arg, 0) for arg, form in pairs):
-                return Way(tuple(forms), SUM)
+                return Sharding(tuple(forms), SUM)
         if not any(isinstance(form, int) for form in forms):
             return whole
 
-        def unmoved(way: Way) -> int:
-            each = zip(node.args, forms, way.args, strict=True)
+        def unmoved(sharding: Sharding) -> int:
+            each = zip(node.args, forms, sharding.args, strict=True)
             return sum(size_of(x) for x, has, needs in each if type(has) is int and has == needs)
 
-        return max([whole, *ways(node, self._rows)], key=unmoved)
+        return max([whole, *shardings(node, self._rows)], key=unmoved)
 
-    def _loop(self, node: Node, forms: Sequence[Form]) -> Way:
+    def _loop(self, node: Node, forms: Sequence[Form]) -> Sharding:
         """A carry that starts whole takes the form in which the body gives it back."""
         body: Function = node.attrs["body"]
         starts, items, invariants = groups(node, [f if type(f) is int else None for f in forms])
@@ -103,7 +104,7 @@ class Placement:
         self.bodies[node] = inner
         stacks = [f + 1 if type(f) is int else f for f in inner.results[len(carries) :]]
         firsts = [None if carry == SUM else carry for carry in carries]  # zeros are partial sums
-        return Way((*firsts, *items, *invariants), (*carries, *stacks))
+        return Sharding((*firsts, *items, *invariants), (*carries, *stacks))
 
     def tasks(self, wanted: Sequence[Form]) -> list[Task]:
         """What gives the results in these forms, in order."""
@@ -122,22 +123,26 @@ class Placement:
         """Last first. What is whole, but is only wanted in part, is computed only in part."""
         own = self.forms[node]
 
-        def computed(way: Way) -> Task:
-            return Task(node, way.result, tuple(zip(node.args, way.args, strict=True)))
+        def computed(sharding: Sharding) -> Task:
+            return Task(node, sharding.result, tuple(zip(node.args, sharding.args, strict=True)))
 
-        others: dict[Form, Way] = {}
+        others: dict[Form, Sharding] = {}
         is_free = is_broadcast(node)
-        if node in self._ways and (is_free or (own is None and None not in asked)):
-            others = {way.result: way for way in ways(node, self._rows)}
+        if node in self._shardings and (is_free or (own is None and None not in asked)):
+            others = {sharding.result: sharding for sharding in shardings(node, self._rows)}
         tasks = [
             computed(others[form]) if form in others else Task(node, form, ((node, None),))
             for form in asked
             if form is not None and form != own
         ]
         if own is not None and (None in asked or any(task.converts for task in tasks)):
-            tasks += [computed(Way((None,), None)) if is_free else Task(node, None, ((node, own),))]
+            tasks += [
+                computed(Sharding((None,), None)) if is_free else Task(node, None, ((node, own),))
+            ]
         is_needed = own in asked or any((node, own) in task.sources for task in tasks)
-        return tasks + ([computed(self._ways[node])] if is_needed and node in self._ways else [])
+        return tasks + (
+            [computed(self._shardings[node])] if is_needed and node in self._shardings else []
+        )
 
 
 def _settled(carry: Form, result: Form) -> Form:

@@ -170,7 +170,7 @@ class Classes:
         return [
             (operand, place)
             for operand in reader.operands
-            if operand.op != "param" and operand.type.dtype.startswith("float")
+            if operand.op != "param" and operand.type.dtype.is_float
             for place, axis in enumerate(self.ties.axes[operand], -len(operand.shape))
             if is_summed(axis)
         ]

@@ -16,6 +16,7 @@ from graphad.graph.parameters import REQUIRED
 from graphad.graph.site import Wanted
 from graphad.graph.values import Body, Region, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.primitives.leaves import Data
 from graphad.system import collector
 
@@ -136,7 +137,7 @@ class Rebuilding:
         if any(end.array.shape != arguments["shape"] for end in ends):
             message = f"'{old.name}' has bounds for each element, which fit no other shape"
             raise GraphadError(message, "Give it one pair of bounds.", old.location)
-        type = Type(arguments["shape"], "float")
+        type = Type(arguments["shape"], FLOAT)
         return Vertex(old.definition, arguments, type, *self._place(old)[:2])
 
     def refitted(self, param: Vertex, shape: tuple[int, ...]) -> Vertex:

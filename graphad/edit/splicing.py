@@ -32,7 +32,7 @@ class Part:
 def editable(graph: Graph, path: str) -> Vertex:
     """The vertex at a path, if something else can take its place."""
     vertex = graph[path]
-    if vertex.op == "param" or not vertex.type.dtype.startswith("float"):
+    if vertex.op == "param" or not vertex.type.dtype.is_float:
         what = "a parameter" if vertex.op == "param" else f"of type {vertex.type.dtype}"
         raise GraphadError(f"'{path}' is {what}", "Name a vertex of floats.", vertex.location)
     if path == graph.loss or path in reported(graph):

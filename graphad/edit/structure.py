@@ -53,7 +53,7 @@ def remove(model: Subject, path: str | Vertex) -> Subject:
     outer = {each for line in lines for each in sources_of(line)} - lines
     inputs = sorted(outer, key=lambda each: (each not in bare, each.serial))
     alike = (v for v in inputs if len(v.type.shape) == len(vertex.type.shape))
-    source = next((each for each in alike if each.type.dtype.startswith("float")), None)
+    source = next((each for each in alike if each.type.dtype.is_float), None)
     if source is None:
         message = f"'{path}' reads nothing with as many axes, which could take its place"
         raise GraphadError(message, "Remove a layer that keeps the layout.", vertex.location)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphad.errors import GraphadError
 from graphad.graph.channels import Axis, Opaque, Use
-from graphad.graph.site import Site, active
+from graphad.graph.site import Site
 from graphad.graph.vertex import OPS, Type, Vertex
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.node import Node, ancestors, tracing
 from graphad.ir.primitives import views
-from graphad.ir.primitives.indexing import gather, in_range
+from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.leaves import full, placeholder
-from graphad.ir.primitives.pointwise import is_pointwise
-from graphad.ir.primitives.products import contract
+from graphad.ir.primitives.marks import pick
+from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.products import contract, convolve
 from graphad.ir.primitives.reductions import reduce
+from graphad.ir.rules import Family, Rules
 from graphad.ir.sizes import Shape, Size, product
 
 # None is an axis along which a node only repeats, and which so fits whatever it meets.
@@ -61,21 +64,18 @@ class TracedUse(Use):
         def convert(atom: Any) -> Any:
             return stand_in(atom.type, self.ties.axes[atom]) if isinstance(atom, Vertex) else atom
 
-        token = active.set(Site())
-        try:
-            with tracing("float"):
-                result = self.vertex.definition.apply(self.vertex.arguments, convert)
-        finally:
-            active.reset(token)
+        with tracing(FLOAT, site=Site()):
+            result = self.vertex.definition.apply(self.vertex.arguments, convert)
         results = result if isinstance(result, tuple) else (result,)
-        nodes = ancestors(results, lambda node: node.args[:1] if node.prim.is_erased else node.args)
+        nodes = ancestors(results, lambda node: node.args[:1] if node.prim.is_mark else node.args)
         operands = self.vertex.operands
         if not (len(operands) == 1 and operands[0].type.parts):  # picking a part leaves the rest
             for unread in known.keys() - set(nodes):
                 self.pin(*_present(known[unread]))
         for node in nodes:
             if node not in known:
-                known[node] = self._through(node, known)
+                args = [known.get(arg) for arg in node.args]
+                known[node] = CHANNELS[node.prim](self, node, *args)
         types = self.vertex.type.parts or [self.vertex.type]
         parts = [
             self._settled(known[node], type.shape, spare)
@@ -95,42 +95,11 @@ class TracedUse(Use):
             settled.append(axis)
         return settled
 
-    def _through(self, node: Node, known: dict[Node, Axes]) -> Axes:
-        prim, attrs = node.prim, node.attrs
-        if prim.is_erased or prim is in_range:
-            return known[node.args[0]]
-        args = [known[arg] for arg in node.args]
-        if prim is full:
-            return [None] * node.ndim
-        if is_pointwise(node):
-            return [self._joined(column) for column in zip(*args, strict=True)]
-        if prim is views.view:
-            return self._viewed(node, args[0])
-        if prim is views.scatter_view:
-            return self._padded(node, args[0])
-        if prim is views.reshape:
-            return list(self._reshaped(node.args[0].shape, args[0], node.shape))
-        if prim is views.concat:
-            axis, columns = attrs["axis"], list(zip(*args, strict=True))
-            chain = self._chained(columns[axis], node)
-            return [chain if i == axis else self._joined(each) for i, each in enumerate(columns)]
-        if prim is reduce:
-            for summed in _present([args[0][axis] for axis in attrs["axes"]]):
-                self.sums(summed)
-            return [axis for i, axis in enumerate(args[0]) if i not in attrs["axes"]]
-        if prim is contract:
-            return self._contracted(args[0], args[1], attrs["batch"], attrs["inner"])
-        if prim is gather:
-            self.pin(*_present(args[0][:1]), reason="indexes it")
-            return [*(self._joined([axis]) for axis in args[1]), *args[0][1:]]
-        self.pin(*(axis for each in args for axis in _present(each)))
-        return list(map(self.fixed, node.shape))
-
-    def _joined(self, axes: Sequence[Axis | None]) -> Axis | None:
+    def joined(self, axes: Sequence[Axis | None]) -> Axis | None:
         present = _present(axes)
         return self.join(*present) if present else None
 
-    def _whole_walks(self, node: Node, view: Shape, base: Shape) -> dict[int, int]:
+    def whole_walks(self, node: Node, view: Shape, base: Shape) -> dict[int, int]:
         """For each axis of a view that is all of an axis of its base, in order: that axis."""
         walks, starts = node.attrs["walks"], node.attrs["starts"]
         walked = [walk[0] for walk in walks if walk]
@@ -141,21 +110,7 @@ class TracedUse(Use):
             if starts[walk[0]] == 0 and view[axis] == base[walk[0]]
         }
 
-    def _viewed(self, node: Node, base: Axes) -> Axes:
-        whole = self._whole_walks(node, node.shape, node.args[0].shape)
-        self.pin(*_present([axis for i, axis in enumerate(base) if i not in whole.values()]))
-        return [
-            base[whole[axis]] if axis in whole else self.fixed(size) if walk else None
-            for axis, (size, walk) in enumerate(zip(node.shape, node.attrs["walks"], strict=True))
-        ]
-
-    def _padded(self, node: Node, inner: Axes) -> Axes:
-        whole = self._whole_walks(node, node.args[0].shape, node.shape)
-        self.pin(*_present([axis for i, axis in enumerate(inner) if i not in whole]))
-        kept = {outer: self._joined([inner[axis]]) for axis, outer in whole.items()}
-        return [kept[i] if i in kept else self.fixed(size) for i, size in enumerate(node.shape)]
-
-    def _chained(self, parts: Sequence[Axis | None], node: Node) -> Axis:
+    def chained(self, parts: Sequence[Axis | None], node: Node) -> Axis:
         along = node.attrs["axis"]
         axes = [
             self.fixed(arg.shape[along]) if part is None else part
@@ -166,15 +121,7 @@ class TracedUse(Use):
             return self.fixed(node.shape[along])
         return Axis(np.concatenate([a.rows for a in axes]), all(a.is_fixed for a in axes))
 
-    def _contracted(self, a: Axes, b: Axes, batch: int, inner: int) -> Axes:
-        for pair in zip(a[len(a) - inner :], b[batch : batch + inner], strict=True):
-            if present := _present(pair):
-                self.join(*present)
-                self.sums(present[0], present[-1])
-        shared = [self._joined(pair) for pair in zip(a[:batch], b[:batch], strict=True)]
-        return [*shared, *a[batch : len(a) - inner], *b[batch + inner :]]
-
-    def _reshaped(self, before: Shape, axes: Axes, after: Shape) -> Iterator[Axis | None]:
+    def reshaped(self, before: Shape, axes: Axes, after: Shape) -> Iterator[Axis | None]:
         """A merged or split axis is a product of factors, of which the first that can may vary."""
         for old, new in _factor_groups(before, after):
             given, sizes = [axes[i] for i in old], [after[i] for i in new]
@@ -198,6 +145,80 @@ class TracedUse(Use):
                 self.join(whole, outer.repeated(len(whole) // len(outer)))
                 whole = outer
             yield from (whole if i == first else self.fixed(n) for i, n in enumerate(sizes))
+
+
+def _pinned(use: TracedUse, node: Node, *args: Axes) -> Axes:
+    use.pin(*(axis for each in args for axis in _present(each)))
+    return list(map(use.fixed, node.shape))
+
+
+# (use, node, the axes of each argument) -> the node's axes
+CHANNELS: Rules[Callable[..., Axes]] = Rules(
+    "channels", _pinned, "edits cannot change the widths that pass through it"
+)
+CHANNELS.declines(Family.SOURCE, Family.MATRIX, Family.LOOP, Family.COMPOSITE, Family.OPAQUE)
+CHANNELS.declines(Family.IDENTITY, Family.CUSTOM, pick, scatter, cumsum, argsort, convolve)
+CHANNELS.register(Family.MARK, in_range)(lambda use, node, x, *_: x)
+CHANNELS.register(full)(lambda use, node: [None] * node.ndim)
+
+
+@CHANNELS.register(Family.POINTWISE)
+def _pointwise(use: TracedUse, node: Node, *args: Axes) -> Axes:
+    return [use.joined(column) for column in zip(*args, strict=True)]
+
+
+@CHANNELS.register(views.view)
+def _view(use: TracedUse, node: Node, base: Axes) -> Axes:
+    whole = use.whole_walks(node, node.shape, node.args[0].shape)
+    use.pin(*_present([axis for i, axis in enumerate(base) if i not in whole.values()]))
+    return [
+        base[whole[axis]] if axis in whole else use.fixed(size) if walk else None
+        for axis, (size, walk) in enumerate(zip(node.shape, node.attrs["walks"], strict=True))
+    ]
+
+
+@CHANNELS.register(views.scatter_view)
+def _scatter_view(use: TracedUse, node: Node, inner: Axes) -> Axes:
+    whole = use.whole_walks(node, node.args[0].shape, node.shape)
+    use.pin(*_present([axis for i, axis in enumerate(inner) if i not in whole]))
+    kept = {outer: use.joined([inner[axis]]) for axis, outer in whole.items()}
+    return [kept[i] if i in kept else use.fixed(size) for i, size in enumerate(node.shape)]
+
+
+@CHANNELS.register(views.reshape)
+def _reshape(use: TracedUse, node: Node, x: Axes) -> Axes:
+    return list(use.reshaped(node.args[0].shape, x, node.shape))
+
+
+@CHANNELS.register(views.concat)
+def _concat(use: TracedUse, node: Node, *args: Axes) -> Axes:
+    axis, columns = node.attrs["axis"], list(zip(*args, strict=True))
+    chain = use.chained(columns[axis], node)
+    return [chain if i == axis else use.joined(each) for i, each in enumerate(columns)]
+
+
+@CHANNELS.register(reduce)
+def _reduce(use: TracedUse, node: Node, x: Axes) -> Axes:
+    for summed in _present([x[axis] for axis in node.attrs["axes"]]):
+        use.sums(summed)
+    return [axis for i, axis in enumerate(x) if i not in node.attrs["axes"]]
+
+
+@CHANNELS.register(contract)
+def _contract(use: TracedUse, node: Node, a: Axes, b: Axes) -> Axes:
+    batch, inner = node.attrs["batch"], node.attrs["inner"]
+    for pair in zip(a[len(a) - inner :], b[batch : batch + inner], strict=True):
+        if present := _present(pair):
+            use.join(*present)
+            use.sums(present[0], present[-1])
+    shared = [use.joined(pair) for pair in zip(a[:batch], b[:batch], strict=True)]
+    return [*shared, *a[batch : len(a) - inner], *b[batch + inner :]]
+
+
+@CHANNELS.register(gather)
+def _gather(use: TracedUse, node: Node, table: Axes, indices: Axes) -> Axes:
+    use.pin(*_present(table[:1]), reason="indexes it")
+    return [*(use.joined([axis]) for axis in indices), *table[1:]]
 
 
 def _present(axes: Sequence[Axis | None]) -> list[Axis]:

@@ -18,8 +18,9 @@ from graphad.ir.primitives.leaves import full_like
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import permute
 from graphad.model import computations, gradients
-from graphad.model.compiling import Answer, Query
+from graphad.model.jit import Jitted
 from graphad.model.model import Model
+from graphad.model.stages import Computation, Outputs
 from graphad.training.rows import Rows
 
 _USUAL_BATCH = 32
@@ -67,20 +68,20 @@ def _by_data(model: Model, classes: Classes, data: Source) -> Array:
     used = set(needed(graph, [loss]))
     vertices = list(dict.fromkeys(vertex for vertex, _ in read if vertex in used))
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         value = lowering.values[loss]
         slopes, _ = gradients.reverse_pass(lowering, value, full_like(value, 1), vertices)
         found = {v: lowering.values[v] * g for v, g in zip(vertices, slopes, strict=True) if g}
         keys = [key for key in read if key[0] in found]
-        return Answer([_by_row(found[v], v, place) for v, place in keys] + [value], notes=keys)
+        return Outputs([_by_row(found[v], v, place) for v, place in keys] + [value], aux=keys)
 
     watch = Watch({loss, *vertices}, set(vertices))
-    options: dict[str, Any] = {"training": False, "backend": model.backend, "steady": True}
-    query = Query(graph, [loss], watch, ask, model.params, **options)
+    options: dict[str, Any] = {"training": False, "backend": model.backend, "reproducible": True}
+    jitted = Jitted(graph, Computation([loss], watch, build), model.params, **options)
     rows = Rows.of(graph, read_data(graph, inputs_for(graph, [loss.name]), data).arrays)
     utility = np.zeros(len(classes.roots))
     for batch in rows.batches(graph.settings.get("train", {}).get("batch", _USUAL_BATCH)):
-        arrays, keys = query(batch.data(), model.seed, 0)
+        arrays, keys = jitted(batch.data(), model.seed, 0)
         for key, array in zip(keys, arrays, strict=False):
             members, places = np.unique(classes.of(read[key]), return_inverse=True)
             sums = np.zeros((len(members), array.size // len(places)))

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphad.ir.dtypes import BOOL
 from graphad.ir.node import Node, ancestors, substitute
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.marks import mark
 from graphad.ir.primitives.reductions import reduce
+from graphad.ir.rules import Family
 from graphad.ir.transforms.dependence import Dependence
 
 
@@ -54,15 +56,13 @@ class Measured:
 
         def sources(node: Node) -> Sequence[Node]:
             # Other elements of a shared array, as in `b * x[:-1] - x[1:]`, are measurements.
-            is_other_part = node.prim.is_move and node.args[0] in shared
+            is_other_part = node.prim.family is Family.MOVE and node.args[0] in shared
             is_followed = _is_rowwise(node) and node not in shared and not is_other_part
             return [arg for arg in node.args if is_followed and arg.is_float]
 
         shared, marked = set(ancestors([other], read)), {}
         for node in ancestors([data], sources):
-            is_mask = node.prim is p.cast and (
-                node.args[0].dtype == "bool" or node.args[0] in shared
-            )
+            is_mask = node.prim is p.cast and (node.args[0].dtype is BOOL or node.args[0] in shared)
             is_measurement = node.is_float and node.prim is not full and not is_mask
             if is_measurement and node not in shared and not sources(node):
                 marked[node] = mark(node, key=(self, data))
@@ -71,4 +71,4 @@ class Measured:
 
 
 def _is_rowwise(node: Node) -> bool:
-    return p.is_pointwise(node) or (node.prim.is_move and node.prim is not reduce)
+    return p.is_pointwise(node) or (node.prim.family is Family.MOVE and node.prim is not reduce)

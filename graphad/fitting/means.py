@@ -11,18 +11,17 @@ from graphad.errors import GraphadError
 from graphad.fitting.problem import Problem
 from graphad.fitting.terms import is_linear, varying_in
 from graphad.graph.lowering import Lowering
-from graphad.ir.analysis.cost import shape_of, size_of
-from graphad.ir.node import Node, ancestors, dependents
+from graphad.ir.node import Node, ancestors, dependents, shape_of, size_of
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import full, leaf
 from graphad.ir.primitives.reductions import reduce
-from graphad.model.compiling import Answer
+from graphad.model.stages import Outputs
 
 
 def divisor(problem: Problem, likelihood: str) -> float:
     """It is an error if the loss is not what `likelihood` says."""
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         loss = problem.loss_of(lowering)
         varying = varying_in(loss, problem.anchors(lowering))
         chains, factors = _means(loss, varying, problem.data, likelihood)
@@ -31,9 +30,9 @@ def divisor(problem: Problem, likelihood: str) -> float:
             chains, factors = _means(loss, varying, problem.data, likelihood)
         nodes = list(dict.fromkeys(node for chain in chains for node in chain))
         places = [[nodes.index(node) for node in chain] for chain in chains]
-        return Answer([*nodes, *factors], notes=(places, len(nodes)))
+        return Outputs([*nodes, *factors], aux=(places, len(nodes)))
 
-    arrays, (chains, count) = problem.inspect(ask, problem.start)
+    arrays, (chains, count) = problem.inspect(build, problem.start)
     # A count that differs from row to row divides the whole by no one number.
     sizes = [np.unique(array) for array in arrays[:count]]
     counts = {math.prod(sizes[i][j] for i in chain) for chain in chains for j in (0, -1)}
@@ -66,7 +65,7 @@ def _means(
 
     def below(node: Node) -> Sequence[Node]:
         is_open = is_linear(node, varying) or all(size_of(arg) == 1 for arg in node.args)
-        return [arg for arg in node.args if is_open and arg in varying and arg.dtype != "tuple"]
+        return [arg for arg in node.args if is_open and arg in varying and not arg.is_tuple]
 
     ways: dict[Node, set[tuple[Node, ...]]] = {loss: {()}}
     of_data = dependents(ancestors([loss]), _inputs(loss, data))

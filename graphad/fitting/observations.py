@@ -14,7 +14,7 @@ from graphad.graph.lowering import Lowering
 from graphad.ir.node import Array, Node, ancestors
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import leaf
-from graphad.model.compiling import Answer
+from graphad.model.stages import Outputs
 
 MASKED, PENALTY = -1, -2
 
@@ -27,16 +27,16 @@ class Observations(NamedTuple):
 def observations(problem: Problem, x: Array) -> Observations:
     """Each term has its own scatter, but for stretches of one vector with the same weight."""
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         terms = problem.terms(lowering)
         measured = [Measured(source.residuals, terms.varying) for source in terms.sources]
         arrays: list[Node] = []
         for source, each in zip(terms.sources, measured, strict=True):
             arrays += [source.weights, each.is_masked(), *source.shares, *source.parts]
         counts = [len(source.shares) for source in terms.sources]
-        return Answer(arrays, notes=(counts, _roles(terms, measured, list(problem.data))))
+        return Outputs(arrays, aux=(counts, _roles(terms, measured, list(problem.data))))
 
-    found, (counts, roles) = problem.inspect(ask, x)
+    found, (counts, roles) = problem.inspect(build, x)
     arrays, numbers = iter(found), dict[object, int]()
     groups, weights, masks = [], [], []
     for source, (count, role) in enumerate(zip(counts, roles, strict=True)):

@@ -15,12 +15,14 @@ from graphad.fitting.elements import names_of
 from graphad.fitting.terms import Terms, as_terms
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.vertex import Vertex, bounds_of
+from graphad.ir.dtypes import dtype_of
 from graphad.ir.node import Array, Node
 from graphad.ir.primitives import pointwise as p
 from graphad.model import computations, derivatives, nonfinite
-from graphad.model.compiling import Answer, Query
+from graphad.model.jit import Jitted
 from graphad.model.model import Model
-from graphad.model.sparse import Ask, Call, Colouring, Jacobian, joined
+from graphad.model.sparse import Build, Call, Colouring, Jacobian, joined
+from graphad.model.stages import Computation, Outputs
 from graphad.training.watching import origin_of
 
 _MOST_DENSE = 100  # free numbers, up to which no pattern is looked for
@@ -39,15 +41,15 @@ class Vector:
     def __init__(
         self, problem: Problem, vertex: Vertex, nodes: Callable[[Lowering], Sequence[Node]]
     ) -> None:
-        self._problem, query = problem, functools.partial(problem.query, vertex)
+        self._problem, jitted = problem, functools.partial(problem.jitted, vertex)
 
-        def ask(lowering: Lowering) -> Answer:
+        def build(lowering: Lowering) -> Outputs:
             parts = nodes(lowering)
             self.shape = parts[0].shape
-            return Answer([joined(parts)])
+            return Outputs([joined(parts)])
 
-        self._value, self._size = query(ask, ""), 0
-        self._jacobian = Jacobian(query, lambda each: (nodes(each), problem.anchors(each)))
+        self._value, self._size = jitted(build, ""), 0
+        self._jacobian = Jacobian(jitted, lambda each: (nodes(each), problem.anchors(each)))
 
     def __call__(self, x: Array) -> Array:
         """NaN where an op refuses a point other than the first, as `cholesky` may."""
@@ -98,7 +100,7 @@ class Problem:
         self.model, self.data, self.free = model, dict(data), dict(free)
         self.evaluations = self.jacobians = 0
         self.fault: nonfinite.NonFinite | None = None  # of the last derivative that was not finite
-        self.loss, self.eps = computations.scalar(graph, None), float(np.finfo(graph.dtype).eps)
+        self.loss, self.eps = computations.scalar(graph, None), dtype_of(graph.dtype).eps
         self._params = [graph[path] for path in free]
         self._edges = np.cumsum([mask.size for mask in free.values()])[:-1]
         self.is_free = np.concatenate([mask.ravel() for mask in free.values()])
@@ -109,9 +111,9 @@ class Problem:
             for end in (0, 1)
         )
         self._value = Vector(self, self.loss, lambda lowering: [self.loss_of(lowering)])
-        self._gradient = Query(
+        self._gradient = Jitted(
             graph,
-            *computations.value_and_gradients(graph, None, tuple(free), ()),
+            computations.value_and_gradients(graph, None, tuple(free), ()),
             model.params,
             **self._options(""),
         )
@@ -125,16 +127,22 @@ class Problem:
         return self.evaluations + 10 * self.jacobians
 
     def _options(self, backend: str) -> dict[str, Any]:
-        options = {"training": False, "backend": backend or self.model.backend, "steady": True}
+        options = {
+            "training": False,
+            "backend": backend or self.model.backend,
+            "reproducible": True,
+        }
         return options | {"report": functools.partial(setattr, self, "fault")}
 
-    def query(self, vertex: Vertex, ask: Ask, backend: str) -> Query:
+    def jitted(self, vertex: Vertex, build: Build, backend: str) -> Jitted:
         watch, model = Watch({vertex}, set(self._params)), self.model
-        return Query(model.graph, [vertex], watch, ask, model.params, **self._options(backend))
+        return Jitted(
+            model.graph, Computation([vertex], watch, build), model.params, **self._options(backend)
+        )
 
-    def inspect(self, ask: Ask, x: Array) -> tuple[list[Array], Any]:
+    def inspect(self, build: Build, x: Array) -> tuple[list[Array], Any]:
         """For what is computed from the loss only once."""
-        return self.query(self.loss, ask, "numpy")(*self.at(x))
+        return self.jitted(self.loss, build, "numpy")(*self.at(x))
 
     def vector(self, vertex: Vertex) -> Vector:
         return Vector(self, vertex, lambda lowering: [lowering.values[vertex]])
@@ -162,12 +170,12 @@ class Problem:
     def corner(self) -> float | None:
         """See `Terms`. None unless the loss is such a sum, with some weight and no negative one."""
 
-        def ask(lowering: Lowering) -> Answer:
+        def build(lowering: Lowering) -> Outputs:
             terms = self.terms(lowering)
-            return Answer([joined([each.weights for each in terms.sources])], notes=terms.corner)
+            return Outputs([joined([each.weights for each in terms.sources])], aux=terms.corner)
 
         with contextlib.suppress(_NoTerms):
-            (weights,), corner = self.inspect(ask, self.start)
+            (weights,), corner = self.inspect(build, self.start)
             return float(corner) if weights.any() and (weights >= 0).all() else None
         return None
 
@@ -212,7 +220,7 @@ class Problem:
         return {param.name: part.reshape(param.shape) for param, part in parts}
 
     def at(self, x: Array) -> Call:
-        """Moves the model there, and gives the arguments for a query."""
+        """Moves the model there, and gives the arguments for a `Jitted`."""
         for path, values in self.by_path(x).items():
             self.model.params[path][...] = values
         return Call(self.data, self.model.seed, 0)

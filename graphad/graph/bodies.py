@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from graphad.errors import OpError
-from graphad.graph.values import Body
+from graphad.graph.values import Body, Region
 from graphad.ir.autodiff import push_forward
+from graphad.ir.dtypes import INT64
 from graphad.ir.function import Function, closed_since
 from graphad.ir.node import Node, apart, current, next_serial, substitute
 from graphad.ir.primitives.fixed_points import Stopping, solved
@@ -18,9 +19,6 @@ from graphad.ir.primitives.loops import loop, only_if
 from graphad.ir.primitives.marks import custom_jvp, remat
 from graphad.ir.primitives.pointwise import cast
 from graphad.ir.sizes import Dim
-
-if TYPE_CHECKING:
-    from graphad.graph.lowering import Lowering
 
 
 @dataclass
@@ -36,15 +34,25 @@ class Frame:
     effects: list[Node] = field(default_factory=list)
 
 
+class Enclosing(Protocol):
+    """The lowering that a body is a part of."""
+
+    frames: list[Frame]
+
+    def enter(self, body: Body, args: Sequence[Node], frame: Frame | None) -> list[Node]: ...
+    def receive(self, inner: Frame, exported: Sequence[Node]) -> None: ...
+    def is_watched(self, region: Region) -> bool: ...
+
+
 class BodyCall:
-    def __init__(self, lowering: Lowering, body: Body) -> None:
+    def __init__(self, lowering: Enclosing, body: Body) -> None:
         self.lowering, self.body = lowering, body
 
     def looped(self, carries: Sequence[Node], sequences: Sequence[Node], length: Dim) -> list[Node]:
         """Every new carry, stacked."""
         states = {placeholder_like(carry): carry for carry in carries}
         items = {placeholder(each.shape[1:], each.dtype): each for each in sequences}
-        iteration = placeholder((), "int64")
+        iteration = placeholder((), INT64)
         frame = Frame(True, length, iteration, items | {iteration: iota(length=length)})
         results = self._following(list(states), list(items), frame)
         outputs = loop(states, frame.items, [*results, *results, *frame.exports.values()], length)

@@ -7,13 +7,15 @@ from typing import Any
 
 from graphad.errors import OpError
 from graphad.graph import scopes
+from graphad.graph.calls import Call
 from graphad.graph.values import Region, mapped
 from graphad.graph.vertex import OPS, Type, Vertex, is_standardized
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.sizes import Dim, Size, may_equal, substituted
 
 
 def copied(
-    vertices: Sequence[Vertex], given: Mapping[str, Vertex], call: scopes.Call
+    vertices: Sequence[Vertex], given: Mapping[str, Vertex], call: Call
 ) -> dict[Vertex, Vertex]:
     """A draft in the open `call` for each of the vertices, with `given` for the inputs."""
     sizes = _sizes([vertex for vertex in vertices if vertex.op == "input"], given)
@@ -60,7 +62,7 @@ def _sizes(inputs: Sequence[Vertex], given: Mapping[str, Vertex]) -> dict[str, D
                 f"gives the shape {x.shape} to '{vertex.name}', which takes {vertex.shape}",
                 fixed_batch_hint(vertex, x.type.shape),
             )
-        if x.type.dtype != vertex.type.dtype and vertex.type.dtype != "float":
+        if x.type.dtype != vertex.type.dtype and vertex.type.dtype is not FLOAT:
             hint = f"Write cast(..., {vertex.type.dtype})."
             raise OpError(f"gives {x.dtype} to '{vertex.name}', which takes {vertex.dtype}", hint)
     return sizes

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphad.errors import GraphadError, did_you_mean, listing
-from graphad.graph import naming, records
+from graphad.graph import naming
+from graphad.graph.digests import digests
 from graphad.graph.scopes import named
 from graphad.graph.values import Body, Region, atoms
-from graphad.graph.vertex import Vertex, reachable
+from graphad.graph.vertex import Vertex, from_records, reachable, to_records
+from graphad.ir.dtypes import FLOAT32, FLOAT64, DType, dtype_of
 from graphad.ir.sizes import Size
 from graphad.system import collector
 from graphad.system.attributes import Hiding
@@ -67,7 +69,7 @@ class Graph(Hiding):
         expressions: Sequence[Vertex],
         outputs: Sequence[str],
         loss: str | None,
-        dtype: str,
+        dtype: DType,
         settings: dict[str, Any],
     ) -> None:
         def by_path(*, params: bool) -> Mapping[str, Vertex]:
@@ -108,7 +110,7 @@ class Graph(Hiding):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._dtype)
+        return self._dtype.dtype
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -217,7 +219,7 @@ class Graph(Hiding):
     def _identity(self) -> tuple[object, ...]:
         salts = {v: v.definition.is_random and self.homes[v] for v in self._expressions}
         keys = {v: f"{salt[0].name} {salt[1]}" for v, salt in salts.items() if salt}
-        lines = frozenset(records.digests(self._expressions, keys).items())
+        lines = frozenset(digests(self._expressions, keys).items())
         return lines, self._outputs, self._loss, self._dtype
 
     def __eq__(self, other: object) -> bool:
@@ -240,12 +242,12 @@ class Graph(Hiding):
 
     def __getstate__(self) -> tuple[Any, ...]:
         with collector.paused():
-            flat = records.to_records(self._expressions)
+            flat = to_records(self._expressions)
         return flat, self._outputs, self._loss, self._dtype, self._settings
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         with collector.paused():
-            self._assemble(records.from_records(state[0]), *state[1:])
+            self._assemble(from_records(state[0]), *state[1:])
 
 
 def require_scalar(vertex: Vertex, role: str) -> None:
@@ -256,7 +258,7 @@ def require_scalar(vertex: Vertex, role: str) -> None:
             "Reduce it with sum or mean.",
             vertex.location,
         )
-    if not type.dtype.startswith("float"):
+    if not type.dtype.is_float:
         raise GraphadError(
             f"{role}, '{vertex.name}', is {type.dtype}, and integers and booleans have no gradient",
             location=vertex.location,
@@ -283,13 +285,13 @@ def _named_roots(
     return roots
 
 
-def _usual_dtype(roots: Iterable[Vertex]) -> str:
+def _usual_dtype(roots: Iterable[Vertex]) -> DType:
     """Networks want speed. Formulas have constants and offsets that float32 cannot hold."""
-    return "float32" if any(v.definition.is_layer for v in reachable(roots)) else "float64"
+    return FLOAT32 if any(v.definition.is_layer for v in reachable(roots)) else FLOAT64
 
 
-def _float_dtype(dtype: Any) -> str:
+def _float_dtype(dtype: Any) -> DType:
     name = getattr(dtype, "__name__", None) or str(dtype)
     if name not in ("float32", "float64"):
         raise GraphadError(f"a graph's dtype is float32 or float64, not {name}")
-    return name
+    return dtype_of(name)

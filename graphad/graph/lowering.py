@@ -11,10 +11,11 @@ from graphad.errors import GraphadError, OpError, describe, warn
 from graphad.graph.bodies import BodyCall, Frame
 from graphad.graph.graph import Graph
 from graphad.graph.initial import path_key
-from graphad.graph.site import Site, active
+from graphad.graph.site import Site
 from graphad.graph.values import Body, Region, atoms, mapped
 from graphad.graph.vertex import Vertex, cuts_gradient, held_in_float64, reachable, vertices_in
 from graphad.ir import sizes as symbolic
+from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, dtype_of
 from graphad.ir.node import Node, Origin, current, next_serial
 from graphad.ir.primitives.leaves import as_node, full, is_literal, is_number, leaf, placeholder
 from graphad.ir.primitives.loops import loop
@@ -100,7 +101,7 @@ class Lowering(Site):
         self._marks: dict[Vertex, Any] = {}
         self._given = given
         self._wide: dict[Vertex, Node | None] = dict.fromkeys(self.wide_vertices())  # the leaves
-        self._key = key or leaf(key=RANDOM_KEY, shape=(), dtype="int64")
+        self._key = key or leaf(key=RANDOM_KEY, shape=(), dtype=INT64)
         self._by_region: dict[Region | None, list[Vertex]] = {}
         self._variables = set(watch.gradients)
         for vertex in vertices:
@@ -108,17 +109,18 @@ class Lowering(Site):
             for name in vertex.definition.anchored:
                 self._variables.update(map(self._source, vertices_in(vertex.arguments[name])))
         self._marked = {*self._variables, *watch.backward_hooks, *self.measured}
-        self._has_narrow_floats = current().float == "float64" and any(
-            vertex.type.dtype == "float32" for vertex in vertices
+        self._has_narrow_floats = current().float is FLOAT64 and any(
+            vertex.type.dtype is FLOAT32 for vertex in vertices
         )
-        self._outer = active.get(Site())
+        trace = current()
+        self._outer: Site = trace.site or Site()
         if given is not None:
             self.checks_values = self._outer.checks_values
-        token = active.set(self)
+        trace.site = self
         try:
             self._run(None)
         finally:
-            active.reset(token)
+            trace.site = self._outer
         for vertex in (*watch.values, *filter(self.measured.__contains__, vertices)):
             parts = [self.frames[0].exports[vertex, i] for i in range(len(vertex.type.parts) or 1)]
             self.values[vertex] = tuple(parts) if vertex.type.parts else parts[0]
@@ -180,11 +182,11 @@ class Lowering(Site):
             return self._given[vertex.name]
         if vertex in self._wide:
             self._wide[vertex] = wide = leaf(
-                key=vertex.name, shape=self.shape_of(vertex), dtype="float64"
+                key=vertex.name, shape=self.shape_of(vertex), dtype=FLOAT64
             )
-            return cast(wide, dtype=vertex.dtype.name)
+            return cast(wide, dtype=dtype_of(vertex.dtype))
         if definition.name in ("input", "param"):
-            return leaf(key=vertex.name, shape=self.shape_of(vertex), dtype=vertex.dtype.name)
+            return leaf(key=vertex.name, shape=self.shape_of(vertex), dtype=dtype_of(vertex.dtype))
         if definition.reads is not None:
             return definition.combine([self._nodes[each] for each in definition.reads(vertex)])
         if definition.has_body:
@@ -196,7 +198,7 @@ class Lowering(Site):
         for key in definition.anchored:
             values[key] = self._marks.get(self._source(vertex.arguments[key]), values[key])
         since, result = next_serial(), definition.run(values)
-        if self.checks_values and vertex.type.dtype == "int64" and vertex.op != "getitem":
+        if self.checks_values and vertex.type.dtype is INT64 and vertex.op != "getitem":
             return overflow.exact(result, since)
         if definition.anchored and is_number(result, 0):
             _warn_if_unrelated(vertex)
@@ -297,7 +299,7 @@ class Lowering(Site):
         watched = (*watch.gradients, *watch.forward_hooks, *watch.backward_hooks, *self.measured)
         return {each for v in watched if v.region for each in v.region.enclosing()}
 
-    def declared_dtype(self) -> str:
+    def declared_dtype(self) -> DType:
         return self._vertex.type.dtype
 
     def random_key(self) -> Node:
@@ -389,7 +391,7 @@ def _blend(state: Node, statistic: Node, momentum: Node) -> Node:
 
 
 def refuse_integer(vertex: Vertex) -> None:
-    if not vertex.type.dtype.startswith("float"):
+    if not vertex.type.dtype.is_float:
         what = "a tuple" if vertex.type.parts else vertex.type.dtype
         raise GraphadError(
             f"'{vertex.name}' is {what}, which has no gradient",

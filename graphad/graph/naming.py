@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from graphad.errors import GraphadError
-from graphad.graph.scopes import Call, is_temporary, join, line_owners, numbered, owners
+from graphad.graph.calls import Call, join, line_owners, numbered, owners
+from graphad.graph.scopes import is_temporary
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex, reachable
+from graphad.ir.dtypes import DType
 
 
-def resolve(roots: Iterable[Vertex], float_dtype: str) -> dict[Vertex, Vertex]:
+def resolve(roots: Iterable[Vertex], float_dtype: DType) -> dict[Vertex, Vertex]:
     """A finished vertex for each that the roots need or own, in topological order."""
     opened: set[Call] = set()
 
@@ -91,7 +93,7 @@ class _Paths:
 
 
 def _finish(
-    drafts: Sequence[Vertex], paths: dict[Vertex, str], float_dtype: str
+    drafts: Sequence[Vertex], paths: dict[Vertex, str], float_dtype: DType
 ) -> dict[Vertex, Vertex]:
     """Copies the drafts. An alias vanishes, or lends its path to the expression that it names."""
     meaning: dict[Vertex, Vertex] = {}

@@ -6,7 +6,6 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,10 +13,11 @@ import numpy as np
 from graphad.errors import GraphadError, OpError, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.parameters import REQUIRED, Parameter, parameters_of
-from graphad.graph.site import Site, Wanted, active
+from graphad.graph.site import Site, Wanted
 from graphad.graph.values import exact, freeze, mapped
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Type, Vertex, reachable, vertices_in
 from graphad.ir.analysis import cost, footprint
+from graphad.ir.dtypes import FLOAT, FLOAT64, TUPLE
 from graphad.ir.function import Function
 from graphad.ir.node import Masking, Node, tracing
 from graphad.ir.primitives.assertions import NotFinite
@@ -29,8 +29,6 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _LARGEST_CONSTANT = 10_000_000  # elements, of one that is worked out while the graph is built
 CONSTANT_EFFORT = 10**9  # the most for one, in about the time that it takes to read an element
 _STEP_EFFORT, _FLOPS_PER_EFFORT = 1000, 50
-# Is told the effort and the bytes of each, before it is worked out, and may refuse.
-constant_meter: ContextVar[Callable[[int, int], None] | None] = ContextVar("meter", default=None)
 
 
 class Op:
@@ -109,7 +107,7 @@ class Op:
             raise error.about(scopes.subject(self.name, name), scopes.here(), context) from None
         call = None
         if wanted:
-            with scopes.Call(vertices_in(tuple(arguments.values()))) as call:
+            with scopes.calling(vertices_in(tuple(arguments.values()))) as call:
                 arguments |= {each.name: new_param(each) for each in wanted}
             arguments = {key: arguments[key] for key in self.parameters if key in arguments}
         vertex = scopes.make(self, arguments, type, name, call)
@@ -230,7 +228,7 @@ def _registered(module: str, key: str, is_custom: bool) -> Op:
 
 def new_param(wanted: Wanted) -> Vertex:
     arguments = {"shape": wanted.shape, "init": wanted.init, "trainable": wanted.trainable}
-    return scopes.make("param", arguments, Type(wanted.shape, "float"), wanted.name)
+    return scopes.make("param", arguments, Type(wanted.shape, FLOAT), wanted.name)
 
 
 def _typed(atom: Any) -> Any:
@@ -287,7 +285,6 @@ def _run_on_placeholders(
 ) -> tuple[Type, list[Wanted]]:
     site = Site()
     site.slices_fit = slices_fit
-    token = active.set(site)
     made_axes: set[Node] = set()
 
     def stand_in(type: Type) -> Any:
@@ -298,18 +295,15 @@ def _run_on_placeholders(
             made_axes.add(node)
         return node
 
-    try:
-        with tracing("float"):
-            values = definition.nodes_for(
-                arguments, lambda atom: stand_in(atom.type) if isinstance(atom, Vertex) else atom
-            )
-            if definition.broadcasts:
-                _refuse_accidental_outer(values, made_axes)
-            result = definition.run(values)
-    finally:
-        active.reset(token)
+    with tracing(FLOAT, site=site):
+        values = definition.nodes_for(
+            arguments, lambda atom: stand_in(atom.type) if isinstance(atom, Vertex) else atom
+        )
+        if definition.broadcasts:
+            _refuse_accidental_outer(values, made_axes)
+        result = definition.run(values)
     if isinstance(result, tuple):
-        return Type((), "tuple", tuple(Type(n.shape, n.dtype) for n in result)), site.wanted
+        return Type((), TUPLE, tuple(Type(n.shape, n.dtype) for n in result)), site.wanted
     made_axis = site.made_axis or (definition.broadcasts and bool(made_axes))
     made_axis = made_axis and result.shape[-1:] == (1,)
     return Type(result.shape, result.dtype, (), made_axis), site.wanted
@@ -343,7 +337,7 @@ def _definitions(arguments: Mapping[str, Any]) -> str:
     return " and ".join(["'{}' is defined on line {}".format(*places[0]), *rest]) + "."
 
 
-def constant_value(vertex: Vertex) -> Any:
+def constant_value(vertex: Vertex, meter: scopes.Meter | None = None) -> Any:
     """The frozen value of a vertex that depends on no data and no parameter, or else None."""
     vertices = reachable([vertex])
     if any(
@@ -355,7 +349,6 @@ def constant_value(vertex: Vertex) -> Any:
     if any(is_below(_LARGEST_CONSTANT, product(shape)) for shape in shapes):
         return None
     values: dict[Vertex, Any] = {}
-    token = active.set(Site())
 
     def convert(atom: Any) -> Any:
         if isinstance(atom, Size):
@@ -363,8 +356,7 @@ def constant_value(vertex: Vertex) -> Any:
         return values[atom] if isinstance(atom, Vertex) else atom
 
     try:
-        with tracing("float64") as trace, np.errstate(all="ignore"):
-            trace.masking = Masking.MASKED
+        with tracing(FLOAT64, masking=Masking.MASKED, site=Site()), np.errstate(all="ignore"):
             for each in vertices:
                 values[each] = each.definition.apply(each.arguments, convert)
             result = values[vertex]
@@ -373,13 +365,11 @@ def constant_value(vertex: Vertex) -> Any:
             effort = _STEP_EFFORT * work.steps + work.elements + work.flops // _FLOPS_PER_EFFORT
             if effort > CONSTANT_EFFORT or footprint.peak(function) > 40 * _LARGEST_CONSTANT:
                 return None
-            if charge := constant_meter.get():
+            if charge := meter or scopes.current().meter:
                 charge(effort, sum(map(footprint.bytes_of, function.results)))
             arrays = tuple(freeze(np.asarray(array)) for array in function())
     except (LookupError, NotFinite):
         return None
-    finally:
-        active.reset(token)
     return arrays if vertex.type.parts else arrays[0]
 
 
@@ -391,6 +381,12 @@ def _argument(source: Any, index: int) -> Any:
     """What a body is given. `source` is where that comes from; lowering supplies the value."""
 
 
-# A line that only names another value. It prints as that value alone.
-Op("alias", _alias, is_public=False)
+class _Alias(Op):
+    """A line that only names another value. It prints as that value alone."""
+
+    def __call__(self, /, *args: Any, name: str | None = None, **kwargs: Any) -> Vertex:
+        return scopes.named(args[0], name)
+
+
+_Alias("alias", _alias, is_public=False)
 Op("argument", _argument, is_public=False)

@@ -1,23 +1,18 @@
-"""Where a vertex is being made: at which place in the source, and inside which call.
-
-Names stay relative to their call until a `Graph` is made, because a call's path depends on the rest
-of its line: one owner stands under the line's path, and several are numbered.
-"""
+"""Where a vertex is being made: at which place in the source, and inside which call."""
 
 from __future__ import annotations
 
 import linecache
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from graphad.errors import GraphadError, Location, OpError, outside
-from graphad.graph.values import Region
+from graphad.graph.calls import Call
 from graphad.graph.vertex import OPS, Type, Vertex
-from graphad.ir.node import next_serial
 from graphad.ir.sizes import Shape, check_shape
 
 if TYPE_CHECKING:
@@ -26,51 +21,49 @@ if TYPE_CHECKING:
 _TEMPORARY = re.compile(r"__[0-9]+")
 
 
-class Call:
-    """One call of a layer, a block or a form, with the parameters and vertices that it named."""
-
-    __slots__ = ("arguments", "is_owner", "members", "parent", "region", "results", "start")
-
-    def __init__(self, arguments: Sequence[Vertex]) -> None:
-        self.parent = _call.get()
-        self.region: Region | None = self.parent.region if self.parent else None
-        self.arguments = arguments
-        self.start = next_serial()
-        self.members: list[tuple[str, Vertex]] = []
-        self.results: Sequence[Vertex] = ()  # its `return` line
-        self.is_owner = False
-
-    def add(self, name: str, vertex: Vertex) -> None:
-        self.members.append((name, vertex))
-        vertex.is_member = True
-        call: Call | None = self
-        while call and not call.is_owner:
-            call.is_owner, call = True, call.parent
-
-    def __enter__(self) -> Call:
-        _call.set(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _call.set(self.parent)
+# Is told the effort and the bytes of each constant before it is worked out, and may refuse.
+Meter: TypeAlias = Callable[[int, int], None]
 
 
-_call: ContextVar[Call | None] = ContextVar("call", default=None)
-_position: ContextVar[tuple[Location, str] | None] = ContextVar("position", default=None)
+class Scope(NamedTuple):
+    """The surroundings of an op's call, for which `ga.add(x, y)` has no argument."""
+
+    call: Call | None = None
+    position: tuple[Location, str] | None = None  # of a front end other than Python, with the path
+    meter: Meter | None = None
+
+
+_scope: ContextVar[Scope] = ContextVar("scope", default=Scope())  # noqa: B039 (it is immutable)
+current = _scope.get
 
 
 @contextmanager
-def at(location: Location, path: str) -> Iterator[None]:
-    """For front ends other than Python: what is made inside comes from this part of this line."""
-    token = _position.set((location, path))
+def _inside(scope: Scope) -> Iterator[Any]:
+    token = _scope.set(scope)
     try:
-        yield
+        yield scope.call
     finally:
-        _position.reset(token)
+        _scope.reset(token)
+
+
+def calling(arguments: Sequence[Vertex]) -> AbstractContextManager[Call]:
+    """What is made inside belongs to a new call."""
+    call, position, meter = current()
+    return _inside(Scope(Call(arguments, call), position, meter))
+
+
+def at(location: Location, path: str) -> AbstractContextManager[object]:
+    """What is made inside comes from this part of this line."""
+    call, _, meter = current()
+    return _inside(Scope(call, (location, path), meter))
+
+
+def metered(meter: Meter) -> AbstractContextManager[object]:
+    return _inside(current()._replace(meter=meter))
 
 
 def here() -> Location:
-    if position := _position.get():
+    if position := current().position:
         return position[0]
     frame, _ = outside()
     file, line = frame.f_code.co_filename, frame.f_lineno
@@ -79,7 +72,7 @@ def here() -> Location:
 
 def in_python() -> bool:
     """Whether the vertex comes from the builder, and not from a file."""
-    return _position.get() is None
+    return current().position is None
 
 
 def defined(function: Any) -> Location | None:
@@ -92,7 +85,7 @@ def defined(function: Any) -> Location | None:
 
 def subject(op: str, name: str | None = None) -> str:
     """What to call, in an error, the vertex that is being made."""
-    position = _position.get()
+    position = current().position
     path = position[1] if position else name
     return f"vertex '{path}'" if path else f"this {op}"
 
@@ -105,7 +98,7 @@ def make(
     owns: Call | None = None,
 ) -> Vertex:
     """A new vertex in the current call."""
-    call, definition = _call.get(), OPS[op] if isinstance(op, str) else op
+    call, definition = current().call, OPS[op] if isinstance(op, str) else op
     try:
         for part in type.parts or [type]:
             check_shape(part.shape)
@@ -169,53 +162,6 @@ def as_vertex(value: Any) -> Vertex:
     return OPS["tuple" if type(value) is tuple else "identity"](value)
 
 
-def named(value: Any, name: str) -> Vertex:
+def named(value: Any, name: str | None) -> Vertex:
     vertex = as_vertex(value)
     return make("alias", {"x": vertex}, vertex.type, name)
-
-
-def owners(roots: Iterable[Vertex], start: int, seen: set[Vertex]) -> list[Call]:
-    """The calls that own something in the unnamed expressions `roots`, in order of evaluation.
-
-    Vertices from before `start` belong to the caller's line, and those in `seen` to another line.
-    """
-    found: dict[Call, None] = {}
-    stack: list[Vertex | Call] = [*reversed(list(roots))]
-    while stack:
-        item = stack.pop()
-        if isinstance(item, Call):
-            found[item] = None
-        elif not item.name and item.serial > start and item not in seen:
-            seen.add(item)
-            stack += [item.owns, *item.owns.arguments[::-1]] if item.owns else item.operands[::-1]
-    return list(found)
-
-
-def line_owners(vertex: Vertex, start: int, seen: set[Vertex]) -> list[Call]:
-    if vertex.owns:
-        return [*owners(vertex.owns.arguments, start, seen), vertex.owns]
-    return owners(vertex.operands, start, seen)
-
-
-def numbered(calls: Sequence[Call], path: str) -> list[tuple[str, Call]]:
-    """The path of each of the owners on the line `path`."""
-    return [(path if len(calls) == 1 else join(path, str(i)), call) for i, call in enumerate(calls)]
-
-
-def join(path: str, name: str) -> str:
-    return f"{path}.{name}" if path and name else path or name
-
-
-def members_along(vertex: Vertex, path: str) -> dict[str, Vertex]:
-    """What stands below a vertex, by relative path, looking only where `path` may lead."""
-    found: dict[str, Vertex] = {}
-    pending = numbered(line_owners(vertex, -1, set()), "")
-    while pending:
-        prefix, call = pending.pop()
-        pending += numbered(owners(call.results, call.start, set()), prefix)
-        for name, member in call.members:
-            place = join(prefix, name)
-            found[place] = member
-            if path.startswith(place + ".") and member.op != "param":
-                pending += numbered(line_owners(member, call.start, set()), place)
-    return found

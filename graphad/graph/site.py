@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from graphad.errors import OpError
 from graphad.graph.initial import Init
+from graphad.ir.dtypes import INT64, DType
 from graphad.ir.node import Node, current
 from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.pointwise import as_float
@@ -27,7 +27,7 @@ class Site:
 
     training = False
     is_checked = False  # against finite differences, which need float64 throughout
-    checks_values = False  # whether an op may add what ends a run, for an error or for more care
+    checks_values = False  # whether an op may add what ends a run, for an error or for masks
     slices_fit = True  # whether a slice of a named size has the length that it asks for
 
     def __init__(self) -> None:
@@ -36,14 +36,14 @@ class Site:
 
     def random_key(self) -> Node:
         """An integer that depends on the seed, the step, the path and the loop iteration."""
-        return placeholder((), "int64")
+        return placeholder((), INT64)
 
     def declared_shape(self, x: Node) -> Shape:
         """The shape of the op's first argument with its sizes still symbolic."""
         return x.shape
 
-    def declared_dtype(self) -> str | None:
-        """What inference found for the vertex: one of `DTYPES`, or "tuple"."""
+    def declared_dtype(self) -> DType | None:
+        """What inference found for the vertex."""
         return None
 
     def needs_number(self, size: Dim) -> None:
@@ -64,8 +64,9 @@ class Site:
         """Asks a trainer to move `param` the share `momentum` of the way to `statistic`."""
 
 
-active: ContextVar[Site] = ContextVar("site")
-site = active.get
+def site() -> Site:
+    found: Site = current().site
+    return found
 
 
 def parameter(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -11,8 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from graphad.errors import GraphadError, Location, did_you_mean
+from graphad.graph.calls import Call, members_along
 from graphad.graph.lengths import Length, counted
-from graphad.graph.values import Region, atoms, freeze, freeze_array
+from graphad.graph.values import Region, atoms, freeze, freeze_array, mapped
+from graphad.ir.dtypes import BOOL, FLOAT, FLOAT32, INT64, DType
 from graphad.ir.node import ancestors, next_serial
 from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Shape, Size
@@ -20,7 +23,6 @@ from graphad.system.attributes import Hiding
 
 if TYPE_CHECKING:
     from graphad.graph.op import Op
-    from graphad.graph.scopes import Call
 
 # Every op and form, by name. Operators find theirs here.
 OPS: dict[str, Op] = {}
@@ -31,7 +33,7 @@ _ARRAYS = (int, float, list, Size, Length, np.ndarray, np.generic)
 
 class Type(NamedTuple):
     shape: Shape
-    dtype: str  # "float" stands for the graph's dtype; "tuple" has `parts`
+    dtype: DType  # "float" stands for the graph's dtype; "tuple" has `parts`
     parts: tuple[Type, ...] = ()
     made_axis: bool = False  # its last axis comes from `none`, so it is meant to broadcast
 
@@ -74,7 +76,7 @@ class Vertex(Hiding):
         name: str = "",
         location: Location | None = None,
         region: Region | None = None,
-        float_dtype: str = "float32",
+        float_dtype: DType = FLOAT32,
     ) -> None:
         self.definition = definition
         self.arguments = arguments  # by parameter name, without those that equal their default
@@ -108,7 +110,7 @@ class Vertex(Hiding):
     def dtype(self) -> Any:
         """A NumPy dtype. A tuple has one for each part."""
         kinds = [part.dtype for part in self.type.parts or [self.type]]
-        dtypes = tuple(np.dtype(self.float_dtype if kind == "float" else kind) for kind in kinds)
+        dtypes = tuple((self.float_dtype if kind is FLOAT else kind).dtype for kind in kinds)
         return dtypes if self.type.parts else dtypes[0]
 
     @property
@@ -130,9 +132,7 @@ class Vertex(Hiding):
 
     def named(self, name: str) -> Vertex:
         """This expression as a named vertex."""
-        from graphad.graph.scopes import named
-
-        return named(self, name)
+        return OPS["alias"](self, name=name)
 
     def __getattr__(self, name: str) -> Vertex:
         """What its line owns: `embed.weight`, `block.inner`. For any path, see `member`."""
@@ -145,8 +145,6 @@ class Vertex(Hiding):
 
     def member(self, path: str) -> Vertex:
         """The parameter or vertex at `path` below this one, such as `"1.inner.weight"`."""
-        from graphad.graph.scopes import members_along
-
         members = members_along(self, path)
         if path not in members:
             subject = f"'{self.name}'" if self.name else f"this {self.op}"
@@ -192,9 +190,7 @@ class Vertex(Hiding):
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from graphad.graph.records import last_vertex, to_records
-
-        return last_vertex, (to_records(reachable([self])),)
+        return _last_vertex, (to_records(reachable([self])),)
 
     def __getitem__(self, index: Any) -> Vertex:
         items = index if type(index) is tuple else (index,)
@@ -256,7 +252,7 @@ class _Comparison(Vertex):
 
 
 def cuts_gradient(vertex: Vertex) -> bool:
-    return vertex.definition.is_flat or vertex.type.dtype in ("bool", "int64")
+    return vertex.definition.is_flat or vertex.type.dtype in (BOOL, INT64)
 
 
 def bounds_of(param: Vertex) -> tuple[Any, Any]:
@@ -291,3 +287,41 @@ def reachable(
 ) -> list[Vertex]:
     """The roots and all that `follow` reaches from them, in topological order."""
     return ancestors(roots, follow)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    index: int
+
+
+def to_records(vertices: Sequence[Vertex]) -> list[tuple[Any, ...]]:
+    """A flat list, which pickles without recursion. The vertices include all their operands."""
+    references = {vertex: _Reference(index) for index, vertex in enumerate(vertices)}
+
+    def refer(atom: Any) -> Any:
+        return references[atom] if isinstance(atom, Vertex) else atom
+
+    return [
+        (
+            v.definition,
+            {key: mapped(value, refer) for key, value in v.arguments.items()},
+            *(v.type, v.name, v.location, v.region, v.float_dtype),
+        )
+        for v in vertices
+    ]
+
+
+def from_records(records: Sequence[tuple[Any, ...]]) -> list[Vertex]:
+    vertices: list[Vertex] = []
+
+    def follow(atom: Any) -> Any:
+        return vertices[atom.index] if isinstance(atom, _Reference) else atom
+
+    for definition, arguments, *rest in records:
+        restored = {key: mapped(value, follow) for key, value in arguments.items()}
+        vertices.append(Vertex(definition, restored, *rest))
+    return vertices
+
+
+def _last_vertex(records: Sequence[tuple[Any, ...]]) -> Vertex:
+    return from_records(records)[-1]

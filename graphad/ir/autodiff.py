@@ -5,26 +5,34 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from graphad.ir.node import Node, add_terms, ancestors, dependents, stamped
+from graphad.ir.node import (
+    JVP,
+    TRANSPOSE,
+    Node,
+    add_terms,
+    ancestors,
+    dependents,
+    stamped,
+)
 
 
 def tangent_sources(node: Node) -> Sequence[Node]:
     """The arguments whose tangents can reach the node's."""
-    if node.prim.jvp is None or not (node.is_float or node.dtype == "tuple"):
+    if JVP[node.prim] is None or not (node.is_float or node.is_tuple):
         return ()
     return node.args[node.prim.carries]
 
 
 def push_forward(outputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
-    """The tangents of the outputs when each seeded node is nudged by its seed."""
+    """The tangents of the outputs when each seeded node moves along its seed."""
     first = min((node.serial for node in seeds), default=0)
     tangents: dict[Node, Any] = {}
     with stamped() as trace:
         for node in ancestors(outputs, lambda n: tangent_sources(n) if n.serial > first else ()):
             tangent = None
             trace.origin = node.origin
-            if node.prim.jvp and not tangents.keys().isdisjoint(tangent_sources(node)):
-                tangent = node.prim.jvp(node, [tangents.get(arg) for arg in node.args])
+            if not tangents.keys().isdisjoint(tangent_sources(node)):
+                tangent = JVP[node.prim](node, [tangents.get(arg) for arg in node.args])
             if node in seeds:
                 tangent = add_terms([tangent, seeds[node]])
             if tangent is not None:
@@ -41,7 +49,7 @@ def pull_back(
     def receive(node: Node, cotangent: Any) -> None:
         if node not in cotangents:
             cotangents[node] = cotangent
-        elif node.dtype == "tuple":
+        elif node.is_tuple:
             parts = cotangents[node]  # by the index of the result
             parts |= {i: add_terms([parts.get(i), part]) for i, part in cotangent.items()}
         else:
@@ -58,7 +66,7 @@ def pull_back(
             if node.args and node in linear and node in cotangents:
                 trace.origin = node.origin
                 wanted = [arg in linear for arg in node.args]
-                shares = node.prim.transpose(node, cotangents.pop(node), wanted)
+                shares = TRANSPOSE[node.prim](node, cotangents.pop(node), wanted)
                 for arg, share in zip(node.args, shares, strict=False):
                     if share is not None and arg in linear:
                         receive(arg, share)

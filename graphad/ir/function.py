@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError, OpError
-from graphad.ir.node import Node, ancestors, dependents, substitute
+from graphad.ir.node import (
+    EVALUATE,
+    Node,
+    ancestors,
+    dependents,
+    substitute,
+)
 from graphad.ir.primitives.leaves import full, placeholder_like
 
 # A function, the slots of its arguments, the slots that are dead after it, and its node.
@@ -65,7 +71,7 @@ def every_node(function: Function) -> Iterator[Node]:
     """What it computes, inside loops too."""
     for node in function.nodes:
         yield node
-        if node.dtype == "tuple":
+        if node.is_tuple:
             for body in bodies_of(node):
                 yield from every_node(body)
 
@@ -99,7 +105,8 @@ def _enclosed(
 
 
 def evaluator(node: Node) -> Callable[..., Any]:
-    return partial(node.prim.evaluate, **node.attrs) if node.attrs else node.prim.evaluate
+    rule: Callable[..., Any] = EVALUATE[node.prim]
+    return partial(rule, **node.attrs) if node.attrs else rule
 
 
 def results_on_numpy(node: Node, arrays: Sequence[Any]) -> list[Any]:
@@ -109,7 +116,7 @@ def results_on_numpy(node: Node, arrays: Sequence[Any]) -> list[Any]:
             result = evaluator(node)(*arrays)
     except OpError as error:
         raise blame(node, error) from None
-    return list(result) if node.dtype == "tuple" else [result]
+    return list(result) if node.is_tuple else [result]
 
 
 def blame(node: Node, error: OpError) -> GraphadError:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import count
 from operator import attrgetter
@@ -13,6 +16,8 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from graphad.errors import Location
+from graphad.ir.dtypes import TUPLE, DType
+from graphad.ir.rules import Family, Rules
 from graphad.ir.sizes import Shape, Size
 from graphad.system import capacity
 
@@ -21,8 +26,7 @@ _P = ParamSpec("_P")
 _Item = TypeVar("_Item")
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
-# In order of promotion. "float" is the graph's dtype before the graph has chosen one.
-DTYPES = ("bool", "int64", "float32", "float", "float64")
+_COSTLY = (Family.PRODUCT, Family.MATRIX, Family.LOOP, Family.COMPOSITE, Family.OPAQUE)
 _BYTES_PER_NODE, _NODES_BETWEEN_CHECKS = 1000, 100_000
 
 
@@ -42,18 +46,21 @@ class Masking(IntEnum):
     PER_VARIABLE = 2  # and with a pass for each variable, for which the others are constants
 
 
+@dataclass
 class Trace:
     """The table of nodes made so far, and what is stamped on the next one."""
 
-    def __init__(self, float_dtype: str) -> None:
-        self.float = float_dtype
-        self.table: dict[object, Node] = {}
-        self.origin: Origin | None = None
-        self.phase = "forward"  # or tangent, partial, backward, update, measure
-        self.tapping = False  # whether the derivative being taken is the one that hooks watch
-        self.is_reversing = False  # whether the tangents being made are only there to be transposed
-        self.open_tangents: tuple[Node, ...] = ()  # on which a user's rule is being traced
-        self.masking = Masking.PLAIN
+    float: DType
+    masking: Masking = Masking.PLAIN
+    keeps_whole: Callable[[Primitive[...]], bool] = field(default=lambda composite: False)
+    site: Any = None  # what an op may ask about its surroundings: see `graph/site.py`
+    table: dict[object, Node] = field(default_factory=dict)
+    origin: Origin | None = None
+    phase: str = "forward"  # or tangent, partial, backward, update, measure
+    tapping: bool = False  # whether the derivative being taken is the one that hooks watch
+    is_reversing: bool = False  # whether the tangents being made are only there to be transposed
+    open_rules: tuple[object, ...] = ()  # the users' rules that are being traced
+    open_tangents: tuple[Node, ...] = ()  # and on what
 
 
 _trace: ContextVar[Trace] = ContextVar("trace")
@@ -62,8 +69,8 @@ next_serial = count().__next__
 
 
 @contextmanager
-def tracing(float_dtype: str) -> Iterator[Trace]:
-    token = _trace.set(Trace(float_dtype))
+def tracing(float_dtype: DType, **fields: Any) -> Iterator[Trace]:
+    token = _trace.set(Trace(float_dtype, **fields))
     try:
         yield _trace.get()
     finally:
@@ -107,7 +114,7 @@ class Node:
     args: tuple[Node, ...]
     attrs: dict[str, Any]
     shape: Shape
-    dtype: str  # one of DTYPES, or "tuple" for several results
+    dtype: DType
     serial: int
     origin: Origin | None
     phase: str
@@ -118,7 +125,12 @@ class Node:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype[0] == "f"
+        return self.dtype.is_float
+
+    @property
+    def is_tuple(self) -> bool:
+        """Whether it has several results, from which `pick` takes one."""
+        return self.dtype is TUPLE
 
     def rebuilt(self, args: Sequence[Node], phase: str = "") -> Node:
         """The same primitive on other arguments, with this node's provenance."""
@@ -150,29 +162,23 @@ PRIMITIVES: dict[str, Primitive[...]] = {}
 
 
 class Primitive(Generic[_P]):
-    """A constructor `f(*nodes, **attributes)` with the rules that give it meaning.
+    """A constructor `f(*nodes, **attributes)`, which works out the shape and may simplify.
 
-    The constructor works out the shape and may return something simpler. `None` stands for a
-    tangent or cotangent that is structurally zero.
+    What it means is in the tables of rules. In those for derivatives, `None` stands for a tangent
+    or cotangent that is structurally zero.
     """
 
-    evaluate: Callable[..., Any]  # (*arrays, **attributes) -> array
-    jvp: Callable[[Node, Sequence[Any]], Any] | None = None  # (node, tangents) -> tangent
-    transpose: Callable[[Node, Any, Sequence[bool]], Sequence[Any]]  # -> a cotangent per argument
-    is_erased = False  # matters only to differentiation; a program has its first argument instead
-    types: Callable[[Node], list[tuple[Shape, str]]]  # of the results, if it has several
+    types: Callable[[Node], list[tuple[Shape, DType]]]  # of the results, if it has several
     carries: slice = slice(None)  # the arguments whose tangents reach the result
     is_costly = False  # better stored than computed again
-    is_bilinear = False
-    takes_matrices = False  # works on the last two axes, for each index of the others
-    is_move = False  # copies, picks or adds up the elements of its float arguments
     # (node, its arguments) -> the results, from primitives that programs can hold
     expand: Callable[[Node, Sequence[Node]], list[Node]] | None = None
-    close: Callable[..., list[Node]]  # for one with a body: see `loops.Opened`
+    close: Callable[..., list[Node]]  # for a loop: see `loops.Opened`
 
-    def __init__(self, build: Callable[_P, Node], name: str = "") -> None:
-        self.build = build
-        self.name = name or build.__name__
+    def __init__(self, build: Callable[_P, Node], family: Family, name: str = "") -> None:
+        self.build, self.family, self.name = build, family, name or build.__name__
+        self.is_mark = family is Family.MARK
+        self.is_costly |= family in _COSTLY
         PRIMITIVES[self.name] = self
 
     def __call__(self, *args: _P.args, **attrs: _P.kwargs) -> Node:
@@ -181,7 +187,7 @@ class Primitive(Generic[_P]):
     def __repr__(self) -> str:
         return self.name
 
-    def node(self, args: tuple[Node, ...], shape: Shape, dtype: str, /, **attrs: Any) -> Node:
+    def node(self, args: tuple[Node, ...], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
         trace = current()
         key = (self, args, *attrs.values())
         node = trace.table.get(key)
@@ -194,18 +200,6 @@ class Primitive(Generic[_P]):
                 _require_room(trace)
         return node
 
-    def evaluates(self, rule: _Rule) -> _Rule:
-        self.evaluate = rule
-        return rule
-
-    def differentiates(self, rule: _Rule) -> _Rule:
-        self.jvp = rule
-        return rule
-
-    def transposes(self, rule: _Rule) -> _Rule:
-        self.transpose = rule
-        return rule
-
     def expands(self, rule: _Rule) -> _Rule:
         self.expand = rule
         return rule
@@ -213,22 +207,47 @@ class Primitive(Generic[_P]):
     def linear(self, rule: Callable[[Node, Node], Node]) -> None:
         """Declares it linear in its first argument, with the transpose `rule(node, cotangent)`."""
         self.carries = slice(1)
-        self.jvp = lambda node, t: node.prim(t[0], *node.args[1:], **node.attrs)
-        self.transpose = lambda node, ct, _: [rule(node, ct)]
+        JVP.update({self: lambda node, t: node.prim(t[0], *node.args[1:], **node.attrs)})
+        TRANSPOSE.update({self: lambda node, ct, _: [rule(node, ct)]})
 
     def bilinear(self, rule: Callable[[Node, Node, int], Node]) -> None:
         """Declares it linear in each of two arguments; `rule` transposes the one at an index."""
 
-        def jvp(node: Node, tangents: Sequence[Node | None]) -> Node | None:
+        @JVP.register(self)
+        def _(node: Node, tangents: Sequence[Node | None]) -> Node | None:
             (a, b), (ta, tb) = node.args, tangents
             left = ta and node.prim(ta, b, **node.attrs)
             return add_terms([left, tb and node.prim(a, tb, **node.attrs)])
 
-        self.is_costly = self.is_bilinear = True
-        self.jvp = jvp
-        self.transpose = lambda node, ct, linear: [
-            rule(node, ct, index) if linear[index] else None for index in (0, 1)
-        ]
+        @TRANSPOSE.register(self)
+        def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node | None]:
+            return [rule(node, ct, index) if linear[index] else None for index in (0, 1)]
+
+
+def primitive(family: Family) -> Callable[[Callable[_P, Node]], Primitive[_P]]:
+    """A decorator that makes a primitive of its constructor."""
+    return lambda build: Primitive(build, family)
+
+
+def in_programs(prim: Primitive[...]) -> bool:
+    """Whether it is still there once a program has been simplified."""
+    return not (prim.is_mark or prim.expand or prim.family is Family.CUSTOM)
+
+
+# (*arrays, **attributes) -> the array, or a sequence of them
+EVALUATE: Rules[Any] = Rules("NumPy", None, "it is never computed", in_programs)
+# (node, a tangent for each argument) -> the node's tangent, or a list of them
+JVP: Rules[Any] = Rules("jvp", None, "its derivative is zero")
+# (node, cotangent, whether each argument is linear) -> a cotangent for each argument
+TRANSPOSE: Rules[Any] = Rules(
+    "transpose", None, "it is not linear, so no jvp applies it to a tangent"
+)
+
+JVP.declines(Family.SOURCE)
+TRANSPOSE.declines(
+    *(Family.SOURCE, Family.POINTWISE, Family.MATRIX),
+    *(Family.OPAQUE, Family.IDENTITY, Family.MARK),
+)
 
 
 def _require_room(trace: Trace) -> None:
@@ -237,6 +256,21 @@ def _require_room(trace: Trace) -> None:
     what = f"a program of {len(trace.table):,} operations" + f", up to '{path}'," * bool(path)
     hint = "Nest fewer derivatives, or use scan in place of repeat."
     capacity.require(_BYTES_PER_NODE * len(trace.table), what, hint, location)
+
+
+def shape_of(node: Node) -> tuple[int, ...]:
+    """The shape of a node that was lowered for known sizes."""
+    return typing.cast("tuple[int, ...]", node.shape)
+
+
+def size_of(node: Node) -> int:
+    return math.prod(shape_of(node))
+
+
+def result_types(node: Node) -> list[tuple[tuple[int, ...], DType]]:
+    """The shape and dtype of its one or several results."""
+    types = node.prim.types(node) if node.is_tuple else [(node.shape, node.dtype)]
+    return typing.cast("list[tuple[tuple[int, ...], DType]]", types)
 
 
 def add_terms(terms: Iterable[Node | None]) -> Node | None:

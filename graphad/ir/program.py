@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from graphad.ir.dtypes import FLOAT32
 from graphad.ir.function import Function
-from graphad.ir.node import Node, ancestors, current, stamped, tracing
+from graphad.ir.node import (
+    Node,
+    ancestors,
+    current,
+    stamped,
+    tracing,
+)
 from graphad.ir.primitives.leaves import full, leaf, placeholder_like
 from graphad.ir.primitives.loops import gate_of, groups, loop, scan
 from graphad.ir.primitives.marks import pick
+from graphad.ir.printing import listing
+from graphad.ir.rules import Family
 
 # Gives a replacement for a node that has just been built, or the node itself.
 Rewrite = Callable[[Node], Node]
@@ -21,6 +30,9 @@ class Program(NamedTuple):
     function: Function
     updated: tuple[Node, ...] = ()
     is_masked: bool = False  # so that no method may spread an infinity, and raise the alarm for it
+
+    def __str__(self) -> str:
+        return listing(self.function)
 
     @property
     def keys(self) -> list[Any]:
@@ -47,7 +59,7 @@ def finish(outputs: Sequence[Node], updates: Mapping[Node, Node] | None = None) 
 
 def rewritten(function: Function, rewrite: Rewrite) -> Function:
     """The function with each node, inside loops too, passed through `rewrite`."""
-    with tracing("float32"):  # rewrites work in the dtypes of the nodes that they are given
+    with tracing(FLOAT32):  # rewrites work in the dtypes of the nodes that they are given
         same = {param: param for param in function.params}
         return Function(function.params, simplify(function.results, same, rewrite))
 
@@ -67,7 +79,13 @@ def simplify(
             trace.origin, trace.phase = node.origin, node.phase
             if node.prim is scan:
                 new |= _merged_loop(node, args, families[_family(node)], rewrite)
-            elif node.prim.is_erased:
+            elif node.prim.family is Family.COMPOSITE:
+                params, results = node.attrs["fallback"].params, node.attrs["fallback"].results
+                fallback = Function(
+                    params, simplify(results, dict(zip(params, params, strict=True)))
+                )
+                new[node] = node.prim(*args, **{**node.attrs, "fallback": fallback})
+            elif node.prim.is_mark:
                 new[node] = args[0]
             elif node.prim.expand:
                 stand_ins = [placeholder_like(arg) for arg in node.args]
@@ -81,7 +99,7 @@ def simplify(
 
 
 def _needs(node: Node) -> Sequence[Node]:
-    return node.args[:1] if node.prim.is_erased else node.args
+    return node.args[:1] if node.prim.is_mark else node.args
 
 
 def _running_order(roots: Sequence[Node]) -> list[Node]:

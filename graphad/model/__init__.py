@@ -1,1 +1,1 @@
-"""A graph with its values, and the questions that can be asked of it."""
+"""A graph with its values, and the driver that compiles what is computed from them."""

@@ -1,29 +1,27 @@
-"""The questions that a model answers. Each gives what to lower, what to watch and what to build."""
+"""What a model can compute. Each function says what to lower, what to watch and what to build."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph, require_scalar
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
+from graphad.ir.dtypes import dtype_of
 from graphad.ir.node import Node, stamped
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import full, full_like
 from graphad.ir.primitives.pointwise import is_nan, where
 from graphad.model import gradients
-from graphad.model.compiling import Answer
 from graphad.model.hooks import HookShape, hooked
+from graphad.model.stages import Computation, Outputs
 
-Question: TypeAlias = tuple[Sequence[Vertex], Watch, Callable[[Lowering], Answer]]
 
-
-def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShape]) -> Question:
-    """Notes: for each path, the index of its array, or a tuple of them."""
+def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShape]) -> Computation:
+    """`aux`: for each path, the index of its array, or a tuple of them."""
     paths: list[str] = []
     for path in graph.outputs if outputs is None else outputs:
         paths += (
@@ -33,7 +31,7 @@ def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShap
         )
     wanted = dict.fromkeys(graph[path] for path in paths)
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         nodes: list[Node] = []
 
         def place(node: Node) -> int:
@@ -41,15 +39,15 @@ def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShap
             return len(nodes) - 1
 
         losses = [_not_nan(lowering.values[v]) for v in wanted if v.name == graph.loss]
-        notes = {v.name: mapped(lowering.values[v], place) for v in wanted}
-        return Answer(nodes, losses, notes=notes)
+        aux = {v.name: mapped(lowering.values[v], place) for v in wanted}
+        return Outputs(nodes, losses, aux=aux)
 
     forward, _, measures = hooked(graph, hooks)
-    return list(wanted), Watch(wanted, forward_hooks=forward, measures=measures), ask
+    return Computation(list(wanted), Watch(wanted, forward_hooks=forward, measures=measures), build)
 
 
 def _not_nan(loss: Node) -> Node:
-    """An infinite loss may be the right answer, but NaN never is."""
+    """An infinite loss may be the right outputs, but NaN never is."""
     return tested(where(is_nan(loss), loss, 0))
 
 
@@ -75,34 +73,34 @@ def value_and_gradients(
     wrt: Sequence[str] | None,
     hooks: Sequence[HookShape],
     moves_statistics: bool = False,
-) -> Question:
-    """The gradients and then the value. Notes: the gradients' paths, and a warning about zeros."""
+) -> Computation:
+    """The gradients and then the value. `aux`: the gradients' paths, and a warning about zeros."""
     target, variables = scalar(graph, of), gradients.variables(graph, wrt)
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         value = lowering.values[target]
         checked = _not_nan(value)
-        answer = gradients_answer(lowering, target, full_like(value, 1), variables)
+        outputs = gradient_outputs(lowering, target, full_like(value, 1), variables)
         with stamped(phase="update", origin=None):
             updates = lowering.blended() if moves_statistics else {}
-        return replace(answer, effects=[checked, *answer.effects], updates=updates)
+        return replace(outputs, effects=[checked, *outputs.effects], updates=updates)
 
-    return [target], Watch({target}, set(variables), *hooked(graph, hooks)), ask
+    return Computation([target], Watch({target}, set(variables), *hooked(graph, hooks)), build)
 
 
-def gradients_answer(
+def gradient_outputs(
     lowering: Lowering, target: Vertex, cotangent: Node, variables: Sequence[Vertex]
-) -> Answer:
+) -> Outputs:
     value = lowering.values[target]
     found, effects = gradients.reverse_pass(lowering, value, cotangent, variables)
     zeros = [vertex for vertex, node in zip(variables, found, strict=True) if node is None]
     warning = zeros and gradients.why_zero(lowering.graph, lowering.vertices, target, zeros)
     nodes = [node or zeros_for(lowering, v) for v, node in zip(variables, found, strict=True)]
-    return Answer([*nodes, value], effects, notes=([v.name for v in variables], warning))
+    return Outputs([*nodes, value], effects, aux=([v.name for v in variables], warning))
 
 
 def zeros_for(lowering: Lowering, vertex: Vertex) -> Node:
     anchor = lowering.anchors.get(vertex)
     if anchor:
         return full_like(anchor, 0)
-    return full(value=0, shape=lowering.shape_of(vertex), dtype=vertex.dtype.name)
+    return full(value=0, shape=lowering.shape_of(vertex), dtype=dtype_of(vertex.dtype))

@@ -1,4 +1,4 @@
-"""Questions about derivatives other than the gradient of a scalar."""
+"""Computations of derivatives other than the gradient of a scalar."""
 
 from __future__ import annotations
 
@@ -8,18 +8,17 @@ from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, refuse_integer
 from graphad.graph.vertex import Vertex
-from graphad.ir.analysis.cost import size_of
 from graphad.ir.autodiff import tangent_sources
-from graphad.ir.node import Node, ancestors
+from graphad.ir.node import Node, ancestors, size_of
 from graphad.ir.primitives import views
 from graphad.ir.primitives.custom import lacks_a_rule
 from graphad.ir.primitives.leaves import full, full_like, leaf, placeholder_like, zeros_like
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.batching import for_each_unit
 from graphad.model import gradients
-from graphad.model.compiling import Answer
-from graphad.model.computations import Question, gradients_answer, scalar, zeros_for
+from graphad.model.computations import gradient_outputs, scalar, zeros_for
 from graphad.model.hooks import HookShape, hooked
+from graphad.model.stages import Computation, Outputs
 
 Names = Sequence[str] | None
 COTANGENT = (
@@ -66,72 +65,72 @@ def _exactly(graph: Graph, paths: Sequence[str]) -> list[Vertex]:
     return [graph[path] for path in paths]
 
 
-def jvp(graph: Graph, of: Names, moved: Sequence[str]) -> Question:
-    """The value and its tangent. Notes: a warning."""
+def jvp(graph: Graph, of: Names, moved: Sequence[str]) -> Computation:
+    """The value and its tangent. `aux`: a warning."""
     target, variables = _target(graph, of), _exactly(graph, moved)
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         value, anchors = lowering.values[target], anchors_of(lowering, variables)
         seeds = {x: _direction(v, x) for v, x in zip(variables, anchors, strict=True)}
         (tangent,) = modes.jvp([value], seeds)
         warning = _warning(lowering, target, variables, [tangent] * len(variables))
-        return Answer([value, tangent or zeros_like(value)], notes=warning)
+        return Outputs([value, tangent or zeros_like(value)], aux=warning)
 
-    return [target], Watch({target}, set(variables)), ask
+    return Computation([target], Watch({target}, set(variables)), build)
 
 
-def vjp(graph: Graph, of: Names, wrt: Names, hooks: Sequence[HookShape]) -> Question:
+def vjp(graph: Graph, of: Names, wrt: Names, hooks: Sequence[HookShape]) -> Computation:
     """As `value_and_gradients`, for any cotangent."""
     target, variables = _target(graph, of), gradients.variables(graph, wrt)
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         value = lowering.values[target]
         cotangent = leaf(key=COTANGENT, shape=value.shape, dtype=value.dtype)
-        return gradients_answer(lowering, target, cotangent, variables)
+        return gradient_outputs(lowering, target, cotangent, variables)
 
-    return [target], Watch({target}, set(variables), *hooked(graph, hooks)), ask
+    return Computation([target], Watch({target}, set(variables), *hooked(graph, hooks)), build)
 
 
-def jacobian(graph: Graph, of: Names, wrt: Names) -> Question:
-    """A block for each variable. Notes: their paths, and a warning."""
+def jacobian(graph: Graph, of: Names, wrt: Names) -> Computation:
+    """A block for each variable. `aux`: their paths, and a warning."""
     target, variables = _target(graph, of), gradients.variables(graph, wrt)
 
-    def ask(lowering: Lowering) -> Answer:
+    def build(lowering: Lowering) -> Outputs:
         value, anchors = lowering.values[target], anchors_of(lowering, variables)
         (row,) = jacobian_blocks([value], anchors)
         sources = set(ancestors([value], tangent_sources))
         warning = _warning(lowering, target, variables, [x in sources for x in anchors])
-        return Answer(row, notes=([vertex.name for vertex in variables], warning))
+        return Outputs(row, aux=([vertex.name for vertex in variables], warning))
 
-    return [target], Watch({target}, set(variables)), ask
+    return Computation([target], Watch({target}, set(variables)), build)
 
 
-def hvp(graph: Graph, of: Names, wrt: Names, moved: Sequence[str]) -> Question:
-    """The change of each gradient. Notes: their paths, and a warning."""
+def hvp(graph: Graph, of: Names, wrt: Names, moved: Sequence[str]) -> Computation:
+    """The change of each gradient. `aux`: their paths, and a warning."""
     target, directions = scalar(graph, of), _exactly(graph, moved)
     variables = gradients.variables(graph, wrt)
     if wrt is None:
         variables = list(dict.fromkeys([*variables, *directions]))
 
-    def ask(lowering: Lowering) -> Answer:
-        slopes, notes = _slopes(lowering, target, variables)
+    def build(lowering: Lowering) -> Outputs:
+        slopes, aux = _slopes(lowering, target, variables)
         anchors = zip(directions, anchors_of(lowering, directions), strict=True)
         found = modes.jvp(slopes, {x: _direction(vertex, x) for vertex, x in anchors})
-        return Answer([t or zeros_like(x) for t, x in zip(found, slopes, strict=True)], notes=notes)
+        return Outputs([t or zeros_like(x) for t, x in zip(found, slopes, strict=True)], aux=aux)
 
-    return [target], Watch({target}, {*variables, *directions}), ask
+    return Computation([target], Watch({target}, {*variables, *directions}), build)
 
 
-def hessian(graph: Graph, of: Names, wrt: Names) -> Question:
-    """The blocks, row by row. Notes: the variables' paths, and a warning."""
+def hessian(graph: Graph, of: Names, wrt: Names) -> Computation:
+    """The blocks, row by row. `aux`: the variables' paths, and a warning."""
     target, variables = scalar(graph, of), gradients.variables(graph, wrt)
 
-    def ask(lowering: Lowering) -> Answer:
-        slopes, notes = _slopes(lowering, target, variables)
+    def build(lowering: Lowering) -> Outputs:
+        slopes, aux = _slopes(lowering, target, variables)
         rows = jacobian_blocks(slopes, anchors_of(lowering, variables))
-        return Answer([block for row in rows for block in row], notes=notes)
+        return Outputs([block for row in rows for block in row], aux=aux)
 
-    return [target], Watch({target}, set(variables)), ask
+    return Computation([target], Watch({target}, set(variables)), build)
 
 
 def ends(

@@ -45,7 +45,7 @@ def variables(graph: Graph, wrt: Sequence[str] | None) -> list[Vertex]:
     """What `wrt` names. A glob passes over what has no gradient and what does not train."""
     if wrt is None:
         return [graph[path] for path in graph.trainable]
-    floats = [path for path, v in graph.vertices.items() if v.type.dtype.startswith("float")]
+    floats = [path for path, v in graph.vertices.items() if v.type.dtype.is_float]
     chosen: list[str] = []
     for path in wrt:
         if not is_glob(path) or path in graph.aliases:

@@ -18,11 +18,13 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model import computations, derivatives
 from graphad.model.aliases import aliased, by_path
-from graphad.model.compiling import Query, Recent
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import Hook, as_hooks, shapes_of
+from graphad.model.jit import Jitted
 from graphad.model.objective import Objective
 from graphad.model.params import Params, as_written
+from graphad.model.stages import Computation
+from graphad.system.caches import Cache
 
 Data = Mapping[str, Any] | None
 _DRAWING = threading.Lock()
@@ -58,9 +60,9 @@ class Model:
         self._graph, self._seed = graph, checked_seed(seed)
         self._backend = backends.checked(backend)
         self._params = Params(graph, params, self._seed, self._backend)
-        self._queries: Recent[Query] = Recent(32)
-        self._sparse_questions: Recent[Any] = Recent(4)
-        self._is_steady = False  # whether `auto` keeps to one back end from the first call
+        self._jits: Cache[Jitted] = Cache(32)
+        self._sparse_jits: Cache[Any] = Cache(4)
+        self._is_reproducible = False  # whether `auto` keeps to one back end from the first call
         self._earlier_calls = 0  # of the model that it was edited from
         self._drawn = 0  # sets of dropout masks, by calls without a step
 
@@ -93,7 +95,7 @@ class Model:
         """The outputs by name. They may be any vertices; only inputs that they need are read."""
         hooks = as_hooks(hooks) if hooks else ()
         key = (computations.values, as_paths(outputs), shapes_of(hooks), training)
-        arrays, layout = self._ask(key, data, step, None, hooks)
+        arrays, layout = self._call(key, data, step, None, hooks)
         results = {name: mapped(place, arrays.__getitem__) for name, place in layout.items()}
         return aliased(results, self._graph.aliases)
 
@@ -116,9 +118,9 @@ class Model:
         key: tuple[Any, ...] = (computations.value_and_gradients, None, None, (), moves, training)
         if hooks or of is not None or wrt is not None:  # a small step takes only microseconds
             key = (key[0], as_paths(of), as_paths(wrt), shapes_of(hooks), moves, training)
-        query = self._queries.get(key) or self._new_query(key)
-        arrays, notes = query(data, self._seed, self._step(step, training), hooks)
-        return arrays.pop().flat[0], _by_path(self._graph, arrays, notes)
+        jitted = self._jits.get(key) or self._new_jitted(key)
+        arrays, aux = jitted(data, self._seed, self._step(step, training), hooks)
+        return arrays.pop().flat[0], _by_path(self._graph, arrays, aux)
 
     def jvp(
         self,
@@ -135,7 +137,7 @@ class Model:
         """
         moved, extras = _directions(by_path(tangents, self._graph.aliases))
         key = (derivatives.jvp, as_paths(of), moved, training)
-        (value, tangent), warning = self._ask(key, data, step, extras)
+        (value, tangent), warning = self._call(key, data, step, extras)
         _warn_if(warning)
         return value, tangent
 
@@ -153,8 +155,8 @@ class Model:
         """The value of `of`, and the gradients of `sum(of * cotangent)` by path."""
         hooks = as_hooks(hooks)
         key = (derivatives.vjp, as_paths(of), as_paths(wrt), shapes_of(hooks), training)
-        arrays, notes = self._ask(key, data, step, {derivatives.COTANGENT: cotangent}, hooks)
-        return arrays.pop(), _by_path(self._graph, arrays, notes)
+        arrays, aux = self._call(key, data, step, {derivatives.COTANGENT: cotangent}, hooks)
+        return arrays.pop(), _by_path(self._graph, arrays, aux)
 
     def jacobian(
         self,
@@ -174,7 +176,7 @@ class Model:
             paths, (row,) = self._sparse(data, as_paths(of), as_paths(wrt), False, training, step)
             return _by_path(self._graph, row, (paths, ""))
         key = (derivatives.jacobian, as_paths(of), as_paths(wrt), training)
-        return _by_path(self._graph, *self._ask(key, data, step))
+        return _by_path(self._graph, *self._call(key, data, step))
 
     def hvp(
         self,
@@ -189,7 +191,7 @@ class Model:
         """The Hessian times a vector, both by path. Paths that the vector lacks count as zeros."""
         moved, extras = _directions(by_path(vector, self._graph.aliases))
         key = (derivatives.hvp, as_paths(of), as_paths(wrt), moved, training)
-        return _by_path(self._graph, *self._ask(key, data, step, extras))
+        return _by_path(self._graph, *self._call(key, data, step, extras))
 
     def hessian(
         self,
@@ -207,7 +209,7 @@ class Model:
             arrays = [block for row in rows for block in row]
         else:
             key = (derivatives.hessian, as_paths(of), as_paths(wrt), training)
-            arrays, (paths, warning) = self._ask(key, data, step)
+            arrays, (paths, warning) = self._call(key, data, step)
             _warn_if(warning)
         blocks = iter(arrays)
         names = self._graph.aliases
@@ -225,7 +227,11 @@ class Model:
         name = computations.scalar(self._graph, as_paths(of)).name
         graph = self._graph.replace(dtype="float64")
         copy = _restored(
-            graph, as_written(self._graph, self._params), self._seed, self._backend, is_steady=True
+            graph,
+            as_written(self._graph, self._params),
+            self._seed,
+            self._backend,
+            is_reproducible=True,
         )
         return Objective(copy, data, {"of": name, "training": training, "step": step})
 
@@ -235,7 +241,7 @@ class Model:
 
         save(self, path)
 
-    def _ask(
+    def _call(
         self,
         key: tuple[Any, ...],
         data: Data,
@@ -243,8 +249,8 @@ class Model:
         extras: Mapping[Any, Any] | None = None,
         hooks: Sequence[Hook] = (),
     ) -> tuple[list[Array], Any]:
-        query = self._queries.get(key) or self._new_query(key)
-        return query(data, self._seed, self._step(step, training=key[-1]), hooks, extras)
+        jitted = self._jits.get(key) or self._new_jitted(key)
+        return jitted(data, self._seed, self._step(step, training=key[-1]), hooks, extras)
 
     def _sparse(
         self,
@@ -255,18 +261,18 @@ class Model:
         training: bool,
         step: int | None,
     ) -> tuple[list[str], list[list[Any]]]:
-        from graphad.model.sparse import Call, SparseQuestion
+        from graphad.model.sparse import Call, SparseDerivative
 
         target, variables, ends = derivatives.ends(self._graph, of, wrt, is_hessian)
         paths, watch = [vertex.name for vertex in variables], Watch({target}, set(variables))
 
-        def query(ask: Any, backend: str) -> Query:
+        def jitted(build: Any, backend: str) -> Jitted:
             options: dict[str, Any] = {"training": training, "backend": backend or self._backend}
-            return Query(self._graph, [target], watch, ask, self._params, **options)
+            return Jitted(self._graph, Computation([target], watch, build), self._params, **options)
 
         key = of, wrt, is_hessian, training
-        question = self._sparse_questions.add(key, lambda: SparseQuestion(query, ends))
-        return paths, question(Call(data, self._seed, self._step(step, training)), paths)
+        computation = self._sparse_jits.add(key, lambda: SparseDerivative(jitted, ends))
+        return paths, computation(Call(data, self._seed, self._step(step, training)), paths)
 
     def _step(self, step: int | None, training: bool) -> int:
         """The one given, or in training a fresh one."""
@@ -277,19 +283,18 @@ class Model:
             return self._drawn - 1
 
     def _calls(self) -> int:
-        return max([self._earlier_calls, *(query.calls for query in self._queries.values())])
+        return max([self._earlier_calls, *(jitted.calls for jitted in self._jits.values())])
 
-    def _new_query(self, key: tuple[Any, ...]) -> Query:
-        question, *details, training = key
+    def _new_jitted(self, key: tuple[Any, ...]) -> Jitted:
+        computation, *details, training = key
 
-        def make() -> Query:
-            targets, watch, ask = question(self._graph, *details)
+        def make() -> Jitted:
             options: dict[str, Any] = {"training": bool(training), "backend": self._backend}
-            options |= {"steady": self._is_steady, "calls": self._earlier_calls}
-            options["follows_data"] = not self._is_steady  # which serves SciPy, on the host
-            return Query(self._graph, targets, watch, ask, self._params, **options)
+            options |= {"reproducible": self._is_reproducible, "calls": self._earlier_calls}
+            options["follows_data"] = not self._is_reproducible  # which serves SciPy, on the host
+            return Jitted(self._graph, computation(self._graph, *details), self._params, **options)
 
-        return self._queries.add(key, make)
+        return self._jits.add(key, make)
 
     def __repr__(self) -> str:
         count = sum(self._params[path].size for path in self._graph.trainable)
@@ -299,7 +304,7 @@ class Model:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = self._seed, self._backend, self._is_steady
+        settings = self._seed, self._backend, self._is_reproducible
         return _restored, (self._graph, dict(self._params), *settings), {"_drawn": self._drawn}
 
 
@@ -325,10 +330,10 @@ def checked_seed(seed: Any) -> int:
 
 
 def _restored(
-    graph: Graph, params: Mapping[str, Array], seed: int, backend: str, is_steady: bool
+    graph: Graph, params: Mapping[str, Array], seed: int, backend: str, is_reproducible: bool
 ) -> Model:
     model = Model(graph, params, seed=seed, backend=backend)
-    model._is_steady = is_steady
+    model._is_reproducible = is_reproducible
     return model
 
 
@@ -338,9 +343,9 @@ def _warn_if(message: str) -> None:
 
 
 def _by_path(
-    graph: Graph, arrays: Sequence[Array], notes: tuple[Sequence[str], str]
+    graph: Graph, arrays: Sequence[Array], aux: tuple[Sequence[str], str]
 ) -> dict[str, Array]:
-    paths, warning = notes
+    paths, warning = aux
     if warning:
         warn(warning)
     found = dict(zip(paths, arrays))  # noqa: B905 (the keyword doubles the time)

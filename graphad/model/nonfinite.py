@@ -9,6 +9,7 @@ from graphad.errors import Location, describe, warn
 from graphad.graph.graph import Graph
 from graphad.ir.analysis.nonfinite import Fault
 from graphad.ir.node import Origin
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Shape
 
 _GUARD = "Keep its argument away from there, as with a small constant, or discard it with where."
@@ -57,7 +58,7 @@ def _cause(fault: Fault, op: str, *, is_derivative: bool) -> tuple[str, str]:
         return f"where {op} uses a constant {value}", "Discard it with where, not by multiplying."
     is_singular = math.isnan(value) or not operands or any(abs(each) in (0, 1) for each in operands)
     # A sum of finite terms is NaN only if its parts overflow in both directions.
-    if fault.node.prim.is_bilinear or name == "reduce" or not is_singular:
+    if fault.node.prim.family is Family.PRODUCT or name == "reduce" or not is_singular:
         what = f"the derivative of {op}" if is_derivative else op
         return f"where {what} overflows {fault.node.dtype}", _SCALE
     if is_derivative:

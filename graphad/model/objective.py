@@ -6,18 +6,29 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from graphad.errors import GraphadError, listing
 from graphad.graph.arrays import converted
+from graphad.graph.graph import Graph
 from graphad.ir.node import Array
-
-if TYPE_CHECKING:
-    from graphad.model.model import Model
+from graphad.model.params import Params
 
 _FLOAT64 = np.dtype("float64")
+
+
+class Model(Protocol):
+    """What an objective uses of the model that makes it."""
+
+    @property
+    def graph(self) -> Graph: ...
+    @property
+    def params(self) -> Params: ...
+    def value_and_grad(self, data: Any) -> tuple[Any, dict[str, Array]]: ...
+    def hvp(self, data: Any, vector: Mapping[str, Any]) -> dict[str, Array]: ...
+    def hessian(self, data: Any) -> dict[str, dict[str, Any]]: ...
 
 
 class Objective:

@@ -39,7 +39,7 @@ class Params(MutableMapping[str, Array]):
             with _room_for(graph, copies=2):
                 arrays = {path: np.array(given[path], order="C") for path in graph.params}
         self._aliases = graph.aliases
-        self._arrays = backends.store(arrays, backend)
+        self._arrays = backends.get(backend).store(arrays)
 
     def __getitem__(self, path: str) -> Array:
         path = self._aliases.get(path, path)

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
+from graphad.ir.dtypes import dtype_of
 from graphad.ir.node import Array, Node, ancestors, tracing
 from graphad.ir.primitives.indexing import in_range
 from graphad.ir.primitives.leaves import leaf
@@ -24,7 +25,7 @@ def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
     }
     sizes = {name: _BATCH if name == "batch" else _OTHER_SIZE for name in names}
     watch = Watch({v for v in graph.vertices.values() if v.region is None})
-    with tracing(graph.dtype.name):
+    with tracing(dtype_of(graph.dtype)):
         lowering = Lowering(graph, graph.expressions, sizes, watch, training=False)
     ends = _index_bounds(list(lowering.frames[0].exports.values()))
     random = np.random.default_rng(seed % 2**64)

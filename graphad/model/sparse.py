@@ -14,19 +14,19 @@ from scipy import sparse
 from graphad.errors import MissingRuleError
 from graphad.graph.lowering import Lowering
 from graphad.ir.analysis import sparsity
-from graphad.ir.analysis.cost import shape_of, size_of
 from graphad.ir.analysis.sparsity import Pattern
-from graphad.ir.node import Array, Masking, Node, substitute
+from graphad.ir.node import Array, Masking, Node, shape_of, size_of, substitute
 from graphad.ir.primitives import views
 from graphad.ir.primitives.leaves import leaf, placeholder_like, zeros_like
 from graphad.ir.primitives.pointwise import cast, promote
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.batching import batched
-from graphad.model.compiling import Answer, Query
 from graphad.model.derivatives import jacobian_blocks
+from graphad.model.jit import Jitted
+from graphad.model.stages import Outputs
 
 Matrix: TypeAlias = "sparse.csr_array[np.float64, tuple[int, int]]"
-Ask: TypeAlias = Callable[[Lowering], Answer]
+Build: TypeAlias = Callable[[Lowering], Outputs]
 Ends: TypeAlias = Callable[[Lowering], tuple[Sequence[Node], Sequence[Node]]]  # outputs, variables
 
 _DIRECTIONS = "the directions"
@@ -88,24 +88,26 @@ def _runs(pattern: Pattern, colours: Array) -> Iterator[_Run]:
 class Jacobian:
     """Of some nodes by others, with each side flattened and joined.
 
-    `query` makes the query for an `Ask`, on the back end that is named or else the model's.
+    `jitted` compiles a `Build`, on the back end that is named or else the model's.
     """
 
-    def __init__(self, query: Callable[[Ask, str], Query], ends: Ends) -> None:
+    def __init__(self, jitted: Callable[[Build, str], Jitted], ends: Ends) -> None:
         self._ends = ends
-        self._query = functools.cache(lambda ask, *args, backend="": query(ask(*args), backend))
+        self._jitted = functools.cache(
+            lambda build, *args, backend="": jitted(build(*args), backend)
+        )
 
     def dense(self, call: Call) -> Array:
-        return np.asarray(self._query(self._whole)(*call)[0][0], "float64")
+        return np.asarray(self._jitted(self._whole)(*call)[0][0], "float64")
 
     def pattern(self, call: Call, varying: Collection[str]) -> Pattern | None:
         """For any values of the arrays at those paths. None if it is too dense to find."""
-        query = self._query(self._pushed, None, backend="numpy")
+        jitted = self._jitted(self._pushed, None, backend="numpy")
         try:
-            plan, arguments = query.prepared(*call, Masking.PLAIN, {_DIRECTIONS: None})
-            function, keys = plan.program.function, plan.program.keys
+            source, arguments = jitted.prepared(*call, Masking.PLAIN, {_DIRECTIONS: None})
+            function, keys = source.program.function, source.program.keys
             if _DIRECTIONS not in keys:
-                return sparse.csr_array(plan.notes, dtype=bool)
+                return sparse.csr_array(source.aux, dtype=bool)
             leaves = dict(zip(keys, function.params, strict=True))
             given = dict(zip(keys, arguments, strict=True))
             fixed = {leaves[key]: given[key] for key in given.keys() - {*varying, _DIRECTIONS}}
@@ -132,37 +134,37 @@ class Jacobian:
         """Its products with the rows, as rows."""
         return np.concatenate([self._run(self._pushed, call, x[None]) for x in directions])
 
-    def _run(self, ask: Callable[[int], Ask], call: Call, directions: Array) -> Array:
-        arrays, _ = self._query(ask, len(directions))(*call, (), {_DIRECTIONS: directions})
+    def _run(self, build: Callable[[int], Build], call: Call, directions: Array) -> Array:
+        arrays, _ = self._jitted(build, len(directions))(*call, (), {_DIRECTIONS: directions})
         return np.asarray(arrays[0], "float64")
 
-    def _whole(self) -> Ask:
-        def ask(lowering: Lowering) -> Answer:
+    def _whole(self) -> Build:
+        def build(lowering: Lowering) -> Outputs:
             outputs, variables = self._ends(lowering)
             (blocks,) = jacobian_blocks([joined(outputs)], variables)
             pairs = zip(blocks, variables, strict=True)
             flat = (views.reshape(b, shape=(b.shape[0], size_of(x))) for b, x in pairs)
-            return Answer([views.concat(*promote(list(flat)), axis=1)])
+            return Outputs([views.concat(*promote(list(flat)), axis=1)])
 
-        return ask
+        return build
 
-    def _pushed(self, count: int | None) -> Ask:
-        def ask(lowering: Lowering) -> Answer:
+    def _pushed(self, count: int | None) -> Build:
+        def build(lowering: Lowering) -> Outputs:
             outputs, variables = self._ends(lowering)
             vector = placeholder_like(joined(variables))
             tangents = dict(zip(variables, _parts(vector, variables), strict=True))
             return _for_directions(modes.jvp(outputs, tangents), outputs, vector, count)
 
-        return ask
+        return build
 
-    def _pulled(self, count: int) -> Ask:
-        def ask(lowering: Lowering) -> Answer:
+    def _pulled(self, count: int) -> Build:
+        def build(lowering: Lowering) -> Outputs:
             outputs, variables = self._ends(lowering)
             vector = placeholder_like(joined(outputs))
             found = modes.vjp(outputs, _parts(vector, outputs), variables)
             return _for_directions(found, variables, vector, count)
 
-        return ask
+        return build
 
 
 def joined(parts: Sequence[Node]) -> Node:
@@ -179,13 +181,13 @@ def _parts(vector: Node, like: Sequence[Node]) -> list[Node]:
 
 def _for_directions(
     found: Sequence[Node | None], like: Sequence[Node], vector: Node, count: int | None
-) -> Answer:
+) -> Outputs:
     """For a batch of directions in place of `vector`, or for one. Notes: the matrix's shape."""
     result = joined([node or zeros_like(x) for node, x in zip(found, like, strict=True)])
     shape = shape_of(vector) if count is None else (count, size_of(vector))
     given = {vector: leaf(key=_DIRECTIONS, shape=shape, dtype=vector.dtype)}
     results = substitute([result], given) if count is None else batched([result], given, count)
-    return Answer(results, notes=(size_of(result), size_of(vector)))
+    return Outputs(results, aux=(size_of(result), size_of(vector)))
 
 
 def _share(count: int, length: int) -> int:
@@ -194,15 +196,15 @@ def _share(count: int, length: int) -> int:
     return max(math.ceil(count / runs), 1)
 
 
-class SparseQuestion:
+class SparseDerivative:
     """`Model.jacobian` or `Model.hessian`. Each call finds the pattern, which follows the data."""
 
-    def __init__(self, query: Callable[[Ask, str], Query], ends: Ends) -> None:
-        def sizes(lowering: Lowering) -> Answer:
+    def __init__(self, jitted: Callable[[Build, str], Jitted], ends: Ends) -> None:
+        def sizes(lowering: Lowering) -> Outputs:
             outputs, variables = ends(lowering)
-            return Answer([], notes=[list(map(size_of, side)) for side in (outputs, variables)])
+            return Outputs([], aux=[list(map(size_of, side)) for side in (outputs, variables)])
 
-        self._jacobian, self._sizes = Jacobian(query, ends), query(sizes, "numpy")
+        self._jacobian, self._sizes = Jacobian(jitted, ends), jitted(sizes, "numpy")
         self._colouring: tuple[Any, Colouring] | None = None
 
     def __call__(self, call: Call, varying: Collection[str]) -> list[list[Matrix]]:

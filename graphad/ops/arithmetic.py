@@ -13,7 +13,8 @@ import numpy as np
 from graphad.errors import OpError
 from graphad.graph.op import Op, elementwise, op_with
 from graphad.graph.site import site
-from graphad.ir.node import Node, Primitive, current
+from graphad.ir.dtypes import BOOL, FLOAT, FLOAT64, INT64, DType, dtype_of
+from graphad.ir.node import JVP, Node, Primitive, current
 from graphad.ir.primitives import checks
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import full
@@ -36,7 +37,7 @@ def binary(name: str, apply: Callable[[Node, Node], Node], doc: str) -> None:
 
 def _register(name: str, function: Callable[..., Node], apply: object, doc: str) -> None:
     function.__doc__, function.__module__ = doc, sys._getframe(2).f_globals["__name__"]
-    Op(name, function, broadcasts=True, is_flat=isinstance(apply, Primitive) and not apply.jvp)
+    Op(name, function, broadcasts=True, is_flat=isinstance(apply, Primitive) and not JVP[apply])
 
 
 binary("add", p.add, "`x + y`.")
@@ -74,12 +75,12 @@ def power(x: Node, y: Node) -> Node:
     """`x ** y`. It is an integer only for an integer raised to a written one, 0 or more."""
     exponent = y.attrs["value"] if y.prim is full and not y.shape else None
     # A vertex or a size may turn out to be a constant too, but the result was declared without it.
-    is_float = x.is_float or site().declared_dtype() == "float"
+    is_float = x.is_float or site().declared_dtype() is FLOAT
     if is_float and isinstance(exponent, int | float) and exponent % 2 == 0:
         return even_functions.even(lambda x: stabilizing.power(x, y), x)
     if is_float or type(exponent) is not int or exponent < 0:
         return stabilizing.power(x, y)
-    result = full(value=1, shape=x.shape, dtype="int64")
+    result = full(value=1, shape=x.shape, dtype=INT64)
     for bit in bin(exponent)[2:]:
         result = result * result * x if bit == "1" else result * result
     return result
@@ -137,7 +138,7 @@ def round_(x: Node, decimals: int = 0) -> Node:
         return x
     scale = 10.0 ** min(abs(decimals), 300)
     if not x.is_float:  # by way of float64 whatever the graph's dtype, as in NumPy
-        return p.cast(p.rint(p.cast(x, dtype="float64") / scale) * scale, dtype="int64")
+        return p.cast(p.rint(p.cast(x, dtype=FLOAT64) / scale) * scale, dtype=INT64)
     return p.rint(x * scale) / scale if decimals >= 0 else p.rint(x / scale) * scale
 
 
@@ -179,7 +180,7 @@ def greater_equal(x: Node, y: Node) -> Node:
 
 
 def _boolean(x: Node) -> Node:
-    if x.dtype != "bool":
+    if x.dtype is not BOOL:
         raise OpError(
             f"applies logic to {x.dtype}, not to booleans",
             "Compare first, in brackets: (x > 0) & (x < 1).",
@@ -234,20 +235,20 @@ def nan_to_num(x: Node, nan: float = 0.0) -> Node:
     """`x`, with `nan` in place of NaN, and the largest numbers in place of the infinities."""
     if not x.is_float:
         return x
-    largest = float(np.finfo("float64" if x.dtype == "float64" else "float32").max)
+    largest = float(np.finfo(np.float64 if x.dtype is FLOAT64 else np.float32).max)
     return p.where(p.is_finite(x), x, p.where(p.is_nan(x), nan, p.sign(x) * largest))
 
 
-DType = Literal["float", "float32", "float64", "int", "int64", "bool"]
+DTypeName = Literal["float", "float32", "float64", "int", "int64", "bool"]
 
 
-def dtype_named(dtype: DType) -> str:
+def dtype_named(dtype: DTypeName) -> DType:
     if dtype == "float32" and site().is_checked:
-        return "float64"
-    return {"float": current().float, "int": "int64"}.get(dtype, dtype)
+        return FLOAT64
+    return {"float": current().float, "int": INT64}.get(dtype) or dtype_of(dtype)
 
 
 @elementwise
-def cast(x: Node, dtype: DType) -> Node:
+def cast(x: Node, dtype: DTypeName) -> Node:
     """`x` in another dtype; `float` is the graph's. Between floats it is differentiable."""
     return p.cast(x, dtype=dtype_named(dtype))

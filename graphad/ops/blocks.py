@@ -10,10 +10,12 @@ from typing import Any
 from graphad.errors import OpError
 from graphad.graph import scopes
 from graphad.graph.bodies import BodyCall
+from graphad.graph.calls import Call
 from graphad.graph.op import constant_value, form
 from graphad.graph.values import Body, Region, freeze, mapped
 from graphad.graph.vertex import OPS, Type, Vertex, vertices_in
-from graphad.ir.node import DTYPES, Node
+from graphad.ir.dtypes import TUPLE, promoted
+from graphad.ir.node import Node
 from graphad.ir.primitives.views import move_axis
 from graphad.ir.sizes import Dim, Size, is_below
 from graphad.ops.checks import one_axis
@@ -21,7 +23,7 @@ from graphad.ops.checks import one_axis
 
 def call_block(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function so that the names given inside it stand under the path of this call."""
-    with scopes.Call(vertices_of(args, kwargs)) as call:
+    with scopes.calling(vertices_of(args, kwargs)) as call:
         result = function(*args, **kwargs)
     if not call.is_owner:
         return result
@@ -125,7 +127,7 @@ def scan(
         stacks.append(Type(tuple(shape), start.type.dtype))
     arguments = {"body": body, "carry": carry, "over": over, "axis": axis}
     arguments |= {"times": lengths[0]} if over == () else {}
-    type_ = Type((), "tuple", tuple(stacks)) if isinstance(carry, tuple) else stacks[0]
+    type_ = Type((), TUPLE, tuple(stacks)) if isinstance(carry, tuple) else stacks[0]
     return scopes.make("scan", arguments, type_, name, call)
 
 
@@ -133,9 +135,7 @@ def scan(
 Source = tuple[Any, Callable[[Vertex], Type]]
 
 
-def trace_body(
-    call: scopes.Call, f: Callable[..., Any], sources: Sequence[Source]
-) -> tuple[Body, Any]:
+def trace_body(call: Call, f: Callable[..., Any], sources: Sequence[Source]) -> tuple[Body, Any]:
     """Calls `f` once on stand-ins, in a region of its own. Gives the body and what `f` returned."""
     outer = call.region
     call.region = region = Region(outer)
@@ -155,10 +155,10 @@ def trace_body(
 
 def trace_recurrence(
     f: Callable[..., Any], carry: Any, items: Sequence[Source], keywords: dict[str, Any]
-) -> tuple[scopes.Call, Body, Any]:
+) -> tuple[Call, Body, Any]:
     """Traces `f(carry, *items)`, which must give the like of the carry. One of 0 may turn float."""
     while True:
-        with scopes.Call(vertices_of([carry, *(value for value, _ in items)], keywords)) as call:
+        with scopes.calling(vertices_of([carry, *(value for value, _ in items)], keywords)) as call:
             body, result = trace_body(call, f, [(carry, lambda v: v.type), *items])
         before, after = (mapped(each, lambda v: v.type.shape) for each in (carry, result))
         if before != after or isinstance(carry, tuple) != isinstance(result, tuple):
@@ -169,7 +169,7 @@ def trace_recurrence(
         pairs = list(zip(_parts(carry), _parts(result), strict=True))
         widened = tuple(
             OPS["cast"](old, new.type.dtype)
-            if DTYPES.index(new.type.dtype) > DTYPES.index(old.type.dtype)
+            if promoted([old.type.dtype, new.type.dtype]) is not old.type.dtype
             else old
             for old, new in pairs
         )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from graphad.errors import OpError
+from graphad.ir.dtypes import INT64
 from graphad.ir.node import Node
 from graphad.ir.primitives.leaves import constant
 from graphad.ir.sizes import Dim, Shape, is_below
@@ -64,8 +65,8 @@ def laid_out(x: Node, layout: str, op: str) -> None:
 
 def integers(x: Node, what: str) -> Node:
     if 0 in x.shape and x.prim is constant:  # an empty list has no dtype of its own
-        return constant(data=x.attrs["data"], dtype="int64")
-    if x.dtype != "int64":
+        return constant(data=x.attrs["data"], dtype=INT64)
+    if x.dtype is not INT64:
         raise OpError(
             f"needs integers for {what}, but they are {x.dtype}",
             "Declare the input with dtype: int, or use cast(x, int).",

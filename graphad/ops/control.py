@@ -12,7 +12,8 @@ from graphad.graph.op import constant_value, form
 from graphad.graph.site import site
 from graphad.graph.values import atoms, freeze, mapped
 from graphad.graph.vertex import OPS, Type, Vertex
-from graphad.ir.node import DTYPES, Node
+from graphad.ir.dtypes import BOOL, FLOAT32, FLOAT64, TUPLE, promoted
+from graphad.ir.node import Node
 from graphad.ir.primitives.fixed_points import Stopping
 from graphad.ir.primitives.pointwise import cast, where
 from graphad.ir.primitives.views import reshape
@@ -25,17 +26,17 @@ from graphad.ops.blocks import (
     vertices_of,
 )
 
-_TOLERANCES = {"float32": 1e-6, "float64": 1e-12}
+_TOLERANCES = {FLOAT32: 1e-6, FLOAT64: 1e-12}
 _USUAL_STEPS = 1000
 
 
 def _packed(results: Sequence[Node]) -> Node | tuple[Node, ...]:
-    return tuple(results) if site().declared_dtype() == "tuple" else results[0]
+    return tuple(results) if site().declared_dtype() is TUPLE else results[0]
 
 
 def _type_of(result: Any) -> Type:
     types = mapped(result, lambda vertex: Type(vertex.type.shape, vertex.type.dtype))
-    return Type((), "tuple", types) if isinstance(result, tuple) else types
+    return Type((), TUPLE, types) if isinstance(result, tuple) else types
 
 
 def _given(f: Any, keywords: dict[str, Any], *others: Any) -> Callable[..., Any]:
@@ -46,7 +47,7 @@ def _given(f: Any, keywords: dict[str, Any], *others: Any) -> Callable[..., Any]
 
 
 def _lower_cond(c: Node, f: BodyCall, g: BodyCall, args: Any) -> Node | tuple[Node, ...]:
-    holds, given = cast(reshape(c, shape=()), dtype="bool"), list(atoms(args))
+    holds, given = cast(reshape(c, shape=()), dtype=BOOL), list(atoms(args))
     pairs = list(zip(f.only_if(holds, given), g.only_if(~holds, given), strict=True))
     if any(yes.shape != no.shape for yes, no in pairs):
         raise OpError("has branches that give different shapes")
@@ -70,7 +71,7 @@ def cond(
             "cond needs one boolean: use any or all. To choose for each element, use where.",
         )
     sources = [(each, lambda vertex: vertex.type) for each in given]
-    with scopes.Call(vertices_of([c, *given], keywords)) as call:
+    with scopes.calling(vertices_of([c, *given], keywords)) as call:
         first, yes = trace_body(call, _given(f, keywords, g), sources)
         second, no = trace_body(call, _given(g, keywords, f), sources)
     a, b = _type_of(yes), _type_of(no)
@@ -82,7 +83,7 @@ def cond(
         )
 
     def wider(a: Type, b: Type) -> Type:
-        return max(a, b, key=lambda type: DTYPES.index(type.dtype))
+        return a if promoted([a.dtype, b.dtype]) is a.dtype else b
 
     type = a._replace(parts=tuple(map(wider, a.parts, b.parts))) if a.parts else wider(a, b)
     return scopes.make("cond", {"c": c, "f": first, "g": second, "args": given}, type, name, call)
@@ -99,7 +100,7 @@ def checkpoint(
     """`f(*args)`, which the reverse pass computes again instead of storing what is inside it."""
     given = tuple(map(unpacked, args))
     sources = [(each, lambda vertex: vertex.type) for each in given]
-    with scopes.Call(vertices_of(given, keywords)) as call:
+    with scopes.calling(vertices_of(given, keywords)) as call:
         body, result = trace_body(call, _given(f, keywords), sources)
     return scopes.make("checkpoint", {"f": body, "args": given}, _type_of(result), name, call)
 
@@ -143,7 +144,7 @@ def fixed_point(
     keywords |= claimed(f, **limits)
 
     def as_float(vertex: Vertex) -> Vertex:
-        return vertex if vertex.type.dtype.startswith("float") else OPS["cast"](vertex, "float")
+        return vertex if vertex.type.dtype.is_float else OPS["cast"](vertex, "float")
 
     guess = mapped(unpacked(start), as_float)
     call, body, guess = trace_recurrence(_given(f, keywords), guess, [], keywords)

@@ -11,6 +11,7 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.leaves import full, iota
@@ -91,7 +92,7 @@ def _conv(
     fan_in = taps[0] * math.prod(sliding.kernel)
     kernels = parameter("weight", weight, (filters, *taps), fan_in_uniform(fan_in))
     kernels = views.reshape(kernels, shape=(groups, _share(filters, groups, "filters"), *taps))
-    image, kernels = promote([_grouped(x, groups), kernels], "float")
+    image, kernels = promote([_grouped(x, groups), kernels], FLOAT)
     form = Convolution(image.shape, kernels.shape, sliding)
     return _biased(convolve(image, kernels, form=form, gives="output"), bias, fan_in)
 
@@ -160,7 +161,7 @@ def conv_transpose2d(
     fan_in = taps[0] * math.prod(sliding.kernel)
     kernels = parameter("weight", weight, (x.shape[1], *taps), fan_in_uniform(fan_in))
     kernels = views.reshape(kernels, shape=(groups, _share(x.shape[1], groups, "channels"), *taps))
-    kernels, output = promote([kernels, _grouped(x, groups)], "float")
+    kernels, output = promote([kernels, _grouped(x, groups)], FLOAT)
     form = Convolution((x.shape[0], *space, groups, taps[0]), kernels.shape, sliding)
     # Beyond a stride, the extra rows are those of more positions, at which the input is zero.
     margins = [(0, extra // step) for extra, step in zip(extras, sliding.stride, strict=True)]

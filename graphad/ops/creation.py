@@ -14,20 +14,20 @@ from graphad.ir.primitives import leaves, views
 from graphad.ir.primitives.pointwise import as_float, cast, equal, where
 from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import Dim, Size, is_below
-from graphad.ops.arithmetic import DType, dtype_named
+from graphad.ops.arithmetic import DTypeName, dtype_named
 from graphad.ops.checks import as_shape, at_least, laid_out, some_axes
 from graphad.ops.indexing import coordinates
 from graphad.ops.shapes import broadcast_to
 
 
 @op
-def zeros(shape: Dim | Sequence[Dim], dtype: DType = "float") -> Node:
+def zeros(shape: Dim | Sequence[Dim], dtype: DTypeName = "float") -> Node:
     """An array of zeros."""
     return leaves.full(value=0, shape=as_shape(shape), dtype=dtype_named(dtype))
 
 
 @op
-def ones(shape: Dim | Sequence[Dim], dtype: DType = "float") -> Node:
+def ones(shape: Dim | Sequence[Dim], dtype: DTypeName = "float") -> Node:
     """An array of ones."""
     return leaves.full_like(zeros(shape, dtype), 1)
 

@@ -8,6 +8,7 @@ from functools import partial
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
+from graphad.ir.dtypes import FLOAT64, INT64
 from graphad.ir.node import Node
 from graphad.ir.primitives import ordered, views
 from graphad.ir.primitives import pointwise as p
@@ -37,7 +38,7 @@ def _joined_last(x: Node, axes: tuple[int, ...]) -> Node:
 @op
 def cumsum(x: Node, axis: int | None = None) -> Node:
     """The running sum along an axis, or else of all the elements."""
-    x, axis = _along(p.promote([x], "int64")[0], axis)
+    x, axis = _along(p.promote([x], INT64)[0], axis)
     return ordered.cumsum(x, axis=axis)
 
 
@@ -51,7 +52,7 @@ def _unrolled(length: Dim) -> None:
 
 
 def _widened(x: Node) -> Node:
-    return p.cast(x, dtype="float64") if x.is_float else x
+    return p.cast(x, dtype=FLOAT64) if x.is_float else x
 
 
 def _in_range(result: Node, factors: Node, add_up: Callable[[Node], Node]) -> Node:
@@ -68,7 +69,7 @@ def _in_range(result: Node, factors: Node, add_up: Callable[[Node], Node]) -> No
 @op
 def cumprod(x: Node, axis: int | None = None) -> Node:
     """The running product along an axis, or else of all the elements."""
-    x, axis = _along(p.promote([x], "int64")[0], axis)
+    x, axis = _along(p.promote([x], INT64)[0], axis)
     _unrolled(x.shape[axis])
     y, shift = _widened(x), 1
     while is_below(shift, x.shape[axis]):
@@ -81,7 +82,7 @@ def cumprod(x: Node, axis: int | None = None) -> Node:
 def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The product. Its derivatives are right at zeros too."""
     axes = sorted_axes(axis, x.shape)
-    x = p.promote([x], "int64")[0]
+    x = p.promote([x], INT64)[0]
     rows = _joined_last(_widened(x), axes)
     last = rows.ndim - 1
     _unrolled(rows.shape[last])

@@ -11,17 +11,19 @@ import numpy as np
 
 from graphad.errors import OpError, abridge, did_you_mean
 from graphad.graph import initial, scopes
+from graphad.graph.calls import Call
 from graphad.graph.op import constant_value, form, new_param
 from graphad.graph.site import Wanted
 from graphad.graph.values import freeze, freeze_array, mapped
 from graphad.graph.vertex import Type, Vertex
+from graphad.ir.dtypes import BOOL, FLOAT, INT64
 from graphad.ir.node import Array, Node
 from graphad.ir.primitives.leaves import Data
 from graphad.ir.primitives.views import spread
 from graphad.ir.sizes import Dim, Shape, Size
 
-_KINDS = {"float": "float", "float32": "float", "float64": "float", "bool": "bool"}
-_KINDS |= {"int": "int64", "int64": "int64", "int32": "int64"}
+_KINDS = {"float": FLOAT, "float32": FLOAT, "float64": FLOAT, "bool": BOOL}
+_KINDS |= {"int": INT64, "int64": INT64, "int32": INT64}
 
 
 def _standardized(raw: Node, axes: Sequence[int] | None = None, **arguments: Any) -> Node:
@@ -44,14 +46,14 @@ def input_(
     if kind not in _KINDS:
         raise OpError(f"has the dtype '{kind}'", did_you_mean(kind, ["float", "int", "bool"]))
     sizes = _shape(shape)
-    arguments: dict[str, Any] = {"shape": sizes, "dtype": _KINDS[kind]}
+    arguments: dict[str, Any] = {"shape": sizes, "dtype": _KINDS[kind].name}
     call = None
     if standardize:
-        if _KINDS[kind] != "float":
+        if not _KINDS[kind].is_float:
             raise OpError(f"is {kind}, and only float inputs can be standardised")
         arguments["axes"] = tuple(i for i, size in enumerate(sizes) if isinstance(size, int))
         columns = tuple(sizes[axis] for axis in arguments["axes"])
-        with scopes.Call(()) as call:
+        with scopes.calling(()) as call:
             for key, start in (("mean", 0.0), ("scale", 1.0)):
                 arguments[key] = new_param(Wanted(key, columns, start, trainable=False))
     return scopes.make("input", arguments, Type(sizes, _KINDS[kind]), name, call)
@@ -103,9 +105,9 @@ def param(
     if bounds is not None:
         arguments["bounds"] = _bounds(bounds, sizes)
     if name is not None:
-        return scopes.make("param", arguments, Type(sizes, "float"), name)
-    vertex = scopes.make("param", arguments, Type(sizes, "float"))
-    vertex.owns = scopes.Call(())
+        return scopes.make("param", arguments, Type(sizes, FLOAT), name)
+    vertex = scopes.make("param", arguments, Type(sizes, FLOAT))
+    vertex.owns = Call((), scopes.current().call)
     vertex.owns.add("weight", vertex)
     return vertex
 

@@ -14,7 +14,8 @@ from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.graph.values import Slice, freeze_array
 from graphad.graph.vertex import Vertex
-from graphad.ir.node import Node, current
+from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.node import EVALUATE, Node, current
 from graphad.ir.primitives import indexing, views
 from graphad.ir.primitives.leaves import Data, as_node, constant, full, iota
 from graphad.ir.primitives.pointwise import cast, equal, promote, where
@@ -93,7 +94,7 @@ def _normalized(item: Any) -> list[Any]:
         item = views.stack([as_node(each) for each in item], 0)
     if not isinstance(item, Node):
         raise OpError(f"has the index {item!r}", "Index with whole numbers, slices, none or lists.")
-    if item.dtype == "bool":
+    if item.dtype is BOOL:
         raise OpError(
             "indexes with booleans that depend on the data, so its shape would too",
             "Use where(mask, x, 0).",
@@ -134,8 +135,8 @@ def checked_indices(indices: Node, size: Dim) -> Node:
     indices = integers(indices, "its indices")
     numbers = (size, indices.attrs.get("value"), *indices.shape)
     if indices.prim in (constant, full) and not any(isinstance(each, Size) for each in numbers):
-        known = indices.prim.evaluate(**indices.attrs)
-        indexing.in_range.evaluate(known, low=-size, end=size, noun="index")
+        known = EVALUATE[indices.prim](**indices.attrs)
+        EVALUATE[indexing.in_range](known, low=-size, end=size, noun="index")
     indices = indexing.in_range(indices, low=-size, end=size, noun="index")
     return where(indices < 0, indices + size, indices)
 
@@ -189,7 +190,7 @@ def coordinates(shape: Sequence[Dim]) -> list[Node]:
 def scatter_add(x: Node, indices: Node, values: Node, axis: int = 0) -> Node:
     """`x` with `values` added at the indices along an axis: the transpose of `take`."""
     axis = one_axis(axis, x.shape)
-    x, values = promote([x, values], "int64")
+    x, values = promote([x, values], INT64)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if views.common_shape([values.shape, shape]) != shape:
         raise OpError(f"adds values of shape {values.shape} where the indices pick {shape}")

@@ -9,14 +9,16 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import Init, fan_in_uniform
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
+from graphad.ir.dtypes import BOOL, FLOAT
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
+from graphad.ir.primitives.composite import Composite
 from graphad.ir.primitives.indexing import gather, in_range
 from graphad.ir.primitives.leaves import zeros_like
 from graphad.ir.primitives.pointwise import as_float, cast, promote, sqrt, where
 from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.random import bernoulli
-from graphad.ir.sizes import Dim, may_equal
+from graphad.ir.sizes import Dim, Shape, may_equal
 from graphad.ops.checks import at_least, integers, laid_out
 from graphad.ops.indexing import coordinates
 from graphad.ops.reductions import normalized_exp
@@ -24,7 +26,7 @@ from graphad.ops.reductions import normalized_exp
 
 def linear(x: Node, weight: Node) -> Node:
     """`x @ transpose(weight)`"""
-    x, weight = promote([x, weight], "float")
+    x, weight = promote([x, weight], FLOAT)
     return contract(x, views.permute(weight, [1, 0]), batch=0, inner=1)
 
 
@@ -64,16 +66,23 @@ def attention(
             "All need the same batch, q and k the same width, and k and v the same time.",
         )
     result_shape = (*q.shape[:2], v.shape[2])
-    q, k, v = (_split_heads(x, heads) for x in promote([q, k, v], "float"))
+    q, k, v = (_split_heads(x, heads) for x in promote([q, k, v], FLOAT))
+    masks = [] if mask is None else [_head_mask(mask, (*q.shape[:3], k.shape[2]))]
+    (mixed,) = attend.apply(q, k, v, *masks, causal=causal)
+    return views.reshape(views.move_axis(mixed, 1, 2), shape=result_shape)
+
+
+@Composite
+def attend(q: Node, k: Node, v: Node, mask: Node | None = None, *, causal: bool) -> list[Node]:
+    """Attention on `[batch, heads, time, width]`."""
     scores = contract(q, views.move_axis(k, 3, 2), batch=2, inner=1)
     scores = scores * (1 / sqrt(cast(as_float(q.shape[3]), dtype=q.dtype)))
     if causal:
         query, key = coordinates(scores.shape[2:])
         scores = where(key <= query, scores, -math.inf)
     if mask is not None:
-        scores = where(_head_mask(mask, scores), scores, -math.inf)
-    mixed = contract(normalized_exp(scores, (3,)), v, batch=2, inner=1)
-    return views.reshape(views.move_axis(mixed, 1, 2), shape=result_shape)
+        scores = where(mask, scores, -math.inf)
+    return [contract(normalized_exp(scores, (3,)), v, batch=2, inner=1)]
 
 
 def _split_heads(x: Node, heads: int) -> Node:
@@ -83,12 +92,12 @@ def _split_heads(x: Node, heads: int) -> Node:
     return views.move_axis(views.reshape(x, shape=(*x.shape[:2], heads, share)), 2, 1)
 
 
-def _head_mask(mask: Node, scores: Node) -> Node:
+def _head_mask(mask: Node, scores: Shape) -> Node:
     shape = (mask.shape[0], 1, *mask.shape[1:]) if mask.ndim == 3 else mask.shape
-    if mask.dtype != "bool" or views.common_shape([shape, scores.shape]) != scores.shape:
+    if mask.dtype is not BOOL or views.common_shape([shape, scores]) != scores:
         raise OpError(
             f"gives attention a {mask.dtype} mask of shape {mask.shape}",
-            f"It takes booleans that broadcast to {(scores.shape[0], *scores.shape[2:])}. "
+            f"It takes booleans that broadcast to {(scores[0], *scores[2:])}. "
             "For a mask [batch, key], write mask[:, none, :].",
         )
     return views.reshape(mask, shape=shape)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphad.errors import OpError
 from graphad.graph.op import op
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.node import Node
 from graphad.ir.primitives import linalg, views
 from graphad.ir.primitives.marks import results_of
@@ -23,7 +24,7 @@ def _symmetric(a: Node, name: str) -> Node:
 
 
 def _solve(a: Node, b: Node, structure: str) -> Node:
-    a, b = promote([a, b], "float")
+    a, b = promote([a, b], FLOAT)
     columns = views.reshape(b, shape=(*b.shape, 1)) if b.ndim == 1 else b
     batch = views.common_shape([a.shape[:-2], columns.shape[:-2]])
     if columns.shape[-2:-1] != a.shape[-1:] or batch is None:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
+from graphad.ir.dtypes import FLOAT64
 from graphad.ir.node import Node, current
 from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.composite import Composite
 from graphad.ir.primitives.leaves import full_like, zeros_like
 from graphad.ir.primitives.marks import custom_jvp, stop_gradient
 from graphad.ir.primitives.pointwise import absolute, as_float, maximum, sqrt, square, where
@@ -41,7 +41,7 @@ def _moments(x: Node, axes: tuple[int, ...]) -> _Moments:
 
 
 def _is_plain() -> bool:
-    """Whether a more careful program can take over."""
+    """Whether a masked program can take over."""
     return site().checks_values and not current().masking
 
 
@@ -52,17 +52,25 @@ def _inverse_root(variance: Node, eps: float) -> Node:
 
 
 def _scale(moments: _Moments, axes: tuple[int, ...], eps: float) -> Node:
-    """A plain program only tests that the squares are in range. A careful one scales them."""
+    """A plain program only tests that the squares are in range. A masked one scales them."""
     x, scale = moments.centred, _inverse_root(moments.variance, eps)
     if _is_plain() and 0 not in x.shape:
-        is_safe = (scale > 0) & (scale < float(np.finfo(x.dtype).tiny) ** -0.4)
+        is_safe = (scale > 0) & (scale < x.dtype.tiny**-0.4)
         is_safe = is_safe & (absolute(scale * moments.slip) < 1)
         scale = tested(scale * where(is_safe, full_like(scale, 1), math.nan))
     elif site().checks_values and 0 not in x.shape:
         unit = maximum(magnitude(x, "max", axes), math.sqrt(eps))
         variance = average(square(x / restore(unit, x.shape, axes)), axes)
         scale = 1 / sqrt(variance + square(math.sqrt(eps) / unit)) / unit
-    return restore(scale, x.shape, axes)
+    return scale
+
+
+@Composite
+def standardize(x: Node, *, axes: tuple[int, ...], eps: float) -> list[Node]:
+    """`x` less its mean and over its deviation, and the inverse of that deviation."""
+    moments = _moments(x, axes)
+    scale = _scale(moments, axes, eps)
+    return [moments.centred * restore(scale, x.shape, axes), scale]
 
 
 def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
@@ -72,9 +80,8 @@ def _standardized(x: Node, axes: tuple[int, ...], eps: float) -> Node:
         drift, stretch = (restore(average(each, axes), x.shape, axes) for each in (t, t * y))
         return t - drift - stretch * y
 
-    moments = _moments(x, axes)
-    scale = _scale(moments, axes, eps)
-    return custom_jvp(moments.centred * scale, x, scale, rule=tangent)
+    y, scale = standardize.apply(x, axes=axes, eps=eps)
+    return custom_jvp(y, x, restore(scale, x.shape, axes), rule=tangent)
 
 
 def _affine(y: Node, axis: int, weight: Node | None, bias: bool | Node) -> Node:
@@ -149,9 +156,10 @@ def rmsnorm(x: Node, eps: float | None = None, weight: Node | None = None) -> No
     laid_out(x, "..., features", "rmsnorm")
     x, last = as_float(x), (x.ndim - 1,)
     if eps is None:
-        eps = 2.0 ** (-52 if x.dtype == "float64" else -23)
+        eps = 2.0 ** (-52 if x.dtype is FLOAT64 else -23)
     about_zero = _Moments(x, zeros_like(x), average(square(x), last))
-    return _affine(x * _scale(about_zero, last, eps), x.ndim - 1, weight, bias=False)
+    scale = restore(_scale(about_zero, last, eps), x.shape, last)
+    return _affine(x * scale, x.ndim - 1, weight, bias=False)
 
 
 @channels(batchnorm)

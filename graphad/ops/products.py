@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from graphad.errors import OpError
 from graphad.graph.op import op
+from graphad.ir.dtypes import INT64
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.pointwise import promote
@@ -28,7 +29,7 @@ def _require_match(a: Node, b: Node, inner: Dim) -> None:
 @op
 def matmul(a: Node, b: Node) -> Node:
     """The matrix product `a @ b`. Leading axes broadcast."""
-    a, b = promote([a, b], "int64")
+    a, b = promote([a, b], INT64)
     if not a.ndim or not b.ndim:
         raise OpError(f"takes the matrix product of {a.shape} and {b.shape}", "Scale with *.")
     if b.ndim <= 2 or a.ndim == 1:
@@ -44,7 +45,7 @@ def matmul(a: Node, b: Node) -> Node:
 @op
 def dot(a: Node, b: Node) -> Node:
     """The sum over the last axis of `a` and the last but one of `b`, or its only one."""
-    a, b = promote([a, b], "int64")
+    a, b = promote([a, b], INT64)
     if not a.ndim or not b.ndim:
         return a * b
     axis = max(b.ndim - 2, 0)
@@ -66,7 +67,7 @@ def tensordot(a: Node, b: Node, axes: int = 2) -> Node:
         raise OpError(
             f"cannot sum {a.shape} and {b.shape} over {axes} axes", "For other axes, use einsum."
         )
-    return contract(*promote([a, b], "int64"), batch=0, inner=axes)
+    return contract(*promote([a, b], INT64), batch=0, inner=axes)
 
 
 @op
@@ -92,7 +93,7 @@ def einsum(subscripts: str, *operands: Node) -> Node:
                 raise OpError(f"has '{subscripts}' on {shapes}, where one letter has two sizes")
     arrays = [
         views.broadcast(operand, tuple(sizes[letter] for letter in term))
-        for term, operand in zip(terms, promote(operands, "int64"), strict=True)
+        for term, operand in zip(terms, promote(operands, INT64), strict=True)
     ]
     x, letters = _reduced(arrays[0], terms[0], "".join([*terms[1:], result]))
     for i in range(1, len(terms)):

@@ -8,6 +8,7 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.leaves import placeholder, zeros_like
@@ -33,7 +34,7 @@ class _Cell:
             parameter(*each, fan_in_uniform(units))
             for each in zip(_NAMES, weights, shapes, strict=True)
         )
-        x, weight_ih, weight_hh, bias_ih, bias_hh = promote([x, *made], "float")
+        x, weight_ih, weight_hh, bias_ih, bias_hh = promote([x, *made], FLOAT)
         self._inputs = linear(views.move_axis(x, 1, 0), weight_ih) + bias_ih  # all steps at once
         self.state = placeholder((x.shape[0], units), x.dtype)
         self._item = placeholder(self._inputs.shape[1:], x.dtype)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from graphad.errors import OpError
 from graphad.graph.op import op
+from graphad.ir.dtypes import BOOL, INT64
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import iota
@@ -26,7 +27,7 @@ def kept(result: Node, shape: Shape, axes: Sequence[int], keepdims: bool) -> Nod
 
 def _reduced(x: Node, kind: str, axis: Axes, keepdims: bool) -> Node:
     axes = sorted_axes(axis, x.shape)
-    return kept(reduce(p.promote([x], "int64")[0], kind=kind, axes=axes), x.shape, axes, keepdims)
+    return kept(reduce(p.promote([x], INT64)[0], kind=kind, axes=axes), x.shape, axes, keepdims)
 
 
 @op
@@ -57,19 +58,19 @@ def min_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 @op
 def any_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """Whether any element is true, or not zero."""
-    return sum_(p.cast(x, dtype="bool"), axis, keepdims) > 0
+    return sum_(p.cast(x, dtype=BOOL), axis, keepdims) > 0
 
 
 @op
 def all_(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """Whether every element is true, or not zero."""
-    return ~any_(~p.cast(x, dtype="bool"), axis, keepdims)
+    return ~any_(~p.cast(x, dtype=BOOL), axis, keepdims)
 
 
 @op
 def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """How many elements are true, or not zero."""
-    return sum_(p.cast(x, dtype="bool"), axis, keepdims)
+    return sum_(p.cast(x, dtype=BOOL), axis, keepdims)
 
 
 @op

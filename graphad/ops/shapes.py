@@ -10,7 +10,8 @@ from typing import Literal
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Resized, Use, channels
 from graphad.graph.op import op, op_with
-from graphad.graph.site import Site, active, site
+from graphad.graph.site import site
+from graphad.ir.dtypes import BOOL
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.leaves import as_node, full_like
@@ -180,7 +181,7 @@ def span(length: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[D
     if is_below(count, 1):
         return first, 0
     low, high = [first, first + (count - 1) * step][:: 1 if step > 0 else -1]
-    place_of_use = active.get(Site())
+    place_of_use = site()
     place_of_use.assumes(count, low, length - 1 - high)
     if not place_of_use.slices_fit and isinstance(count, int):
         return first, Size.named("_") // (count + 1)  # rounded, so that it may equal any size
@@ -253,7 +254,7 @@ def pad(
             return padded
         if not x.is_float and not math.isfinite(constant_values):
             raise OpError(f"pads an array of {x.dtype} with {constant_values}", "Cast it to float.")
-        inside = views.pad(cast(full_like(x, 1), dtype="bool"), widths)
+        inside = views.pad(cast(full_like(x, 1), dtype=BOOL), widths)
         return where(inside, padded, full_like(padded, constant_values))
     for axis, (before, after) in enumerate(widths):
         margins = _margin(x, axis, before, mode), _margin(views.flip(x, axis), axis, after, mode)
@@ -287,7 +288,7 @@ def diff(x: Node, n: int = 1, axis: int = -1) -> Node:
     for _ in range(n):
         later, earlier = span(x.shape[axis], 1, None, 1), span(x.shape[axis], None, -1, 1)
         a, b = views.narrow(x, axis, *later), views.narrow(x, axis, *earlier)
-        x = ~equal(a, b) if x.dtype == "bool" else a - b
+        x = ~equal(a, b) if x.dtype is BOOL else a - b
     return x
 
 

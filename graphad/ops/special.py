@@ -6,6 +6,7 @@ import math
 from functools import partial
 
 from graphad.graph.op import elementwise
+from graphad.ir.dtypes import FLOAT, FLOAT64
 from graphad.ir.node import Node, add_terms
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import special
@@ -84,8 +85,8 @@ def arctan2(y: Node, x: Node) -> Node:
 @elementwise
 def betaln(a: Node, b: Node) -> Node:
     """The logarithm of the magnitude of the beta function."""
-    a, b = p.promote([a, b], "float")
-    x, y = (p.cast(each, dtype="float64") for each in (a, b))  # the large terms nearly cancel
+    a, b = p.promote([a, b], FLOAT)
+    x, y = (p.cast(each, dtype=FLOAT64) for each in (a, b))  # the large terms nearly cancel
     large, small = p.where(x > y, x, y), p.where(x > y, y, x)
     is_far = (large > _STIRLING) & (small > 0)
     near = special.gammaln(large) - special.gammaln(large + small)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypedDict
 
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
+from graphad.ir.dtypes import FLOAT64
 from graphad.ir.node import Node, Origin, add_terms, apart, current, stamped
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
@@ -225,7 +226,7 @@ def _within_norm(gradients: Mapping[Node, Node], limit: float) -> dict[Node, Nod
         # The test fails if the squares overflow, or if float32 cannot hold the share.
         share = tested(where(share > 1e-30, share, math.nan))
         return {param: each * cast(share, dtype=param.dtype) for param, each in gradients.items()}
-    wide = {param: cast(each, dtype="float64") for param, each in gradients.items()}
+    wide = {param: cast(each, dtype=FLOAT64) for param, each in gradients.items()}
     sizes = (p.absolute(each) for each in wide.values() if 0 not in each.shape)
     peaks = (reduce(each, kind="max", axes=tuple(range(each.ndim))) for each in sizes)
     unit = functools.reduce(maximum, peaks, p.as_float(1.0))
@@ -236,7 +237,7 @@ def _within_norm(gradients: Mapping[Node, Node], limit: float) -> dict[Node, Nod
 
 def energy(gradient: Node) -> Node:
     """The sum of squares, in float64 so that the gradients that need clipping do not overflow."""
-    return total(square(cast(gradient, dtype="float64")))
+    return total(square(cast(gradient, dtype=FLOAT64)))
 
 
 def _clipped(x: Node, low: Any, high: Any) -> Node:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-import numpy as np
-
+from graphad.ir.dtypes import FLOAT64, DType
 from graphad.ir.node import Node
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import leaf
@@ -28,9 +27,11 @@ from graphad.ir.primitives.reductions import total
 _LEAST_EPS = 1e-15
 
 
-def state_of(param: Node, name: str, dtype: str = "", *, is_scalar: bool = False) -> Node:
+def state_of(
+    param: Node, name: str, dtype: DType | None = None, *, is_scalar: bool = False
+) -> Node:
     """The leaf of state under `(path, name)`: zero at first, and like the parameter or a number."""
-    shape, dtype = ((), "float64") if is_scalar else (param.shape, dtype or param.dtype)
+    shape, dtype = ((), FLOAT64) if is_scalar else (param.shape, dtype or param.dtype)
     return leaf(key=(param.attrs["key"], name), shape=shape, dtype=dtype)
 
 
@@ -46,9 +47,9 @@ class Step:
     tests: list[Node] = field(default_factory=list)  # unless these pass, it is not taken
 
     @property
-    def dtype(self) -> str:
+    def dtype(self) -> DType:
         """Of the state, and of the directions."""
-        return "float64" if self.settings.get("eps", 1) < _LEAST_EPS else self.param.dtype
+        return FLOAT64 if self.settings.get("eps", 1) < _LEAST_EPS else self.param.dtype
 
     def __getitem__(self, name: str) -> float:
         return float(self.settings[name])
@@ -68,7 +69,7 @@ class Step:
         """Keeps `decay * old + term` under a name."""
         value = decay * self.recall(name) + term
         # Where gradients are zero it would decay to subnormal numbers and stay, which are slow.
-        least = float(np.finfo(self.dtype).tiny) / (decay * decay or 1)
+        least = self.dtype.tiny / (decay * decay or 1)
         return self.keep(name, where(absolute(value) < least, 0, value))
 
     def average(self, name: str, decay: float, term: Node) -> Node:
@@ -180,7 +181,7 @@ def rmsprop(direction: Node, step: Step) -> Node:
 
 
 def adagrad(direction: Node, step: Step) -> Node:
-    room = 4 / float(np.finfo(step.dtype).eps)  # beyond which rounding keeps a sum from growing
+    room = 4 / step.dtype.eps  # beyond which rounding keeps a sum from growing
     energy = step.running("square", 1, step.squared(direction, room))
     energy += step["initial_accumulator_value"]
     step.rate /= 1 + (step.count - 1) * step["lr_decay"]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from graphad.errors import GraphadError
+from graphad.ir.dtypes import FLOAT64
 from graphad.ir.node import Node
 from graphad.ir.primitives.leaves import leaf
 from graphad.ir.primitives.pointwise import cos, floor, maximum, minimum, power, where
@@ -38,7 +39,7 @@ class Given(Schedule):
     KEY = "<rate>"
 
     def at(self, done: Node, total: int | None) -> Node:
-        return leaf(key=self.KEY, shape=(), dtype="float64")
+        return leaf(key=self.KEY, shape=(), dtype=FLOAT64)
 
 
 class Cosine(Schedule):

@@ -38,7 +38,7 @@ def pick(choices: Sequence[_T], random: np.random.Generator) -> _T:
 def hidden(graph: Graph) -> list[Vertex]:
     """The named arrays of floats that the outputs are computed from."""
     used = needed(graph, [graph[path] for path in graph.outputs])
-    floats = (v for v in used if v.name in graph.vertices and v.type.dtype.startswith("float"))
+    floats = (v for v in used if v.name in graph.vertices and v.type.dtype.is_float)
     return [vertex for vertex in floats if len(vertex.shape) > 1]
 
 

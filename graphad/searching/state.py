@@ -149,7 +149,7 @@ def _check(candidate: Candidate, ancestor: Graph) -> None:
         raise ValueError(f"{subject} does not belong to this search")
     values, steps = matched(graph, candidate.values), candidate.state[STEPS]
     for (path, name), array in candidate.state.items():
-        shapes = [()] if (path, name) == STEPS else [(), values[path].shape]
+        shapes = [()] if not path else [(), values[path].shape]
         if array.shape not in shapes or array.dtype not in (graph.dtype, np.float64):
             raise ValueError(f"the optimiser's '{name}' does not fit '{path}' in {subject}")
     if not 0 <= steps.item() < 2**53:

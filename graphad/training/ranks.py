@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from graphad.distributed.compiling import SharedQuery
+from graphad.distributed.jit import SharedJitted
 from graphad.distributed.messages import MpiWorld
 from graphad.errors import warn
 from graphad.ir.node import Array
-from graphad.model.compiling import Query
 from graphad.model.hooks import Hook, MeasuringHook, shapes_of
+from graphad.model.jit import Jitted
 from graphad.training.epochs import Epochs
 from graphad.training.rows import Rows
 from graphad.training.watching import WatchingTrainer
@@ -26,8 +26,8 @@ class SharedTrainer(WatchingTrainer):
         super().__init__(*args, **options)
         self._world = world
 
-    def _new_query(self, *args: Any, **options: Any) -> Query:
-        return SharedQuery(self._world, *args, **options)
+    def _new_jitted(self, *args: Any, **options: Any) -> Jitted:
+        return SharedJitted(self._world, args, **options)
 
     def data_for(self, batch: Rows) -> Any:
         return batch

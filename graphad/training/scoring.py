@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from graphad import backends
+from graphad.backends.base import Runner
+from graphad.backends.reference import Reference
 from graphad.distributed.batches import InTurns
-from graphad.distributed.compiling import BatchQuery
+from graphad.distributed.jit import BatchJitted
 from graphad.distributed.world import ALONE, World
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.vertex import Vertex
-from graphad.ir.analysis.cost import size_of
-from graphad.ir.node import Array
+from graphad.ir.node import Array, size_of
 from graphad.ir.program import Program
 from graphad.ir.sizes import Size
-from graphad.model.compiling import Answer
 from graphad.model.model import Model
+from graphad.model.stages import Computation, Outputs
 from graphad.training.rows import Rows
 
 
@@ -44,11 +44,11 @@ class Scorer:
         # From one rank, so that rounding cannot make another stop early by itself.
         return self._world.from_first(lambda: {path: found[path] for path in self._paths})
 
-    def _over_batches(self, query: AllRows, rows: Rows) -> dict[str, float]:
-        world, totals = self._world, dict.fromkeys(query.paths, 0.0)
+    def _over_batches(self, jitted: AllRows, rows: Rows) -> dict[str, float]:
+        world, totals = self._world, dict.fromkeys(jitted.paths, 0.0)
         with world.together():
             for batch in itertools.islice(rows.batches(self._size), world.rank, None, world.size):
-                for path, value in query.values(batch).items():
+                for path, value in jitted.values(batch).items():
                     totals[path] += value * len(batch)
         shares = world.from_all(totals)
         return {path: sum(share[path] for share in shares) / len(rows) for path in totals}
@@ -65,24 +65,31 @@ def _pairs_rows(vertex: Vertex) -> bool:
     )
 
 
-class AllRows(BatchQuery):
+class AllRows(BatchJitted):
     """Runs `batch` rows at a time. It keeps to one back end, so that a resumed run agrees."""
 
     def __init__(self, model: Model, paths: Sequence[str], batch: int, world: World) -> None:
         targets = [model.graph[path] for path in paths]
 
-        def ask(lowering: Lowering) -> Answer:
-            return Answer([lowering.values[target] for target in targets])
+        def build(lowering: Lowering) -> Outputs:
+            return Outputs([lowering.values[target] for target in targets])
 
-        options: dict[str, Any] = {"training": False, "backend": model.backend, "steady": True}
-        super().__init__(model.graph, targets, Watch(targets), ask, model.params, **options)
+        computation = Computation(targets, Watch(targets), build)
+        options: dict[str, Any] = {
+            "training": False,
+            "backend": model.backend,
+            "reproducible": True,
+        }
+        super().__init__(model.graph, computation, model.params, **options)
+        self._is_on_gpu = model.backend == "cuda"
         self.paths, self._size, self._world, self._seed = paths, batch, world, model.seed
 
     def values(self, rows: Rows) -> dict[str, float]:
+        self._fallback.needs_masks = False  # which a resumed run would not know
         arrays, _ = self(rows, self._seed, 0)
         return {path: float(x.item()) for path, x in zip(self.paths, arrays, strict=True)}
 
-    def _runner(self, program: Program) -> backends.Runner:
+    def _runner(self, program: Program) -> Runner:
         rows, axes = len(self._batch), self._batch.axes
         if rows <= self._size or axes.keys().isdisjoint(program.keys):
             whole = super()._runner(program)
@@ -90,11 +97,11 @@ class AllRows(BatchQuery):
         turns = InTurns(program, axes, rows, self._size, self._stage_runner, self._world)
         return lambda arguments: turns(self._read(slice(0), program.keys, arguments), self._rows)
 
-    def _stage_runner(self, program: Program) -> backends.Runner:
+    def _stage_runner(self, program: Program) -> Runner:
         """What only finishes a few sums is not worth compiling."""
-        is_small = all(x.dtype != "tuple" and size_of(x) <= 1 for x in program.function.nodes)
-        if is_small and self._backend != "cuda":
-            return backends.runner(program, "numpy")
+        is_small = all(not x.is_tuple and size_of(x) <= 1 for x in program.function.nodes)
+        if is_small and not self._is_on_gpu:
+            return Reference(program)
         return super()._runner(program)
 
     def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:

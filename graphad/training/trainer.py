@@ -12,22 +12,26 @@ import numpy as np
 from graphad import backends
 from graphad.errors import GraphadError, warn
 from graphad.graph.lowering import Lowering, Watch
+from graphad.ir.dtypes import FLOAT64
 from graphad.ir.node import Array, Node, stamped
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import full_like, leaf
 from graphad.model import computations, gradients, nonfinite
-from graphad.model.compiling import Answer, Query, Recent
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
+from graphad.model.jit import Fallback, Jitted
 from graphad.model.model import Model, require_model
 from graphad.model.params import unstandardized
+from graphad.model.stages import Computation, Outputs
 from graphad.optim.calls import COUNT
 from graphad.optim.optimizer import UPDATE, Optimizer, Updates
 from graphad.optim.schedules import Given, Schedule
 from graphad.system.attributes import Fixed
+from graphad.system.caches import Cache
 
 # By path and name. An array is shaped like its parameter, or is one number.
 State = dict[tuple[str, str], Array]
 STEPS = ("", "count")
+MASKED = ("", "masked")  # is there only if the last step needed masks
 JOINED = "joined"  # the count at which an edit brought a parameter, if one did
 
 
@@ -40,7 +44,7 @@ class Trainer(Fixed):
     _SETTABLE = ("lr",)
     _REMEDY = "Only `lr` can be. For other settings, make a new ga.Trainer(model, optimizer)."
     _optimizer: Optimizer
-    _queries: Recent[Query]
+    _jits: Cache[Jitted]
     _given: dict[str, Any] | None  # the rate, once it has been set to a number
     _lock: threading.RLock
 
@@ -75,7 +79,7 @@ class Trainer(Fixed):
             self._optimizer, before = self._optimizer.with_rate(rate), self._given
             self._given = None if isinstance(rate, Schedule) else {Given.KEY: self.lr}
             if not (before and self._given):
-                self._queries = Recent(4)
+                self._jits = Cache(4)
 
     @property
     def steps(self) -> int:
@@ -87,17 +91,17 @@ class Trainer(Fixed):
         hooks = as_hooks(hooks) if hooks else ()
         key = shapes_of(hooks) if hooks else ()
         with self._lock:
-            query = self._queries.get(key) or self._queries.add(key, lambda: self._query(key))
-            arrays, _ = query(batch, self._model.seed, self.steps, hooks, self._given)
+            jitted = self._jits.get(key) or self._jits.add(key, lambda: self._jitted(key))
+            arrays, _ = jitted(batch, self._model.seed, self.steps, hooks, self._given)
         return float(arrays[0].item())
 
-    def _query(self, hooks: Sequence[HookShape]) -> Query:
+    def _jitted(self, hooks: Sequence[HookShape]) -> Jitted:
         graph = self._model.graph
         target = computations.scalar(graph, None)
         params = [graph[path] for path in graph.trainable if path not in self._frozen]
         self._warn_of_raw_inputs()
 
-        def ask(lowering: Lowering) -> Answer:
+        def build(lowering: Lowering) -> Outputs:
             loss = lowering.values[target]
             checked = tested(loss)
             found, effects = gradients.reverse_pass(lowering, loss, full_like(loss, 1), params)
@@ -107,12 +111,16 @@ class Trainer(Fixed):
             named = {param.name: node for param, node in zip(params, found, strict=True) if node}
             with stamped(phase="update", origin=None):
                 blended, (updates, tests) = lowering.blended(), self._updates(named)
-            return Answer([checked], [*effects, *tests], self._allocated(blended | updates))
+            return Outputs([checked], [*effects, *tests], self._allocated(blended | updates))
 
         watch = Watch({target}, set(params), *hooked(graph, hooks), frozen=self._frozen)
-        options: dict[str, Any] = {"training": True, "backend": self._model.backend, "steady": True}
-        options["report"] = self._report
-        return self._new_query(graph, [target], watch, ask, self._stored, **options)
+        options: dict[str, Any] = {
+            "training": True,
+            "backend": self._model.backend,
+            "reproducible": True,
+        }
+        options |= {"report": self._report, "fallback": self._fallback}
+        return self._new_jitted(graph, Computation([target], watch, build), self._stored, **options)
 
     def _warn_of_raw_inputs(self) -> None:
         graph = self._model.graph
@@ -122,15 +130,13 @@ class Trainer(Fixed):
                 f"raw. Set model.params['{name}.mean'] and ['{name}.scale'], or use ga.train."
             )
 
-    def _new_query(self, *args: Any, **options: Any) -> Query:
-        return Query(*args, **options)
+    def _new_jitted(self, *args: Any, **options: Any) -> Jitted:
+        return Jitted(*args, **options)
 
     def _updates(self, found: Mapping[str, Node]) -> Updates:
         """All that follows from the gradients."""
-        taken = leaf(key=STEPS, shape=(), dtype="float64")
-        joined = {
-            k[0]: leaf(key=k, shape=(), dtype="float64") for k in self._state if k[1] == JOINED
-        }
+        taken = leaf(key=STEPS, shape=(), dtype=FLOAT64)
+        joined = {k[0]: leaf(key=k, shape=(), dtype=FLOAT64) for k in self._state if k[1] == JOINED}
         optimizer = (
             self._optimizer.with_rate(Given("given", {})) if self._given else self._optimizer
         )
@@ -145,7 +151,7 @@ class Trainer(Fixed):
                 self._state[key] = np.zeros(shape, node.dtype)
             if self._stored[key].shape != shape or self._stored[key].dtype.kind != "f":
                 raise GraphadError(f"the optimiser's state {key} does not fit the model")
-            if self._stored[key].dtype.name != node.dtype:
+            if self._stored[key].dtype != node.dtype.dtype:
                 self._state[key] = self._state.pop(key).astype(node.dtype)
         return {old: new for old, new in updates.items() if old.attrs["key"] not in self._frozen}
 
@@ -157,7 +163,8 @@ class Trainer(Fixed):
         return f"<Trainer with {self._optimizer} after {self.steps:,} steps>"
 
     def __getstate__(self) -> tuple[Model, Optimizer, int | None, State]:
-        return self._model, self._optimizer, self._total_steps, dict(self._state)
+        masked = {MASKED: np.ones(())} if self._fallback.needs_masks else {}
+        return self._model, self._optimizer, self._total_steps, {**self._state, **masked}
 
     def __setstate__(self, state: tuple[Model, Optimizer, int | None, State]) -> None:
         self._model, self._optimizer, self._total_steps, arrays = state
@@ -167,10 +174,11 @@ class Trainer(Fixed):
         if self._frozen.issuperset(graph.trainable):
             but = " that are not frozen" if graph.trainable else ""
             raise GraphadError(f"the model has no trainable parameters{but}")
-        copies = {key: np.array(array) for key, array in arrays.items()}
-        self._state = backends.store(copies, self._model.backend, on_host=[STEPS])
+        copies = {key: np.array(array) for key, array in arrays.items() if key != MASKED}
+        self._state = backends.get(self._model.backend).store(copies, on_host=[STEPS])
+        self._fallback = Fallback(needs_masks=MASKED in arrays)
         self._stored: Mapping[Any, Array] = ChainMap[Any, Array](self._model.params, self._state)
-        self._queries = Recent(4)
+        self._jits = Cache(4)
         self._lock = threading.RLock()
         self._given = None
 

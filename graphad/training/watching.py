@@ -7,12 +7,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphad.graph.lowering import Lowering, Watch
+from graphad.ir.dtypes import FLOAT64
 from graphad.ir.node import Array, Node
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import leaf
-from graphad.model.compiling import Answer, Query
+from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.nonfinite import NonFinite
+from graphad.model.stages import Computation, Outputs
 from graphad.optim.optimizer import UPDATE, Updates, energy
 from graphad.training.rows import Rows
 from graphad.training.trainer import State, Trainer, advised
@@ -33,7 +35,7 @@ class WatchingTrainer(Trainer):
         return batch.data()
 
     def _updates(self, found: Mapping[str, Node]) -> Updates:
-        sums = {leaf(key=(k, ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
+        sums = {leaf(key=(k, ENERGY), shape=(), dtype=FLOAT64): g for k, g in found.items()}
         values, tests = super()._updates(found)
         return Updates(values | {old: old + energy(g) for old, g in sums.items()}, tests)
 
@@ -56,7 +58,7 @@ class WatchingTrainer(Trainer):
 
     @property
     def state(self) -> State:
-        return dict(self._state)
+        return self.__getstate__()[3]
 
     def restore(self, params: Mapping[str, Array], state: State) -> None:
         self.model.params.update(params)
@@ -67,13 +69,15 @@ def origin_of(model: Model, batches: Iterable[Mapping[str, Array]], path: str) -
     """Where it begins, if this vertex is not finite on one of the batches."""
     vertex, found = model.graph[path], list[NonFinite]()
 
-    def ask(lowering: Lowering) -> Answer:
-        return Answer([tested(lowering.values[vertex])])
+    def build(lowering: Lowering) -> Outputs:
+        return Outputs([tested(lowering.values[vertex])])
 
     options: dict[str, Any] = {"training": False, "backend": "numpy", "report": found.append}
-    query = Query(model.graph, [vertex], Watch({vertex}), ask, model.params, **options)
+    jitted = Jitted(
+        model.graph, Computation([vertex], Watch({vertex}), build), model.params, **options
+    )
     for data in batches:
-        query(data, model.seed, 0)
+        jitted(data, model.seed, 0)
         if found:
             return found[0]
     return None

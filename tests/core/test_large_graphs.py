@@ -9,6 +9,7 @@ import pytest
 
 import graphad as ga
 from benchmarks.scaling import chain_spec, ladder_spec
+from graphad.ir.dtypes import FLOAT64
 from graphad.ir.function import Function
 from graphad.ir.node import tracing
 from graphad.ir.primitives.leaves import placeholder
@@ -47,8 +48,8 @@ def test_the_evaluator_runs_each_node_once_and_frees_it_after_its_last_use(monke
         return result
 
     monkeypatch.setattr(sin, "evaluate", counted)
-    with tracing("float64"):
-        x = y = placeholder((3,), "float64")
+    with tracing(FLOAT64):
+        x = y = placeholder((3,), FLOAT64)
         for _ in range(20):
             y = sin(y) + sin(y)
     Function([x], [y])(np.ones(3))

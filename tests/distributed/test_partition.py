@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad import backends
-from graphad.distributed.compiling import SharedQuery
+from graphad.backends.reference import NumPy, Reference
+from graphad.distributed.jit import SharedJitted
 from graphad.distributed.sharding import is_broadcast
 from graphad.distributed.world import ALONE
 from graphad.model import computations
@@ -31,9 +31,9 @@ def test_every_op_and_its_gradient(case):
     )
 
     def values(world):
-        question = computations.values(model.graph, None, ())
+        computation = computations.values(model.graph, None, ())
         options = {"training": case.training, "backend": "numpy"}
-        return SharedQuery(world, model.graph, *question, model.params, **options)(rows, 0, 0)
+        return SharedJitted(world, model.graph, computation, model.params, **options)(rows, 0, 0)
 
     for arrays, places in results_on_ranks(2, values):
         for name, place in places.items():
@@ -126,8 +126,10 @@ def test_a_numpy_function_sees_all_rows_even_if_it_passes_for_elementwise():
     rows = Rows.of(graph, {"x": np.arange(10.0).reshape(5, 2)})
 
     def values(world):
-        question = computations.values(graph, None, ())
-        return SharedQuery(world, graph, *question, {}, training=False, backend="numpy")(rows, 0, 0)
+        computation = computations.values(graph, None, ())
+        return SharedJitted(world, graph, computation, {}, training=False, backend="numpy")(
+            rows, 0, 0
+        )
 
     for (found,), _ in results_on_ranks(2, values):
         np.testing.assert_array_equal(found, [[each] * 2 for each in (-4, -2, 0, 2, 4)])
@@ -155,10 +157,8 @@ def test_gradients_travel_once_and_together_even_from_a_loop():
 
 
 def test_a_rank_reads_and_computes_only_its_share(monkeypatch):
-    programs, runner = [], backends.runner
-    monkeypatch.setattr(
-        backends, "runner", lambda p, *_, **__: programs.append(p) or runner(p, "numpy")
-    )
+    programs = []
+    monkeypatch.setattr(NumPy, "compile", lambda _, p, **__: programs.append(p) or Reference(p))
 
     def parts_read(world):
         model = ga.loads(HEAD + SUMMED["layers"], backend="numpy")

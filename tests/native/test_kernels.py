@@ -10,7 +10,7 @@ from graphad.backends.native import assembly, driver, jit, pool, transforms
 from graphad.backends.planning import winograd
 from graphad.ir.node import Masking
 from graphad.model import computations
-from graphad.model.compiling import Query
+from graphad.model.jit import Jitted
 
 BOUND = {"float32": 3e-5, "float64": 1e-12}  # relative to the largest value
 
@@ -162,10 +162,10 @@ def test_the_kernels_compile_for_other_machines(target, monkeypatch):
     monkeypatch.setattr(jit, "_addresses", {})
     for spec in ("alphazero", "transformer", "predator_prey"):
         model = ga.load(spec_file(spec))
-        question = computations.value_and_gradients(model.graph, None, None, ())
-        query = Query(model.graph, *question, model.params, training=True, backend="numpy")
-        plan, _ = query.prepared(seeded_data(spec, model.graph, 8), 0, 0, Masking.PLAIN)
-        assembly.Assembly(plan.program, pool.thread_count())
+        computation = computations.value_and_gradients(model.graph, None, None, ())
+        jitted = Jitted(model.graph, computation, model.params, training=True, backend="numpy")
+        source, _ = jitted.prepared(seeded_data(spec, model.graph, 8), 0, 0, Masking.PLAIN)
+        assembly.Assembly(source.program, pool.thread_count())
     jit.kernel(driver.caller), jit.kernel(driver.worker)
     assert len(sizes) > 40
     assert min(sizes) > 0

@@ -114,14 +114,14 @@ def test_auto_warns_once_and_uses_numpy_where_native_code_cannot_run(monkeypatch
         raise OSError("no executable memory")
 
     monkeypatch.setattr(jit, "host", forbidden)
-    auto._native_runs_here.cache_clear()
+    auto._settled.cache_clear()
     try:
         with pytest.warns(ga.GraphadWarning, match="uses NumPy: no executable memory") as caught:
             models = [ga.loads("params: {w: 3}\nvertices: {y: w * w}\nloss: y") for _ in range(2)]
             assert [model.value_and_grad()[1]["w"] for model in models * 3] == [6] * 6
         assert len(caught) == 1
     finally:
-        auto._native_runs_here.cache_clear()
+        auto._settled.cache_clear()
 
 
 def test_large_results_are_never_overwritten_while_any_view_of_them_lives():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad.backends import Runner
+from graphad.backends.base import Runner
 from graphad.backends.cuda.device import current, gist
 from graphad.backends.cuda.mirrors import Mirror
 from graphad.errors import GraphadError

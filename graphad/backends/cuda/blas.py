@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from graphad.backends.cuda.device import INSTALL, Device, gist
 from graphad.errors import GraphadError
+from graphad.ir.dtypes import FLOAT32, FLOAT64, DType
 
 _MATRIX = (c_void_p, c_int, c_longlong)  # address, leading dimension, stride between matrices
 _GEMM = (c_void_p, *[c_int] * 5, c_void_p, *_MATRIX, *_MATRIX, c_void_p, *_MATRIX, c_int)
@@ -26,9 +27,9 @@ SIGNATURES = {
 }
 _TF32_MATH, _OUT_OF_MEMORY = 3, 3
 _WORKSPACE_BYTES = 32 << 20
-_BY_DTYPE: dict[str, tuple[str, Any]] = {
-    "float32": ("cublasSgemmStridedBatched", (c_float * 2)(1, 0)),
-    "float64": ("cublasDgemmStridedBatched", (c_double * 2)(1, 0)),
+_BY_DTYPE: dict[DType, tuple[str, Any]] = {
+    FLOAT32: ("cublasSgemmStridedBatched", (c_float * 2)(1, 0)),
+    FLOAT64: ("cublasDgemmStridedBatched", (c_double * 2)(1, 0)),
 }
 
 
@@ -73,7 +74,7 @@ class Blas:
             raise GraphadError(f"CuPy's cuBLAS fails in {name}, with the status {status}", hint)
 
     def multiply(
-        self, dtype: str, shape: Shape, layouts: tuple[Layout, ...], a: int, b: int, c: int
+        self, dtype: DType, shape: Shape, layouts: tuple[Layout, ...], a: int, b: int, c: int
     ) -> None:
         """`c = a @ b`. cuBLAS counts by columns, so it is asked for `b.T @ a.T`."""
         (name, factors), (left, right, result) = _BY_DTYPE[dtype], layouts

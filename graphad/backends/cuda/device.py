@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError, abridge
+from graphad.ir.dtypes import DType
 from graphad.ir.node import Array
 
 INSTALL = (
@@ -132,7 +133,7 @@ class Device:
             graph = self.stream.end_capture()
         return graph
 
-    def view(self, address: int, shape: tuple[int, ...], dtype: str) -> Any:
+    def view(self, address: int, shape: tuple[int, ...], dtype: DType) -> Any:
         """A CuPy array over memory that a plan owns."""
         cuda, size = self.cupy.cuda, int(np.prod(shape)) * np.dtype(dtype).itemsize
         memory = cuda.UnownedMemory(address, size, None, self.id)

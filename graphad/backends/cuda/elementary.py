@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from graphad.ir.primitives import random
 
-TYPES = {"bool": "bool", "int64": "word", "float32": "float", "float64": "double"}
+TYPES = {BOOL: "bool", INT64: "word", FLOAT32: "float", FLOAT64: "double"}
 
 _ROUNDS = " ".join(f"x = (x ^ (x >> {s})) * {m:#x}ULL;" for s, m in random.ROUNDS)
 PRELUDE = f"""
@@ -83,31 +84,31 @@ def knows(op: str) -> bool:
     return op in _FORMS
 
 
-def apply(op: str, dtype: str, args: Sequence[str]) -> str:
+def apply(op: str, dtype: DType, args: Sequence[str]) -> str:
     """An expression that gives `dtype`, from variables."""
-    form = (_INTEGER_FORMS if dtype == "int64" else _FORMS)[op]
-    return f"({TYPES[dtype]})({form.format(*args, f='f' * (dtype == 'float32'))})"
+    form = (_INTEGER_FORMS if dtype is INT64 else _FORMS)[op]
+    return f"({TYPES[dtype]})({form.format(*args, f='f' * (dtype is FLOAT32))})"
 
 
-def as_word(number: float, dtype: str) -> int:
+def as_word(number: float, dtype: DType) -> int:
     """A number's bits, from which `from_word` makes it again."""
-    if not dtype.startswith("float"):
+    if not dtype.is_float:
         return int(number)
     with np.errstate(all="ignore"):
-        return int(np.array(number, dtype).view("int32" if dtype == "float32" else "int64"))
+        return int(np.array(number, dtype).view("int32" if dtype is FLOAT32 else "int64"))
 
 
-def from_word(word: str, dtype: str) -> str:
-    readers = {"float32": "__int_as_float((int){})", "float64": "__longlong_as_double({})"}
+def from_word(word: str, dtype: DType) -> str:
+    readers = {FLOAT32: "__int_as_float((int){})", FLOAT64: "__longlong_as_double({})"}
     return readers.get(dtype, f"({TYPES[dtype]})({{}})").format(word)
 
 
-def literal(number: float, dtype: str) -> str:
+def literal(number: float, dtype: DType) -> str:
     return from_word(f"(word){as_word(number, dtype) % 2**64:#x}ULL", dtype)
 
 
-def identity(combine: str, dtype: str) -> str:
+def identity(combine: str, dtype: DType) -> str:
     """What a reduction starts from."""
-    most = math.inf if dtype.startswith("float") else 2**63 - 1
-    low, high = (False, True) if dtype == "bool" else (-most - 1, most)
+    most = math.inf if dtype.is_float else 2**63 - 1
+    low, high = (False, True) if dtype is BOOL else (-most - 1, most)
     return literal({"sum": 0, "max": low, "min": high}[combine], dtype)

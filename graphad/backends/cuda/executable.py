@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad.backends import switch
+from graphad.backends.base import switch
 from graphad.backends.cuda import compiler
 from graphad.backends.cuda.assembly import ARENA, FIRST_INPUT, FIXED, RESULTS, Assembly
 from graphad.backends.cuda.blas import Blas, blas_for

@@ -10,6 +10,7 @@ from graphad.backends.cuda.launch import Code
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.delivery import filled
 from graphad.backends.planning.steps import Kernel, Step
+from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64
 
 
 def check(step: Kernel, status: int) -> list[Step]:
@@ -37,7 +38,7 @@ def scatter(step: Kernel) -> list[Step]:
     """
     (values, indices), (table,) = step.inputs, step.outputs
     count, dtype = math.prod(indices.shape), table.buffer.dtype
-    spans = allocate([2 * table.shape[0]], "int64")  # for each row: count - first, and last + 1
+    spans = allocate([2 * table.shape[0]], INT64)  # for each row: count - first, and last + 1
 
     marking = Code(count)
     span = marking.let("word*", f"{marking.array(spans)} + 2 * {marking.array(indices)}[t]")
@@ -46,7 +47,7 @@ def scatter(step: Kernel) -> list[Step]:
 
     code = Code(math.prod(table.shape))
     width = code.word(math.prod(table.shape[1:]))
-    wide = "float64" if dtype == "float32" else dtype  # long float32 sums drift
+    wide = FLOAT64 if dtype is FLOAT32 else dtype  # long float32 sums drift
     row, total = code.let("word", f"t / {width}"), code.let(TYPES[wide], "0")
     span = code.let("word*", f"{code.array(spans)} + 2 * {row}")
     code.line(f"for (word i = {code.word(count)} - {span}[0]; i < {span}[1]; i++) {{")

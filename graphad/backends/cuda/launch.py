@@ -14,10 +14,11 @@ from graphad.backends.cuda import elementary
 from graphad.backends.cuda.elementary import TYPES
 from graphad.backends.planning.buffers import Buffer, Ref
 from graphad.backends.planning.steps import Step
+from graphad.ir.dtypes import INT64, DType
 from graphad.ir.node import Node
 
 ALARM = -1  # as a status; above 0 it is the number of a check that failed
-STATUS = Ref(Buffer(1, "int64", "status"), (), ())
+STATUS = Ref(Buffer(1, INT64, "status"), (), ())
 BLOCK = 128  # threads
 
 
@@ -62,10 +63,10 @@ class Code:
     def array(self, ref: Ref) -> str:
         return f"(({TYPES[ref.buffer.dtype]}*){self.word(ref)})"
 
-    def number(self, value: float, dtype: str) -> str:
+    def number(self, value: float, dtype: DType) -> str:
         return self.let(TYPES[dtype], elementary.literal(value, dtype))
 
-    def apply(self, op: str, dtype: str, args: Sequence[str]) -> str:
+    def apply(self, op: str, dtype: DType, args: Sequence[str]) -> str:
         return self.let(TYPES[dtype], elementary.apply(op, dtype, args))
 
     def stop_if(self, condition: str, status: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from graphad.backends.cuda.device import INSTALL, gist
 from graphad.errors import GraphadError
 from graphad.ir.node import Node
+from graphad.ir.rules import Family
 
 
 def _cofactors(cupy: Any, a: Any) -> Any:
@@ -51,7 +52,7 @@ def evaluated(cupy: Any, node: Node, arrays: Sequence[Any]) -> list[Any] | None:
 
     def is_sound(found: Sequence[Any]) -> bool:
         checks = (cupy.all(cupy.isfinite(each)).item() for each in found)
-        return not node.prim.takes_matrices or all(checks)
+        return node.prim.family is not Family.MATRIX or all(checks)
 
     try:
         if not is_sound(arrays):
@@ -63,5 +64,5 @@ def evaluated(cupy: Any, node: Node, arrays: Sequence[Any]) -> list[Any] | None:
     except ImportError as error:
         message = f"CuPy lacks a library for {node.prim.name}: {gist(error)}"
         raise GraphadError(message, INSTALL) from None
-    results = list(result) if node.dtype == "tuple" else [result]
+    results = list(result) if node.is_tuple else [result]
     return results if is_sound(results) else None

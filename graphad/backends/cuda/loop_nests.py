@@ -19,6 +19,7 @@ from graphad.backends.planning.buffers import Ref, allocate, memory_order, merge
 from graphad.backends.planning.delivery import copy_of
 from graphad.backends.planning.fusion import COMBINING
 from graphad.backends.planning.steps import Instruction, LoopNest, Step, Store
+from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 _ALONE = 64  # terms that one thread reduces, rather than launch another kernel
 _LEAST_TERMS, _WARP, _ENOUGH_THREADS = 32, 32, 1 << 17
@@ -140,10 +141,10 @@ def _nest(
     return code.launches(nest.node) + (launches(joining) if joining.stores else [])
 
 
-def _accumulator(store: Store) -> str:
+def _accumulator(store: Store) -> DType:
     """Long float32 sums drift."""
     dtype = store.ref.buffer.dtype
-    return "float64" if store.combine == "sum" and dtype == "float32" else dtype
+    return FLOAT64 if store.combine == "sum" and dtype is FLOAT32 else dtype
 
 
 class _Walk:
@@ -190,7 +191,7 @@ def _values(code: Code, nest: LoopNest, refs: Sequence[Ref], offsets: Sequence[s
     return values
 
 
-def _word_for(spelling: str, dtype: str) -> int:
+def _word_for(spelling: str, dtype: DType) -> int:
     spelling = {"True": "1", "False": "0"}.get(spelling, spelling)
-    is_whole = dtype == "int64" and spelling.lstrip("-").isdecimal()
+    is_whole = dtype is INT64 and spelling.lstrip("-").isdecimal()
     return elementary.as_word(int(spelling) if is_whole else float(spelling), dtype)

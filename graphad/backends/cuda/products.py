@@ -13,6 +13,7 @@ from graphad.backends.planning import fusion
 from graphad.backends.planning.buffers import Ref, allocate, memory_order, merged_axes
 from graphad.backends.planning.steps import LoopNest, Product, Step
 from graphad.errors import OpError
+from graphad.ir.dtypes import DType
 from graphad.ir.function import blame
 
 _MOST = 2**31 - 1  # cuBLAS takes its sizes as C's int
@@ -20,7 +21,7 @@ _MOST = 2**31 - 1  # cuBLAS takes its sizes as C's int
 
 @dataclass(eq=False)
 class Multiply(Call):
-    dtype: str
+    dtype: DType
     shape: Shape
     layouts: tuple[Layout, ...]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad.backends import switch
+from graphad.backends.base import switch
 from graphad.backends.cuda import library
 from graphad.backends.cuda.assembly import Assembly, Stretch
 from graphad.backends.cuda.blas import Blas

@@ -9,9 +9,8 @@ from graphad.backends.cuda.elementary import TYPES
 from graphad.backends.cuda.launch import Code
 from graphad.backends.planning import scalars
 from graphad.backends.planning.steps import Kernel, Step
-from graphad.ir.analysis.cost import size_of
 from graphad.ir.function import Function
-from graphad.ir.node import Array, Node
+from graphad.ir.node import Array, Node, size_of
 from graphad.ir.primitives import loops
 
 _MOST_ARRAYS = 500  # a kernel's arguments may take 4 kB
@@ -19,7 +18,9 @@ _MOST_ARRAYS = 500  # a kernel's arguments may take 4 kB
 
 def is_tiny(node: Node) -> bool:
     arrays = len(node.args) + len(node.attrs["body"].results)
-    return arrays <= _MOST_ARRAYS and scalars.is_tiny(node, elementary.knows)
+    return arrays <= _MOST_ARRAYS and scalars.is_tiny(
+        node, lambda each: elementary.knows(each.prim.name)
+    )
 
 
 def launches(step: Kernel) -> list[Step]:

@@ -10,16 +10,15 @@ import numpy as np
 
 from graphad.backends.native import (
     control,
-    elementary,
     indexing,
     jit,
     loop_nests,
-    mending,
     products,
-    tiny_loops,
+    recompute,
     transforms,
 )
 from graphad.backends.native.code import ABSOLUTE, ARENA, FIRST_INPUT
+from graphad.backends.native.kernels import KERNELS, Abilities
 from graphad.backends.native.launch import Launch
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import assign_offsets, padded_bytes
@@ -30,28 +29,18 @@ from graphad.backends.planning.steps import (
     Check,
     Kernel,
     LoopNest,
-    Mend,
     Product,
+    Recompute,
     Repeat,
     Step,
     Transform,
 )
-from graphad.ir.node import Array, Node
+from graphad.ir.dtypes import DType
+from graphad.ir.node import Array
 from graphad.ir.program import Program
 
 _OWN_BLOCK_BYTES = 1 << 17  # smaller outputs share a block, which saves allocations
 _STEP_CYCLES = 50
-_KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny_loops.launch}
-
-
-class Abilities:
-    has_winograd = splits_products = True
-
-    def fuses(self, node: Node) -> bool:
-        return elementary.knows(node.prim.name)
-
-    def has_kernel(self, node: Node) -> bool:
-        return node.prim.name in _KERNELS and (node.prim.name != "scan" or tiny_loops.is_tiny(node))
 
 
 class LargeOutput(NamedTuple):
@@ -59,7 +48,7 @@ class LargeOutput(NamedTuple):
     slot: int
     size: int  # in bytes
     shape: tuple[int, ...]
-    dtype: str
+    dtype: DType
 
 
 class Assembly:
@@ -93,10 +82,10 @@ class Assembly:
                 found.append(products.launch(step, self._threads))
             elif isinstance(step, Transform):
                 found.append(transforms.launch(step, self._threads))
-            elif isinstance(step, Mend):
-                found.append(mending.launch(step, self._threads))
+            elif isinstance(step, Recompute):
+                found.append(recompute.launch(step, self._threads))
             elif isinstance(step, Kernel) and not step.may_stop:
-                found.append(_KERNELS[step.node.prim.name](step))
+                found.append(KERNELS[step.node.prim](step))
             else:
                 found.append(step)
         return found

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-SCALARS = {"bool": "i1", "int64": "i64", "float32": "float", "float64": "double"}
+from graphad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+
+SCALARS = {BOOL: "i1", INT64: "i64", FLOAT32: "float", FLOAT64: "double"}
 BYTES = {"i1": 1, "i8": 1, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 
 
@@ -342,7 +344,7 @@ def alarm_unless_finite(slots: Value, *values: Value) -> None:
         slots[ALARM] = 1
 
 
-def as_word(value: Any, dtype: str) -> int:
+def as_word(value: Any, dtype: DType) -> int:
     """A number's bytes at the start of a word."""
     with np.errstate(all="ignore"):
         return int(np.frombuffer(np.array(value, dtype).tobytes().ljust(8, b"\0"), "int64")[0])

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphad.backends.native.code import SCALARS, Type, Value
+from graphad.ir.dtypes import INT64, DType
+from graphad.ir.node import PRIMITIVES, Node
 from graphad.ir.primitives import random
+from graphad.ir.rules import Family, Rules
 
 
 class _Format(NamedTuple):
@@ -161,7 +164,7 @@ def _mix(key: Value, counter: Value) -> Value:
     return bits
 
 
-def cast(x: Value, dtype: str) -> Value:
+def cast(x: Value, dtype: DType) -> Value:
     source, target = x.type, x.type.of(SCALARS[dtype])
     if target.scalar == "i1":
         return x.differs(0)
@@ -174,60 +177,72 @@ def cast(x: Value, dtype: str) -> Value:
     return (x.intrinsic("fabs") < 2.0**63).select(x.converted("fptosi", "i64"), -(2**63))
 
 
-FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "negative": operator.neg,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "floor_divide": lambda a, b: _divmod(a, b)[0],
-    "remainder": lambda a, b: _divmod(a, b)[1],
-    "square": lambda x: x * x,
-    "absolute": lambda x: x.intrinsic("fabs") if x.type.is_float else (x < 0).select(-x, x),
-    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x))),
-    "maximum": maximum,
-    "minimum": minimum,
-    "relu": lambda x: (x <= 0).select(0, x),  # never -0, whose reciprocal is -inf
-    "where": Value.select,
-    "equal": Value.equals,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "logical_and": operator.and_,
-    "logical_or": operator.or_,
-    "logical_not": operator.invert,
-    "exp": exp,
-    "expm1": expm1,
-    "log": log,
-    "log1p": log1p,
-    "tanh": tanh,
-    "sigmoid": sigmoid,
-    "softplus": lambda x: x.at_least(0) + log1p(exp(-x.intrinsic("fabs"))),
-    "erf": erf,
-    "mix": _mix,
-    "power": _from_c("pow"),
-    "gammaln": lambda x: x.equals(-math.inf).select(x, _from_c("lgamma")(x)),  # as in SciPy
-    **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
-    **{f"arc{name}": _from_c(f"a{name}") for name in ("sinh", "cosh", "tanh")},
-    **{
-        name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil", "rint")
-    },
-    **{name: _from_c(name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
-    **{name: _from_c(name) for name in ("hypot", "cbrt", "erfc")},
-}
-COMBINE = {"sum": FUNCTIONS["add"], "max": maximum, "min": minimum}
+FUNCTIONS: Rules[Any] = Rules(
+    "native element",
+    None,
+    "native code calls out to NumPy, and cannot fuse it",
+    Family.POINTWISE.has,
+)
+FUNCTIONS.declines("erfinv", "polygamma")
+FUNCTIONS.update(
+    {
+        "cast": cast,
+        "add": operator.add,
+        "subtract": operator.sub,
+        "negative": operator.neg,
+        "multiply": operator.mul,
+        "divide": operator.truediv,
+        "floor_divide": lambda a, b: _divmod(a, b)[0],
+        "remainder": lambda a, b: _divmod(a, b)[1],
+        "square": lambda x: x * x,
+        "absolute": lambda x: x.intrinsic("fabs") if x.type.is_float else (x < 0).select(-x, x),
+        "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, x.equals(0).select(0, x))),
+        "maximum": maximum,
+        "minimum": minimum,
+        "relu": lambda x: (x <= 0).select(0, x),  # never -0, whose reciprocal is -inf
+        "where": Value.select,
+        "equal": Value.equals,
+        "less": operator.lt,
+        "less_equal": operator.le,
+        "logical_and": operator.and_,
+        "logical_or": operator.or_,
+        "logical_not": operator.invert,
+        "exp": exp,
+        "expm1": expm1,
+        "log": log,
+        "log1p": log1p,
+        "tanh": tanh,
+        "sigmoid": sigmoid,
+        "softplus": lambda x: x.at_least(0) + log1p(exp(-x.intrinsic("fabs"))),
+        "erf": erf,
+        "mix": _mix,
+        "power": _from_c("pow"),
+        "gammaln": lambda x: x.equals(-math.inf).select(x, _from_c("lgamma")(x)),  # as in SciPy
+        **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
+        **{f"arc{name}": _from_c(f"a{name}") for name in ("sinh", "cosh", "tanh")},
+        **{
+            name: operator.methodcaller("intrinsic", name)
+            for name in ("sqrt", "floor", "ceil", "rint")
+        },
+        **{name: _from_c(name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+        **{name: _from_c(name) for name in ("hypot", "cbrt", "erfc")},
+    }
+)
+COMBINE = {"sum": operator.add, "max": maximum, "min": minimum}
 
 
-def apply(op: str, dtype: str, args: Sequence[Value]) -> Value:
-    return cast(args[0], dtype) if op == "cast" else FUNCTIONS[op](*args)
+def apply(op: str, dtype: DType, args: Sequence[Value]) -> Value:
+    result: Value = cast(args[0], dtype) if op == "cast" else FUNCTIONS[PRIMITIVES[op]](*args)
+    return result
 
 
-def knows(op: str) -> bool:
-    return op == "cast" or op in FUNCTIONS
+def fuses(node: Node) -> bool:
+    return FUNCTIONS[node.prim] is not None
 
 
-def identity(combine: str, dtype: str) -> float:
+def identity(combine: str, dtype: DType) -> float:
     """What a reduction starts from."""
     if combine == "sum":
         return 0
-    extreme = 2**63 - 1 if dtype == "int64" else math.inf
+    extreme = 2**63 - 1 if dtype is INT64 else math.inf
     return extreme if combine == "min" else -extreme - 1

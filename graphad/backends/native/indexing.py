@@ -19,6 +19,7 @@ from graphad.backends.native.code import (
 from graphad.backends.native.launch import Launch
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
+from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 _NOT_VOLATILE = 0, Type("i1")
 _MOST_TERMS = 256  # that float32 adds up before its drift would show
@@ -68,9 +69,9 @@ def scatter(step: Kernel) -> Launch:
     (values, indices), (table,) = step.inputs, step.outputs
     count, rows, width = math.prod(indices.shape), table.shape[0], math.prod(table.shape[1:])
     words: list[Any] = [values, indices, table, count, rows, width]
-    if table.buffer.dtype != "float32" or count <= _MOST_TERMS:
+    if table.buffer.dtype is not FLOAT32 or count <= _MOST_TERMS:
         return Launch(step.node, jit.kernel(_scatter, table.buffer.dtype), words)
-    words += [allocate([rows], "int64"), allocate([min(count, rows), width], "float64")]
+    words += [allocate([rows], INT64), allocate([min(count, rows), width], FLOAT64)]
     return Launch(step.node, jit.kernel(_wide_scatter), words)
 
 
@@ -92,7 +93,7 @@ def _add(row: Value, kind: str, source: Value, source_kind: str, width: Value, l
         done = column.index
 
 
-def _scatter(target: jit.Target, dtype: str) -> str:
+def _scatter(target: jit.Target, dtype: DType) -> str:
     code, scalar = Code(), SCALARS[dtype]
     with step_function(code) as (args, _, _):
         values, indices, table = args.array(), args.array(), args.array()

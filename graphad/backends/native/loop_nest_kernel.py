@@ -21,10 +21,11 @@ from graphad.backends.native.code import (
     step_function,
 )
 from graphad.backends.native.jit import Target
+from graphad.ir.dtypes import FLOAT32, DType
 
 
 class Operand(NamedTuple):
-    dtype: str
+    dtype: DType
     stride: str  # along the innermost loop: "zero", "unit" or "other"
     is_index: bool = False  # has no memory: its value is its offset
     value: int = -1  # the instruction that is stored here
@@ -34,7 +35,7 @@ class Operand(NamedTuple):
 
 class Variant(NamedTuple):
     # (op, dtype, args); a "load" names an operand, and a "literal" holds its number.
-    instructions: tuple[tuple[str, str, tuple[int, ...]], ...]
+    instructions: tuple[tuple[str, DType, tuple[int, ...]], ...]
     operands: tuple[Operand, ...]
     tests: tuple[int, ...]
     depth: int
@@ -120,7 +121,7 @@ class _Nest:
 
     def _identity(self, operand: Operand, lanes: int) -> Value:
         # Long float32 sums drift; in registers, doubles cost nothing but a conversion.
-        is_widened = operand.combine == "sum" and operand.dtype == "float32"
+        is_widened = operand.combine == "sum" and operand.dtype is FLOAT32
         type = Type("double" if is_widened else SCALARS[operand.dtype], lanes)
         return self.code.like(elementary.identity(operand.combine, operand.dtype), type)
 

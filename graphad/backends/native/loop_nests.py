@@ -16,6 +16,7 @@ from graphad.backends.native.loop_nest_kernel import Operand, Variant
 from graphad.backends.planning.buffers import Buffer, Ref, merged_axes
 from graphad.backends.planning.fusion import cost_of
 from graphad.backends.planning.steps import LoopNest, Step, Store
+from graphad.ir.dtypes import FLOAT32, INT64, DType
 
 _MOST_CHUNKS = 16
 _MOST_TERMS = 2048  # that one chunk adds up in memory, before rounding errors would show
@@ -32,8 +33,8 @@ def launches(nest: LoopNest, *, may_split: bool = True) -> list[Step]:
     sizes, (*strides, serial) = merged_axes(nest.shape, [*(ref.strides for ref in refs), serial])
     if not sizes:
         sizes, strides, serial = [1], [[0] for _ in refs], [0]
-    floats = [each.dtype for each in nest.instructions if each.dtype.startswith("float")]
-    lanes = jit.host().lanes(4 if set(floats) == {"float32"} else 8)
+    floats = [each.dtype for each in nest.instructions if each.dtype.is_float]
+    lanes = jit.host().lanes(4 if set(floats) == {FLOAT32} else 8)
     cycles = _cycles(nest, sizes, strides, lanes)
     axis, span = 0, sizes[0]
     if may_split:
@@ -71,7 +72,7 @@ def launches(nest: LoopNest, *, may_split: bool = True) -> list[Step]:
     return [*before, launch, *after]
 
 
-def _spelt(nest: LoopNest) -> tuple[tuple[tuple[str, str, tuple[int, ...]], ...], list[int]]:
+def _spelt(nest: LoopNest) -> tuple[tuple[tuple[str, DType, tuple[int, ...]], ...], list[int]]:
     """The instructions without what varies between layers, and the words for their numbers."""
     instructions, numbers, loads = [], [], 0
     for op, dtype, args, source in nest.instructions:
@@ -80,7 +81,7 @@ def _spelt(nest: LoopNest) -> tuple[tuple[tuple[str, str, tuple[int, ...]], ...]
         elif op == "number" and source in _LITERALS:
             op, args = "literal", (_LITERALS[source],)
         elif op == "number":
-            numbers.append(as_word(int(source) if dtype == "int64" else float(source), dtype))
+            numbers.append(as_word(int(source) if dtype is INT64 else float(source), dtype))
         instructions.append((op, dtype, args))
     return tuple(instructions), numbers
 

@@ -22,6 +22,7 @@ from graphad.backends.native.code import (
     step_function,
 )
 from graphad.backends.native.jit import Target
+from graphad.ir.dtypes import DType
 
 ROWS = 6
 GROUP = 48  # rows of A that are packed at a time: a multiple of ROWS and of any vector's lanes
@@ -33,7 +34,7 @@ def tile_panels(target: Target) -> tuple[int, ...]:
     return (4, 2, 1) if target.registers >= 32 else (2, 1)
 
 
-def generate(target: Target, dtype: str) -> str:
+def generate(target: Target, dtype: DType) -> str:
     scalar = SCALARS[dtype]
     vector = Type(scalar, target.lanes(BYTES[scalar]))
     code = Code()

@@ -13,6 +13,7 @@ from graphad.backends.native import driver, jit, pool
 from graphad.backends.native.code import BYTES, INT, POINTER, SCALARS, Code, Type
 from graphad.backends.native.executable import CALLER, Executable, Frame
 from graphad.backends.planning.buffers import Buffer
+from graphad.ir.dtypes import DType
 from graphad.ir.node import Array, Node
 from graphad.ir.program import Program
 
@@ -67,7 +68,7 @@ class Stepper(Executable):
         return steps
 
 
-def _multiply_adds(target: jit.Target, dtype: str) -> str:
+def _multiply_adds(target: jit.Target, dtype: DType) -> str:
     code, scalar = Code(), SCALARS[dtype]
     vector = Type(scalar, target.lanes(BYTES[scalar]))
     with code.function("entry", POINTER, INT) as (memory, rounds):
@@ -78,7 +79,7 @@ def _multiply_adds(target: jit.Target, dtype: str) -> str:
     return code.text()
 
 
-def peak_flops(dtype: str) -> float:
+def peak_flops(dtype: DType) -> float:
     """In a second, on all the threads, with every operand in a register."""
     kernel, threads = CALLER(jit.kernel(_multiply_adds, dtype)), pool.thread_count()
 

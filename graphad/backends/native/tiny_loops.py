@@ -17,14 +17,14 @@ from graphad.backends.native.code import (
 from graphad.backends.native.launch import Launch
 from graphad.backends.planning import scalars
 from graphad.backends.planning.steps import Kernel
-from graphad.ir.analysis.cost import size_of
+from graphad.ir.dtypes import DType
 from graphad.ir.function import Function
-from graphad.ir.node import Array, Node
+from graphad.ir.node import Array, Node, size_of
 from graphad.ir.primitives import loops
 
 
 def is_tiny(node: Node) -> bool:
-    return scalars.is_tiny(node, elementary.knows)
+    return scalars.is_tiny(node, elementary.fuses)
 
 
 def launch(step: Kernel) -> Launch:
@@ -58,10 +58,10 @@ class _Arithmetic:
     def __init__(self, slots: Value) -> None:
         self._slots = slots
 
-    def number(self, value: float, dtype: str) -> Value:
+    def number(self, value: float, dtype: DType) -> Value:
         return self._slots.code.like(value, Type(SCALARS[dtype]))
 
-    def apply(self, op: str, dtype: str, args: Sequence[Value]) -> Value:
+    def apply(self, op: str, dtype: DType, args: Sequence[Value]) -> Value:
         # The reverse pass of indexing adds many zeros, which LLVM must keep for the sake of -0.0.
         terms = [arg for arg in args if arg.name != "0x0000000000000000"]
         return terms[0] if op == "add" and len(terms) == 1 else elementary.apply(op, dtype, args)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad.backends.native import jit, mending
+from graphad.backends.native import jit, recompute
 from graphad.backends.native.code import (
     BYTES,
     INT,
@@ -31,6 +31,7 @@ from graphad.backends.native.code import (
 from graphad.backends.native.launch import CHUNK_CYCLES, Launch
 from graphad.backends.planning.cook_toom import Matrix
 from graphad.backends.planning.steps import Tiles, Transform
+from graphad.ir.dtypes import DType
 from graphad.ir.node import Array
 
 _OUTSIDE = -(2**62)  # in a table of offsets: beyond the edge, where zeros are read and nothing kept
@@ -46,15 +47,20 @@ def launch(step: Transform, threads: int) -> Launch:
     down, across = step.matrices
     count, lanes = source.shape[0] * math.prod(step.grid), source.shape[3]
     is_dense = [lanes == 1 or ref.strides[3] == 1 for ref in (source, target)]
-    duty = "" if not step.doubts else "lists" if step.lists else "zeroes"
+    duty = "" if not step.cancellation else "lists" if step.lists else "zeroes"
     words: list[Any] = [
         jit.kernel(_line, down, dtype, is_dense[0], True, duty and "gauges"),
         jit.kernel(_line, across, dtype, True, is_dense[1], duty),
     ]
-    if step.doubts:
-        doubts = step.doubts.ref or target  # which is then not used
+    if step.cancellation:
+        listed = step.cancellation.ref or target  # which is then not used
         gauge = jit.kernel(_line, (_magnitudes(across),), dtype, True, True, "")
-        words += [gauge, doubts, doubts.shape[0] - 1, *(as_word(x, dtype) for x in step.doubts[1:])]
+        words += [
+            gauge,
+            listed,
+            listed.shape[0] - 1,
+            *(as_word(x, dtype) for x in step.cancellation[1:]),
+        ]
     for tiles, lengths in (
         (step.source, (len(down[0]), len(across[0]))),
         (step.target, (len(down), len(across))),
@@ -67,7 +73,7 @@ def launch(step: Transform, threads: int) -> Launch:
     span = -(-count // chunks)
     words += [*step.grid, count, span, lanes, _LANE_BYTES // size, _zeros()]
     scratch = _POINTER_BYTES + (_MOST_SIZE**2 + 1) * _PITCH
-    walk = jit.kernel(_walk, bool(step.doubts))
+    walk = jit.kernel(_walk, bool(step.cancellation))
     return Launch(step.node, walk, words, -(-count // span), cycles, scratch)
 
 
@@ -114,13 +120,13 @@ class _Side:
         )
 
 
-def _walk(target: jit.Target, has_doubts: bool) -> str:
-    """With doubts, one more row halfway adds up the magnitudes of the tile's terms."""
+def _walk(target: jit.Target, checks_cancellation: bool) -> str:
+    """With that check, one more row halfway adds up the magnitudes of the tile's terms."""
     code = Code()
     with step_function(code) as (args, chunk, scratch):
         down, across = args.table(), args.table()
-        gauge = args.table() if has_doubts else None
-        limits = [args.address(), *args.several(3)] if has_doubts else []
+        gauge = args.table() if checks_cancellation else None
+        limits = [args.address(), *args.several(3)] if checks_cancellation else []
         source, result = _Side(args), _Side(args)
         rows, columns, count, span, lanes, block, zeros = args.several(7)
         reads, writes, notes = (scratch.plus(8 * _MOST_SIZE * i) for i in range(3))
@@ -148,7 +154,7 @@ def _walk(target: jit.Target, has_doubts: bool) -> str:
                 with code.loop(0, source.width) as j:
                     with code.loop(0, source.height) as i:
                         reads[i.index] = place(base, ys[i.index], xs[j.index], zeros)
-                    with code.loop(0, result.height + int(has_doubts)) as i:
+                    with code.loop(0, result.height + int(checks_cancellation)) as i:
                         writes[i.index] = halfway(i.index, j.index)
                     code.call(INT, down, reads, writes, width, source.lane, zeros, notes)
                 if gauge:
@@ -169,7 +175,7 @@ def _walk(target: jit.Target, has_doubts: bool) -> str:
 def _line(
     target: jit.Target,
     matrix: Matrix,
-    dtype: str,
+    dtype: DType,
     reads_dense: bool,
     writes_dense: bool,
     duty: str,
@@ -178,12 +184,12 @@ def _line(
 
     The side that is not dense has the stride, except at the address that stands for the outside.
     One that "gauges" also gives the sum of its terms' magnitudes. One that "lists" or "zeroes" what
-    is in doubt finds in `notes` the slots, the list, its room, both shares and those magnitudes.
+    is cancelled finds in `notes` the slots, the list, its room, both shares and those magnitudes.
     """
     code, scalar = Code(), SCALARS[dtype]
     size = BYTES[scalar]
     if duty == "lists":
-        mending.define_listing(code)
+        recompute.define_listing(code)
     with code.function("entry", POINTER, POINTER, INT, INT, INT, POINTER) as params:
         reads, writes, count, stride, outside, notes = params
         slots, magnitudes = notes[0].as_pointer(), notes[5].as_pointer()
@@ -215,9 +221,9 @@ def _line(
                 if duty == "zeroes":
                     results = [(x.intrinsic("fabs") < alone).select(0, x) for x in results]
                 elif duty == "lists":
-                    doubted = _doubted(results, alone, together)
-                    with code.when(functools.reduce(or_, doubted).bits().differs(0)):
-                        for i, mask in enumerate(doubted):
+                    cancelled = _cancelled(results, alone, together)
+                    with code.when(functools.reduce(or_, cancelled).bits().differs(0)):
+                        for i, mask in enumerate(cancelled):
                             bits = writes[i].equals(outside).select(0, mask.bits())
                             first = writes[i] + each.index * stride
                             listing = notes[1].as_pointer(), notes[2]
@@ -228,7 +234,7 @@ def _line(
     return code.text()
 
 
-def _doubted(results: Sequence[Value], alone: Value, together: Value) -> list[Value]:
+def _cancelled(results: Sequence[Value], alone: Value, together: Value) -> list[Value]:
     """Chance makes one result small. A wide range in the tile makes its neighbours small too."""
     sizes = [each.intrinsic("fabs") for each in results]
     whole_row, lanes = functools.reduce(and_, (size < together for size in sizes)), alone.type.lanes

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from graphad.ir.dtypes import DType
 from graphad.ir.primitives.views import Walks, view_strides
 
 _serials = count()
@@ -23,14 +22,14 @@ class Buffer:
 
     __slots__ = ("content", "dtype", "kind", "same_as", "serial", "size")
 
-    def __init__(self, size: int, dtype: str, kind: str = "arena", content: Any = None) -> None:
+    def __init__(self, size: int, dtype: DType, kind: str = "arena", content: Any = None) -> None:
         self.size, self.dtype, self.kind, self.content = size, dtype, kind, content
         self.same_as: Buffer | None = None  # whose memory it uses, to save a copy
         self.serial = next(_serials)
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return self.dtype.itemsize
 
     @property
     def owner(self) -> Buffer:
@@ -97,7 +96,7 @@ def dense_strides(shape: Sequence[int], order: Iterable[int]) -> tuple[int, ...]
 
 
 def allocate(
-    shape: Sequence[int], dtype: str, order: Iterable[int] | None = None, kind: str = "arena"
+    shape: Sequence[int], dtype: DType, order: Iterable[int] | None = None, kind: str = "arena"
 ) -> Ref:
     """A new dense array whose axes lie in memory in `order`, outermost first."""
     strides = dense_strides(shape, range(len(shape)) if order is None else order)

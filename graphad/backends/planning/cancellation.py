@@ -10,11 +10,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.delivery import filled
-from graphad.backends.planning.steps import Doubts, Mend, Step
+from graphad.backends.planning.steps import Cancellation, Recompute, Step
+from graphad.ir.dtypes import BOOL, INT64, DType
 from graphad.ir.function import Function
 from graphad.ir.node import Node, tracing
 from graphad.ir.primitives.leaves import placeholder
@@ -25,26 +24,28 @@ from graphad.ir.primitives.views import narrow
 
 # The step that puts a function of the convolution's two arguments somewhere, if a gate is open.
 Planned: TypeAlias = Callable[[Function, Ref, Ref | None], Step]
-Transformed: TypeAlias = Callable[[Doubts], list[Step]]
+Transformed: TypeAlias = Callable[[Cancellation], list[Step]]
 
-_ALONE, _TOGETHER = 3e-6, 7e-4  # see `Doubts`; float32 rounds by up to 1e-7 of the terms
-_MENDED = 512  # at most one in so many elements, since each costs as much as dozens
+_ALONE, _TOGETHER = 3e-6, 7e-4  # see `Cancellation`; float32 rounds by up to 1e-7 of the terms
+_RECOMPUTED = 512  # at most one in so many elements, since each costs as much as dozens
 _ROUNDING = 3  # units of precision of the terms
 _WIDE_RANGE = 8192  # between an array's largest magnitude and a quarter of those that are not zero
 _SPARSE = 32  # elements for each that is not zero, beyond which a sum may have one tiny term
 _SAMPLED = 3  # every so many columns are counted for those two
 
 
-def mended(node: Node, arrays: Sequence[Ref], transformed: Transformed) -> tuple[list[Step], Ref]:
-    """For an output, whose elements in doubt are few and are summed again one by one."""
+def recomputed(
+    node: Node, arrays: Sequence[Ref], transformed: Transformed
+) -> tuple[list[Step], Ref]:
+    """For an output, whose cancelled elements are few and are summed again one by one."""
     image, weight, result = arrays
-    doubts = allocate([16 + result.buffer.size // _MENDED], "int64")
-    is_overfull = allocate((), "bool")
+    listed = allocate([16 + result.buffer.size // _RECOMPUTED], INT64)
+    is_overfull = allocate((), BOOL)
     before = [pair[0] for pair in node.attrs["form"].sliding.padding]
     return [
-        filled(node, doubts.narrowed(0, 0, 1), 0),
-        *transformed(Doubts(doubts, _ALONE, _TOGETHER)),
-        Mend(node, [image, weight, doubts], [result, is_overfull], before),
+        filled(node, listed.narrowed(0, 0, 1), 0),
+        *transformed(Cancellation(listed, _ALONE, _TOGETHER)),
+        Recompute(node, [image, weight, listed], [result, is_overfull], before),
     ], is_overfull
 
 
@@ -53,8 +54,8 @@ def zeroed(node: Node, planned: Planned, transformed: Transformed) -> tuple[list
 
     What is only rounding is taken for one, unless that could hide a true sum.
     """
-    is_uneven = allocate((), "bool")
-    steps = transformed(Doubts(None, _ROUNDING * float(np.finfo(node.dtype).eps)))
+    is_uneven = allocate((), BOOL)
+    steps = transformed(Cancellation(None, _ROUNDING * node.dtype.eps))
     return [
         *steps,
         planned(_unevenness(node.attrs["form"], node.dtype), is_uneven, None),
@@ -62,7 +63,7 @@ def zeroed(node: Node, planned: Planned, transformed: Transformed) -> tuple[list
 
 
 @functools.lru_cache(maxsize=256)
-def _unevenness(form: Convolution, dtype: str) -> Function:
+def _unevenness(form: Convolution, dtype: DType) -> Function:
     def is_uneven(x: Node, axes: range) -> Node:
         by_channel = reduce(absolute(x), kind="max", axes=tuple(axes[:-2]))  # which runs in vectors
         largest = reduce(by_channel, kind="max", axes=(axes[0], axes[0] + 1))

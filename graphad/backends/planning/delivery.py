@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphad.backends.planning import fusion
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.steps import LoopNest, Step, Store
+from graphad.ir.dtypes import DType
 from graphad.ir.node import Node
 
 
@@ -23,7 +24,7 @@ def filled(node: Node, target: Ref, value: float) -> LoopNest:
 
 
 def reduction_of(
-    nest: LoopNest, value: int, order: Sequence[int], axes: Sequence[int], kind: str, dtype: str
+    nest: LoopNest, value: int, order: Sequence[int], axes: Sequence[int], kind: str, dtype: DType
 ) -> Ref:
     """Makes a loop nest reduce a value over some axes, into a new array laid out like its loops."""
     kept = [axis for axis in range(len(nest.shape)) if axis not in axes]

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from graphad.backends.planning import winograd
 from graphad.backends.planning.buffers import Ref, allocate, dense_strides, merged_axes
 from graphad.backends.planning.steps import Product
-from graphad.ir.analysis.cost import shape_of
-from graphad.ir.node import Node
+from graphad.ir.node import Node, shape_of
 from graphad.ir.primitives.products import as_contraction, as_correlation, contract, convolve
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import spread
@@ -53,7 +52,7 @@ def _thinned(node: Node) -> Node:
     return total(spread(a, shape, range(a.ndim)) * right, range(split, a.ndim))
 
 
-class _Way(NamedTuple):
+class _Packing(NamedTuple):
     """A choice of which operand is packed. The groups of axes go from the outermost in.
 
     `rows` and `columns` pair axes of the result with those of their operand.
@@ -65,7 +64,7 @@ class _Way(NamedTuple):
     depths: list[tuple[int, int]]  # of `a` and of `b`
     columns: list[tuple[int, int]]
 
-    def sorted(self) -> _Way:
+    def sorted(self) -> _Packing:
         a, b = self.a.strides, self.b.strides
         return self._replace(
             rows=sorted(self.rows, key=lambda pair: -abs(a[pair[1]])),
@@ -73,8 +72,8 @@ class _Way(NamedTuple):
             columns=sorted(self.columns, key=lambda pair: -abs(b[pair[1]])),
         )
 
-    def swapped(self) -> _Way:
-        return _Way(self.b, self.a, self.columns, [(j, i) for i, j in self.depths], self.rows)
+    def swapped(self) -> _Packing:
+        return _Packing(self.b, self.a, self.columns, [(j, i) for i, j in self.depths], self.rows)
 
     def cycles(self) -> float:
         """For each step along the depth, roughly."""
@@ -95,41 +94,47 @@ def _in_runs(ref: Ref) -> float:
 
 
 def plan_product(
-    node: Node, a: Ref, b: Ref, wish: Sequence[int] | None, may_split: bool = True
+    node: Node, a: Ref, b: Ref, preferred: Sequence[int] | None, may_split: bool = True
 ) -> tuple[Product, Ref, list[int]]:
     """The step; its result, with a first axis of parts still to be summed; and the order to have.
 
-    An order is that of the result's axes in memory, and `wish` is one that would save a copy.
+    An order is that of the result's axes in memory, and `preferred` is one that would save a copy.
     """
     batch, inner = node.attrs["batch"], node.attrs["inner"]
     shape, split = shape_of(node), len(a.shape) - inner
     rows = [(axis, axis) for axis in range(batch, split)]
     columns = [(axis, axis - split + batch + inner) for axis in range(split, len(shape))]
-    usual = _Way(a, b, rows, [(split + i, batch + i) for i in range(inner)], columns).sorted()
-    order = list(wish or [*range(batch), *(axis for axis, _ in usual.rows + usual.columns)])
+    usual = _Packing(a, b, rows, [(split + i, batch + i) for i in range(inner)], columns).sorted()
+    order = list(preferred or [*range(batch), *(axis for axis, _ in usual.rows + usual.columns)])
     depth, size = math.prod(a.shape[split:]), math.prod(shape[batch:])
 
-    def layout(way: _Way) -> list[int]:
-        across = [axis for axis, _ in way.columns]
+    def layout(packing: _Packing) -> list[int]:
+        across = [axis for axis, _ in packing.columns]
         return [*(axis for axis in order if axis not in across), *across]
 
-    def cycles(way: _Way) -> float:
-        is_as_wished = dense_strides(shape, layout(way)) == dense_strides(shape, order)
-        return depth * way.cycles() + (0 if is_as_wished else 2 * size * _GATHERING + _STEP_CYCLES)
+    def cycles(packing: _Packing) -> float:
+        is_as_preferred = dense_strides(shape, layout(packing)) == dense_strides(shape, order)
+        return depth * packing.cycles() + (
+            0 if is_as_preferred else 2 * size * _GATHERING + _STEP_CYCLES
+        )
 
-    def as_wished(way: _Way) -> _Way:
-        return way._replace(columns=sorted(way.columns, key=lambda pair: order.index(pair[0])))
+    def as_preferred(packing: _Packing) -> _Packing:
+        return packing._replace(
+            columns=sorted(packing.columns, key=lambda pair: order.index(pair[0]))
+        )
 
-    ways = [usual, usual.swapped().sorted()]
-    way = min([*ways, *map(as_wished, ways)], key=cycles)
+    packings = [usual, usual.swapped().sorted()]
+    packing = min([*packings, *map(as_preferred, packings)], key=cycles)
     # The split depends on the shape alone, so that results do not depend on the threads.
     parts = 1
     if may_split and math.prod(shape) <= _SMALL_RESULT:
         most = min(depth // _LEAST_STRETCH, _MOST_PARTS, 4 * _SMALL_RESULT // math.prod(shape))
         parts = 1 << max(most.bit_length() - 1, 0)
-    result = allocate((parts, *shape), node.dtype, [0, *(1 + axis for axis in layout(way))])
-    left = way.a.along([*range(batch), *(i for _, i in way.rows), *(k for k, _ in way.depths)])
-    right = way.b.along([*range(batch), *(k for _, k in way.depths + way.columns)])
-    axes = [*range(batch), *(axis for axis, _ in way.rows + way.columns)]
+    result = allocate((parts, *shape), node.dtype, [0, *(1 + axis for axis in layout(packing))])
+    left = packing.a.along(
+        [*range(batch), *(i for _, i in packing.rows), *(k for k, _ in packing.depths)]
+    )
+    right = packing.b.along([*range(batch), *(k for _, k in packing.depths + packing.columns)])
+    axes = [*range(batch), *(axis for axis, _ in packing.rows + packing.columns)]
     output = result.along([0, *(1 + axis for axis in axes)])
     return Product(node, [left, right], [output], batch, inner), result, order

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from graphad.backends.planning.buffers import Buffer, Ref
 from graphad.backends.planning.cook_toom import Matrix
+from graphad.ir.dtypes import DType
 from graphad.ir.node import Node
 
 
@@ -43,7 +44,7 @@ class Instruction(NamedTuple):
     """A pointwise primitive on earlier instructions, or a "load" of a `Ref`, or a "number"."""
 
     op: str
-    dtype: str
+    dtype: DType
     args: tuple[int, ...] = ()
     source: Any = None
 
@@ -75,7 +76,7 @@ class LoopNest(Step):
     def load(self, ref: Ref) -> int:
         return self.add(Instruction("load", ref.buffer.dtype, (), ref))
 
-    def number(self, value: float, dtype: str) -> int:
+    def number(self, value: float, dtype: DType) -> int:
         return self.add(Instruction("number", dtype, (), repr(value)))
 
     def sources(self) -> list[Ref]:
@@ -126,14 +127,14 @@ class Tiles(NamedTuple):
     pitches: tuple[int, ...] = (0, 0)  # in elements of the buffer, beside the steps
 
 
-class Doubts(NamedTuple):
+class Cancellation(NamedTuple):
     """What to do with results that are so small beside their terms that rounding shows in them.
 
     The numbers are shares of the sum of the terms' magnitudes.
     """
 
     ref: Ref | None  # where to list them; or else they are taken for zeros
-    alone: float  # below which a result is in doubt
+    alone: float  # below which a result counts as cancelled
     together: float = 0  # or one whose neighbours, along the row or across the lanes, are as small
 
 
@@ -141,18 +142,18 @@ class Doubts(NamedTuple):
 class Transform(Step):
     """Multiplies each tile by one matrix along its rows and by another along its columns.
 
-    With `doubts`, it also raises the alarm for a result that is not finite.
+    With `cancellation`, it also raises the alarm for a result that is not finite.
     """
 
     source: Tiles
     target: Tiles
     matrices: tuple[Matrix, ...]
     grid: tuple[int, ...]
-    doubts: Doubts | None = None
+    cancellation: Cancellation | None = None
 
     @property
     def lists(self) -> list[Ref]:
-        return [self.doubts.ref] if self.doubts and self.doubts.ref else []
+        return [self.cancellation.ref] if self.cancellation and self.cancellation.ref else []
 
     def sources(self) -> list[Ref]:
         return [self.source.ref, *self.lists]
@@ -162,15 +163,15 @@ class Transform(Step):
 
     @property
     def may_stop(self) -> bool:
-        return self.doubts is not None
+        return self.cancellation is not None
 
 
 @dataclass(eq=False)
-class Mend(Kernel):
-    """`result[n, y, x, f] = sum of image[n, y + i, x + j, k] * taps[f, i, j, k]`, where in doubt.
+class Recompute(Kernel):
+    """`result[n, y, x, f] = sum of image[n, y + i, x + j, k] * taps[f, i, j, k]`, where cancelled.
 
-    Its inputs are the image, the taps and the list of doubts. Its outputs are the result, and
-    whether the list was too short, in which case it has mended nothing.
+    Its inputs are the image, the taps and the list of such elements. Its outputs are the result,
+    and whether the list was too short, in which case it has recomputed nothing.
     """
 
     before: Sequence[int]  # rows and columns of zeros

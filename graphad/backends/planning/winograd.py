@@ -18,8 +18,8 @@ from graphad.backends.planning import cancellation, cook_toom
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.delivery import filled
 from graphad.backends.planning.steps import (
+    Cancellation,
     Cursor,
-    Doubts,
     Product,
     Repeat,
     Step,
@@ -82,7 +82,7 @@ def steps_for(node: Node, a: Ref, b: Ref, planned: cancellation.Planned) -> tupl
     plan = functools.partial(_Convolution, node, form)
     if gives == "output":
         arrays = _images(a), _weights(b), _images(result)
-        steps, is_blurred = cancellation.mended(node, arrays, lambda x: plan(x).output(*arrays))
+        steps, is_blurred = cancellation.recomputed(node, arrays, lambda x: plan(x).output(*arrays))
     else:
         arrays = _images(a), _images(b), _weights(result)
         steps, is_blurred = cancellation.zeroed(node, planned, lambda x: plan(x).weight(*arrays))
@@ -101,10 +101,10 @@ def _weights(ref: Ref) -> Ref:
 class _Convolution:
     """A transformed array has a plane for each product: tiles or filters, by channels."""
 
-    def __init__(self, node: Node, form: Any, doubts: Doubts) -> None:
+    def __init__(self, node: Node, form: Any, cancellation: Cancellation) -> None:
         found = geometry(form)
         assert found is not None
-        self.node, self.g, self.doubts = node, found, doubts
+        self.node, self.g, self.cancellation = node, found, cancellation
         self.before = [pair[0] for pair in form.sliding.padding]
         self.matrices = list(map(cook_toom.filtering, found.products, found.kernel))
         self.is_tall = found.images * math.prod(found.grid) >= found.channels
@@ -179,7 +179,7 @@ class _Convolution:
             return Transform(self.node, spatial, planar, tuple(matrices), tuple(grid))
         inverses = tuple(map(cook_toom.transposed, matrices))
         # An infinity spreads over its whole tile, so a program without this method must take over.
-        return Transform(self.node, planar, spatial, inverses, tuple(grid), self.doubts)
+        return Transform(self.node, planar, spatial, inverses, tuple(grid), self.cancellation)
 
     def _product(self, a: Ref, b: Ref, c: Ref, *, adds: bool = False) -> Product:
         parts = c._replace(shape=(1, *c.shape), strides=(0, *c.strides))

@@ -18,11 +18,12 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.ir.primitives.leaves import full_like
 from graphad.model import gradients
-from graphad.model.compiling import Answer, Query
 from graphad.model.hooks import Hook
+from graphad.model.jit import Jitted
 from graphad.model.measuring import vetted
 from graphad.model.model import Model
 from graphad.model.nonfinite import NonFinite
+from graphad.model.stages import Computation, Outputs
 
 # These have finite values with an infinite slope.
 _STEEP = ("sqrt", "cbrt", "power", "arcsin", "arccos", "arccosh")
@@ -61,29 +62,27 @@ class Examination:
         self._bases = sorted(moving.intersection(bases), key=lambda vertex: vertex.serial)
         self._faults: list[NonFinite] = []
         seen = [*model.graph.vertices.values(), *self._activations]
-        self._plain = self._query([])
-        self._watched = self._query([*seen, *(each.operands[0] for each in self._activations)])
+        self._plain = self._jitted([])
+        self._watched = self._jitted([*seen, *(each.operands[0] for each in self._activations)])
 
-    def _query(self, seen: Sequence[Vertex]) -> Query:
+    def _jitted(self, seen: Sequence[Vertex]) -> Jitted:
         graph, wrt = self._graph, [*self._variables, *self._bases]
         targets = [graph[path] for path in ends(graph)]
 
-        def ask(lowering: Lowering) -> Answer:
+        def build(lowering: Lowering) -> Outputs:
             values = [vetted(node) for v in targets for node in atoms(lowering.values[v])]
             if not graph.loss:
-                return Answer(values, notes=[])
+                return Outputs(values, aux=[])
             loss = lowering.values[targets[0]]
             found, effects = gradients.reverse_pass(lowering, loss, full_like(loss, 1), wrt)
             reached = [vertex for vertex, node in zip(wrt, found, strict=True) if node]
-            return Answer([*filter(None, found), *values], effects, notes=reached)
+            return Outputs([*filter(None, found), *values], effects, aux=reached)
 
         passed = gradients.on_the_way(graph.expressions, wrt) if graph.loss else set()
         watch = Watch(set(targets), set(wrt), set(seen), passed.intersection(seen))
-        return Query(
+        return Jitted(
             graph,
-            targets,
-            watch,
-            ask,
+            Computation(targets, watch, build),
             self._model.params,
             training=self._training,
             backend=self._model.backend,

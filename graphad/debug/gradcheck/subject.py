@@ -21,16 +21,17 @@ from graphad.ir.primitives.leaves import leaf, zeros_like
 from graphad.ir.primitives.marks import listener
 from graphad.ir.transforms import modes
 from graphad.model import gradients
-from graphad.model.compiling import Answer, Query
+from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.nonfinite import NonFinite
+from graphad.model.stages import Computation, Outputs
 from graphad.training.rows import standardized
 
 Nudges = Mapping[Vertex, Array]
 
 
 def _is_float(vertex: Vertex) -> bool:
-    return vertex.type.dtype.startswith("float") and vertex.region is None
+    return vertex.type.dtype.is_float and vertex.region is None
 
 
 class Subject:
@@ -75,7 +76,7 @@ class Subject:
         # A weight of 1 would pass a rule that forgets to multiply by the cotangent.
         self.weights = [random.normal(size=shape) if shape else np.array(0.5) for shape in shapes]
         self.faults: list[NonFinite] = []
-        self.query = functools.cache(self._query)
+        self.jitted = functools.cache(self._jitted)
 
     def value_of(self, variable: Vertex) -> Array:
         value: Array = self._values[variable.name]
@@ -84,20 +85,22 @@ class Subject:
     def at(self, nudges: Nudges) -> Point:
         return Point(self, nudges)
 
-    def _query(self, ask: Callable[..., list[Node]], everywhere: bool) -> Query:
+    def _jitted(self, build: Callable[..., list[Node]], everywhere: bool) -> Jitted:
         outputs = self.vertices if everywhere else self.results
 
-        def answer(lowering: Lowering) -> Answer:
+        def answer(lowering: Lowering) -> Outputs:
             values = [lowering.values[vertex] for vertex in outputs]
-            return Answer(ask(values, [lowering.anchors[vertex] for vertex in self.variables]))
+            return Outputs(build(values, [lowering.anchors[vertex] for vertex in self.variables]))
 
         inner = {vertex for vertex in self.variables if vertex.op != "param"}
         watch = Watch(set(outputs), set(self.variables), inner, is_checked=True)
         # Differences need only values, so NumPy is an independent witness of any back end.
-        backend = "numpy" if ask is _values else self.model.backend
+        backend = "numpy" if build is _values else self.model.backend
         options: dict[str, Any] = {"training": self._training, "backend": backend}
         options["report"] = self.faults.append
-        return Query(self.graph, [*outputs, *self.variables], watch, answer, {}, **options)
+        return Jitted(
+            self.graph, Computation([*outputs, *self.variables], watch, answer), {}, **options
+        )
 
 
 class Point:
@@ -153,7 +156,7 @@ class Point:
 
     def _run(
         self,
-        ask: Callable[..., list[Node]],
+        build: Callable[..., list[Node]],
         everywhere: bool,
         nudges: Nudges,
         seeds: Sequence[Array] = (),
@@ -173,15 +176,15 @@ class Point:
                 self._held[key].append(np.array(array))
             visits[key] += 1
             recorded = self._held[key][: visits[key]]
-            return recorded[-1] if ask is _values and recorded else array
+            return recorded[-1] if build is _values and recorded else array
 
         extras: dict[Any, Array] = {("seed", i): np.asarray(x) for i, x in enumerate(seeds)}
         extras |= {p: moved(subject.graph[p], x) for p, x in subject.model.params.items()}
         token = listener.set(listen)
         try:
-            return subject.query(ask, everywhere)(subject.data, subject.model.seed, 0, (), extras)[
-                0
-            ]
+            return subject.jitted(build, everywhere)(
+                subject.data, subject.model.seed, 0, (), extras
+            )[0]
         finally:
             listener.reset(token)
 

@@ -12,8 +12,8 @@ from typing import Any
 from graphad.data.writing import strict_json
 from graphad.debug.hooks.sampling import Place, SamplingHook, made
 from graphad.errors import GraphadError
-from graphad.ir.analysis.cost import size_of
-from graphad.ir.node import Node
+from graphad.ir.dtypes import FLOAT64
+from graphad.ir.node import Node, size_of
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.reductions import reduce, total
@@ -27,15 +27,15 @@ _HEAD = ("step", "pass", "vertex")
 def _sums(node: Node, *, extremes: bool = False) -> Node:
     """In float64, in which the squares of float32 neither vanish nor overflow."""
     if not size_of(node):
-        return full(value=0, shape=(8 if extremes else 6,), dtype="float64")
-    x = node if node.is_float else p.cast(node, dtype="float64")
+        return full(value=0, shape=(8 if extremes else 6,), dtype=FLOAT64)
+    x = node if node.is_float else p.cast(node, dtype=FLOAT64)
     is_finite = p.absolute(x) < math.inf
-    wide = p.cast(p.where(is_finite, x, 0), dtype="float64")
-    counted = (p.cast(each, dtype="float64") for each in (p.equal(x, 0), is_finite))
+    wide = p.cast(p.where(is_finite, x, 0), dtype=FLOAT64)
+    counted = (p.cast(each, dtype=FLOAT64) for each in (p.equal(x, 0), is_finite))
     # Squares of float64 have no spare digits for a large mean, so they are taken about it.
-    centre = full(value=0, shape=(), dtype="float64")
-    if x.dtype == "float64":
-        centre = total(wide) / p.maximum(total(p.cast(is_finite, dtype="float64")), 1)
+    centre = full(value=0, shape=(), dtype=FLOAT64)
+    if x.dtype is FLOAT64:
+        centre = total(wide) / p.maximum(total(p.cast(is_finite, dtype=FLOAT64)), 1)
         wide = p.where(is_finite, x - centre, 0)
     terms = [("sum", term) for term in (wide, p.square(wide), *counted)]
     if extremes:
@@ -44,8 +44,8 @@ def _sums(node: Node, *, extremes: bool = False) -> Node:
             ("max", p.where(is_finite, x, -math.inf)),
         ]
     axes = tuple(range(x.ndim))
-    sums = [p.cast(reduce(term, kind=kind, axes=axes), dtype="float64") for kind, term in terms]
-    return stack([full(value=size_of(node), shape=(), dtype="float64"), centre, *sums], 0)
+    sums = [p.cast(reduce(term, kind=kind, axes=axes), dtype=FLOAT64) for kind, term in terms]
+    return stack([full(value=size_of(node), shape=(), dtype=FLOAT64), centre, *sums], 0)
 
 
 def _sums_and_extremes(node: Node) -> Node:

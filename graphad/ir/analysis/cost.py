@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-import typing
+from collections.abc import Callable
 from typing import NamedTuple
 
 from graphad.ir.function import Function, bodies_of
-from graphad.ir.node import Node
-from graphad.ir.primitives.pointwise import is_pointwise
+from graphad.ir.node import Node, in_programs, shape_of, size_of
+from graphad.ir.primitives.indexing import in_range
+from graphad.ir.primitives.marks import pick
+from graphad.ir.primitives.ordered import argsort
 from graphad.ir.primitives.products import contract, convolve
 from graphad.ir.primitives.reductions import reduce
+from graphad.ir.rules import Family, Rules
 
 _USUAL_ITERATIONS = 30  # of a loop that may end early
 
@@ -21,41 +24,39 @@ class Work(NamedTuple):
     flops: int = 0
 
 
-def shape_of(node: Node) -> tuple[int, ...]:
-    """The shape of a node that was lowered for known sizes."""
-    return typing.cast("tuple[int, ...]", node.shape)
+# node -> its floating-point operations: a multiply-add is two, and any pointwise function one
+FLOPS: Rules[Callable[[Node], int]] = Rules(
+    "flops",
+    lambda node: 0,
+    "profiles and the choice of a back end count no arithmetic",
+    in_programs,
+)
+FLOPS.declines(Family.SOURCE, Family.MOVE, Family.IDENTITY, Family.OPAQUE, pick, in_range, argsort)
+FLOPS.register(Family.POINTWISE)(size_of)
+FLOPS.register(reduce)(lambda node: size_of(node.args[0]))
+FLOPS.register(Family.MATRIX)(lambda node: size_of(node.args[-1]) * shape_of(node.args[0])[-1])
+FLOPS.register(Family.LOOP, Family.COMPOSITE)(lambda node: _inner_work(node).flops)
 
 
-def size_of(node: Node) -> int:
-    return math.prod(shape_of(node))
+@FLOPS.register(contract)
+def _(node: Node) -> int:
+    left = shape_of(node.args[0])
+    return 2 * size_of(node) * math.prod(left[len(left) - node.attrs["inner"] :])
 
 
-def result_types(node: Node) -> list[tuple[tuple[int, ...], str]]:
-    """The shape and dtype of its one or several results."""
-    types = node.prim.types(node) if node.dtype == "tuple" else [(node.shape, node.dtype)]
-    return typing.cast("list[tuple[tuple[int, ...], str]]", types)
+@FLOPS.register(convolve)
+def _(node: Node) -> int:
+    form = node.attrs["form"]
+    return int(2 * math.prod(form.output) * math.prod(form.weight[2:]))
 
 
 def flops(node: Node) -> int:
-    """Floating-point operations, with a multiply-add as two and any pointwise function as one."""
-    if node.prim is contract:
-        left = shape_of(node.args[0])
-        return 2 * size_of(node) * math.prod(left[len(left) - node.attrs["inner"] :])
-    if node.prim is convolve:
-        form = node.attrs["form"]
-        return int(2 * math.prod(form.output) * math.prod(form.weight[2:]))
-    if node.prim is reduce:
-        return size_of(node.args[0])
-    if node.dtype == "tuple":
-        return _inner_work(node).flops
-    return size_of(node) if is_pointwise(node) else 0
+    return FLOPS[node.prim](node)
 
 
 def work(function: Function) -> Work:
     parts = [
-        _inner_work(node)
-        if node.dtype == "tuple"
-        else Work(1, sum(map(size_of, node.args)), flops(node))
+        _inner_work(node) if node.is_tuple else Work(1, sum(map(size_of, node.args)), flops(node))
         for node in function.nodes
     ]
     return Work(*map(sum, zip(*parts, strict=True)))

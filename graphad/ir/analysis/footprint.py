@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from graphad.errors import OpError
-from graphad.ir.analysis.cost import result_types, size_of
 from graphad.ir.function import Function, blame, bodies_of, every_node
-from graphad.ir.node import Node
+from graphad.ir.node import Node, in_programs, result_types, size_of
+from graphad.ir.primitives.indexing import in_range
+from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.loops import scan
-from graphad.ir.primitives.pointwise import is_pointwise
-from graphad.ir.primitives.products import convolve, unfolded
+from graphad.ir.primitives.marks import pick
+from graphad.ir.primitives.ordered import argsort
+from graphad.ir.primitives.products import contract, convolve, unfolded
 from graphad.ir.primitives.reductions import reduce
+from graphad.ir.primitives.views import reshape, view
+from graphad.ir.rules import Family, Rules
 from graphad.ir.sizes import check_shape
 
 ITERATIONS = 10**9
 _NUMPY_AXES = 64  # a window or a Jacobian has more axes than a vertex may
-_ITEM_BYTES = {"bool": 1, "float32": 4}
-_VIEWS = ("view", "full")
-_ALIASES = ("pick", "reshape", "tested", "after")
 
 
 def bytes_of(node: Node) -> int:
-    if node.dtype != "tuple":
-        return size_of(node) * _ITEM_BYTES.get(node.dtype, 8)
-    return sum(math.prod(shape) * _ITEM_BYTES.get(dtype, 8) for shape, dtype in result_types(node))
+    if not node.is_tuple:
+        return size_of(node) * node.dtype.itemsize
+    return sum(math.prod(shape) * dtype.itemsize for shape, dtype in result_types(node))
 
 
 def check_sizes(function: Function) -> None:
     """Refuses what no machine could go through."""
     for node in every_node(function):
-        if not node.shape and node.dtype != "tuple":
+        if not node.shape and not node.is_tuple:
             continue
         try:
             is_whole_loop = node.prim is scan and node.attrs["gate"] is None
@@ -46,8 +49,10 @@ def peak(function: Function) -> int:
     """About the most bytes that the NumPy evaluator holds at once, beside the arguments."""
     owners: dict[Node, Node] = {}  # of the memory of those that have none of their own
     last_uses: dict[Node, Node] = {}
+    memories: dict[Node, Memory] = {}
     for node in function.nodes:
-        if _borrows(node):
+        memory = memories[node] = MEMORY[node.prim](node)
+        if memory.is_view:
             owners[node] = owners.get(node.args[0], node.args[0]) if node.args else node
         for arg in node.args:
             last_uses[owners.get(arg, arg)] = node
@@ -59,25 +64,47 @@ def peak(function: Function) -> int:
         if node not in owners:
             size = bytes_of(node)
             held += size
-            most = max(most, held + scratch(node))
+            most = max(most, held + memories[node].scratch)
             if last := last_uses.get(node):
                 freed[last] = freed.get(last, 0) + size
         held -= freed.pop(node, 0)
     return max(most, held + sum(bytes_of(each) for each in function.results if each in owners))
 
 
-def _borrows(node: Node) -> bool:
-    name = node.prim.name
-    is_copy = name == "reshape" and node.args[0].prim.name in _VIEWS
-    return name in _VIEWS or (name in _ALIASES and not is_copy)
+class Memory(NamedTuple):
+    """What NumPy needs for a node, beside a new array for its result."""
+
+    is_view: bool = False  # of its first argument, so that it needs no such array
+    scratch: int = 0  # bytes, only while it is computed
 
 
-def scratch(node: Node) -> int:
-    """The bytes that NumPy needs only while it computes the node."""
-    if is_pointwise(node) or node.prim is reduce:
-        return 0
-    if node.prim is convolve:
-        return peak(unfolded(**node.attrs, dtype=node.dtype)) - bytes_of(node)
-    if bodies := bodies_of(node):
-        return max(map(peak, bodies))
-    return sum(bytes_of(arg) for arg in node.args if arg.prim.name in _VIEWS)
+def _is_strided(node: Node) -> bool:
+    return node.prim in (view, full)
+
+
+def _with_dense_arguments(node: Node) -> Memory:
+    return Memory(scratch=sum(map(bytes_of, filter(_is_strided, node.args))))
+
+
+MEMORY: Rules[Callable[[Node], Memory]] = Rules(
+    "memory", _with_dense_arguments, "it takes a new array, and copies of views", in_programs
+)
+MEMORY.declines(Family.SOURCE, Family.MOVE, Family.MATRIX, Family.OPAQUE)
+MEMORY.declines(contract, argsort, in_range)
+MEMORY.register(Family.POINTWISE, reduce)(lambda node: Memory())
+MEMORY.register(Family.IDENTITY, view, full, pick)(lambda node: Memory(is_view=True))
+
+
+@MEMORY.register(reshape)
+def _(node: Node) -> Memory:
+    return _with_dense_arguments(node) if _is_strided(node.args[0]) else Memory(is_view=True)
+
+
+@MEMORY.register(convolve)
+def _(node: Node) -> Memory:
+    return Memory(scratch=peak(unfolded(**node.attrs, dtype=node.dtype)) - bytes_of(node))
+
+
+@MEMORY.register(Family.LOOP, Family.COMPOSITE)
+def _(node: Node) -> Memory:
+    return Memory(scratch=max(map(peak, bodies_of(node))))

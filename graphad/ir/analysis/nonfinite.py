@@ -12,8 +12,10 @@ from graphad.ir.function import Function, blame
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.leaves import constant, full
 from graphad.ir.primitives.loops import scan
 from graphad.ir.primitives.marks import after, pick
+from graphad.ir.primitives.views import scatter_view
 
 
 class Fault(NamedTuple):
@@ -27,7 +29,7 @@ class Fault(NamedTuple):
     @property
     def is_literal(self) -> bool:
         """A written `inf` or `nan`, such as a mask, which is blamed only for lack of another."""
-        return self.node.prim.name in ("full", "constant", "scatter_view")
+        return self.node.prim in (full, constant, scatter_view)
 
 
 class Traced(NamedTuple):
@@ -61,7 +63,7 @@ def _run(
             elif node.prim in (tested, after):
                 value, fault = args[0], causes[0]
                 failed += [fault] if fault and node.prim is tested else []
-            elif node.dtype == "tuple":
+            elif node.is_tuple:
                 value = evaluate(*args)
                 fault = [_fault(node, each, args, causes) for each in value]
             else:

@@ -9,38 +9,40 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.node import Node, Primitive
+from graphad.ir.dtypes import INT64
+from graphad.ir.node import EVALUATE, JVP, Node, primitive
 from graphad.ir.primitives.leaves import full
+from graphad.ir.rules import Family
 
 
 class NotFinite(Exception):
-    """Ends a run before it has changed anything, so that a more careful program can take over."""
+    """Ends a run before it has changed anything, so that a masked program can take over."""
 
 
-@Primitive
+@primitive(Family.IDENTITY)
 def tested(x: Node) -> Node:
     """`x`, once it is known to be finite."""
     is_known = x.prim is tested or (x.prim is full and math.isfinite(x.attrs["value"]))
     return x if is_known or 0 in x.shape else tested.node((x,), x.shape, x.dtype)
 
 
-@tested.evaluates
+@EVALUATE.register(tested)
 def _(x: Any) -> Any:
     if not np.isfinite(x).all():
         raise NotFinite
     return x
 
 
-tested.differentiates(lambda node, tangents: tangents[0])
-
-
-@Primitive
+@primitive(Family.OPAQUE)
 def require(failures: Node, *details: Node, explain: Callable[..., OpError]) -> Node:
     """Raises `explain(*details)` unless the integer `failures` is 0."""
-    return require.node((failures, *details), (), "int64", explain=explain)
+    return require.node((failures, *details), (), INT64, explain=explain)
 
 
-@require.evaluates
+JVP.declines(require)
+
+
+@EVALUATE.register(require)
 def _(failures: Any, *details: Any, explain: Callable[..., OpError]) -> Any:
     if failures:
         raise explain(*details)

@@ -6,21 +6,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphad.errors import MissingRuleError
+from graphad.ir.dtypes import BOOL, INT64, TUPLE, DType
 from graphad.ir.function import Function, every_node
-from graphad.ir.node import Node, Primitive, add_terms
+from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, add_terms, primitive
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import is_number
 from graphad.ir.primitives.loops import opened
 from graphad.ir.primitives.marks import after
 from graphad.ir.program import finish
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Shape
 from graphad.ir.transforms.masking import linear_nodes
 
-Types = tuple[tuple[Shape, str], ...]
+Types = tuple[tuple[Shape, DType], ...]
 
 
-@Primitive
-def missing(x: Node, *at: Node, shape: Shape, dtype: str, message: str, hint: str) -> Node:
+@primitive(Family.CUSTOM)
+def missing(x: Node, *at: Node, shape: Shape, dtype: DType, message: str, hint: str) -> Node:
     """A linear map of `x` that nobody gave, and that varies with `at`.
 
     It is an error only if a program turns out to need it, or a derivative of it.
@@ -29,14 +31,14 @@ def missing(x: Node, *at: Node, shape: Shape, dtype: str, message: str, hint: st
     return missing.node((x, *at), shape, dtype, **attrs)
 
 
-@missing.differentiates
+@JVP.register(missing)
 def _(node: Node, tangents: Sequence[Node | None]) -> Node | None:
     along, *across = tangents
     terms = [missing(t, *node.args, **node.attrs) for t in across if t]
     return add_terms([along and missing(along, *node.args[1:], **node.attrs), *terms])
 
 
-@missing.transposes
+@TRANSPOSE.register(missing)
 def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node]:
     x, *at = node.args
     return [missing(ct, *at, **{**node.attrs, "shape": x.shape, "dtype": x.dtype})]
@@ -60,30 +62,32 @@ def lacks_a_rule(outputs: Sequence[Node]) -> bool:
     return False
 
 
-@Primitive
+@primitive(Family.CUSTOM)
 def custom_transpose(like: Node, *args: Node, rule: Callable[..., Sequence[Node | None]]) -> Node:
     """A tangent of which only the transpose is known: `rule(cotangent, is_linear, like, *args)`."""
     return custom_transpose.node((like, *args), like.shape, like.dtype, rule=rule)
 
 
-custom_transpose.transposes(lambda node, ct, linear: node.attrs["rule"](ct, linear, *node.args))
+JVP.declines(custom_transpose)  # it is always transposed at once
+TRANSPOSE.register(custom_transpose)(
+    lambda node, ct, linear: node.attrs["rule"](ct, linear, *node.args)
+)
 
 
-@Primitive
+@primitive(Family.OPAQUE)
 def opaque(
     *args: Node, function: Callable[..., Any], types: Types, elementwise: bool, name: str
 ) -> Node:
     """The results of a function of arrays, about which nothing else is known."""
     attrs = {"function": function, "types": types, "elementwise": elementwise, "name": name}
-    return opaque.node(args, (), "tuple", **attrs)
+    return opaque.node(args, (), TUPLE, **attrs)
 
 
-opaque.is_costly = True
 opaque.types = lambda node: list(node.attrs["types"])
-opaque.evaluates(lambda *arrays, function, **_: function(*arrays))
+EVALUATE.register(opaque)(lambda *arrays, function, **_: function(*arrays))
 
 
-@opaque.differentiates
+@JVP.register(opaque)
 def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     message = f"needs a second derivative of {node.attrs['name']}, whose rules are opaque"
     hint = "Wrap it in a ga.op whose rule is written with ops, which may be external too."
@@ -106,18 +110,18 @@ def is_linear(outputs: Sequence[Node], leaves: Sequence[Node]) -> bool:
 
     def is_fine(node: Node) -> bool:
         prim, moving = node.prim, [arg in linear for arg in node.args]
-        if not hasattr(prim, "transpose") or node.dtype in ("bool", "int64"):
+        if not TRANSPOSE[prim] or node.dtype in (BOOL, INT64):
             return False
-        if "body" in node.attrs:
+        if prim.family is Family.LOOP:
             body = opened(node)
             inner = [*body.carries, *(each for each, arg in body.items.items() if arg in linear)]
             inner += [arg for arg in body.invariants if arg in linear]
             return all(map(is_term, body.carries.values())) and is_linear(body.results, inner)
-        if prim is p.multiply or prim.is_bilinear:
+        if prim is p.multiply or prim.family is Family.PRODUCT:
             return sum(moving) == 1
         if prim is p.divide:
             return moving == [True, False]
-        if prim.takes_matrices:
+        if prim.family is Family.MATRIX:
             return moving == [False, True]
         is_sum = node.attrs.get("kind", "sum") == "sum" and not node.attrs.get("fill")
         return is_sum and all(is_term(arg) for arg in node.args if arg.is_float)

@@ -13,13 +13,18 @@ from collections.abc import Mapping, Sequence
 from operator import or_
 from typing import NamedTuple
 
-import numpy as np
-
 from graphad.errors import OpError
-from graphad.ir.analysis.cost import size_of
 from graphad.ir.autodiff import pull_back, push_forward
+from graphad.ir.dtypes import BOOL, FLOAT64, INT64, TUPLE
 from graphad.ir.function import Function, closed
-from graphad.ir.node import Node, Primitive, substitute
+from graphad.ir.node import (
+    JVP,
+    TRANSPOSE,
+    Node,
+    primitive,
+    size_of,
+    substitute,
+)
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
 from graphad.ir.primitives.assertions import require
@@ -34,6 +39,7 @@ from graphad.ir.primitives.leaves import (
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import after, results_of
 from graphad.ir.primitives.reductions import reduce, total
+from graphad.ir.rules import Family
 
 _LEAST_LINEAR_STEPS = 1000  # a good first guess shortens only the solve for the value
 _ROUNDING = 16  # units in the last place of the largest element, by which an iteration may wander
@@ -52,9 +58,9 @@ class Stopping(NamedTuple):
         return Stopping(self.tol, max(self.steps, _LEAST_LINEAR_STEPS), is_linear=True)
 
 
-@Primitive
+@primitive(Family.LOOP)
 def fixed_point(*args: Node, body: Function, carries: int, stopping: Stopping) -> Node:
-    return fixed_point.node(args, (), "tuple", body=body, carries=carries, stopping=stopping)
+    return fixed_point.node(args, (), TUPLE, body=body, carries=carries, stopping=stopping)
 
 
 def solved(starts: Mapping[Node, Node], results: Sequence[Node], stopping: Stopping) -> list[Node]:
@@ -64,23 +70,22 @@ def solved(starts: Mapping[Node, Node], results: Sequence[Node], stopping: Stopp
     return results_of(fixed_point(*args, body=body, carries=len(starts), stopping=stopping))
 
 
-fixed_point.is_costly = True
 fixed_point.types = lambda node: [(each.shape, each.dtype) for each in node.attrs["body"].results]
 fixed_point.close = lambda node, _, starts, __, results: solved(
     starts, results, node.attrs["stopping"]
 )
 
 
-@fixed_point.differentiates
+@JVP.register(fixed_point)
 def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     body, count = node.attrs["body"], node.attrs["carries"]
     guesses = {each: placeholder_like(each) for each in body.params[:count] if each.is_float}
     given = {a: t for a, t in zip(body.params[count:], tangents[count:], strict=True) if t}
-    nudges = {param: placeholder_like(param) for param in given}
-    pushed = dict(zip(body.params, push_forward(body.results, guesses | nudges), strict=False))
+    seeds = {param: placeholder_like(param) for param in given}
+    pushed = dict(zip(body.params, push_forward(body.results, guesses | seeds), strict=False))
     known = dict(zip(body.params, [*results_of(node), *node.args[count:]], strict=True))
     proof = [] if node.attrs["stopping"].is_linear else _contraction(node, guesses, known)
-    known |= {nudges[param]: tangent for param, tangent in given.items()}
+    known |= {seeds[param]: tangent for param, tangent in given.items()}
     # A function that contracts forgets its first guess. If only that guess moves, reverse mode
     # still needs a solve to show it, which is for how far the guess's tangent falls.
     moved = {} if given else dict(zip(body.params[:count], tangents, strict=False))
@@ -116,7 +121,7 @@ def _contraction(
     return solved(starts, substitute(results, known), probing)
 
 
-@fixed_point.transposes
+@TRANSPOSE.register(fixed_point)
 def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> list[Node | None]:
     body, count = node.attrs["body"], node.attrs["carries"]
     guesses = [placeholder_like(each) for each in body.results]
@@ -148,18 +153,18 @@ class _Course(NamedTuple):
 
 
 def _anywhere(mask: Node) -> Node:
-    return total(p.cast(mask, dtype="int64")) > 0
+    return total(p.cast(mask, dtype=INT64)) > 0
 
 
 def _course(old: Node, new: Node, stopping: Stopping) -> _Course:
     if not new.is_float:
         moves = _anywhere(~p.equal(old, new))
         return _Course({}, moves, moves, _number(0), _number(0))
-    before, turned = placeholder_like(new), placeholder(new.shape, "bool")
+    before, turned = placeholder_like(new), placeholder(new.shape, BOOL)
     peak = placeholder((), new.dtype)
     step, size = new - old, p.absolute(new)
     change, size = p.absolute(step), p.where(size < math.inf, size, 0)
-    eps, largest = float(np.finfo(new.dtype).eps), _largest(size)
+    eps, largest = new.dtype.eps, _largest(size)
     noise = _ROUNDING * eps * largest
 
     # Moves that shrink by the ratio r add up to change / (1 - r), as far as rounding shows r.
@@ -185,12 +190,12 @@ def _course(old: Node, new: Node, stopping: Stopping) -> _Course:
         peak: (zeros_like(peak), p.maximum(peak, largest)),
     }
     rest = _largest(p.where(is_far & (change > _ROUNDING * eps * size), change, 0))
-    sizes = (p.cast(each, dtype="float64") for each in (rest, _largest(change)))
+    sizes = (p.cast(each, dtype=FLOAT64) for each in (rest, _largest(change)))
     return _Course(carries, _anywhere(moves), _anywhere(fails), *sizes)
 
 
 def _number(value: float) -> Node:
-    return full(value=value, shape=(), dtype="float64")
+    return full(value=value, shape=(), dtype=FLOAT64)
 
 
 def _failure(stopping: Stopping, change: float) -> OpError:
@@ -227,15 +232,15 @@ def _(node: Node, args: Sequence[Node]) -> list[Node]:
     courses = (_course(a, b, stopping) for a, b in zip(old, new, strict=True))
     states, moves, fails, rests, changes = zip(*courses, strict=True)
     # A move that is small beside the largest element is rounding only once it stops shrinking.
-    least, stalls = placeholder((), "float64"), placeholder((), "float64")
+    least, stalls = placeholder((), FLOAT64), placeholder((), FLOAT64)
     is_moving, rest = functools.reduce(or_, moves), functools.reduce(p.maximum, rests)
     gains = is_moving | (rest < least)
     stalled = p.where(gains, 0, stalls + 1)
-    gate, true = placeholder((), "bool"), full(value=True, shape=(), dtype="bool")
+    gate, true = placeholder((), BOOL), full(value=True, shape=(), dtype=BOOL)
     course = {  # the first value of each, and the next
         gate: (true, is_moving | ((rest > 0) & (stalled < _PATIENCE))),
-        placeholder((), "bool"): (true, functools.reduce(or_, fails)),
-        placeholder((), "float64"): (_number(1), functools.reduce(p.maximum, changes)),
+        placeholder((), BOOL): (true, functools.reduce(or_, fails)),
+        placeholder((), FLOAT64): (_number(1), functools.reduce(p.maximum, changes)),
         least: (_number(math.inf), p.where(gains, rest, least)),
         stalls: (_number(0), stalled),
     }
@@ -244,5 +249,5 @@ def _(node: Node, args: Sequence[Node]) -> list[Node]:
     carries = dict(zip([*course, *old], [*firsts, *args[:count]], strict=True))
     _, failed, change, *found = loop(carries, {}, [*nexts, *new], stopping.steps, gate=gate)
     explain = functools.partial(_failure, stopping)
-    check = require(p.cast(failed, dtype="int64"), change, explain=explain)
+    check = require(p.cast(failed, dtype=INT64), change, explain=explain)
     return [after(each, check) for each in found[-count:]]

@@ -7,17 +7,23 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.node import Array, Node, Primitive
+from graphad.ir.dtypes import INT64
+from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Array, Node, primitive
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim
 
 
-@Primitive
+@primitive(Family.NONE)
 def in_range(indices: Node, *, low: Dim, end: Dim, noun: str) -> Node:
     """The indices themselves, once each is known to be at least `low` and below `end`."""
-    return in_range.node((indices,), indices.shape, "int64", low=low, end=end, noun=noun)
+    return in_range.node((indices,), indices.shape, INT64, low=low, end=end, noun=noun)
 
 
-@in_range.evaluates
+JVP.declines(in_range)
+TRANSPOSE.declines(in_range)
+
+
+@EVALUATE.register(in_range)
 def _(indices: Any, *, low: int, end: int, noun: str) -> Any:
     outside = (indices < low) | (indices >= end)
     if not outside.any():
@@ -31,23 +37,23 @@ def _(indices: Any, *, low: int, end: int, noun: str) -> Any:
     )
 
 
-@Primitive
+@primitive(Family.MOVE)
 def gather(table: Node, indices: Node) -> Node:
     """The rows of `table` at indices that are in range and not negative."""
     return gather.node((table, indices), indices.shape + table.shape[1:], table.dtype)
 
 
-gather.evaluates(lambda table, indices: np.take(table, indices, axis=0))
+EVALUATE.register(gather)(lambda table, indices: np.take(table, indices, axis=0))
 
 
-@Primitive
+@primitive(Family.MOVE)
 def scatter(values: Node, indices: Node, *, rows: Dim) -> Node:
     """A table of zeros, to whose rows at the indices the values are added."""
     shape = (rows, *values.shape[indices.ndim :])
     return scatter.node((values, indices), shape, values.dtype, rows=rows)
 
 
-@scatter.evaluates
+@EVALUATE.register(scatter)
 def _(values: Any, indices: Any, *, rows: int) -> Array:
     wide = np.float64 if values.dtype.kind == "f" else values.dtype  # long float32 sums drift
     table = np.zeros((rows, *values.shape[indices.ndim :]), wide)
@@ -57,4 +63,3 @@ def _(values: Any, indices: Any, *, rows: int) -> Array:
 
 gather.linear(lambda node, ct: scatter(ct, node.args[1], rows=node.args[0].shape[0]))
 scatter.linear(lambda node, ct: gather(ct, node.args[1]))
-gather.is_move = scatter.is_move = True

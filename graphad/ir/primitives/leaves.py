@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.node import Array, Node, Operand, Primitive, current
+from graphad.ir.dtypes import BOOL, FLOAT64, INT64, DType, dtype_of
+from graphad.ir.node import (
+    EVALUATE,
+    Array,
+    Node,
+    Operand,
+    current,
+    primitive,
+)
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape, Size
 
 
@@ -20,7 +29,7 @@ class Data:
 
     def __init__(self, values: Any) -> None:
         array = np.asarray(values)
-        wide = {"b": "bool", "i": "int64", "u": "int64", "f": "float64"}.get(array.dtype.kind)
+        wide = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64}.get(array.dtype.kind)
         if wide is None:
             raise OpError("needs numbers that fit in 64 bits")
         self.array: Array = np.array(array, wide, order="C")
@@ -43,13 +52,16 @@ class Data:
         return Data, (self.array,)
 
 
-@Primitive
-def leaf(*, key: Hashable, shape: Shape, dtype: str) -> Node:
+@primitive(Family.SOURCE)
+def leaf(*, key: Hashable, shape: Shape, dtype: DType) -> Node:
     """A value that is supplied from outside: data, a parameter or a function's argument."""
     return leaf.node((), shape, dtype, key=key, shape=shape, dtype=dtype)
 
 
-def placeholder(shape: Shape, dtype: str) -> Node:
+EVALUATE.declines(leaf)
+
+
+def placeholder(shape: Shape, dtype: DType) -> Node:
     return leaf(key=object(), shape=shape, dtype=dtype)
 
 
@@ -57,45 +69,45 @@ def placeholder_like(node: Node) -> Node:
     return placeholder(node.shape, node.dtype)
 
 
-@Primitive
-def full(*, value: float | Size, shape: Shape, dtype: str, spelling: str = "") -> Node:
+@primitive(Family.SOURCE)
+def full(*, value: float | Size, shape: Shape, dtype: DType, spelling: str = "") -> Node:
     """One number everywhere. A float keeps all its digits, for when it meets a wider dtype."""
     if not isinstance(value, Size):
-        value = bool(value) if dtype == "bool" else int(value) if dtype == "int64" else float(value)
-        if dtype == "int64" and not -(2**63) <= value < 2**63:
+        value = bool(value) if dtype is BOOL else int(value) if dtype is INT64 else float(value)
+        if dtype is INT64 and not -(2**63) <= value < 2**63:
             raise OpError("needs numbers that fit in 64 bits", "Write it as a float, as in 1e20.")
     spelling = repr(value)  # tells 0.0 from -0.0, and makes NaN equal itself
     number = math.nan if spelling == "nan" else value
     return full.node((), shape, dtype, value=number, shape=shape, dtype=dtype, spelling=spelling)
 
 
-@full.evaluates
-def _(*, value: float, shape: tuple[int, ...], dtype: str, spelling: str) -> Any:
+@EVALUATE.register(full)
+def _(*, value: float, shape: tuple[int, ...], dtype: DType, spelling: str) -> Any:
     number = np.dtype(dtype).type(value)
     return np.broadcast_to(number, shape) if shape else number
 
 
-@Primitive
-def constant(*, data: Data, dtype: str) -> Node:
+@primitive(Family.SOURCE)
+def constant(*, data: Data, dtype: DType) -> Node:
     array = data.array
     if array.size == 1:
         return full(value=array.item(), shape=array.shape, dtype=dtype)
     return constant.node((), array.shape, dtype, data=data, dtype=dtype)
 
 
-@constant.evaluates
-def _(*, data: Data, dtype: str) -> Array:
+@EVALUATE.register(constant)
+def _(*, data: Data, dtype: DType) -> Array:
     with np.errstate(over="ignore"):  # what float32 cannot hold is infinite, as in any op
         return data.array.astype(dtype)
 
 
-@Primitive
+@primitive(Family.SOURCE)
 def iota(*, length: Dim) -> Node:
     """The integers from 0 up to `length`."""
-    return iota.node((), (length,), "int64", length=length)
+    return iota.node((), (length,), INT64, length=length)
 
 
-@iota.evaluates
+@EVALUATE.register(iota)
 def _(*, length: int) -> Array:
     return np.arange(length, dtype="int64")
 
@@ -123,7 +135,9 @@ def as_node(value: Operand | Data) -> Node:
         return value
     if isinstance(value, Data):
         is_float = value.array.dtype.kind == "f"
-        return constant(data=value, dtype=current().float if is_float else value.array.dtype.name)
+        return constant(
+            data=value, dtype=current().float if is_float else dtype_of(value.array.dtype)
+        )
     if isinstance(value, float):
         return full(value=value, shape=(), dtype=current().float)
-    return full(value=value, shape=(), dtype="bool" if isinstance(value, bool) else "int64")
+    return full(value=value, shape=(), dtype=BOOL if isinstance(value, bool) else INT64)

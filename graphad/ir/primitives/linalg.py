@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.node import Array, Node, Primitive, add_terms
+from graphad.ir.dtypes import TUPLE
+from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Array, Node, add_terms, primitive
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.indexing import gather
 from graphad.ir.primitives.leaves import Data, as_node, full_like, iota
@@ -16,6 +17,7 @@ from graphad.ir.primitives.marks import results_of, stop_gradient
 from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.reductions import reduce, restore, total
 from graphad.ir.primitives.views import broadcast, move_axis, permute, spread
+from graphad.ir.rules import Family
 
 _TRANSPOSED = {"general": "general", "lower": "upper", "upper": "lower"}
 
@@ -55,7 +57,7 @@ def _which(faulty: Any) -> str:
     return f" (at {np.argwhere(faulty)[0].tolist()})" if np.ndim(faulty) else ""
 
 
-@Primitive
+@primitive(Family.MATRIX)
 def solve(a: Node, b: Node, *, structure: str, strict: bool) -> Node:
     """The `x` with `a @ x = b`. Unless `strict`, a singular matrix gives NaN and no error."""
     if 0 in b.shape:
@@ -63,7 +65,7 @@ def solve(a: Node, b: Node, *, structure: str, strict: bool) -> Node:
     return solve.node((a, b), b.shape, b.dtype, structure=structure, strict=strict)
 
 
-@solve.evaluates
+@EVALUATE.register(solve)
 def _(a: Any, b: Any, *, structure: str, strict: bool) -> Any:
     try:
         if structure == "general" or a.ndim > 2:
@@ -79,7 +81,7 @@ def _(a: Any, b: Any, *, structure: str, strict: bool) -> Any:
     return _where_valid(lambda each: np.linalg.solve(each, b), a, ~singular)[0]
 
 
-@solve.differentiates
+@JVP.register(solve)
 def _(node: Node, tangents: Sequence[Node | None]) -> Node:
     ta, tb = tangents
     change = add_terms([tb, ta and -_times(ta, node)])
@@ -87,18 +89,18 @@ def _(node: Node, tangents: Sequence[Node | None]) -> Node:
     return solve(node.args[0], change, structure=node.attrs["structure"], strict=False)
 
 
-@solve.transposes
+@TRANSPOSE.register(solve)
 def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node | None]:
     structure = _TRANSPOSED[node.attrs["structure"]]
     return [None, solve(transposed(node.args[0]), ct, structure=structure, strict=False)]
 
 
-@Primitive
+@primitive(Family.MATRIX)
 def cholesky(a: Node) -> Node:
     return cholesky.node((a,), a.shape, a.dtype)
 
 
-@cholesky.evaluates
+@EVALUATE.register(cholesky)
 def _(a: Any) -> Any:
     try:
         return _where_valid(np.linalg.cholesky, a)[0]
@@ -111,7 +113,7 @@ def _(a: Any) -> Any:
     )
 
 
-@cholesky.differentiates
+@JVP.register(cholesky)
 def _(node: Node, tangents: Sequence[Node]) -> Node:
     inner = tangents[0]
     for _ in range(2):
@@ -120,21 +122,21 @@ def _(node: Node, tangents: Sequence[Node]) -> Node:
     return _times(node, p.where(above < 0, inner, p.where(above > 0, 0, inner * 0.5)))
 
 
-@Primitive
+@primitive(Family.MATRIX)
 def det(a: Node) -> Node:
     return det.node((a,), a.shape[:-2], a.dtype)
 
 
-det.evaluates(np.linalg.det)
+EVALUATE.register(det)(np.linalg.det)
 
 
-@Primitive
+@primitive(Family.MATRIX)
 def cofactors(a: Node) -> Node:
     """The gradient of `det`, which unlike `det(a) * inv(a)` exists for singular matrices too."""
     return full_like(a, 1) if a.shape[-1] in (0, 1) else cofactors.node((a,), a.shape, a.dtype)
 
 
-@cofactors.evaluates
+@EVALUATE.register(cofactors)
 def _(a: Any) -> Any:
     u, sizes, vt = _where_valid(np.linalg.svd, a)
     others = np.where(np.eye(a.shape[-1], dtype=bool), 1, sizes[..., None, :]).prod(-1)
@@ -142,10 +144,10 @@ def _(a: Any) -> Any:
     return (u * (others * signs[..., None])[..., None, :]) @ vt
 
 
-det.differentiates(lambda node, tangents: _total(tangents[0] * cofactors(node.args[0])))
+JVP.register(det)(lambda node, tangents: _total(tangents[0] * cofactors(node.args[0])))
 
 
-@cofactors.differentiates
+@JVP.register(cofactors)
 def _(node: Node, tangents: Sequence[Node]) -> Node:
     size: Any = node.shape[-1]
     kept = as_node(Data([np.delete(np.arange(size), i) for i in range(size)]))
@@ -160,28 +162,28 @@ def _(node: Node, tangents: Sequence[Node]) -> Node:
     return change * (1 - 2 * p.remainder(offsets(node), 2))
 
 
-@Primitive
+@primitive(Family.MATRIX)
 def slogdet(a: Node) -> Node:
-    return slogdet.node((a,), (), "tuple")
+    return slogdet.node((a,), (), TUPLE)
 
 
 slogdet.types = lambda node: [(node.args[0].shape[:-2], node.args[0].dtype)] * 2
-slogdet.evaluates(np.linalg.slogdet)
-slogdet.differentiates(
+EVALUATE.register(slogdet)(np.linalg.slogdet)
+JVP.register(slogdet)(
     lambda node, t: [None, _total(t[0] * transposed(inverse(node.args[0], strict=False)))]
 )
 
 
-@Primitive
+@primitive(Family.MATRIX)
 def eigh(a: Node) -> Node:
-    return eigh.node((a,), (), "tuple")
+    return eigh.node((a,), (), TUPLE)
 
 
 eigh.types = lambda node: [(x.shape[:end], x.dtype) for x in node.args for end in (-1, None)]
-eigh.evaluates(lambda a: _where_valid(np.linalg.eigh, a))
+EVALUATE.register(eigh)(lambda a: _where_valid(np.linalg.eigh, a))
 
 
-@eigh.differentiates
+@JVP.register(eigh)
 def _(node: Node, tangents: Sequence[Node]) -> list[Node | None]:
     values, vectors = results_of(node)
     if 0 in vectors.shape:
@@ -192,11 +194,7 @@ def _(node: Node, tangents: Sequence[Node]) -> list[Node | None]:
     gaps = restore(values, shape, [last]) - restore(values, shape, [last + 1])
     # Eigenvalues that only rounding tells apart are equal, and their vectors have no derivative.
     largest = stop_gradient(reduce(p.absolute(values), kind="max", axes=(last,)))
-    noise = restore(largest, shape, [last, last + 1]) * (16 * float(np.finfo(values.dtype).eps))
+    noise = restore(largest, shape, [last, last + 1]) * (16 * values.dtype.eps)
     gaps = p.where(on_diagonal, 1, p.where(p.absolute(gaps) <= noise, 0, gaps))
     turning = p.where(on_diagonal, 0, change / gaps)
     return [total(p.where(on_diagonal, change, 0), [last]), _times(vectors, turning)]
-
-
-for _primitive in (solve, cholesky, det, cofactors, slogdet, eigh):
-    _primitive.is_costly = _primitive.takes_matrices = True

@@ -15,19 +15,30 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from graphad.ir.autodiff import pull_back, push_forward
+from graphad.ir.dtypes import BOOL, FLOAT64, TUPLE, DType
 from graphad.ir.function import Function, closed
-from graphad.ir.node import Node, Primitive, ancestors, dependents, substitute
+from graphad.ir.node import (
+    EVALUATE,
+    JVP,
+    TRANSPOSE,
+    Node,
+    ancestors,
+    dependents,
+    primitive,
+    substitute,
+)
 from graphad.ir.primitives.leaves import leaf, placeholder, placeholder_like, zeros_like
 from graphad.ir.primitives.marks import pick, remat, results_of
 from graphad.ir.primitives.pointwise import cast
 from graphad.ir.primitives.views import reshape
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape, is_below
 
 _T = TypeVar("_T")
 _MOST_TERMS = 1024  # that float32 adds up before its drift would show
 
 
-@Primitive
+@primitive(Family.LOOP)
 def scan(
     *args: Node,
     body: Function,
@@ -38,10 +49,7 @@ def scan(
     gate: int | None,
 ) -> Node:
     counts = {"carries": carries, "items": items, "length": length}
-    return scan.node(args, (), "tuple", body=body, **counts, reverse=reverse, gate=gate)
-
-
-scan.is_costly = True
+    return scan.node(args, (), TUPLE, body=body, **counts, reverse=reverse, gate=gate)
 
 
 def groups(node: Node, values: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T], Sequence[_T]]:
@@ -50,7 +58,7 @@ def groups(node: Node, values: Sequence[_T]) -> tuple[Sequence[_T], Sequence[_T]
     return values[:first], values[first:second], values[second:]
 
 
-def _types(node: Node) -> list[tuple[Shape, str]]:
+def _types(node: Node) -> list[tuple[Shape, DType]]:
     carries, length = node.attrs["carries"], node.attrs["length"]
     results = enumerate(node.attrs["body"].results)
     return [((length,) * (i >= carries) + result.shape, result.dtype) for i, result in results]
@@ -88,7 +96,7 @@ def loop(
 
 def only_if(condition: Node, function: Function, args: Sequence[Node]) -> list[Node]:
     """The function's results if the condition holds. Otherwise it does not run, and gives zeros."""
-    gate = placeholder((), "bool")
+    gate = placeholder((), BOOL)
     given = zip([gate, *function.params], [condition, *args], strict=True)
     items = {param: reshape(arg, shape=(1, *param.shape)) for param, arg in given}
     stacks = loop({}, items, function.results, 1, gate=gate)
@@ -125,7 +133,7 @@ scan.close = lambda node, params, carries, items, results: loop(
 )
 
 
-@scan.evaluates
+@EVALUATE.register(scan)
 def _(
     *args: Any,
     body: Function,
@@ -152,18 +160,18 @@ def _(
 
 
 def residuals(
-    tangents: Sequence[Node], nudges: Iterable[Node], inputs: Iterable[Node]
+    tangents: Sequence[Node], seeds: Iterable[Node], inputs: Iterable[Node]
 ) -> list[Node]:
     """Of what the tangents compute from the inputs, the values better stored than recomputed."""
     nodes = ancestors(tangents)
-    plain = dependents(nodes, inputs) - dependents(nodes, nudges)
+    plain = dependents(nodes, inputs) - dependents(nodes, seeds)
     plain -= dependents(nodes, [node for node in nodes if node.prim is remat])
     stored = {node for node in plain if node.prim.is_costly or node.prim in (pick, leaf)}
     used = ancestors(tangents, lambda node: () if node in stored else node.args)
     return [node for node in used if node in stored]
 
 
-@scan.differentiates
+@JVP.register(scan)
 def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     """A second scan, linear in the tangents, over values that the first one stores."""
     body: Function = node.attrs["body"]
@@ -171,18 +179,18 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     outside = dict(zip(body.params, node.args, strict=True))
     given = {param: t for param, t in zip(body.params, tangents, strict=True) if t}
 
-    nudges = {param: placeholder_like(param) for param in given}
+    seeds = {param: placeholder_like(param) for param in given}
     while True:  # a carry that starts without a tangent may gain one
-        pushed = push_forward(body.results, nudges)
-        gained = [c for c, t in zip(carries, pushed, strict=False) if t and c not in nudges]
+        pushed = push_forward(body.results, seeds)
+        gained = [c for c, t in zip(carries, pushed, strict=False) if t and c not in seeds]
         if not gained:
             break
-        nudges |= {carry: placeholder_like(carry) for carry in gained}
-    moving = [i for i, carry in enumerate(carries) if carry in nudges]
+        seeds |= {carry: placeholder_like(carry) for carry in gained}
+    moving = [i for i, carry in enumerate(carries) if carry in seeds]
     live = moving + [i for i in range(len(carries), len(pushed)) if pushed[i]]
     results = [pushed[i] or zeros_like(body.results[i]) for i in live]
 
-    stored = residuals(results, nudges.values(), [*carries, *items])
+    stored = residuals(results, seeds.values(), [*carries, *items])
     gate = gate_of(node, body.params)
     stored += [gate] if gate and gate not in stored else []
     new = [each for each in stored if each not in items]
@@ -194,10 +202,10 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
 
     recalled = {each: placeholder_like(each) for each in stored}
     fixed = {param: outside[param] for param in invariants}
-    fixed |= {nudges[param]: given[param] for param in invariants if param in given}
+    fixed |= {seeds[param]: given[param] for param in invariants if param in given}
     outputs = loop(
-        {nudges[c]: given.get(c) or zeros_like(c) for c in carries if c in nudges},
-        {nudges[item]: given[item] for item in items if item in given}
+        {seeds[c]: given.get(c) or zeros_like(c) for c in carries if c in seeds},
+        {seeds[item]: given[item] for item in items if item in given}
         | {recalled[each]: sequences[each] for each in stored},
         substitute(results, recalled | fixed),
         node.attrs["length"],
@@ -208,7 +216,7 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     return [by_index.get(index) for index in range(len(pushed))]
 
 
-@scan.transposes
+@TRANSPOSE.register(scan)
 def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> list[Node | None]:
     """The same loop run backwards, with one more carry for each invariant's running sum."""
     body: Function = node.attrs["body"]
@@ -226,7 +234,7 @@ def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> lis
     shares = {leaf: ct for leaf, ct in zip(leaves, pulled, strict=True) if ct}
     is_long = is_below(_MOST_TERMS, node.attrs["length"])
     sums = {
-        param: placeholder(param.shape, "float64" if is_long else param.dtype)
+        param: placeholder(param.shape, FLOAT64 if is_long else param.dtype)
         for param in invariants
         if param in shares
     }

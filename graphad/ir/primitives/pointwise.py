@@ -10,7 +10,18 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.node import DTYPES, Node, Operand, Primitive, add_terms, current
+from graphad.ir.dtypes import BOOL, FLOAT, INT64, DType, promoted
+from graphad.ir.node import (
+    EVALUATE,
+    JVP,
+    TRANSPOSE,
+    Node,
+    Operand,
+    Primitive,
+    add_terms,
+    current,
+    primitive,
+)
 from graphad.ir.primitives.leaves import (
     Data,
     as_node,
@@ -23,58 +34,54 @@ from graphad.ir.primitives.leaves import (
 )
 from graphad.ir.primitives.marks import custom_jvp
 from graphad.ir.primitives.views import broadcast, common_shape, spread, view
+from graphad.ir.rules import Family
 
 # (tangent, result, *arguments) -> that tangent's share of the result's
 Partial = Callable[..., Node | None]
 
 
-@Primitive
-def cast(x: Node, *, dtype: str) -> Node:
+@primitive(Family.POINTWISE)
+def cast(x: Node, *, dtype: DType) -> Node:
     if x.dtype == dtype:
         return x
-    if x.prim is full and not (x.is_float and dtype == "int64"):
+    if x.prim is full and not (x.is_float and dtype is INT64):
         return full(value=x.attrs["value"], shape=x.shape, dtype=dtype)
-    if x.prim is constant and dtype[0] == "f":
+    if x.prim is constant and dtype.is_float:
         return constant(data=x.attrs["data"], dtype=dtype)
     if x.prim is view and None in x.attrs["walks"]:
         return view(cast(x.args[0], dtype=dtype), **x.attrs)
     return cast.node((x,), x.shape, dtype, dtype=dtype)
 
 
-@cast.evaluates
-def _(x: Any, *, dtype: str) -> Any:
+@EVALUATE.register(cast)
+def _(x: Any, *, dtype: DType) -> Any:
     return x.astype(dtype)
 
 
-cast.differentiates(lambda node, tangents: cast(tangents[0], dtype=node.dtype))
-cast.transposes(lambda node, ct, _: [cast(ct, dtype=node.args[0].dtype)])
+JVP.register(cast)(lambda node, tangents: cast(tangents[0], dtype=node.dtype))
+TRANSPOSE.register(cast)(lambda node, ct, _: [cast(ct, dtype=node.args[0].dtype)])
 
 
-def promote(operands: Sequence[Operand | Data], least: str = "bool") -> list[Node]:
+def promote(operands: Sequence[Operand | Data], least: DType = BOOL) -> list[Node]:
     """Casts the operands to one dtype. Literals take the precision of the floats that they meet."""
     nodes = list(map(as_node, operands))
     if len(nodes) <= 2 and nodes[0].is_float and nodes[0].dtype == nodes[-1].dtype:
         return nodes  # nearly every node of a large graph comes this way
-    floats = [node for node in nodes if node.is_float]
-    if floats:
-        firm = [node for node in floats if not is_literal(node)]
-        dtype = max((node.dtype for node in firm or floats), key=DTYPES.index)
-    elif least == "float":
-        dtype = current().float
-    else:
-        dtype = max(least, *(node.dtype for node in nodes), key=DTYPES.index)
+    weak = [node.dtype for node in nodes if is_literal(node)]
+    weak.append(current().float if least is FLOAT else least)
+    dtype = promoted((node.dtype for node in nodes if not is_literal(node)), weak)
     return [cast(node, dtype=dtype) for node in nodes]
 
 
 def together(operands: Sequence[Operand]) -> list[Node]:
     """The operands as floats of one shape and dtype."""
-    nodes = promote(operands, "float")
+    nodes = promote(operands, FLOAT)
     shape = functools.reduce(maximum, nodes).shape
     return [broadcast(node, shape) for node in nodes]
 
 
 def as_float(x: Operand) -> Node:
-    return promote([x], "float")[0]
+    return promote([x], FLOAT)[0]
 
 
 class Pointwise(Primitive[...]):
@@ -89,16 +96,19 @@ class Pointwise(Primitive[...]):
         name: str,
         function: Callable[..., Any],
         *partials: Partial | None,
-        takes: str = "float",
-        gives: str = "",
+        takes: DType = FLOAT,
+        gives: DType | None = None,
         phrase: str = "",
         shortcut: Callable[..., Node | None] | None = None,
     ) -> None:
-        super().__init__(self._build, name)
-        self.evaluate = function
+        super().__init__(self._build, Family.POINTWISE, name)
         self.partials = partials
         self.takes, self.gives, self.phrase, self.shortcut = takes, gives, phrase, shortcut
-        self.jvp = self._jvp if partials else None
+        EVALUATE.update({self: function})
+        if partials:
+            JVP.update({self: self._jvp})
+        else:
+            JVP.declines(self)
 
     def _typed(self, operands: Sequence[Operand]) -> list[Node]:
         return promote(operands, self.takes)
@@ -132,7 +142,7 @@ class Pointwise(Primitive[...]):
         if not all(isinstance(value, float) for value in values):
             return None
         with np.errstate(all="ignore"):
-            value = float(self.evaluate(*map(np.float64, values)))
+            value = float(EVALUATE[self](*map(np.float64, values)))
         return full_like(args[-1], value) if math.isfinite(value) else None
 
     def _before_broadcasting(self, args: Sequence[Node]) -> Node | None:
@@ -160,14 +170,14 @@ class Pointwise(Primitive[...]):
 
 class _Where(Pointwise):
     def _typed(self, operands: Sequence[Operand]) -> list[Node]:
-        return [cast(as_node(operands[0]), dtype="bool"), *promote(operands[1:])]
+        return [cast(as_node(operands[0]), dtype=BOOL), *promote(operands[1:])]
 
     def _jvp(self, node: Node, tangents: Sequence[Node | None]) -> Node:
         return where(node.args[0], *(tangent or zeros_like(node) for tangent in tangents[1:]))
 
 
 def is_pointwise(node: Node) -> bool:
-    return node.prim is cast or isinstance(node.prim, Pointwise)
+    return node.prim.family is Family.POINTWISE
 
 
 def scipy_special(name: str) -> Callable[..., Any]:
@@ -273,33 +283,33 @@ sign: Pointwise
 cos: Pointwise
 
 # fmt: off
-add = Pointwise("add", np.add, _keep, _keep, takes="int64", phrase="adds {} to {}",
+add = Pointwise("add", np.add, _keep, _keep, takes=INT64, phrase="adds {} to {}",
                 shortcut=_without(0, commutes=True))
-subtract = Pointwise("subtract", np.subtract, _keep, _negate, takes="int64",
+subtract = Pointwise("subtract", np.subtract, _keep, _negate, takes=INT64,
                      phrase="subtracts {1} from {0}", shortcut=_without(0, commutes=False))
-negative = Pointwise("negative", np.negative, _negate, takes="int64",
+negative = Pointwise("negative", np.negative, _negate, takes=INT64,
                      shortcut=lambda x: x.args[0] if x.prim is negative else None)
 multiply = Pointwise("multiply", np.multiply, lambda t, y, a, b: t * b, lambda t, y, a, b: t * a,
-                     takes="int64", phrase="multiplies {} by {}",
+                     takes=INT64, phrase="multiplies {} by {}",
                      shortcut=_without(1, commutes=True))
 divide = Pointwise("divide", np.divide, lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b,
                    phrase="divides {} by {}", shortcut=_without(1, commutes=False))
-floor_divide = Pointwise("floor_divide", np.floor_divide, takes="int64")
+floor_divide = Pointwise("floor_divide", np.floor_divide, takes=INT64)
 remainder = Pointwise("remainder", np.remainder, _keep,
-                      lambda t, y, a, b: -t * floor_divide(a, b), takes="int64")
-square = Pointwise("square", np.square, lambda t, y, x: t * (2 * x), takes="int64")
+                      lambda t, y, a, b: -t * floor_divide(a, b), takes=INT64)
+square = Pointwise("square", np.square, lambda t, y, x: t * (2 * x), takes=INT64)
 power = Pointwise("power", np.power, _power_base,
                   lambda t, y, a, b: t * (y * log(where(equal(a, 0) & (b > 0), 1, a))),
                   phrase="raises {} to {}", shortcut=_power_shortcut)
 sqrt = Pointwise("sqrt", np.sqrt, lambda t, y, x: t * (0.5 / y))
 
-absolute = Pointwise("absolute", np.absolute, lambda t, y, x: t * sign(x), takes="int64")
-sign = Pointwise("sign", np.sign, takes="int64")
+absolute = Pointwise("absolute", np.absolute, lambda t, y, x: t * sign(x), takes=INT64)
+sign = Pointwise("sign", np.sign, takes=INT64)
 floor = Pointwise("floor", np.floor)
 ceil = Pointwise("ceil", np.ceil)
 rint = Pointwise("rint", np.rint)
-maximum = Pointwise("maximum", np.maximum, *_tie_sharing(Node.__lt__), takes="int64")
-minimum = Pointwise("minimum", np.minimum, *_tie_sharing(Node.__gt__), takes="int64")
+maximum = Pointwise("maximum", np.maximum, *_tie_sharing(Node.__lt__), takes=INT64)
+minimum = Pointwise("minimum", np.minimum, *_tie_sharing(Node.__gt__), takes=INT64)
 relu = Pointwise("relu", lambda x: np.maximum(x, 0), lambda t, y, x: where(y <= 0, 0, t))
 where = _Where("where", np.where, None, _keep, _keep, shortcut=_where_shortcut)
 
@@ -317,23 +327,23 @@ softplus = Pointwise("softplus", lambda x: np.logaddexp(x, 0), lambda t, y, x: t
 erf = Pointwise("erf", scipy_special("erf"),
                 lambda t, y, x: t * (2 / math.sqrt(math.pi) * exp(-square(x))))
 
-equal = Pointwise("equal", np.equal, takes="int64", gives="bool", phrase="compares {} with {}")
-less = Pointwise("less", np.less, takes="int64", gives="bool", phrase="compares {} with {}")
-less_equal = Pointwise("less_equal", np.less_equal, takes="int64", gives="bool",
+equal = Pointwise("equal", np.equal, takes=INT64, gives=BOOL, phrase="compares {} with {}")
+less = Pointwise("less", np.less, takes=INT64, gives=BOOL, phrase="compares {} with {}")
+less_equal = Pointwise("less_equal", np.less_equal, takes=INT64, gives=BOOL,
                        phrase="compares {} with {}")
-logical_and = Pointwise("logical_and", np.logical_and, takes="bool", shortcut=_logic(True))
-logical_or = Pointwise("logical_or", np.logical_or, takes="bool", shortcut=_logic(False))
-logical_not = Pointwise("logical_not", np.logical_not, takes="bool", shortcut=_not_shortcut)
+logical_and = Pointwise("logical_and", np.logical_and, takes=BOOL, shortcut=_logic(True))
+logical_or = Pointwise("logical_or", np.logical_or, takes=BOOL, shortcut=_logic(False))
+logical_not = Pointwise("logical_not", np.logical_not, takes=BOOL, shortcut=_not_shortcut)
 # fmt: on
 
-add.transposes(lambda node, ct, _: [ct, ct])
-subtract.transposes(lambda node, ct, linear: [ct, -ct if linear[1] else None])
-negative.transposes(lambda node, ct, _: [-ct])
-divide.transposes(lambda node, ct, _: [ct / node.args[1], None])
-multiply.transposes(
+TRANSPOSE.register(add)(lambda node, ct, _: [ct, ct])
+TRANSPOSE.register(subtract)(lambda node, ct, linear: [ct, -ct if linear[1] else None])
+TRANSPOSE.register(negative)(lambda node, ct, _: [-ct])
+TRANSPOSE.register(divide)(lambda node, ct, _: [ct / node.args[1], None])
+TRANSPOSE.register(multiply)(
     lambda node, ct, linear: [ct * node.args[1 - i] if linear[i] else None for i in (0, 1)]
 )
-where.transposes(
+TRANSPOSE.register(where)(
     lambda node, ct, linear: [
         None,
         where(node.args[0], ct, 0) if linear[1] else None,

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphad.ir.dtypes import DType, dtype_of
 from graphad.ir.function import Function
-from graphad.ir.node import Node, Primitive, tracing
+from graphad.ir.node import EVALUATE, Node, primitive, tracing
 from graphad.ir.primitives.leaves import full, placeholder
 from graphad.ir.primitives.views import Walks, flip, move_axis, pad, permute, scatter_view, view
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape
 
 
-@Primitive
+@primitive(Family.PRODUCT)
 def contract(a: Node, b: Node, *, batch: int, inner: int) -> Node:
     """A matrix product `[B, M, K] x [B, K, N] -> [B, M, N]` whose letters are groups of axes.
 
@@ -28,7 +30,7 @@ def contract(a: Node, b: Node, *, batch: int, inner: int) -> Node:
     return contract.node((a, b), shape, a.dtype, batch=batch, inner=inner)
 
 
-@contract.evaluates
+@EVALUATE.register(contract)
 def _(a: Any, b: Any, *, batch: int, inner: int) -> Any:
     count, depth = math.prod(a.shape[:batch]), math.prod(b.shape[batch : batch + inner])
     result = np.reshape(a, (count, -1, depth)) @ np.reshape(b, (count, depth, -1))
@@ -106,7 +108,7 @@ def given_roles(gives: str) -> list[str]:
     return [role for role in ("image", "weight", "output") if role != gives]
 
 
-@Primitive
+@primitive(Family.PRODUCT)
 def convolve(a: Node, b: Node, *, form: Convolution, gives: str) -> Node:
     """One of image, weight and output, from the other two in that order."""
     if 0 in a.shape or 0 in b.shape:
@@ -144,13 +146,13 @@ def as_contraction(
     return {"output": _output, "image": _image, "weight": _weight}[gives](a, b, form, product)
 
 
-@convolve.evaluates
+@EVALUATE.register(convolve)
 def _(a: Any, b: Any, *, form: Convolution, gives: str) -> Any:
-    return unfolded(form, gives, a.dtype.name)(a, b)[0]
+    return unfolded(form, gives, dtype_of(a.dtype))(a, b)[0]
 
 
 @functools.lru_cache(maxsize=256)
-def unfolded(form: Convolution, gives: str, dtype: str) -> Function:
+def unfolded(form: Convolution, gives: str, dtype: DType) -> Function:
     """A convolution as NumPy computes it."""
     with tracing(dtype):
         a, b = (placeholder(getattr(form, role), dtype) for role in given_roles(gives))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphad.ir.dtypes import INT64
 from graphad.ir.node import Node
 from graphad.ir.primitives.leaves import iota
 from graphad.ir.primitives.pointwise import Pointwise
@@ -24,7 +25,7 @@ def _mix(key: Any, counter: Any) -> Any:
     return bits.astype("int64")
 
 
-mix = Pointwise("mix", _mix, takes="int64")
+mix = Pointwise("mix", _mix, takes=INT64)
 
 
 def bernoulli(key: Node, shape: Shape, probability: float) -> Node:

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.node import Node, Primitive
+from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, primitive
 from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.pointwise import as_float, cast, equal, is_nan, where
 from graphad.ir.primitives.views import reshape, spread
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Shape, product
 
 _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
-@Primitive
+@primitive(Family.MOVE)
 def reduce(x: Node, *, kind: str, axes: tuple[int, ...]) -> Node:
     """The sum, max or min of numbers over the sorted `axes`, which the result lacks."""
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
@@ -30,7 +31,7 @@ def reduce(x: Node, *, kind: str, axes: tuple[int, ...]) -> Node:
     return reduce.node((x,), shape, x.dtype, kind=kind, axes=axes)
 
 
-@reduce.evaluates
+@EVALUATE.register(reduce)
 def _(x: Any, *, kind: str, axes: tuple[int, ...]) -> Any:
     if kind == "sum" and x.dtype == np.float32:
         # NumPy sums pairwise only along the last axis in memory; down others, float32 drifts.
@@ -38,7 +39,7 @@ def _(x: Any, *, kind: str, axes: tuple[int, ...]) -> Any:
     return _UFUNCS[kind].reduce(x, axes)
 
 
-@reduce.differentiates
+@JVP.register(reduce)
 def _(node: Node, tangents: Sequence[Node]) -> Node:
     (x,), axes = node.args, node.attrs["axes"]
     if node.attrs["kind"] == "sum":
@@ -47,8 +48,9 @@ def _(node: Node, tangents: Sequence[Node]) -> Node:
     return total(where(winners, tangents[0], 0), axes) / total(cast(winners, dtype=x.dtype), axes)
 
 
-reduce.is_move = True
-reduce.transposes(lambda node, ct, _: [restore(ct, node.args[0].shape, node.attrs["axes"])])
+TRANSPOSE.register(reduce)(
+    lambda node, ct, _: [restore(ct, node.args[0].shape, node.attrs["axes"])]
+)
 
 
 def restore(reduced: Node, shape: Shape, axes: Sequence[int]) -> Node:

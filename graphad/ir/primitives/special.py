@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphad.ir.dtypes import FLOAT32
 from graphad.ir.node import Node
 from graphad.ir.primitives.marks import cleaned, custom_jvp
 from graphad.ir.primitives.pointwise import (
@@ -64,7 +65,7 @@ polygamma = Pointwise("polygamma", _polygamma, None, lambda t, y, n, x: t * poly
 
 def normal_cdf(x: Node) -> Node:
     """Accurate in the lower tail. In float32 it is a polynomial, which runs in vectors."""
-    if x.dtype != "float32":
+    if x.dtype is not FLOAT32:
         return 0.5 * erfc(x * -math.sqrt(0.5))
     t = 1 / (1 + 0.4 * math.sqrt(0.5) * absolute(x))
     series = t * (0.5 * _ERFC[-1])

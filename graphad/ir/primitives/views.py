@@ -13,8 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.node import PRIMITIVES, Array, Node, Primitive
+from graphad.ir.node import EVALUATE, JVP, PRIMITIVES, TRANSPOSE, Array, Node, primitive
 from graphad.ir.primitives.leaves import full, is_number, zeros_like
+from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape, is_below
 
 # For each axis of a view: the axis of the base that it walks along and its step, or None where
@@ -23,7 +24,7 @@ Walk: TypeAlias = tuple[int, int] | None
 Walks: TypeAlias = tuple[Walk, ...]
 
 
-@Primitive
+@primitive(Family.MOVE)
 def view(x: Node, *, shape: Shape, walks: Walks, starts: Shape) -> Node:
     """The elements of `x` that are met by walking from the index `starts`."""
     if x.prim is full or 0 in shape:
@@ -63,7 +64,7 @@ def view_strides(
     return offset, tuple(strides[walk[0]] * walk[1] if walk else 0 for walk in walks)
 
 
-@view.evaluates
+@EVALUATE.register(view)
 def _view(x: Any, *, shape: tuple[int, ...], walks: Walks, starts: tuple[int, ...]) -> Array:
     base: Any = np.asarray(x)
     corner = base[(*(slice(start, None) for start in starts), ...)]
@@ -80,7 +81,7 @@ def _(node: Node, ct: Node) -> Node:
     return scatter_view(ct, shape=node.args[0].shape, walks=kept, starts=node.attrs["starts"])
 
 
-@Primitive
+@primitive(Family.MOVE)
 def scatter_view(x: Node, *, shape: Shape, walks: Walks, starts: Shape, fill: float = 0) -> Node:
     """An array of `fill` into whose view `x` is put. Elements that overlap add up."""
     if is_number(x, fill) or 0 in x.shape:
@@ -120,7 +121,7 @@ def overlapping_axes(shape: Sequence[Any], walks: Walks) -> list[int]:
     return found
 
 
-@scatter_view.evaluates
+@EVALUATE.register(scatter_view)
 def _(
     x: Any, *, shape: tuple[int, ...], walks: Walks, starts: tuple[int, ...], fill: float
 ) -> Array:
@@ -139,18 +140,18 @@ def _(
     return result
 
 
-@scatter_view.differentiates
+@JVP.register(scatter_view)
 def _(node: Node, tangents: Sequence[Node]) -> Node:
     return scatter_view(tangents[0], **{**node.attrs, "fill": 0})
 
 
-@scatter_view.transposes
+@TRANSPOSE.register(scatter_view)
 def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node]:
     walks, starts = node.attrs["walks"], node.attrs["starts"]
     return [view(ct, shape=node.args[0].shape, walks=walks, starts=starts)]
 
 
-@Primitive
+@primitive(Family.MOVE)
 def reshape(x: Node, *, shape: Shape) -> Node:
     if x.prim is reshape:
         x = x.args[0]
@@ -163,11 +164,11 @@ def reshape(x: Node, *, shape: Shape) -> Node:
     return reshape.node((x,), shape, x.dtype, shape=shape)
 
 
-reshape.evaluates(lambda x, shape: np.reshape(x, shape))
+EVALUATE.register(reshape)(lambda x, shape: np.reshape(x, shape))
 reshape.linear(lambda node, ct: reshape(ct, shape=node.args[0].shape))
 
 
-@Primitive
+@primitive(Family.MOVE)
 def concat(*parts: Node, axis: int) -> Node:
     parts = tuple(part for part in parts if part.shape[axis] != 0) or parts[:1]
     if len(parts) == 1:
@@ -176,24 +177,21 @@ def concat(*parts: Node, axis: int) -> Node:
     return concat.node(parts, shape, parts[0].dtype, axis=axis)
 
 
-concat.evaluates(lambda *parts, axis: np.concatenate(parts, axis))
+EVALUATE.register(concat)(lambda *parts, axis: np.concatenate(parts, axis))
 
 
-@concat.differentiates
+@JVP.register(concat)
 def _(node: Node, tangents: Sequence[Node | None]) -> Node:
     parts = (t or zeros_like(part) for t, part in zip(tangents, node.args, strict=True))
     return concat(*parts, **node.attrs)
 
 
-@concat.transposes
+@TRANSPOSE.register(concat)
 def _(node: Node, ct: Node, linear: Sequence[bool]) -> list[Node]:
     axis = node.attrs["axis"]
     sizes = [part.shape[axis] for part in node.args]
     starts = itertools.accumulate([0, *sizes])
     return [narrow(ct, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
-
-
-view.is_move = scatter_view.is_move = reshape.is_move = concat.is_move = True
 
 
 def with_size(shape: Shape, axis: int, size: Dim) -> Shape:

@@ -1,19 +1,24 @@
-"""One computation for many directions at once, along a new first axis."""
+"""Batching: one computation for many values of some nodes, along a new first axis."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from graphad.ir.analysis.cost import size_of
-from graphad.ir.node import Node, stamped
+from graphad.ir.dtypes import INT64
+from graphad.ir.node import Node, size_of, stamped, substitute
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
-from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.custom import custom_transpose, missing
+from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like
+from graphad.ir.primitives.linalg import solve
 from graphad.ir.primitives.loops import loop, opened
-from graphad.ir.primitives.marks import after, pick, remat, results_of
-from graphad.ir.primitives.products import as_contraction, contract
+from graphad.ir.primitives.marks import after, custom_jvp, pick, results_of
+from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.products import as_contraction, contract, convolve
+from graphad.ir.primitives.reductions import reduce
+from graphad.ir.rules import Family, Rules
 from graphad.ir.transforms.masking import linear_nodes
 
 _MOST_ELEMENTS = 1 << 26  # in all the arrays of one batch of directions
@@ -37,7 +42,7 @@ def for_each_unit(outputs: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
 
     if rounds == 1:
         return for_units(iota(length=size))
-    units = placeholder((size,), "int64")
+    units = placeholder((size,), INT64)
     all_units = views.reshape(iota(length=rounds * size), shape=(rounds, size))
     stacks = loop({}, {units: all_units}, for_units(units), rounds)
     joined = (views.reshape(x, shape=(rounds * size, *x.shape[2:])) for x in stacks)
@@ -45,105 +50,193 @@ def for_each_unit(outputs: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
 
 
 def batched(outputs: Sequence[Node], seeds: Mapping[Node, Node], size: int) -> list[Node]:
-    """The outputs with a first axis of this size, when the keys of `seeds` have one."""
-    batch = _Batch(dict(seeds), size)
+    """The outputs with a first axis of this size, when the keys of `seeds` have one.
+
+    They have the derivatives of the original, marks and users' rules included.
+    """
+    batch = Batch(dict(seeds), size)
     with stamped() as trace:
         for node in linear_nodes(outputs, seeds):
             if node not in seeds:
                 trace.origin, trace.phase = node.origin, node.phase
-                batch.new[node] = batch.rule(node)(node, *node.args)
+                batch.new[node] = BATCHING[node.prim](batch, node, *node.args)
     return [batch.lifted(output) for output in outputs]
 
 
-class _Batch:
-    """The rules. What they give is not differentiated again, so marks are dropped."""
-
+class Batch:
     def __init__(self, new: dict[Node, Any], size: int) -> None:
-        self.new, self.size = new, size
+        self.new, self.size = new, size  # the batched form of each node that has one
 
     def lifted(self, node: Node) -> Node:
+        """With the new axis, along which it repeats if it is not batched."""
         return self.new.get(node) or views.broadcast(node, (self.size, *node.shape))
 
-    def rule(self, node: Node) -> Callable[..., Any]:
-        if node.prim.is_erased or node.prim in (after, remat):
-            return lambda node, x, *_: self.lifted(x)
-        if p.is_pointwise(node) or node.prim is tested:
-            return self._alike
-        if node.prim is pick:
-            return lambda node, results: self.new[results][node.attrs["index"]]
-        if "body" in node.attrs:
-            return self._body
-        shifts = {"axis", "axes"} & node.attrs.keys()
-        return getattr(self, f"_{node.prim.name}", self._alike if shifts else self._one_by_one)
+    def given(self, node: Node) -> Node:
+        """With the new axis only if it is batched."""
+        return self.new.get(node) or node
 
-    def _alike(self, node: Node, *args: Node) -> Node:
-        attrs = dict(node.attrs)
-        if "axis" in attrs:
-            attrs["axis"] += 1
-        if "axes" in attrs:
-            attrs["axes"] = tuple(axis + 1 for axis in attrs["axes"])
-        return node.prim(*map(self.lifted, args), **attrs)
 
-    def _view(self, node: Node, x: Node) -> Node:
-        walks = ((0, 1), *(walk and (walk[0] + 1, walk[1]) for walk in node.attrs["walks"]))
-        starts, shape = (0, *node.attrs["starts"]), (self.size, *node.shape)
-        attrs = {**node.attrs, "shape": shape, "walks": walks, "starts": starts}
-        return node.prim(self.lifted(x), **attrs)
+def _in_a_loop(batch: Batch, node: Node, *args: Node) -> Any:
+    stand_ins = {arg: placeholder_like(arg) for arg in args if arg in batch.new}
+    one = node.rebuilt([stand_ins.get(arg, arg) for arg in args])
+    items = {stand_in: batch.new[arg] for arg, stand_in in stand_ins.items()}
+    if node.is_tuple:
+        return loop({}, items, results_of(one), batch.size)
+    return loop({}, items, [one], batch.size)[0]
 
-    _scatter_view = _view
 
-    def _reshape(self, node: Node, x: Node) -> Node:
-        return views.reshape(self.lifted(x), shape=(self.size, *node.shape))
+# (batch, node, *its arguments) -> the node with a new first axis, or a list of such results
+BATCHING: Rules[Callable[..., Any]] = Rules("batching", _in_a_loop, "a batch of it runs as a loop")
+BATCHING.declines(Family.SOURCE, Family.OPAQUE)
 
-    def _contract(self, node: Node, a: Node, b: Node) -> Node:
-        batch, inner = node.attrs["batch"], node.attrs["inner"]
-        if b not in self.new:
-            rows = views.move_axis(self.lifted(a), 0, batch)
-            return views.move_axis(contract(rows, b, **node.attrs), batch, 0)
-        if a not in self.new:
-            columns = views.move_axis(self.lifted(b), 0, batch + inner)
-            return views.move_axis(contract(a, columns, **node.attrs), a.ndim - inner, 0)
-        return contract(self.lifted(a), self.lifted(b), batch=batch + 1, inner=inner)
 
-    def _convolve(self, node: Node, a: Node, b: Node) -> Node:
-        stand_ins = [placeholder_like(x) if x in self.new else x for x in (a, b)]
-        seeds = {x: self.new[arg] for x, arg in zip(stand_ins, (a, b), strict=True) if x is not arg}
-        return batched([as_contraction(*stand_ins, **node.attrs)], seeds, self.size)[0]
+@BATCHING.register(Family.POINTWISE, Family.MATRIX, Family.IDENTITY, Family.MARK, in_range)
+def _alike(batch: Batch, node: Node, /, *args: Node, **changes: Any) -> Any:
+    found = node.prim(*map(batch.lifted, args), **node.attrs | changes)
+    return results_of(found) if node.is_tuple else found
 
-    def _gather(self, node: Node, x: Node, indices: Node) -> Node:
-        if indices in self.new:
-            return self._one_by_one(node, x, indices)  # type: ignore[no-any-return]
-        last = views.move_axis(self.lifted(x), 0, -1)
+
+@BATCHING.register(views.concat, cumsum, argsort)
+def _along_one_axis(batch: Batch, node: Node, *args: Node) -> Any:
+    return _alike(batch, node, *args, axis=node.attrs["axis"] + 1)
+
+
+@BATCHING.register(reduce)
+def _reduce(batch: Batch, node: Node, x: Node) -> Any:
+    return _alike(batch, node, x, axes=tuple(axis + 1 for axis in node.attrs["axes"]))
+
+
+@BATCHING.register(views.reshape, missing)
+def _reshape(batch: Batch, node: Node, *args: Node) -> Any:
+    return _alike(batch, node, *args, shape=(batch.size, *node.shape))
+
+
+@BATCHING.register(views.view, views.scatter_view)
+def _view(batch: Batch, node: Node, x: Node) -> Any:
+    walks = ((0, 1), *(walk and (walk[0] + 1, walk[1]) for walk in node.attrs["walks"]))
+    starts, shape = (0, *node.attrs["starts"]), (batch.size, *node.shape)
+    return _alike(batch, node, x, shape=shape, walks=walks, starts=starts)
+
+
+@BATCHING.register(pick)
+def _pick(batch: Batch, node: Node, results: Node) -> Any:
+    return batch.new[results][node.attrs["index"]]
+
+
+@BATCHING.register(after)
+def _after(batch: Batch, node: Node, x: Node, *effects: Node) -> Node:
+    return after(batch.lifted(x), *map(batch.given, effects))
+
+
+@BATCHING.register(contract)
+def _contract(batch: Batch, node: Node, a: Node, b: Node) -> Any:
+    shared, inner = node.attrs["batch"], node.attrs["inner"]
+    if b not in batch.new:
+        rows = views.move_axis(batch.lifted(a), 0, shared)
+        return views.move_axis(contract(rows, b, **node.attrs), shared, 0)
+    if a not in batch.new:
+        columns = views.move_axis(batch.lifted(b), 0, shared + inner)
+        return views.move_axis(contract(a, columns, **node.attrs), a.ndim - inner, 0)
+    return _alike(batch, node, a, b, batch=shared + 1)
+
+
+@BATCHING.register(gather, scatter)
+def _indexed(batch: Batch, node: Node, x: Node, indices: Node) -> Node:
+    if indices not in batch.new:
+        last = views.move_axis(batch.lifted(x), 0, -1)
         return views.move_axis(node.prim(last, indices, **node.attrs), -1, 0)
+    if node.prim is gather and x not in batch.new:
+        return gather(x, batch.new[indices])
+    # The tables of the batch become one, in which each has its own stretch of rows.
+    rows, *rest = (x if node.prim is gather else node).shape
+    own = batch.new[indices]
+    places = own + views.spread(iota(length=batch.size) * rows, own.shape, [0])
+    if node.prim is gather:
+        return gather(views.reshape(batch.new[x], shape=(batch.size * rows, *rest)), places)
+    joined = scatter(batch.lifted(x), places, rows=batch.size * rows)
+    return views.reshape(joined, shape=(batch.size, *node.shape))
 
-    _scatter = _gather
 
-    def _solve(self, node: Node, a: Node, b: Node) -> Node:
-        if a in self.new:
-            return node.prim(self.lifted(a), self.lifted(b), **node.attrs)
-        columns: Any = views.move_axis(self.lifted(b), 0, -1)  # so that `a` is factorised once
-        wide = views.reshape(columns, shape=(*b.shape[:-1], b.shape[-1] * self.size))
-        found = views.reshape(node.prim(a, wide, **node.attrs), shape=columns.shape)
-        return views.move_axis(found, -1, 0)
+@BATCHING.register(solve)
+def _solve(batch: Batch, node: Node, a: Node, b: Node) -> Any:
+    if a in batch.new:
+        return _alike(batch, node, a, b)
+    columns: Any = views.move_axis(batch.lifted(b), 0, -1)  # so that `a` is factorised once
+    wide = views.reshape(columns, shape=(*b.shape[:-1], b.shape[-1] * batch.size))
+    found = views.reshape(solve(a, wide, **node.attrs), shape=columns.shape)
+    return views.move_axis(found, -1, 0)
 
-    def _body(self, node: Node, *args: Node) -> list[Node]:
-        body = opened(node)
-        moving = [*body.carries, *(param for param, arg in body.items.items() if arg in self.new)]
-        wide = {param: placeholder((self.size, *param.shape), param.dtype) for param in moving}
-        carries = {wide[param]: self.lifted(arg) for param, arg in body.carries.items()}
-        items = {
-            wide.get(param, param): views.move_axis(self.new[arg], 0, 1) if param in wide else arg
-            for param, arg in body.items.items()
-        }
-        seeds = wide | {arg: self.new[arg] for arg in body.invariants if arg in self.new}
-        found = body.close(carries, items, batched(body.results, seeds, self.size))
-        return [x if i < len(carries) else views.move_axis(x, 1, 0) for i, x in enumerate(found)]
 
-    def _one_by_one(self, node: Node, *args: Node) -> Any:
-        """For what is opaque, such as a user's NumPy rule."""
-        stand_ins = {arg: placeholder_like(arg) for arg in args if arg in self.new}
-        one = node.rebuilt([stand_ins.get(arg, arg) for arg in args])
-        items = {stand_in: self.new[arg] for arg, stand_in in stand_ins.items()}
-        if node.dtype == "tuple":
-            return loop({}, items, results_of(one), self.size)
-        return loop({}, items, [one], self.size)[0]
+@BATCHING.register(Family.LOOP)
+def _loop(batch: Batch, node: Node, *args: Node) -> Any:
+    gate = node.attrs.get("gate")
+    if gate is not None and (gate < node.attrs["carries"] or args[gate] in batch.new):
+        return _in_a_loop(batch, node, *args)  # each takes its own branch, and its own steps
+    body = opened(node)
+    moving = [*body.carries, *(param for param, arg in body.items.items() if arg in batch.new)]
+    wide = {param: placeholder((batch.size, *param.shape), param.dtype) for param in moving}
+    carries = {wide[param]: batch.lifted(arg) for param, arg in body.carries.items()}
+    items = {
+        wide.get(param, param): views.move_axis(batch.new[arg], 0, 1) if param in wide else arg
+        for param, arg in body.items.items()
+    }
+    seeds = wide | {arg: batch.new[arg] for arg in body.invariants if arg in batch.new}
+    found = body.close(carries, items, batched(body.results, seeds, batch.size))
+    return [x if i < len(carries) else views.move_axis(x, 1, 0) for i, x in enumerate(found)]
+
+
+def _mapped(
+    function: Callable[..., Sequence[Node | None]],
+    args: Sequence[Node | None],
+    are_batched: Sequence[bool],
+    size: int,
+) -> list[Any]:
+    """A function of single nodes, on arguments of which some are batched. None stays None."""
+    single = [
+        arg and placeholder(arg.shape[is_batched:], arg.dtype)
+        for arg, is_batched in zip(args, are_batched, strict=True)
+    ]
+    each = [
+        (x, arg, flag) for x, arg, flag in zip(single, args, are_batched, strict=True) if x and arg
+    ]
+    results = function(*single)
+    found = batched(list(filter(None, results)), {x: arg for x, arg, flag in each if flag}, size)
+    remaining = iter(substitute(found, {x: arg for x, arg, flag in each if not flag}))
+    return [result and next(remaining) for result in results]
+
+
+def _expanded(batch: Batch, node: Node, expansion: Callable[..., list[Node]]) -> list[Any]:
+    are_batched = [arg in batch.new for arg in node.args]
+    return _mapped(expansion, list(map(batch.given, node.args)), are_batched, batch.size)
+
+
+@BATCHING.register(convolve)
+def _convolve(batch: Batch, node: Node, *_: Node) -> Any:
+    return _expanded(batch, node, lambda a, b: [as_contraction(a, b, **node.attrs)])[0]
+
+
+@BATCHING.register(Family.COMPOSITE)
+def _composite(batch: Batch, node: Node, *_: Node) -> Any:
+    return _expanded(batch, node, lambda *args: node.attrs["fallback"].inline(args))
+
+
+@BATCHING.register(custom_jvp)
+def _custom_jvp(batch: Batch, node: Node, value: Node, *args: Node) -> Node:
+    single, size, are_batched = node.attrs["rule"], batch.size, [x in batch.new for x in args]
+
+    def rule(*nodes: Node | None) -> Any:
+        return _mapped(lambda *xs: [single(*xs)], nodes, [True, *are_batched * 2], size)[0]
+
+    attrs: dict[str, Any] = node.attrs | {"rule": rule}
+    return custom_jvp(batch.lifted(value), *map(batch.given, args), **attrs)
+
+
+@BATCHING.register(custom_transpose)
+def _custom_transpose(batch: Batch, node: Node, *args: Node) -> Node:
+    single, size = node.attrs["rule"], batch.size
+
+    def rule(ct: Node, linear: Sequence[bool], *nodes: Node) -> list[Node | None]:
+        given = [ct, *nodes]
+        return _mapped(lambda ct, *xs: single(ct, linear, *xs), given, [True] * len(given), size)
+
+    return custom_transpose(*map(batch.lifted, args), rule=rule)

@@ -8,22 +8,24 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import or_
 
 from graphad.ir.autodiff import tangent_sources
+from graphad.ir.dtypes import BOOL, FLOAT32
 from graphad.ir.node import Node, ancestors
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.leaves import full, is_number
 from graphad.ir.primitives.marks import cleaned
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import spread
+from graphad.ir.rules import Family
 
 _ADDING = {"kind": "sum", "fill": 0}  # the attributes with which a move counts what it moves
 
 
 def everywhere(node: Node, truth: bool = True) -> Node:
-    return full(value=truth, shape=node.shape, dtype="bool")
+    return full(value=truth, shape=node.shape, dtype=BOOL)
 
 
 def counted(mask: Node) -> Node:
-    return p.cast(mask, dtype="float32")
+    return p.cast(mask, dtype=FLOAT32)
 
 
 def reached(
@@ -34,17 +36,17 @@ def reached(
     filled = [mask or everywhere(arg, False) for mask, arg in zip(masks, args, strict=True)]
     if prim is p.where:
         return p.where(args[0], *filled[1:])
-    if prim is p.multiply or prim.is_bilinear:
+    if prim is p.multiply or prim.family is Family.PRODUCT:
         a, b = masks
         pairs = [a and (a, ~is_firm_zero(args[1])), b and (~is_firm_zero(args[0]), b)]
         return _any(node, (paired(node, *pair) for pair in pairs if pair))
     if p.is_pointwise(node) or node.attrs.get("elementwise"):
         return _any(result, masks)
-    if prim.is_move:
+    if prim.family is Family.MOVE:
         attrs = {key: _ADDING.get(key, value) for key, value in node.attrs.items()}
         moved = (counted(m) if arg.is_float else arg for m, arg in zip(filled, args, strict=True))
         return prim(*moved, **attrs) > 0
-    kept = range(args[0].ndim - 2 if prim.takes_matrices else 0)  # and all other axes mix
+    kept = range(args[0].ndim - 2 if prim.family is Family.MATRIX else 0)  # and all other axes mix
     touched = (total(counted(m), range(len(kept), m.ndim)) > 0 for m in masks if m)
     return _any(result, (spread(each, result.shape, kept) for each in touched))
 
@@ -100,16 +102,16 @@ class Dependence:
         """The arguments whose masks say more than that every element varies."""
         if node in self._own or not self.bits(node):
             return ()
-        if node.prim.is_erased:
+        if node.prim.is_mark:
             source = node.args[1 if node.prim is cleaned else 0]
             return [source] if self.bits(source) else ()
-        return node.args if p.is_pointwise(node) or node.prim.is_move else ()
+        return node.args if p.is_pointwise(node) or node.prim.family is Family.MOVE else ()
 
     def _mask(self, node: Node) -> Node:
         followed = self._followed(node)
         if not followed:
             return everywhere(node, bool(self.bits(node)))
-        if node.prim.is_erased:
+        if node.prim.is_mark:
             return self._masks[followed[0]]
         masks = [None if is_number(m := self._masks[arg], 0) else m for arg in node.args]
         return reached(node, masks, self.is_firm_zero, node) & ~self._pinned(node)

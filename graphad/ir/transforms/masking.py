@@ -10,12 +10,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphad.ir.node import Node, ancestors, current, dependents, stamped
+from graphad.ir.dtypes import BOOL
+from graphad.ir.node import (
+    Node,
+    ancestors,
+    current,
+    dependents,
+    stamped,
+)
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import placeholder, placeholder_like
 from graphad.ir.primitives.loops import opened
-from graphad.ir.primitives.marks import after, callback, cleaned, pick, remat, results_of
+from graphad.ir.primitives.marks import callback, cleaned, pick, results_of
+from graphad.ir.rules import Family
 from graphad.ir.transforms.dependence import Dependence, everywhere, paired, reached
 
 
@@ -63,7 +70,7 @@ def is_open_tangent(nodes: Sequence[Node]) -> bool:
 def _guarded(node: Node, new: Mapping[Node, Any], dependence: Dependence, concerns: int) -> Any:
     if node.prim is pick:
         return new[node.args[0]][node.attrs["index"]]
-    if "body" in node.attrs:
+    if node.prim.family is Family.LOOP:
         return _through_body(node, new, dependence)
 
     values = {arg: new[arg].value if arg in new else arg for arg in node.args}
@@ -73,18 +80,24 @@ def _guarded(node: Node, new: Mapping[Node, Any], dependence: Dependence, concer
     def is_firm_zero(arg: Node) -> Node:
         return everywhere(arg, False) if arg in new else dependence.is_firm_zero(arg, concerns)
 
-    if node.dtype == "tuple":
+    if node.is_tuple:
         return [_cleaned(y, reached(node, masks, is_firm_zero, y)) for y in results_of(plain)]
     if not node.is_float or node.prim is callback:  # a hook may revive any element
         return Guarded(plain, (masks[0] or everywhere(node, False)) | seeded(plain).live)
-    if node.prim.is_erased or node.prim in (tested, after, remat):
+    if node.prim.family in (Family.MARK, Family.IDENTITY):
         return Guarded(plain, masks[0] or everywhere(node))
     live = reached(node, masks, is_firm_zero, node)
-    if node.prim.is_move or node.prim in (p.add, p.subtract, p.negative, p.where, p.cast):
+    if node.prim.family is Family.MOVE or node.prim in (
+        p.add,
+        p.subtract,
+        p.negative,
+        p.where,
+        p.cast,
+    ):
         return Guarded(plain, live)
     if plain.prim is p.divide:
         return Guarded(cleaned(_cleaned(plain, live).value, quotient(*plain.args)), live)
-    if not node.prim.is_bilinear:
+    if node.prim.family is not Family.PRODUCT:
         return _cleaned(plain, live)
     a, b = (values[arg] for arg in node.args)
     a_counts, b_counts = (m or ~is_firm_zero(x) for m, x in zip(masks, node.args, strict=True))
@@ -115,7 +128,7 @@ def _through_body(node: Node, new: Mapping[Node, Any], dependence: Dependence) -
                 dependence.declare(param, arg)
                 doubled[param] = new[arg].value if arg in new else arg
                 continue
-            seeds[param] = Guarded(placeholder_like(param), placeholder(param.shape, "bool"))
+            seeds[param] = Guarded(placeholder_like(param), placeholder(param.shape, BOOL))
             doubled.update(zip(seeds[param], new.get(arg) or seeded(arg), strict=True))
     results = [each for pair in guarded(body.results, seeds, dependence) for each in pair]
     found = body.close(carries, items, results)

@@ -1,13 +1,12 @@
-"""Forward and reverse mode as their callers get them: tested, and as careful as the trace asks."""
+"""Forward and reverse mode as callers get them: tested, and masked if the trace asks."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from graphad.ir.analysis.cost import size_of
 from graphad.ir.autodiff import pull_back, push_forward
-from graphad.ir.node import Masking, Node, add_terms, ancestors, current, stamped
+from graphad.ir.node import Masking, Node, add_terms, ancestors, current, size_of, stamped
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import placeholder_like
 from graphad.ir.transforms.dependence import Dependence
@@ -17,16 +16,16 @@ _MOST_SEPARATE_WORK = 10**8  # elements, over all the passes, with a node as at 
 
 
 def jvp(outputs: Sequence[Node], tangents: Mapping[Node, Node]) -> list[Node | None]:
-    """The tangent of each output, or None where it does not depend on the nudged nodes."""
+    """The tangent of each output, or None where it does not depend on the nodes that have one."""
     masking = _masking(tangents.values())
     if masking is Masking.PER_VARIABLE and _are_separable(outputs, len(tangents)):
         parts = [jvp(outputs, {node: tangent}) for node, tangent in tangents.items()]
         return _tested(map(add_terms, zip(*parts, strict=True)), masking)
-    nudges = {n: placeholder_like(n) for n in tangents} if masking else tangents
+    stand_ins = {n: placeholder_like(n) for n in tangents} if masking else tangents
     with stamped(phase="tangent", tapping=False, is_reversing=False):
-        found = push_forward(outputs, nudges)
+        found = push_forward(outputs, stand_ins)
     if masking:
-        seeds = {nudges[node]: tangent for node, tangent in tangents.items()}
+        seeds = {stand_ins[node]: tangent for node, tangent in tangents.items()}
         found = _guarded(found, seeds, list(tangents), is_reversed=False)
     return _tested(found, masking)
 
@@ -39,10 +38,10 @@ def vjp(
     if masking is Masking.PER_VARIABLE and not tapping and _are_separable(outputs, len(wrt)):
         return [vjp(outputs, cotangents, [node])[0] for node in wrt]
     with stamped(phase="partial", tapping=tapping, is_reversing=True):
-        nudges = {node: placeholder_like(node) for node in wrt}
-        tangents = push_forward(outputs, nudges)
+        stand_ins = {node: placeholder_like(node) for node in wrt}
+        tangents = push_forward(outputs, stand_ins)
     seeds = [placeholder_like(each) for each in cotangents] if masking else cotangents
-    found = pull_back(zip(tangents, seeds, strict=True), [nudges[node] for node in wrt])
+    found = pull_back(zip(tangents, seeds, strict=True), [stand_ins[node] for node in wrt])
     if masking:
         found = _guarded(found, dict(zip(seeds, cotangents, strict=True)), wrt, is_reversed=True)
     return _tested(found, masking)

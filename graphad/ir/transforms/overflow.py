@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphad.errors import OpError
+from graphad.ir.dtypes import FLOAT64, INT64
 from graphad.ir.node import Node, ancestors
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.checks import unless
@@ -16,13 +17,13 @@ _GROWING = (p.add, p.subtract, p.multiply, p.square, p.negative, p.absolute, cum
 def exact(result: Node, since: int) -> Node:
     """The result, once the integers on the way to it from that serial number on are right."""
     for node in ancestors([result], lambda each: each.args if each.serial > since else ()):
-        if node.serial <= since or node.dtype != "int64":
+        if node.serial <= since or node.dtype is not INT64:
             continue
         if node.prim in (p.floor_divide, p.remainder):
             result = unless(p.equal(node.args[1], 0), result, node.args[0], _by_zero)
         if node.prim in (*_GROWING, p.floor_divide, scatter) or _is_long_sum(node):
             count = 1 if node.prim is scatter else len(node.args)
-            wide = [p.cast(arg, dtype="float64") for arg in node.args[:count]]
+            wide = [p.cast(arg, dtype=FLOAT64) for arg in node.args[:count]]
             rounded = node.prim(*wide, *node.args[count:], **node.attrs)
             # Wrapping around takes off a multiple of 2 ** 64, which dwarfs any rounding.
             result = unless(p.absolute(rounded - node) > 2.0**62, result, rounded, _overflow)

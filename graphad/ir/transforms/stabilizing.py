@@ -1,7 +1,7 @@
 """Logarithms, quotients and negative powers of what is made from exponentials.
 
 `log(1 + exp(x))` and its many relatives are finite where their parts are not. A plain program only
-tests that the parts are in range. A careful one also writes them as `mantissa * exp(scale)`, with a
+tests that the parts are in range. A masked one also writes them as `mantissa * exp(scale)`, with a
 scale that carries no gradient, and uses that wherever they are not.
 """
 
@@ -11,8 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.node import Node, current
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import special
@@ -95,7 +94,7 @@ def divide(a: Node, b: Node) -> Node:
     def stable(b: Scaled, a: Scaled) -> Node:
         return Scaled(a.mantissa / b.mantissa, a.scale).at_scale(b.scale)
 
-    return _rewritten(p.divide(a, b), p.promote([b, a], "float"), 0.5, stable)
+    return _rewritten(p.divide(a, b), p.promote([b, a], FLOAT), 0.5, stable)
 
 
 def power(a: Node, b: Node) -> Node:
@@ -126,9 +125,9 @@ def _rewritten(
     """`reach` is the share of the dtype's exponents within which the first operand is safe."""
     first, *others = operands
     spelling = _Spelling()
-    if first.dtype == "float" or not spelling.has_exp(first) or is_open_tangent(operands):
+    if first.dtype is FLOAT or not spelling.has_exp(first) or is_open_tangent(operands):
         return plain
-    tiny, eps = float(np.finfo(first.dtype).tiny), float(np.finfo(first.dtype).eps)
+    tiny, eps = first.dtype.tiny, first.dtype.eps
     least = tiny**reach
     is_safe = (p.absolute(first) > least) & (p.absolute(first) < 1 / least)
     for other in filter(spelling.has_exp, others):

@@ -128,7 +128,7 @@ def _softmax(use: Use) -> Vertex:
 def _cast(use: Use, kind: str) -> Value:
     value, dtype = use.value(0), use.scope.reader.dtype
     kind = "float" if kind == dtype else kind
-    own = "float" if isinstance(value, Weight) else use[0].type.dtype
+    own = "float" if isinstance(value, Weight) else use[0].type.dtype.name
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         own = ""  # a literal has the precision of its own array
     return value if own == kind else ops.cast(use.operand(0), "int" if kind == "int64" else kind)
@@ -136,7 +136,7 @@ def _cast(use: Use, kind: str) -> Value:
 
 RULES["Cast"] = lambda use: _cast(use, use.dtype_of(use.attribute("to")))
 RULES["CastLike"] = lambda use: _cast(
-    use, "float" if isinstance(use.value(1), Weight) else use[1].type.dtype
+    use, "float" if isinstance(use.value(1), Weight) else use[1].type.dtype.name
 )
 
 _REDUCTIONS: dict[str, Callable[..., Vertex]] = {

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.node import Array
 from graphad.ir.primitives.views import common_shape
 from graphad.ir.sizes import Dim, is_below, product
@@ -70,7 +71,7 @@ def _worked_out(use: Use, value: Value) -> Value:
     if array is None:
         return value
     with np.errstate(all="ignore"):
-        return array.astype(dtype if value.type.dtype == "float" else value.type.dtype)
+        return array.astype(dtype if value.type.dtype is FLOAT else value.type.dtype)
 
 
 def _of_sizes(use: Use, arrays: Sequence[Array]) -> list[Value]:

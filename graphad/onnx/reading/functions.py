@@ -57,7 +57,7 @@ def _parsed(content: bytes) -> FunctionProto:
 def _type_of(value: Value | None, dtype: str) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    kind = "float" if isinstance(value, Weight) else vertex_of(value).type.dtype
+    kind = "float" if isinstance(value, Weight) else vertex_of(value).type.dtype.name
     shape = [size.text if isinstance(size, Size) else size for size in shape_of(value)]
     return helper.make_tensor_type_proto(_CODES.get(kind, _CODES[dtype]), shape)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError
-from graphad.graph.op import CONSTANT_EFFORT, constant_meter, constant_value
+from graphad.graph.op import CONSTANT_EFFORT, constant_value
 from graphad.graph.vertex import Vertex, reachable
 from graphad.ir import sizes
 from graphad.ir.node import Array
@@ -53,11 +53,7 @@ class Budget:
             self._charge(_VISIT_EFFORT * len(vertices))
             return None
         self._charge(_TRACE_EFFORT * len(vertices))
-        token = constant_meter.set(lambda effort, _: self._charge(effort))
-        try:
-            value = constant_value(vertex)
-        finally:
-            constant_meter.reset(token)
+        value = constant_value(vertex, lambda effort, _: self._charge(effort))
         return None if value is None else np.asarray(value.array if type(value) is Data else value)
 
     def _charge(self, effort: int) -> None:

@@ -118,4 +118,4 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 
 def is_float(x: Vertex) -> bool:
-    return x.type.dtype.startswith("float")
+    return x.type.dtype.is_float

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
+from graphad.ir.dtypes import INT64, DType
 from graphad.ir.sizes import Dim, Shape, Size
 
 OPSET = 21
 
 
-def code_of(dtype: str) -> int:
+def code_of(dtype: DType) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def declared(name: str, shape: Shape, dtype: str) -> ValueInfoProto:
+def declared(name: str, shape: Shape, dtype: DType) -> ValueInfoProto:
     axes = [size.text if isinstance(size, Size) else size for size in shape]
     return helper.make_tensor_value_info(name, code_of(dtype), axes)
 
@@ -59,7 +60,7 @@ class Builder:
         self.nodes, self._made = [], self._made.new_child()
 
     def leave(
-        self, inputs: Sequence[ValueInfoProto], results: Sequence[tuple[str, str]]
+        self, inputs: Sequence[ValueInfoProto], results: Sequence[tuple[str, DType]]
     ) -> GraphProto:
         """The body, given the name and the dtype of each result."""
         outputs = []
@@ -70,11 +71,11 @@ class Builder:
         self.nodes, self._made = self._outer.pop(), self._made.parents
         return graph
 
-    def constant(self, value: Any, dtype: str = "int64") -> str:
+    def constant(self, value: Any, dtype: DType = INT64) -> str:
         with np.errstate(over="ignore"):
             return self("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
 
-    def cast(self, name: str, dtype: str) -> str:
+    def cast(self, name: str, dtype: DType) -> str:
         return self("Cast", name, to=code_of(dtype))
 
     def zero_unless(self, failures: str, demand: str) -> str:

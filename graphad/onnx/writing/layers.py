@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from graphad.ir.dtypes import FLOAT32
 from graphad.ir.node import Node
 from graphad.onnx import CUT_NOTE
 from graphad.onnx.writing.builder import Builder
@@ -76,7 +77,7 @@ def _rmsnorm(b: Builder, a: Mapping[str, Any], x: Node) -> str:
 
 
 def _upsample(b: Builder, a: Mapping[str, Any], x: Node) -> str:
-    scales = b.constant([1, 1, *_per_axis(a["scale"], x)], "float32")
+    scales = b.constant([1, 1, *_per_axis(a["scale"], x)], FLOAT32)
     return b("Resize", a["x"], "", scales, mode="nearest" if a["mode"] == "nearest" else "linear")
 
 
@@ -130,4 +131,4 @@ def has_spelling(op: str, arguments: Mapping[str, Any], result: Node) -> bool:
         return result.ndim <= 5
     if op == "groupnorm" and result.ndim < 3:
         return False
-    return result.dtype == "float32" or op not in _IN_FLOAT32
+    return result.dtype is FLOAT32 or op not in _IN_FLOAT32

@@ -13,6 +13,7 @@ from graphad.errors import GraphadError, listing, warn
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import OPS, Vertex, held_in_float64, is_standardized
+from graphad.ir.dtypes import BOOL, FLOAT64, INT64, dtype_of
 from graphad.ir.node import Array, Masking, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
@@ -20,7 +21,7 @@ from graphad.onnx import DATA_KEY, FIXED_KEY
 from graphad.onnx.reading.files import FILE_BYTES, nested
 from graphad.onnx.writing.builder import Builder, declared
 from graphad.onnx.writing.primitives import Writer, magnified
-from graphad.onnx.writing.tracing import Symbolic
+from graphad.onnx.writing.tracing import Symbolic, layer
 from graphad.system import collector
 
 _ROOM = 2**24  # bytes, for all but the weights
@@ -42,11 +43,13 @@ def exported(graph: Graph, values: Mapping[str, Array], data: str) -> bytes:
     }
     wide = held_in_float64(x for x in inputs if _is_far_from_zero(x, values))
     dtypes = {
-        v.name: "float64" if v in wide else v.dtype.name for v in (*inputs, *graph.params.values())
+        v.name: FLOAT64 if v in wide else dtype_of(v.dtype)
+        for v in (*inputs, *graph.params.values())
     }
     builder = Builder(axes, set(names.values()))
-    with collector.paused(), tracing(graph.dtype.name) as trace:
-        trace.masking = Masking.MASKED  # a runtime cannot start again with more care
+    # A runtime cannot start again with masks, so it gets them at once.
+    options = {"masking": Masking.MASKED, "keeps_whole": lambda composite: composite is layer}
+    with collector.paused(), tracing(dtype_of(graph.dtype), **options):
         outputs = _write(graph, vertices, names, builder, wide)
     read = {name for node in nested(builder.nodes) for name in node.input}
     read.update(each.name for each in outputs)
@@ -131,7 +134,7 @@ def _write(
         if value == name:  # an input or a parameter
             continue
         for zero in checks:
-            value = b("Or" if node.dtype == "bool" else "Sub", value, b.cast(zero, node.dtype))
+            value = b("Or" if node.dtype is BOOL else "Sub", value, b.cast(zero, node.dtype))
         if value in renames or value in names.values():
             b.nodes.append(helper.make_node("Identity", [value], [name], b.fresh("Identity")))
         else:
@@ -148,7 +151,7 @@ def _write(
 
 
 def _checked(b: Builder, margin: Dim, path: str) -> str:
-    is_short = b.cast(b("Less", b.size(margin), b.constant(0)), "int64")
+    is_short = b.cast(b("Less", b.size(margin), b.constant(0)), INT64)
     return b.zero_unless(is_short, f"{path} needs {margin} >= 0")
 
 

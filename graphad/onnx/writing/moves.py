@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphad.ir.dtypes import BOOL, INT64
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import scatter
@@ -73,7 +74,7 @@ def padded(b: Builder, node: Node, whole: Callable[[Node], str]) -> str | None:
     core = views.view(x, shape=shape, walks=back, starts=(0,) * x.ndim)
     befores = node.attrs["starts"]
     afters = [n - start - size for n, start, size in zip(node.shape, befores, shape, strict=True)]
-    dtype = "int64" if x.dtype == "bool" else x.dtype
+    dtype = INT64 if x.dtype is BOOL else x.dtype
     name, fill = whole(cast(core, dtype=dtype)), b.constant(node.attrs["fill"], dtype)
     name = b("Pad", name, b.sizes([*befores, *afters]), fill)
     return name if dtype == x.dtype else b.cast(name, x.dtype)
@@ -90,10 +91,10 @@ def scattered(node: Node) -> Node:
     def spread(values: Node) -> Node:
         return views.reshape(scatter(values, places, rows=count), shape=node.shape)
 
-    sums = cast(spread(cast(x, dtype="int64") if x.dtype == "bool" else x), dtype=x.dtype)
+    sums = cast(spread(cast(x, dtype=INT64) if x.dtype is BOOL else x), dtype=x.dtype)
     if fill == 0:
         return sums
-    hits = spread(full(value=1, shape=x.shape, dtype="int64"))
+    hits = spread(full(value=1, shape=x.shape, dtype=INT64))
     return where(hits > 0, sums, full(value=fill, shape=(), dtype=x.dtype))
 
 

@@ -30,7 +30,7 @@ def _expm1(x: Node) -> Node:
 
 
 def _log1p(x: Node) -> Node:
-    """Takes off the error in rounding `1 + x`, which the maximum keeps an import from mending."""
+    """Takes off the error in rounding `1 + x`, which the maximum keeps from being folded."""
     whole = p.maximum(1 + x, 0.25)
     near = p.log(whole) - (whole - 1 - x) / whole
     return p.where(p.absolute(x) < 0.5, near, p.log(1 + x))

@@ -6,12 +6,24 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from graphad.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from graphad.ir.function import Function
-from graphad.ir.node import Node, ancestors, stamped
+from graphad.ir.node import (
+    Node,
+    ancestors,
+    in_programs,
+    stamped,
+)
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
-from graphad.ir.primitives.leaves import iota, leaf, zeros_like
-from graphad.ir.primitives.products import as_contraction
+from graphad.ir.primitives.indexing import gather, in_range, scatter
+from graphad.ir.primitives.leaves import constant, full, iota, leaf, zeros_like
+from graphad.ir.primitives.loops import scan
+from graphad.ir.primitives.marks import pick
+from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.products import as_contraction, contract, convolve
+from graphad.ir.primitives.reductions import reduce
+from graphad.ir.rules import Family, Rules
 from graphad.ir.sizes import Shape, Size, product
 from graphad.onnx.writing import moves
 from graphad.onnx.writing.builder import Builder, declared
@@ -28,9 +40,7 @@ class Written(NamedTuple):
 
 
 def _needs(node: Node) -> Sequence[Node]:
-    if node.prim is layer:
-        return node.args[1:]
-    return node.args[:1] if node.prim.is_erased else node.args
+    return node.args[:1] if node.prim.is_mark else node.args
 
 
 def magnified(roots: Sequence[Node]) -> set[Node]:
@@ -40,7 +50,7 @@ def magnified(roots: Sequence[Node]) -> set[Node]:
     def visit(roots: Sequence[Node]) -> None:
         for node in reversed(ancestors(roots, _needs)):
             is_passed_on = node in found or node.prim in (p.log, p.divide, p.power, p.sqrt)
-            if node.prim.name == "scan":
+            if node.prim is scan:
                 body = node.attrs["body"]
                 found.update(body.results if is_passed_on else ())
                 visit(body.results)
@@ -56,7 +66,7 @@ def magnified(roots: Sequence[Node]) -> set[Node]:
 
 class Writer:
     def __init__(self, builder: Builder, leaves: Mapping[Any, str], precise: set[Node]) -> None:
-        self.b, self._leaves, self.precise = builder, leaves, precise
+        self.b, self.leaves, self.precise = builder, leaves, precise
         self.written: ChainMap[Node, Any] = ChainMap()  # a loop has a list
         self.refused: dict[tuple[str, str], str] = {}  # by vertex and op, the primitive
 
@@ -64,7 +74,7 @@ class Writer:
         for node in ancestors(roots, lambda each: () if each in self.written else _needs(each)):
             if node not in self.written:
                 self.b.line = node.origin.path if node.origin else self.b.line
-                value = self._rule(node)(self, node)
+                value = EXPORT[node.prim](self, node)
                 self.written[node] = Written(value, node.shape) if type(value) is str else value
 
     def whole(self, node: Node) -> str:
@@ -74,12 +84,6 @@ class Writer:
         return str(
             name if shape == node.shape else self.b("Expand", name, self.b.sizes(node.shape))
         )
-
-    def _rule(self, node: Node) -> Callable[[Writer, Node], Any]:
-        name = node.prim.name
-        if name in OPS or name in REWRITES or name in ("cast", "remainder"):
-            return _pointwise
-        return _same if node.prim.is_erased else _RULES.get(name, _refuse)
 
     def instead(self, node: Node, rewrite: Callable[..., Node]) -> Any:
         with stamped(origin=node.origin):
@@ -105,7 +109,7 @@ def _in_range(w: Writer, node: Node) -> Any:
         return _same(w, node)  # no data decides these
     name = w.whole(x)
     is_outside = b("Or", b("Less", name, b.size(low)), b("GreaterOrEqual", name, b.size(end)))
-    failures = b("ReduceSum", b.cast(is_outside, "int64"), keepdims=0)
+    failures = b("ReduceSum", b.cast(is_outside, INT64), keepdims=0)
     demand = f"{b.line} needs each {node.attrs['noun']} from {low} to {end - 1}"
     return b("Add", name, b.zero_unless(failures, demand))
 
@@ -121,9 +125,9 @@ def _pointwise(w: Writer, node: Node) -> Any:
         return Written(b.floor_divide(*names), shape)
     if kind == "remainder":
         return Written(_remainder(b, node, *names), shape)
-    if kind == "where" and node.dtype == "bool":
+    if kind == "where" and node.dtype is BOOL:
         return w.instead(node, lambda c, yes, no: (c & yes) | (~c & no))
-    is_precise = node.dtype == "float64" or node in w.precise
+    is_precise = node.dtype is FLOAT64 or node in w.precise
     rewrite = REWRITES.get(kind, PRECISE_REWRITES.get(kind) if is_precise else None)
     return w.instead(node, rewrite) if rewrite else Written(b(OPS[kind], *names), shape)
 
@@ -140,14 +144,14 @@ def _full(w: Writer, node: Node) -> Written:
     value = node.attrs["value"]
     if isinstance(value, Size):
         name = w.b.size(value)
-        return Written(name if node.dtype == "int64" else w.b.cast(name, node.dtype), ())
+        return Written(name if node.dtype is INT64 else w.b.cast(name, node.dtype), ())
     return Written(w.b.constant(value, node.dtype), ())
 
 
-def _layer(w: Writer, node: Node) -> str:
-    arrays = dict(zip(node.attrs["keys"], map(w.whole, node.args[1:]), strict=True))
+def _layer(w: Writer, node: Node) -> list[str]:
+    arrays = dict(zip(node.attrs["keys"], map(w.whole, node.args), strict=True))
     vertex = node.attrs["vertex"]
-    return SPELLINGS[vertex.op](w.b, settings_of(vertex) | arrays, node.args[1])
+    return [SPELLINGS[vertex.op](w.b, settings_of(vertex) | arrays, node.args[0])]
 
 
 def _reduce(w: Writer, node: Node) -> str:
@@ -179,9 +183,9 @@ def _argsort(w: Writer, node: Node) -> str:
         return b.several("TopK", 2, name, b.sizes([x.shape[axis]]), axis=axis, largest=0)[1]
 
     if not x.is_float:
-        return order(w.whole(p.cast(x, dtype="int64")))
+        return order(w.whole(p.cast(x, dtype=INT64)))
     first = order(w.whole(p.where(p.is_nan(x), 0, x)))
-    gaps = b("GatherElements", w.whole(p.cast(p.is_nan(x), dtype="int64")), first, axis=axis)
+    gaps = b("GatherElements", w.whole(p.cast(p.is_nan(x), dtype=INT64)), first, axis=axis)
     return b("GatherElements", first, order(gaps), axis=axis)
 
 
@@ -213,7 +217,7 @@ def _scan(w: Writer, node: Node) -> list[str]:
     )
 
 
-def _step(w: Writer, body: Function, carries: int, gate: int | None) -> list[tuple[str, str]]:
+def _step(w: Writer, body: Function, carries: int, gate: int | None) -> list[tuple[str, DType]]:
     """The results of one iteration. A closed gate passes the carries on and gives zeros."""
     b, dtypes = w.b, [each.dtype for each in body.results]
     if gate is None:
@@ -239,25 +243,34 @@ def _scatter_view(w: Writer, node: Node) -> Any:
     return name if name is not None else w.instead(node, lambda x: moves.scattered(node))
 
 
-_RULES: dict[str, Callable[[Writer, Node], Any]] = {
-    **dict.fromkeys(["tested", "after", "remat"], _same),
-    "in_range": _in_range,
-    "leaf": lambda w, node: w._leaves[node.attrs["key"]],
-    "full": _full,
-    "constant": lambda w, node: w.b.constant(node.attrs["data"].array, node.dtype),
-    "iota": lambda w, node: w.b.iota(node.attrs["length"]),
-    "layer": _layer,
-    "view": lambda w, node: Written(*moves.viewed(w.b, node, w.whole(node.args[0]))),
-    "scatter_view": _scatter_view,
-    "reshape": lambda w, node: w.b.reshape(w.whole(node.args[0]), node.args[0].shape, node.shape),
-    "concat": lambda w, node: w.b("Concat", *map(w.whole, node.args), **node.attrs),
-    "gather": lambda w, node: w.b("Gather", *map(w.whole, node.args)),
-    "scatter": lambda w, node: moves.summed_into_rows(w.b, node, w.whole),
-    "reduce": _reduce,
-    "cumsum": lambda w, n: w.b("CumSum", w.whole(n.args[0]), w.b.constant(n.attrs["axis"])),
-    "argsort": _argsort,
-    "contract": _contract,
-    "convolve": lambda w, node: w.instead(node, lambda a, b: as_contraction(a, b, **node.attrs)),
-    "scan": _scan,
-    "pick": _pick,
-}
+# (writer, node) -> the name of the node's value, a `Written`, or a list of names
+EXPORT: Rules[Callable[[Writer, Node], Any]] = Rules(
+    "ONNX", _refuse, "a model that uses it cannot be exported", in_programs
+)
+EXPORT.declines(Family.MATRIX, Family.OPAQUE, Family.COMPOSITE)
+EXPORT.declines("erfc", "erfinv", "gammaln", "polygamma", "mix")
+EXPORT.update(
+    {
+        **dict.fromkeys([*OPS, *REWRITES, p.cast, p.remainder], _pointwise),
+        **dict.fromkeys([Family.IDENTITY, Family.MARK], _same),
+        in_range: _in_range,
+        leaf: lambda w, node: w.leaves[node.attrs["key"]],
+        full: _full,
+        constant: lambda w, node: w.b.constant(node.attrs["data"].array, node.dtype),
+        iota: lambda w, node: w.b.iota(node.attrs["length"]),
+        layer: _layer,
+        views.view: lambda w, node: Written(*moves.viewed(w.b, node, w.whole(node.args[0]))),
+        views.scatter_view: _scatter_view,
+        views.reshape: lambda w, n: w.b.reshape(w.whole(n.args[0]), n.args[0].shape, n.shape),
+        views.concat: lambda w, node: w.b("Concat", *map(w.whole, node.args), **node.attrs),
+        gather: lambda w, node: w.b("Gather", *map(w.whole, node.args)),
+        scatter: lambda w, node: moves.summed_into_rows(w.b, node, w.whole),
+        reduce: _reduce,
+        cumsum: lambda w, n: w.b("CumSum", w.whole(n.args[0]), w.b.constant(n.attrs["axis"])),
+        argsort: _argsort,
+        contract: _contract,
+        convolve: lambda w, node: w.instead(node, lambda a, b: as_contraction(a, b, **node.attrs)),
+        scan: _scan,
+        pick: _pick,
+    }
+)

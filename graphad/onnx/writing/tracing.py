@@ -10,7 +10,8 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms, mapped
 from graphad.graph.vertex import Vertex
-from graphad.ir.node import Node, Primitive, ancestors
+from graphad.ir.node import Node, ancestors
+from graphad.ir.primitives.composite import Composite
 from graphad.ir.primitives.leaves import iota, placeholder_like
 from graphad.ir.primitives.marks import respelt
 from graphad.ir.primitives.pointwise import cast
@@ -20,14 +21,10 @@ from graphad.onnx.bounds import is_at_least
 from graphad.onnx.writing.layers import has_spelling
 
 
-@Primitive
-def layer(value: Node, *arrays: Node, vertex: Vertex, keys: tuple[str, ...]) -> Node:
-    """`value`, which one ONNX op computes from the arrays. It is differentiated as `value` is."""
-    return layer.node((value, *arrays), value.shape, value.dtype, vertex=vertex, keys=keys)
-
-
-layer.carries = slice(1)
-layer.differentiates(lambda node, tangents: tangents[0])
+@Composite
+def layer(*arrays: Node, vertex: Vertex, keys: tuple[str, ...], run: Any) -> list[Node]:
+    """A vertex that one ONNX op computes from the arrays."""
+    return [run(dict(zip(keys, arrays, strict=True)))]
 
 
 def settings_of(vertex: Vertex) -> dict[str, Any]:
@@ -81,8 +78,11 @@ class Symbolic(Lowering):
         if has_spelling(vertex.op, settings_of(vertex), result):
             arrays = {key: x for key, x in values.items() if isinstance(x, Node)}
             typed = (cast(x, dtype=result.dtype) for x in arrays.values())
+            (whole,) = layer.apply(
+                *typed, vertex=vertex, keys=tuple(arrays), run=lambda x: definition.run(values | x)
+            )
             # A logarithm or a quotient must still see the exponentials of a softmax.
-            return respelt(layer(result, *typed, vertex=vertex, keys=tuple(arrays)), result)
+            return respelt(whole, result)
         shapes = [each.type.shape for each in (vertex, *vertex.operands)]
         if any(isinstance(each, Size) for each in atoms((*shapes, *vertex.arguments.values()))):
             self._note_assumptions(vertex)

@@ -12,6 +12,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.site import site
 from graphad.graph.vertex import Type, Vertex, reachable
+from graphad.ir.dtypes import FLOAT
 from graphad.ir.node import Node, current
 from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.pointwise import cast
@@ -92,7 +93,7 @@ class ComposedOp(CustomOp):
                 )
         if any(root.type.parts for root in roots):
             raise OpError(f"gets a tuple from {self.name} where one array is needed")
-        if current().float == "float" or not roots:  # only the types are wanted
+        if current().float is FLOAT or not roots:  # only the types are wanted
             return [y if y is None else placeholder(*y.type[:2]) for y in results]
         if key is None and any(vertex.definition.is_random for vertex in reachable(roots)):
             raise GraphadError(f"a rule of {self.name} uses dropout, whose mask it cannot know")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from graphad.errors import GraphadError, did_you_mean
@@ -30,7 +29,6 @@ class Rule(NamedTuple):
     function: Function
 
 
-_open_rules: ContextVar[tuple[Rule, ...]] = ContextVar("open_rules", default=())
 _MOST_NESTED = 8  # uses of a rule inside itself, which its options may bring to an end
 
 
@@ -185,18 +183,15 @@ class CustomOp(Op):
     ) -> tuple[list[Node], list[Node | None]]:
         """Stand-ins for the seeds, and the rule's results on them."""
         seeds = [placeholder_like(like) for like in likes]
-        if _open_rules.get().count(rule) >= _MOST_NESTED:
+        if current().open_rules.count(rule) >= _MOST_NESTED:
             raise GraphadError(
                 f"the {rule.mode} rule of {self.name} differentiates {self.name}, so never ends",
                 f"In the rule, differentiate the ops that {self.name} is made of.",
                 scopes.defined(rule.function),
             )
-        with stamped(open_tangents=(*current().open_tangents, *seeds)):
-            token = _open_rules.set((*_open_rules.get(), rule))
-            try:
-                return seeds, self.apply_rule(rule, seeds, y, use, wanted)
-            finally:
-                _open_rules.reset(token)
+        rules, tangents = (*current().open_rules, rule), (*current().open_tangents, *seeds)
+        with stamped(open_rules=rules, open_tangents=tangents):
+            return seeds, self.apply_rule(rule, seeds, y, use, wanted)
 
     def _pushed(self, rule: Rule, tangents: Mapping[str, Node], y: Node, use: Use) -> Node | None:
         likes = [use.arrays[name] for name in rule.arrays]

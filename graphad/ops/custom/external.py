@@ -12,6 +12,7 @@ import numpy as np
 from graphad.errors import MissingRuleError, OpError
 from graphad.graph import scopes
 from graphad.graph.arrays import converted
+from graphad.ir.dtypes import DType
 from graphad.ir.node import Array, Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.custom import opaque
@@ -81,7 +82,7 @@ class ExternalOp(CustomOp):
         call: Callable[..., list[Any]],
         args: list[Node],
         rule: Rule | None,
-        types: Sequence[tuple[Shape, str]],
+        types: Sequence[tuple[Shape, DType]],
     ) -> list[Node]:
         def checked(*arrays: Any) -> list[Array]:
             # Copies both ways, since the function may change or keep what it gets and gives.

@@ -1,4 +1,4 @@
-"""A question about a batch, which the ranks answer together."""
+"""A computation on a batch, which the ranks share."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphad import backends
+from graphad.backends.base import Runner
 from graphad.distributed.messages import MpiWorld, out_of_step
 from graphad.distributed.partition import Share, partitioned
 from graphad.errors import GraphadError
-from graphad.ir.node import Array
+from graphad.ir.node import Array, Primitive
 from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.program import Program
-from graphad.model.compiling import Query
+from graphad.model.jit import Jitted
 
 
 class Batch(Protocol):
@@ -30,7 +30,7 @@ class Batch(Protocol):
     def data(self) -> dict[str, Array]: ...
 
 
-class BatchQuery(Query):
+class BatchJitted(Jitted):
     """It is called with a `Batch`."""
 
     _batch: Batch
@@ -43,6 +43,10 @@ class BatchQuery(Query):
             shapes[name][data.axes[name]] = len(data)
         return {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
 
+    def _keeps_whole(self, composite: Primitive[...]) -> bool:
+        """Only its expansion can be cut into parts."""
+        return False
+
     def _rows(self, part: slice) -> dict[Any, Array]:
         return super()._arrays(self._batch[part].data())
 
@@ -50,14 +54,14 @@ class BatchQuery(Query):
         return list(map(self._rows(part).get, keys, arguments))
 
 
-class SharedQuery(BatchQuery):
-    """Every rank calls it with the same `Batch`, reads its share, and gets the whole answer."""
+class SharedJitted(BatchJitted):
+    """Every rank calls it with the same `Batch`, reads its share, and gets the whole results."""
 
     def __init__(self, world: MpiWorld, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._world = world
 
-    def _runner(self, program: Program) -> backends.Runner:
+    def _runner(self, program: Program) -> Runner:
         world, keys = self._world, program.keys
         share = Share(len(self._batch), world.rank, world.size)
         part = share.part

@@ -21,31 +21,32 @@ from graphad.backends.native.code import (
     step_function,
 )
 from graphad.backends.native.launch import Launch
-from graphad.backends.planning.steps import Mend
+from graphad.backends.planning.steps import Recompute
+from graphad.ir.dtypes import DType
 
 _LANES = 8
 _TERMS_PER_CHUNK = 1 << 24  # of the whole convolution, of which few are summed again
 
 
 def define_listing(code: Code) -> None:
-    """`list(doubts, room, address, stride, bits)` adds the lanes whose bits are set."""
-    with code.function("list", POINTER, INT, INT, INT, INT) as (doubts, room, first, stride, bits):
-        count = code.emit(INT, f"load atomic i64, {doubts} monotonic, align 8")
+    """`list(listed, room, address, stride, bits)` adds the lanes whose bits are set."""
+    with code.function("list", POINTER, INT, INT, INT, INT) as (listed, room, first, stride, bits):
+        count = code.emit(INT, f"load atomic i64, {listed} monotonic, align 8")
         lanes = (count > room).select(0, 64 - bits.intrinsic("ctlz", code.like(0, Type("i1"))))
         with code.loop(0, lanes) as lane, code.when(((bits >> lane.index) & 1).differs(0)):
-            place = code.emit(INT, f"atomicrmw add {doubts}, i64 1 monotonic")
+            place = code.emit(INT, f"atomicrmw add {listed}, i64 1 monotonic")
             with code.when(place < room):
-                doubts[place + 1] = first + lane.index * stride
+                listed[place + 1] = first + lane.index * stride
 
 
-def launch(step: Mend, threads: int) -> Launch:
-    (image, taps, doubts), (result, is_overfull) = step.inputs, step.outputs
+def launch(step: Recompute, threads: int) -> Launch:
+    (image, taps, listed), (result, is_overfull) = step.inputs, step.outputs
     terms = math.prod(result.shape) * math.prod(taps.shape[1:])
     chunks = threads if terms > _TERMS_PER_CHUNK else 1
-    words: list[Any] = [doubts, is_overfull, doubts.shape[0] - 1, chunks, *step.before]
+    words: list[Any] = [listed, is_overfull, listed.shape[0] - 1, chunks, *step.before]
     for ref in (image, taps, result):
         words += [ref, *ref.shape, *(stride * ref.buffer.itemsize for stride in ref.strides)]
-    return Launch(step.node, jit.kernel(_mend, result.buffer.dtype), words, chunks)
+    return Launch(step.node, jit.kernel(_recompute, result.buffer.dtype), words, chunks)
 
 
 class _Array:
@@ -57,17 +58,17 @@ class _Array:
         return sum(offsets, self.start).as_pointer()
 
 
-def _mend(target: jit.Target, dtype: str) -> str:
+def _recompute(target: jit.Target, dtype: DType) -> str:
     """The image's channels lie side by side."""
     code, scalar = Code(), SCALARS[dtype]
     with step_function(code) as (args, chunk, _):
-        doubts, is_overfull = args.array(), args.array()
+        listed, is_overfull = args.array(), args.array()
         room, chunks, top, left = args.several(4)
         image, taps, result = _Array(args), _Array(args), _Array(args)
         with code.when(chunk.equals(0)):
-            is_overfull.store(doubts[0] > room)
-        with code.loop(chunk, (doubts[0] > room).select(0, doubts[0]), chunks) as each:
-            address = doubts[each.index + 1]
+            is_overfull.store(listed[0] > room)
+        with code.loop(chunk, (listed[0] > room).select(0, listed[0]), chunks) as each:
+            address = listed[each.index + 1]
             axes = zip(result.strides, result.shape, strict=True)
             n, y, x, f = ((address - result.start) // s.at_least(1) % size for s, size in axes)
             y, x, zero = y - top, x - left, code.like(0, Type("double"))

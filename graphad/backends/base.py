@@ -1,0 +1,64 @@
+"""What the compile driver asks of a back end."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, MutableMapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphad.errors import GraphadError
+from graphad.graph.arrays import converted
+from graphad.ir.node import Array, Primitive
+from graphad.ir.program import Program
+
+# Takes C-ordered arrays of the inputs' dtypes, overwrites those that the program updates, and gives
+# outputs that belong to the caller. It raises `NotFinite` before any update if an assertion fails.
+Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+class Backend(ABC):
+    """Only `compile` is needed of one whose arrays are NumPy's."""
+
+    @abstractmethod
+    def compile(self, program: Program, *, reproducible: bool, is_warm: bool) -> Runner:
+        """With `reproducible`, every call must round alike.
+
+        `is_warm` says that a similar program was called repeatedly, so most kernels exist.
+        """
+
+    def describe(self, program: Program) -> str:
+        """What it runs for the program."""
+        return str(program)
+
+    def keeps_whole(self, composite: Primitive[...]) -> bool:
+        """Whether it has a kernel for the composite."""
+        return False
+
+    def converted(self, value: Any, dtype: np.dtype[Any], what: str) -> Any:
+        """A caller's array, as its runners take it."""
+        return converted(value, dtype, what)
+
+    def store(
+        self, arrays: dict[Any, Array], on_host: Collection[Any] = ()
+    ) -> MutableMapping[Any, Array]:
+        """A home for arrays that last from call to call."""
+        return arrays
+
+    def argument(self, stored: Array) -> Any:
+        """An array from such a home, as its runners take it."""
+        return stored
+
+    def adapted(self, runner: Any, on_device: int, *, is_on_host: bool) -> Runner:
+        """A runner, its own or one for NumPy, that leaves its first results where the data is."""
+        same: Runner = runner
+        return same
+
+
+def switch(variable: str, default: str) -> bool:
+    chosen = os.environ.get(variable, "").strip() or default
+    if chosen not in ("0", "1"):
+        raise GraphadError(f"{variable} must be 0 or 1, not '{chosen}'")
+    return chosen == "1"

@@ -1,0 +1,29 @@
+"""Which primitives native code computes with a kernel of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphad.backends.native import elementary, indexing, tiny_loops
+from graphad.backends.planning.planner import takes_a_kernel
+from graphad.ir.node import Node
+from graphad.ir.primitives.indexing import gather, scatter
+from graphad.ir.primitives.loops import scan
+from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.rules import Family, Rules
+
+# A `Kernel` step, whose arrays are contiguous -> its `Launch`
+KERNELS: Rules[Any] = Rules("native kernel", None, "native code calls out to NumPy", takes_a_kernel)
+KERNELS.update({gather: indexing.gather, scatter: indexing.scatter, scan: tiny_loops.launch})
+KERNELS.declines(Family.MATRIX, Family.OPAQUE, cumsum, argsort)
+KERNELS.declines(Family.COMPOSITE)  # which then expands
+
+
+class Abilities:
+    has_winograd = splits_products = True
+
+    def fuses(self, node: Node) -> bool:
+        return elementary.fuses(node)
+
+    def has_kernel(self, node: Node) -> bool:
+        return bool(KERNELS[node.prim]) and (node.prim is not scan or tiny_loops.is_tiny(node))

@@ -1,0 +1,71 @@
+"""The element types of arrays, and the rule by which they combine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_BY_NAME: dict[str, DType] = {}
+
+
+class DType:
+    """There is one object for each. NumPy takes it wherever it takes a dtype."""
+
+    def __init__(self, name: str, kind: str) -> None:
+        self.name, self.is_float = name, kind == "f"
+        self.dtype: np.dtype[Any] = np.dtype(name if kind else object)
+        self.itemsize = self.dtype.itemsize
+        self.rank = len(_BY_NAME)  # in promotion
+        _BY_NAME[name] = self
+
+    @property
+    def eps(self) -> float:
+        """The distance from 1 to the next float."""
+        return float(np.finfo(self.dtype).eps)
+
+    @property
+    def tiny(self) -> float:
+        """The least positive float that has all its digits."""
+        return float(np.finfo(self.dtype).tiny)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dtype_of, (self.name,)
+
+    def __hash__(self) -> int:  # TEMPORARY
+        return hash(self.name)
+
+    def __eq__(self, other: object) -> bool:  # TEMPORARY
+        if isinstance(other, str) and other in _BY_NAME:
+            raise SystemExit(f"DTYPE COMPARED WITH {other}")
+        return self is other or (NotImplemented if isinstance(other, np.dtype) else False)
+
+
+# In order of promotion.
+BOOL = DType("bool", "b")
+INT64 = DType("int64", "i")
+FLOAT32 = DType("float32", "f")
+FLOAT = DType("float", "f")  # the graph's dtype, before the graph has chosen one
+FLOAT64 = DType("float64", "f")
+TUPLE = DType("tuple", "")  # of a node with several results, which is never promoted
+
+
+def dtype_of(dtype: np.dtype[Any] | str) -> DType:
+    return _BY_NAME[str(dtype)]
+
+
+def promoted(dtypes: Iterable[DType], weak: Iterable[DType] = ()) -> DType:
+    """The dtype in which operands are combined: the highest among them.
+
+    A `weak` float is a written number. It takes the precision of any other float that it meets.
+    """
+    highest = max(dtypes, key=_rank, default=BOOL)
+    return highest if highest.is_float else max([highest, *weak], key=_rank)
+
+
+def _rank(dtype: DType) -> int:
+    return dtype.rank

@@ -1,0 +1,222 @@
+"""The compile driver: a computation on a graph, compiled for each set of shapes that it meets."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphad import backends
+from graphad.backends import memory_needs
+from graphad.backends.base import Runner
+from graphad.errors import GraphadError
+from graphad.graph.graph import Graph
+from graphad.graph.lowering import needed, required_inputs
+from graphad.graph.vertex import given_dtype
+from graphad.ir.analysis.nonfinite import earliest, traced
+from graphad.ir.node import Array, Masking, Primitive
+from graphad.ir.primitives.assertions import NotFinite
+from graphad.ir.primitives.marks import listener
+from graphad.ir.program import Program
+from graphad.model.aliases import by_path
+from graphad.model.hooks import Hook, MeasuringHook, listener_for
+from graphad.model.inputs import gathered, sizes_from
+from graphad.model.measuring import refuse
+from graphad.model.nonfinite import NonFinite, explained, warn_of_result
+from graphad.model.stages import Compiled, Computation, Simplified, Traced, trace
+from graphad.system import collector
+from graphad.system.caches import Cache
+
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs
+_SHAPE = operator.attrgetter("shape")
+_PLAIN, _MASKED, _LAST = _ALL = tuple(Masking)
+_RETRY_PLAIN = 256  # calls, after which masks that one odd batch brought are dropped again
+
+
+@dataclass
+class Fallback:
+    """Whether the last call needed masks, so that the next one starts with them.
+
+    The two programs may round differently, so a run that must resume exactly saves this.
+    """
+
+    needs_masks: bool = False
+
+
+class Jitted:
+    """Calling it runs the plain program, and if that finds an infinity or a NaN, masked ones.
+
+    Args:
+        stored: The arrays, such as parameters, that keep their addresses from call to call.
+        reproducible: Whether `auto` must keep to one back end from the first call.
+        calls: How often the like computation ran on the model from which this one was made.
+        follows_data: Whether the outputs stay on the GPU when the data is there.
+        report: Is told the origin of what is not finite even in the last program.
+        fallback: A trainer's own, which goes by the step and not by the count of calls.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        computation: Computation,
+        stored: Mapping[Any, Array],
+        *,
+        training: bool,
+        backend: str,
+        reproducible: bool = False,
+        calls: int = 0,
+        follows_data: bool = False,
+        report: Callable[[NonFinite], None] = warn_of_result,
+        fallback: Fallback | None = None,
+    ) -> None:
+        self.graph, self._computation, self._stored = graph, computation, stored
+        self._training, self._reproducible = training, reproducible
+        self._backend = backends.get(backend)
+        self._report = refuse if computation.is_strict else report
+        self.calls, self._follows_data = calls, follows_data
+        self._fallback, self._counts_steps = fallback or Fallback(), fallback is not None
+        self.vertices = needed(graph, computation.targets)
+        self.inputs = required_inputs(graph, self.vertices, computation.watch)
+        self._expected = [(vertex.name, given_dtype(vertex)) for vertex in self.inputs]
+        self._simplified: Cache[Simplified] = Cache(16)
+        self._compiled: Cache[Compiled] = Cache(16)
+
+    def trace(self, shapes: Shapes, masking: Masking = _PLAIN) -> Traced:
+        # The last program runs on NumPy, and follows a fault through every primitive.
+        keeps_whole = self._keeps_whole if masking is not _LAST else lambda composite: False
+        options: dict[str, Any] = {"training": self._training, "keeps_whole": keeps_whole}
+        sizes = sizes_from(self.inputs, shapes)
+        return trace(
+            self.graph, self.vertices, self._computation, sizes, masking=masking, **options
+        )
+
+    def simplify(self, shapes: Shapes, masking: Masking = _PLAIN) -> Simplified:
+        return self._simplified.add(
+            (shapes, masking), lambda: self.trace(shapes, masking).simplify()
+        )
+
+    def compile(self, shapes: Shapes, masking: Masking = _PLAIN) -> Compiled:
+        def make() -> Compiled:
+            with collector.paused():
+                source = self.simplify(shapes, masking)
+                program = source.program
+                runner: Runner = functools.partial(self._run_and_explain, program)
+                if masking is _LAST:
+                    memory_needs.require(program, memory_needs.on_numpy(program))
+                else:
+                    runner = self._runner(program)
+            on_device = source.count * self._follows_data
+            runner = self._backend.adapted(runner, on_device, is_on_host=masking is _LAST)
+            return Compiled(source, self._backend, runner, self._stored)
+
+        return self._compiled.add((shapes, masking), make)
+
+    def __call__(
+        self,
+        data: Any,
+        seed: int,
+        step: int,
+        hooks: Sequence[Hook] = (),
+        extras: Mapping[Any, Any] | None = None,
+    ) -> tuple[list[Array], Any]:
+        """The outputs and their `aux`. `extras` has the values of leaves that are no inputs."""
+        if not hooks:
+            arrays, source = self._run(data, seed, step, extras)
+            return arrays, source.aux
+        token = listener.set(listener_for(hooks))
+        try:
+            arrays, source = self._run(data, seed, step, extras)
+        finally:
+            listener.reset(token)
+        measuring = (hook for hook in hooks if isinstance(hook, MeasuringHook))
+        for hook, readings in zip(measuring, source.measurements.take(arrays), strict=True):
+            hook.receive(step, readings)
+        return arrays, source.aux
+
+    def _run(
+        self, data: Any, seed: int, step: int, extras: Mapping[Any, Any] | None
+    ) -> tuple[list[Array], Simplified]:
+        given, fallback = self._arrays(data), self._fallback
+        shapes = tuple(map(_SHAPE, given.values()))
+        self.calls += 1
+        skips = fallback.needs_masks and (step if self._counts_steps else self.calls) % _RETRY_PLAIN
+        for masking in _ALL[1:] if skips else _ALL:
+            compiled = self._compiled.get((shapes, masking)) or self.compile(shapes, masking)
+            if extras:
+                given |= self._fitted(extras, compiled.source.program)
+            try:
+                arrays = compiled.runner(compiled.arguments(given, seed, step))
+            except NotFinite:
+                continue
+            except MemoryError:
+                raise memory_needs.exhausted(compiled.source.program) from None
+            if masking is not _LAST:
+                fallback.needs_masks = masking is _MASKED
+            return arrays, compiled.source
+        raise AssertionError("the last runner stops at nothing")
+
+    def prepared(
+        self,
+        data: Any,
+        seed: int,
+        step: int,
+        masking: Masking,
+        extras: Mapping[Any, Any] | None = None,
+    ) -> tuple[Simplified, list[Array]]:
+        """A program and its arguments, for those who run it in a way of their own."""
+        given = self._arrays(data)
+        compiled = self.compile(tuple(map(_SHAPE, given.values())), masking)
+        return compiled.source, compiled.arguments(given | dict(extras or {}), seed, step)
+
+    def sizes(self, data: Any) -> dict[str, int]:
+        return sizes_from(self.inputs, [array.shape for array in self._arrays(data).values()])
+
+    def _arrays(self, data: Any) -> dict[Any, Array]:
+        if type(data) is dict:  # most calls bring arrays that need no conversion
+            arrays: dict[Any, Any] = {}
+            for name, dtype in self._expected:
+                array = arrays[name] = data.get(name)
+                if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
+                    break
+            else:
+                return arrays
+        given = {} if data is None else by_path(data, self.graph.aliases)
+        converted = gathered(self.inputs, given, self._backend.converted)
+        return {vertex.name: array for vertex, array in zip(self.inputs, converted, strict=True)}
+
+    def _fitted(self, extras: Mapping[Any, Any], program: Program) -> dict[Any, Array]:
+        """Native code trusts its arguments, so those from a caller must fit their leaves."""
+        arrays = {}
+        for key, leaf in zip(program.keys, program.function.params, strict=True):
+            if key in extras:
+                array = arrays[key] = self._backend.converted(
+                    extras[key], leaf.dtype.dtype, str(key)
+                )
+                if array.shape != leaf.shape:
+                    raise GraphadError(f"{key} needs the shape {leaf.shape}, not {array.shape}")
+        return arrays
+
+    def _keeps_whole(self, composite: Primitive[...]) -> bool:
+        return self._backend.keeps_whole(composite)
+
+    def _runner(self, program: Program) -> Runner:
+        is_warm = self.calls > 2
+        return self._backend.compile(program, reproducible=self._reproducible, is_warm=is_warm)
+
+    def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:
+        """Runs to the end on NumPy. Updates are made only if every result is finite."""
+        values, faults, failed_tests = traced(program.function, arguments)
+        count = len(values) - len(program.updated)
+        results = [np.array(value, order="C") for value in values]
+        if program.updated:
+            failed_tests = list(filter(None, faults))
+        if failed_tests:
+            self._report(explained(earliest(failed_tests), self.graph))
+        else:
+            for place, value in zip(program.updated_places, results[count:], strict=True):
+                arguments[place][...] = value
+        return results[:count]
