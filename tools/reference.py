@@ -35,11 +35,21 @@ __all__ = {names}
 _PAGE_HEAD = """\
 # Ops
 
-Each op has one name and one signature, in specs and as `ga.<op>` in Python, where it also takes
-`name`. Array ops follow NumPy, special functions SciPy, and layers PyTorch. A layer makes its own
-parameters unless it is given them, as in `weight=other.weight`.
+An op has the same name and arguments in a spec and in Python, where it is `ga.<op>` and also takes
+`name`. The spec line `h: relu(dense(x, 8, bias=false))` is:
 
-`make reference` writes this page from the ops.
+```python
+import graphad as ga
+
+x = ga.input("x", ["batch", 4])
+h = ga.relu(ga.dense(x, 8, bias=False), name="h")
+```
+
+Array ops follow NumPy, special functions follow SciPy, and layers follow PyTorch. A layer creates
+its own parameters unless you pass them in, as in `weight=other.weight`. The signatures below are
+written as in a spec, with `none`, `true` and `false`.
+
+<!-- `make reference` generates this page from the docstrings of the ops. -->
 """
 
 
