@@ -6,7 +6,7 @@ CUDA ?= 13
 CUDA_TESTS ?= tests/cuda tests/core/test_hooks.py tests/derivatives/test_discarded.py \
 	tests/derivatives/test_control_flow.py tests/core/test_dtypes.py
 
-.PHONY: demo test test-slow test-mpi test-cuda test-gpu test-browser test-models lint reference test-wheel
+.PHONY: demo test test-slow test-mpi test-cuda test-gpu test-browser test-models lint reference docs test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -55,6 +55,10 @@ reference: .venv/installed-lint
 	$(BIN)/python -m tools.reference
 	$(BIN)/python -m tools.surface
 
+# The manual as a searchable site, in site/. A broken link fails it.
+docs: .venv/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
+
 # Installs a wheel with nothing beside it, and trains the digits from it in an empty folder.
 test-wheel: $(BIN)/python
 	.ci/install $(BIN)/python wheel
@@ -67,6 +71,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/installed-test .venv/installed-lint .venv/installed-browser .venv/installed-test-cuda: .venv/installed-%: pyproject.toml | $(BIN)/python
+.venv/installed-test .venv/installed-lint .venv/installed-browser .venv/installed-test-cuda .venv/installed-docs: .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@ .venv/installed
