@@ -20,7 +20,7 @@ plugins:
 
 markdown_extensions:
   - attr_list
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true}
 
@@ -43,7 +43,7 @@ nav:
       - fitting.md
       - derivatives.md
       - custom-ops.md
-      - Finding NaNs with the doctor: doctor.md
+      - The doctor: doctor.md
       - hooks.md
       - pictures.md
       - Pretrained weights: pretrained.md
