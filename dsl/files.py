@@ -31,7 +31,7 @@ class Opened(NamedTuple):
     graph: Graph
     values: Callable[[], Mapping[str, Array]] = dict  # read only once they are needed
     seed: int | None = None
-    doubts: Mapping[str, str] = {}  # of an ONNX file
+    ambiguities: Mapping[str, str] = {}  # of an ONNX file
 
 
 class ModelBlock:

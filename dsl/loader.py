@@ -68,21 +68,21 @@ def open_model(
     vars: Mapping[str, Any] | None = None,
     opened: list[Path] | None = None,
     *,
-    shows_doubts: bool = False,
+    shows_ambiguities: bool = False,
 ) -> Opened:
     """A spec, a saved model or an ONNX file. `opened` gathers those that lead to others.
 
-    A caller that shows the doubts about an ONNX file itself gets no warning of them.
+    A caller that shows the ambiguities of an ONNX file itself gets no warning of them.
     """
     suffix = Path(path).suffix.lower()
     if suffix == ".onnx":
         if vars:
             raise GraphadError(f"'{path}' has no vars to set", "Only a spec has them.")
-        graph, values, doubts, data = onnx.read(path)
+        graph, values, ambiguities, data = onnx.read(path)
         graph = _with_data(graph, data, os.fspath(path)) if data else graph
-        if not shows_doubts:
-            onnx.warn_of(doubts, path)
-        return Opened(graph, lambda: values, doubts=doubts)
+        if not shows_ambiguities:
+            onnx.warn_of(ambiguities, path)
+        return Opened(graph, lambda: values, ambiguities=ambiguities)
     if suffix in _PICKLES:
         raise GraphadError(
             f"'{path}' is named as a PyTorch pickle, which graphad never opens: it can run code",

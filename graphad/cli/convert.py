@@ -31,14 +31,14 @@ def command(source: options.Loadable, out: Path, overwrite: bool, as_json: bool)
 
     if out.suffix.lower() not in saving.SUFFIXES:
         raise GraphadError(f"cannot convert to '{out}'", "Use .onnx, .safetensors or .yaml.")
-    opened = open_model(source.path, source.vars, shows_doubts=True)
+    opened = open_model(source.path, source.vars, shows_ambiguities=True)
     model = model_of(opened, **source.options)
     contents = saving.contents_for(model, out)
     for path, content in contents.items():
         if not overwrite and path.is_file() and path.read_bytes() != content:
             raise saving.already_there(path)
     saving.write(contents)
-    _describe(model, dict(opened.doubts), list(contents), as_json)
+    _describe(model, dict(opened.ambiguities), list(contents), as_json)
 
 
 def _describe(model: Model, doubts: dict[str, str], files: list[Path], as_json: bool) -> None:

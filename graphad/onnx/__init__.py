@@ -5,27 +5,14 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from graphad.errors import GraphadError, listing, warn
 
 if TYPE_CHECKING:
     from graphad.graph.graph import Graph
     from graphad.ir.node import Array
-
-# Metadata of an exported file: a JSON list of the parameters that do not train.
-FIXED_KEY = "graphad.fixed"
-# Likewise, the spec's `data` section as JSON: the order of the columns, the classes and so on.
-DATA_KEY = "graphad.data"
-# The doc string of an Identity node through which no gradient passes.
-CUT_NOTE = "graphad.stop_gradient"
-
-
-class Imported(NamedTuple):
-    graph: Graph
-    values: dict[str, Array]
-    doubts: dict[str, str]  # about the weights that may not train as they did before the export
-    data: str = ""  # under `DATA_KEY`, and not yet checked
+    from graphad.onnx.reading.model import Imported
 
 
 def read(path: str | os.PathLike[str]) -> Imported:
@@ -35,10 +22,10 @@ def read(path: str | os.PathLike[str]) -> Imported:
     return imported(os.fspath(path))
 
 
-def warn_of(doubts: Mapping[str, str], path: str | os.PathLike[str]) -> None:
-    if doubts:
+def warn_of(ambiguities: Mapping[str, str], path: str | os.PathLike[str]) -> None:
+    if ambiguities:
         warn(
-            f"in '{path}', {listing(doubts, 3)} may not train as before the export. "
+            f"in '{path}', {listing(ambiguities, 3)} may not train as before the export. "
             f"`graphad convert {path} model.yaml` says why, and writes a spec to correct. "
             "If it is from PyTorch, export it again with dynamo=True and optimize=False."
         )

@@ -24,7 +24,7 @@ def with_doubts(path):
     """The model and the doubts about it, of which loading gives one warning if there are any."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         model = ga.load(path, backend="numpy")
-    doubts = graphad.onnx.read(path).doubts
+    doubts = graphad.onnx.read(path).ambiguities
     assert sum(each.category is ga.GraphadWarning for each in caught) == bool(doubts)
     return model, doubts
 

@@ -12,8 +12,8 @@ import pytest
 from onnx import TensorProto as T
 
 import graphad as ga
-from graphad.onnx.reading.use import RULES
-from graphad.onnx.reading.walk import NEWEST, OLDEST
+from graphad.onnx.reading.context import RULES
+from graphad.onnx.reading.interpreter import NEWEST, OLDEST
 from tests.onnx_files.helpers import run
 
 pytestmark = pytest.mark.models

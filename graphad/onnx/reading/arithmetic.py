@@ -12,8 +12,8 @@ import numpy as np
 from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import OPS, Vertex
 from graphad.onnx.reading import patterns
+from graphad.onnx.reading.context import RULES, Context, exactly, normalized_axes, rule
 from graphad.onnx.reading.shapes import padded
-from graphad.onnx.reading.use import RULES, Use, counted, exactly, rule
 from graphad.onnx.reading.values import Value, Weight, broadcastable, is_float, ops
 
 # fmt: off
@@ -32,18 +32,18 @@ _PLAIN = {op: op.lower() for op in _SAME_NAME} | {
 
 
 @rule(*_PLAIN)
-def _plain(use: Use) -> Vertex:
-    y = OPS[_PLAIN[use.op]](*broadcastable(use.all()))
-    if use.op in ("Relu", "Erf") and not is_float(use[0]):
+def _plain(ctx: Context) -> Vertex:
+    y = OPS[_PLAIN[ctx.op]](*broadcastable(ctx.all()))
+    if ctx.op in ("Relu", "Erf") and not is_float(ctx[0]):
         return ops.cast(y, "int")
     return patterns.as_layer(y)
 
 
 @rule("Sum", "Mean", "Max", "Min")
-def _variadic(use: Use) -> Vertex:
-    combine = {"Max": ops.maximum, "Min": ops.minimum}.get(use.op, ops.add)
-    whole = as_vertex(functools.reduce(combine, broadcastable(use.all())))
-    return whole / len(use.inputs) if use.op == "Mean" else whole
+def _variadic(ctx: Context) -> Vertex:
+    combine = {"Max": ops.maximum, "Min": ops.minimum}.get(ctx.op, ops.add)
+    whole = as_vertex(functools.reduce(combine, broadcastable(ctx.all())))
+    return whole / len(ctx.inputs) if ctx.op == "Mean" else whole
 
 
 def _truncated(a: Any, b: Any) -> Vertex:
@@ -51,43 +51,43 @@ def _truncated(a: Any, b: Any) -> Vertex:
 
 
 @rule("Div")
-def _div(use: Use) -> Vertex:
-    a, b = broadcastable(use.all())
-    return ops.divide(a, b) if is_float(use[0]) else _truncated(a, b)
+def _div(ctx: Context) -> Vertex:
+    a, b = broadcastable(ctx.all())
+    return ops.divide(a, b) if is_float(ctx[0]) else _truncated(a, b)
 
 
 @rule("Mod")
-def _mod(use: Use) -> Vertex:
-    a, b = broadcastable(use.all())
-    if not use.attribute("fmod"):
+def _mod(ctx: Context) -> Vertex:
+    a, b = broadcastable(ctx.all())
+    if not ctx.attribute("fmod"):
         return ops.remainder(a, b)
     rest = ops.remainder(ops.abs(a), ops.abs(b))
     return ops.where(ops.less(a, 0), -rest, rest)
 
 
 @rule("Pow")
-def _pow(use: Use) -> Vertex:
-    a, b = broadcastable(use.all())
-    if is_float(use[0]) or (type(b) is int and b >= 0):
+def _pow(ctx: Context) -> Vertex:
+    a, b = broadcastable(ctx.all())
+    if is_float(ctx[0]) or (type(b) is int and b >= 0):
         return ops.power(a, b)
     return ops.cast(ops.power(ops.cast(a, "float64"), b), "int")
 
 
 @rule("IsInf")
-def _is_inf(use: Use) -> Vertex:
-    x = use[0]
-    low, high = bool(use.attribute("detect_negative")), bool(use.attribute("detect_positive"))
+def _is_inf(ctx: Context) -> Vertex:
+    x = ctx[0]
+    low, high = bool(ctx.attribute("detect_negative")), bool(ctx.attribute("detect_positive"))
     return ops.isinf(x) if low and high else ops.isinf(x) & ops.where(x < 0, low, high)
 
 
 @rule("Clip")
-def _clip(use: Use) -> Vertex:
-    return ops.clip(use[0], use.operand(1), use.operand(2))
+def _clip(ctx: Context) -> Vertex:
+    return ops.clip(ctx[0], ctx.operand(1), ctx.operand(2))
 
 
 @rule("PRelu")
-def _prelu(use: Use) -> Vertex:
-    x, slope = broadcastable(use.all())
+def _prelu(ctx: Context) -> Vertex:
+    x, slope = broadcastable(ctx.all())
     return ops.where(ops.greater(x, 0), x, ops.multiply(x, slope))
 
 
@@ -102,41 +102,41 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Vertex], dict[str, float]]] = {
 
 
 @rule(*ACTIVATIONS)
-def _activation(use: Use) -> Vertex:
-    function, attributes = ACTIVATIONS[use.op]
-    return function(use[0], *map(use.attribute, attributes))
+def _activation(ctx: Context) -> Vertex:
+    function, attributes = ACTIVATIONS[ctx.op]
+    return function(ctx[0], *map(ctx.attribute, attributes))
 
 
 @rule("Gelu")
-def _gelu(use: Use) -> Vertex:
-    return ops.gelu(use[0], {"tanh": "tanh"}.get(use.choice("approximate", "none", "tanh")))
+def _gelu(ctx: Context) -> Vertex:
+    return ops.gelu(ctx[0], {"tanh": "tanh"}.get(ctx.choice("approximate", "none", "tanh")))
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax")
-def _softmax(use: Use) -> Vertex:
-    x = use[0]
-    axis = use.axis(len(x.shape))
-    axes = [axis] if use.version >= 13 else list(range(axis, len(x.shape)))  # once it flattened
-    if use.op != "Hardmax":
-        function = ops.softmax if use.op == "Softmax" else ops.log_softmax
+def _softmax(ctx: Context) -> Vertex:
+    x = ctx[0]
+    axis = ctx.axis(len(x.shape))
+    axes = [axis] if ctx.version >= 13 else list(range(axis, len(x.shape)))  # once it flattened
+    if ctx.op != "Hardmax":
+        function = ops.softmax if ctx.op == "Softmax" else ops.log_softmax
         return function(x, axes if axes[1:] else axis - len(x.shape))
     rows = ops.reshape(x, [*x.shape[:axis], -1]) if axes[1:] else x
     hot = ops.one_hot(ops.argmax(rows, axis), rows.shape[axis])
     return ops.reshape(ops.moveaxis(hot, -1, axis), x.shape)
 
 
-def _cast(use: Use, kind: str) -> Value:
-    value, dtype = use.value(0), use.scope.reader.dtype
+def _cast(ctx: Context, kind: str) -> Value:
+    value, dtype = ctx.value(0), ctx.reader.dtype
     kind = "float" if kind == dtype else kind
-    own = "float" if isinstance(value, Weight) else use[0].type.dtype
+    own = "float" if isinstance(value, Weight) else ctx[0].type.dtype
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         own = ""  # a literal has the precision of its own array
-    return value if own == kind else ops.cast(use.operand(0), "int" if kind == "int64" else kind)
+    return value if own == kind else ops.cast(ctx.operand(0), "int" if kind == "int64" else kind)
 
 
-RULES["Cast"] = lambda use: _cast(use, use.dtype_of(use.attribute("to")))
-RULES["CastLike"] = lambda use: _cast(
-    use, "float" if isinstance(use.value(1), Weight) else use[1].type.dtype
+RULES["Cast"] = lambda ctx: _cast(ctx, ctx.dtype_of(ctx.attribute("to")))
+RULES["CastLike"] = lambda ctx: _cast(
+    ctx, "float" if isinstance(ctx.value(1), Weight) else ctx[1].type.dtype
 )
 
 _REDUCTIONS: dict[str, Callable[..., Vertex]] = {
@@ -154,40 +154,40 @@ _REDUCTIONS: dict[str, Callable[..., Vertex]] = {
 
 
 @rule(*_REDUCTIONS)
-def _reduce(use: Use) -> Vertex:
-    x, keepdims = use[0], bool(use.attribute("keepdims"))
-    axes = counted(use.listed("axes", 1) or [], len(x.shape))
-    if not use.attribute("noop_with_empty_axes"):
+def _reduce(ctx: Context) -> Vertex:
+    x, keepdims = ctx[0], bool(ctx.attribute("keepdims"))
+    axes = normalized_axes(ctx.listed("axes", 1) or [], len(x.shape))
+    if not ctx.attribute("noop_with_empty_axes"):
         axes = axes or list(range(len(x.shape)))
-    if use.op in ("ReduceMax", "ReduceMin") and is_float(x) and 0 in (x.shape[a] for a in axes):
-        return ops.sum(x, axes, keepdims) + (-math.inf if use.op == "ReduceMax" else math.inf)
-    y = _REDUCTIONS[use.op](x, axes, keepdims)
+    if ctx.op in ("ReduceMax", "ReduceMin") and is_float(x) and 0 in (x.shape[a] for a in axes):
+        return ops.sum(x, axes, keepdims) + (-math.inf if ctx.op == "ReduceMax" else math.inf)
+    y = _REDUCTIONS[ctx.op](x, axes, keepdims)
     return ops.cast(y, "int") if is_float(y) and not is_float(x) else y
 
 
 @rule("ArgMax", "ArgMin")
-def _argmax(use: Use) -> Vertex:
-    x, keepdims = use[0], bool(use.attribute("keepdims"))
-    axis, find = use.axis(len(x.shape)), OPS[use.op.lower()]
-    if use.attribute("select_last_index"):
+def _argmax(ctx: Context) -> Vertex:
+    x, keepdims = ctx[0], bool(ctx.attribute("keepdims"))
+    axis, find = ctx.axis(len(x.shape)), OPS[ctx.op.lower()]
+    if ctx.attribute("select_last_index"):
         return ops.subtract(x.shape[axis] - 1, find(ops.flip(x, axis), axis, keepdims))
     return find(x, axis, keepdims)
 
 
 @rule("CumSum", "CumProd")
-def _cumulative(use: Use) -> Vertex:
-    x, is_reversed = use[0], use.attribute("reverse")
-    (axis,) = counted(exactly(1, use.sizes(1), "its axis"), len(x.shape))
+def _cumulative(ctx: Context) -> Vertex:
+    x, is_reversed = ctx[0], ctx.attribute("reverse")
+    (axis,) = normalized_axes(exactly(1, ctx.sizes(1), "its axis"), len(x.shape))
     x = ops.flip(x, axis) if is_reversed else x
-    if use.attribute("exclusive"):
+    if ctx.attribute("exclusive"):
         widths = [(1, -1) if each == axis else (0, 0) for each in range(len(x.shape))]
-        x = padded(x, widths, constant_values=int(use.op == "CumProd"))
-    y = OPS[use.op.lower()](x, axis)
+        x = padded(x, widths, constant_values=int(ctx.op == "CumProd"))
+    y = OPS[ctx.op.lower()](x, axis)
     return ops.flip(y, axis) if is_reversed else y
 
 
 @rule("LpNormalization")
-def _lp_normalization(use: Use) -> Vertex:
-    x = use[0]
-    length = ops.norm(x, use.choice("p", 2, 1), use.axis(len(x.shape)), True)
+def _lp_normalization(ctx: Context) -> Vertex:
+    x = ctx[0]
+    length = ops.norm(x, ctx.choice("p", 2, 1), ctx.axis(len(x.shape)), True)
     return x / ops.where(ops.equal(length, 0), 1.0, length)

@@ -45,6 +45,10 @@ def read_model(path: str) -> onnx.ModelProto:
     if not model.graph.output or not all(isinstance(name, str) for name in _names(model)):
         hint = "Export or download it again. A file of about 130 bytes is a Git LFS pointer."
         raise GraphadError(f"'{path}' is damaged or is no ONNX model", hint)
+    opset, newest = opsets_of(model).get("", 0), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        message = f"'{path}' has opset {opset}, and the onnx package knows those up to {newest}"
+        raise GraphadError(message, "Upgrade it with `pip install --upgrade onnx`.")
     return model
 
 
@@ -61,6 +65,14 @@ def _names(model: onnx.ModelProto) -> Iterator[object]:
     for function in model.functions:
         yield from (*function.input, *function.output)
     yield from (each.domain for each in model.opset_import)
+
+
+def domain_of(message: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if message.domain == "ai.onnx" else message.domain
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(each): each.version for each in owner.opset_import}
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -1,10 +1,10 @@
-"""Nodes on small known arrays are worked out while loading, with sizes kept as formulas."""
+"""Constant folding: nodes on small known arrays are computed while loading, sizes as formulas."""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,11 @@ from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.ir.primitives.views import common_shape
-from graphad.ir.sizes import Dim, is_below, product
-from graphad.onnx.bounds import is_at_least
-from graphad.onnx.reading import ratios
-from graphad.onnx.reading.limits import check_shape, short
-from graphad.onnx.reading.use import RULES, Use
-from graphad.onnx.reading.values import SMALL, Value, known_array, shape_of
+from graphad.ir.sizes import is_below, product
+from graphad.onnx.reading.context import RULES, Context
+from graphad.onnx.reading.limits import bounded, check_shape
+from graphad.onnx.reading.symbolic import ON_INTEGERS, ON_RATIOS, Undecided, ratio_of, truncated
+from graphad.onnx.reading.values import SMALL, Value, known_array, shape_of, unnamed
 
 _MOST_OPERANDS = 32
 # Ops that only move elements, with the inputs whose elements they move.
@@ -28,144 +27,100 @@ MOVES = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
 )
 
 
-class _Undecided(Exception):
-    """Only the data can tell, so the node becomes a vertex after all."""
-
-
-def results_of(use: Use) -> list[Value]:
-    exact = ratios.result_of(use)
-    if exact is not None and use.op == "Cast" and use.dtype_of(use.attribute("to")) == "int64":
-        return [known_array([each.top for each in exact.flat]).reshape(exact.shape)]
-    results = _folded(use)
+def results_of(ctx: Context) -> list[Value]:
+    """A float that comes from sizes is a vertex, and `reader.ratios` keeps its exact value."""
+    cast, exact = ctx.op == "Cast" and ctx.dtype_of(ctx.attribute("to")), None
+    with suppress(Undecided):  # then the node becomes a vertex like any other
+        if _has_sizes(ctx) and cast in (False, "int64"):
+            return _on_sizes(ctx)
+    with suppress(Undecided):
+        if cast == "int64":
+            return [known_array(_elementwise(truncated, _ratios(ctx)))]
+        if ctx.op in ON_RATIOS and cast != "bool":
+            exact = _elementwise(ON_RATIOS[ctx.op], _ratios(ctx))
+    results = _by_rule(ctx)
     if exact is not None and isinstance(results[0], Vertex):
-        use.scope.reader.ratios[results[0]] = exact
+        ctx.reader.ratios[results[0]] = exact
     return results
 
 
-def _folded(use: Use) -> list[Value]:
-    arrays = [each for each in use.inputs if isinstance(each, np.ndarray)]
-    if not arrays or len(arrays) < sum(each is not None for each in use.inputs):
-        return _by_rule(use)
-    if any(array.dtype == object for array in arrays):
-        try:
-            return _of_sizes(use, arrays)
-        except _Undecided:
-            pass
-    return [_worked_out(use, each) for each in _by_rule(use)]
+def _is_known(ctx: Context) -> bool:
+    given = [each for each in ctx.inputs if each is not None]
+    return bool(given) and all(isinstance(each, np.ndarray) for each in given)
 
 
-def _by_rule(use: Use) -> list[Value]:
-    results = RULES[use.op](use)
+def _has_sizes(ctx: Context) -> bool:
+    return _is_known(ctx) and any(getattr(x, "dtype", None) is np.dtype(object) for x in ctx.inputs)
+
+
+def _by_rule(ctx: Context) -> list[Value]:
+    results = RULES[ctx.op](ctx)
     values: list[Any] = list(results) if isinstance(results, list | tuple) else [results]
     for each in values:
         check_shape(shape_of(each))
-    return values
+    return [_evaluated(ctx, each) for each in values] if _is_known(ctx) else values
 
 
-def _worked_out(use: Use, value: Value) -> Value:
-    if not isinstance(value, Vertex):
-        return value
-    count, dtype = product(value.shape), use.scope.reader.dtype
-    array = use.computed(value) if isinstance(count, int) and count <= SMALL else None
-    if array is None:
+def _evaluated(ctx: Context, value: Value) -> Value:
+    is_small = isinstance(value, Vertex) and is_below(product(value.shape), SMALL + 1)
+    if not (is_small and isinstance(value, Vertex)) or (array := ctx.computed(value)) is None:
         return value
     with np.errstate(all="ignore"):
-        return array.astype(dtype if value.type.dtype == "float" else value.type.dtype)
+        return array.astype(ctx.reader.dtype if value.type.dtype == "float" else value.type.dtype)
 
 
-def _of_sizes(use: Use, arrays: Sequence[Array]) -> list[Value]:
-    if use.op in MOVES:
-        return _moved(use, MOVES[use.op])
-    if use.op == "Cast" and use.dtype_of(use.attribute("to")) == "int64":
-        return [arrays[0]]
-    if use.op == "ReduceProd" and arrays[0].ndim == 1 and not use.attribute("noop_with_empty_axes"):
-        use.attribute("axes")  # there is only one
-        whole = short(functools.reduce(lambda a, b: short(a * b), arrays[0].tolist()))
-        return [known_array([whole] if use.attribute("keepdims") else whole)]
-    is_whole = all(array.dtype.kind in "iO" for array in arrays)
-    if use.op not in _ARITHMETIC or not is_whole or len(arrays) > _MOST_OPERANDS:
-        raise _Undecided
+def _elementwise(function: Callable[..., Any], arrays: Sequence[Array]) -> Array:
     shape = common_shape(array.shape for array in arrays)
-    if shape is None or is_below(SMALL, product(shape)):
-        raise _Undecided
-    if use.op in ("Div", "Mod") and 0 in use.known(1).ravel().tolist():
+    if shape is None or is_below(SMALL, product(shape)) or len(arrays) >= _MOST_OPERANDS:
+        raise Undecided
+    return np.array(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
+
+
+def _ratios(ctx: Context) -> list[Array]:
+    """The exact values of the inputs, if one comes from sizes and the others are constants."""
+    kept = [ctx.reader.ratios.get(unnamed(x)) if isinstance(x, Vertex) else None for x in ctx.all()]
+    if all(each is None for each in kept) and not (ctx.op == "Cast" and _has_sizes(ctx)):
+        raise Undecided
+    arrays = []
+    for value, exact in zip(ctx.all(), kept, strict=True):
+        exact = _elementwise(ratio_of, [value]) if isinstance(value, np.ndarray) else exact
+        if exact is None or not all(exact.flat):
+            raise Undecided
+        arrays.append(exact)
+    return arrays
+
+
+def _on_sizes(ctx: Context) -> list[Value]:
+    if ctx.op in MOVES:
+        return _moved(ctx, MOVES[ctx.op])
+    arrays = [each for each in ctx.inputs if isinstance(each, np.ndarray)]
+    if ctx.op == "Cast":
+        return [arrays[0]]
+    if ctx.op == "ReduceProd" and arrays[0].ndim == 1 and not ctx.attribute("noop_with_empty_axes"):
+        ctx.attribute("axes")  # there is only one
+        whole = functools.reduce(lambda a, b: bounded(a * b), arrays[0].tolist())
+        return [known_array([whole] if ctx.attribute("keepdims") else whole)]
+    if ctx.op not in ON_INTEGERS or any(array.dtype.kind not in "iO" for array in arrays):
+        raise Undecided
+    if ctx.op in ("Div", "Mod") and 0 in arrays[1].ravel().tolist():
         raise GraphadError("divides a size by zero")
-    combine = _floored if use.attribute("fmod") == 0 else _ARITHMETIC[use.op]
-    spread = np.broadcast_arrays(*(array.astype(object) for array in arrays))
-    items = [short(combine(*each)) for each in zip(*(a.flat for a in spread), strict=True)]
-    return [known_array(items).reshape(spread[0].shape)]
+    function = ON_INTEGERS["fmod" if ctx.attribute("fmod") else ctx.op]
+    return [known_array(_elementwise(function, arrays))]
 
 
-def _moved(use: Use, slots: slice) -> list[Value]:
-    """The op's ordinary rule moves the places of the elements in a table."""
+def _moved(ctx: Context, slots: slice) -> list[Value]:
+    """The op's ordinary rule moves indices into a table of the elements."""
     table: list[Any] = []
-    given = list(use.inputs)
+    given, indices = ctx.inputs, list(ctx.inputs)
     for slot in range(len(given))[slots]:
-        array = use.known(slot)
+        array = ctx.known(slot)
         if array.dtype.kind not in "iO" or array.size > SMALL:
-            use.inputs = given
-            raise _Undecided
-        use.inputs[slot] = np.arange(array.size).reshape(array.shape) + len(table)
+            raise Undecided
+        indices[slot] = np.arange(len(table), len(table) + array.size).reshape(array.shape)
         table += array.ravel().tolist()
-    try:
-        places = [_worked_out(use, each) for each in _by_rule(use)]
-    finally:
-        use.inputs = given
+    ctx.inputs = indices
+    places, ctx.inputs = _by_rule(ctx), given
     arrays = [each for each in places if isinstance(each, np.ndarray)]
     if len(arrays) < len(places):
-        raise _Undecided
+        raise Undecided
     return [known_array([table[i] for i in each.flat]).reshape(each.shape) for each in arrays]
-
-
-def _below(a: Dim, b: Dim) -> bool:
-    if is_at_least(a, b) or is_at_least(b, a + 1):
-        return not is_at_least(a, b)
-    raise _Undecided
-
-
-def _equal(a: Dim, b: Dim) -> bool:
-    if a == b or is_at_least(a, b + 1) or is_at_least(b, a + 1):
-        return a == b
-    raise _Undecided
-
-
-def _larger(a: Dim, b: Dim) -> Dim:
-    if is_at_least(a, b) or is_at_least(b, a):
-        return a if is_at_least(a, b) else b
-    raise _Undecided
-
-
-def _quotient(a: Dim, b: Dim) -> Dim:
-    """ONNX rounds towards zero, and a size rounds down."""
-    whole = a // b
-    if whole * b == a or (is_at_least(a, 0) and is_at_least(b, 0)):
-        return whole
-    raise _Undecided
-
-
-def _remainder(a: Dim, b: Dim) -> Dim:
-    if is_at_least(a, 0) and is_at_least(b, 0):
-        return _floored(a, b)
-    raise _Undecided
-
-
-def _floored(a: Dim, b: Dim) -> Dim:
-    return a - a // b * b
-
-
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Neg": operator.neg,
-    "Div": _quotient,
-    "Mod": _remainder,
-    "Abs": lambda a: _larger(a, -a),
-    "Max": lambda *sizes: functools.reduce(_larger, sizes),
-    "Min": lambda *sizes: -functools.reduce(_larger, (-size for size in sizes)),
-    "Equal": _equal,
-    "Less": _below,
-    "Greater": lambda a, b: _below(b, a),
-    "LessOrEqual": lambda a, b: not _below(b, a),
-    "GreaterOrEqual": lambda a, b: not _below(a, b),
-}

@@ -2,55 +2,47 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from graphad.errors import GraphadError
 from graphad.ir.sizes import Size
-from graphad.onnx.reading.use import Use
+from graphad.onnx.reading.context import Context
 from graphad.onnx.reading.values import Value, Weight, shape_of, vertex_of
 
 _CODES = {"bool": TensorProto.BOOL, "int64": TensorProto.INT64}
 _CODES |= {"float32": TensorProto.FLOAT, "float64": TensorProto.DOUBLE}
-_UNDEFINED = (
-    RuntimeError,
-    ValueError,
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-)
 
 
-def is_defined_by_others(schema: Any) -> bool:
+def has_definition(schema: Any) -> bool:
     """Whether ONNX itself spells the op in simpler ones."""
     return bool(schema.has_function or schema.has_context_dependent_function)
 
 
-def definition(schema: Any, use: Use, opset: int) -> FunctionProto:
+def definition(schema: Any, ctx: Context) -> FunctionProto:
     def nearest(versions: Sequence[int]) -> int:
-        return max((each for each in versions if each <= opset), default=min(versions))
+        return max((n for n in versions if n <= ctx.scope.opsets[""]), default=min(versions))
 
+    content = b""
     if schema.has_function:
         content = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
-        return _parsed(content)
-    types = [_type_of(each, use.scope.reader.dtype).SerializeToString() for each in use.inputs]
-    version = nearest(schema.context_dependent_function_opset_versions)
-    try:
-        content = schema.get_context_dependent_function_with_opset_version(
-            version, use.node.SerializeToString(), types
-        )
-    except _UNDEFINED:
-        content = b""
+    else:
+        types = [_type_of(each, ctx.reader.dtype).SerializeToString() for each in ctx.inputs]
+        version = nearest(schema.context_dependent_function_opset_versions)
+        with suppress(RuntimeError, ValueError, InferenceError, ValidationError):
+            content = schema.get_context_dependent_function_with_opset_version(
+                version, ctx.node.SerializeToString(), types
+            )
     if not content:
         raise GraphadError("has attributes or inputs for which ONNX gives no definition")
-    return _parsed(content)
-
-
-def _parsed(content: bytes) -> FunctionProto:
-    function = FunctionProto()
-    function.ParseFromString(content)
+    function: FunctionProto = FunctionProto.FromString(content)
     return function
 
 
@@ -62,25 +54,16 @@ def _type_of(value: Value | None, dtype: str) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(_CODES.get(kind, _CODES[dtype]), shape)
 
 
-def without(node: NodeProto, absent: set[str]) -> NodeProto:
-    if absent.isdisjoint(node.input):
+def bound(node: NodeProto, given: Mapping[str, AttributeProto], absent: set[str]) -> NodeProto:
+    """A node of a function, with the attributes of a call, and without the inputs that it lacks."""
+    if absent.isdisjoint(node.input) and not any(each.ref_attr_name for each in node.attribute):
         return node
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    copy.input[:] = ["" if name in absent else name for name in node.input]
-    return copy
-
-
-def with_attributes(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
-    """The node, with the attributes that it takes from the call of its function."""
-    if not any(each.ref_attr_name for each in node.attribute):
-        return node
-    bound = NodeProto()
-    bound.CopyFrom(node)
-    del bound.attribute[:]
+    new = copy.deepcopy(node)
+    new.input[:] = ["" if name in absent else name for name in node.input]
+    del new.attribute[:]
     for each in node.attribute:
         source = given.get(each.ref_attr_name) if each.ref_attr_name else each
         if source is not None:
-            bound.attribute.append(source)
-            bound.attribute[-1].name = each.name
-    return bound
+            new.attribute.append(source)
+            new.attribute[-1].name = each.name
+    return new

@@ -5,15 +5,15 @@ from __future__ import annotations
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Size, is_below, product
+from graphad.onnx.reading.context import Context, exactly, rule
 from graphad.onnx.reading.shapes import sliced
-from graphad.onnx.reading.use import Use, exactly, rule
 from graphad.onnx.reading.values import along, conformed, ops
 
 
 @rule("Gather")
-def _gather(use: Use) -> Vertex:
-    x, indices = use[0], use.operand(1)
-    axis = use.axis(len(x.shape))
+def _gather(ctx: Context) -> Vertex:
+    x, indices = ctx[0], ctx.operand(1)
+    axis = ctx.axis(len(x.shape))
     return x[along(axis, indices)] if type(indices) is int else ops.take(x, indices, axis)
 
 
@@ -28,8 +28,8 @@ def _picked(x: Vertex, indices: Vertex, axis: int) -> Vertex:
 
 
 @rule("GatherElements")
-def _gather_elements(use: Use) -> Vertex:
-    return _picked(use[0], use[1], use.axis(len(use[0].shape)))
+def _gather_elements(ctx: Context) -> Vertex:
+    return _picked(ctx[0], ctx[1], ctx.axis(len(ctx[0].shape)))
 
 
 def _at(x: Vertex, indices: Vertex, batch_axes: int = 0) -> Vertex:
@@ -44,21 +44,21 @@ def _at(x: Vertex, indices: Vertex, batch_axes: int = 0) -> Vertex:
 
 
 @rule("GatherND")
-def _gather_nd(use: Use) -> Vertex:
-    return _at(use[0], use[1], use.attribute("batch_dims", 0))
+def _gather_nd(ctx: Context) -> Vertex:
+    return _at(ctx[0], ctx[1], ctx.attribute("batch_dims", 0))
 
 
 @rule("ScatterElements", "ScatterND")
-def _scatter(use: Use) -> Vertex:
+def _scatter(ctx: Context) -> Vertex:
     """Gathering from the places of `x` tells where each update goes."""
-    x, indices, updates = use[0], use[1], ops.ravel(use[2])
+    x, indices, updates = ctx[0], ctx[1], ops.ravel(ctx[2])
     places = ops.reshape(ops.arange(product(x.shape)), x.shape)
-    if use.op == "ScatterND":
+    if ctx.op == "ScatterND":
         targets = ops.ravel(_at(places, indices))
     else:
-        targets = ops.ravel(_picked(places, indices, use.axis(len(x.shape))))
+        targets = ops.ravel(_picked(places, indices, ctx.axis(len(x.shape))))
     updates, flat = conformed(updates, 0, targets.shape[0]), ops.ravel(x)
-    if use.choice("reduction", "none", "add") == "add":
+    if ctx.choice("reduction", "none", "add") == "add":
         return ops.reshape(ops.scatter_add(flat, targets, updates), x.shape)
     # Of the updates for one place the last wins, as in runtimes that go through them in order.
     order = ops.argsort(targets)
@@ -71,21 +71,21 @@ def _scatter(use: Use) -> Vertex:
 
 
 @rule("OneHot")
-def _one_hot(use: Use) -> Vertex:
-    indices, depth = ops.cast(use[0], "int"), use.number(1)
+def _one_hot(ctx: Context) -> Vertex:
+    indices, depth = ops.cast(ctx[0], "int"), ctx.number(1)
     depth = depth if isinstance(depth, Size) else int(depth)
     labels = ops.where(indices < 0, indices + depth, indices)
-    hot = ops.where(ops.equal(labels[..., None], ops.arange(depth)), use[2][1], use[2][0])
-    return ops.moveaxis(hot, -1, use.axis(len(hot.shape)))
+    hot = ops.where(ops.equal(labels[..., None], ops.arange(depth)), ctx[2][1], ctx[2][0])
+    return ops.moveaxis(hot, -1, ctx.axis(len(hot.shape)))
 
 
 @rule("TopK")
-def _top_k(use: Use) -> list[Vertex]:
-    x = use[0]
-    axis = use.axis(len(x.shape))
-    use.attribute("sorted")  # any order will do if not
-    order = ops.argsort(-x if use.attribute("largest") else x, axis)
-    (count,) = exactly(1, use.sizes(1), "its count")
+def _top_k(ctx: Context) -> list[Vertex]:
+    x = ctx[0]
+    axis = ctx.axis(len(x.shape))
+    ctx.attribute("sorted")  # any order will do if not
+    order = ops.argsort(-x if ctx.attribute("largest") else x, axis)
+    (count,) = exactly(1, ctx.sizes(1), "its count")
     if is_below(count, 0) or is_below(x.shape[axis], count):
         raise GraphadError(f"takes {count} elements from an axis of {x.shape[axis]}")
     indices = sliced(order, axis, 0, count, 1)

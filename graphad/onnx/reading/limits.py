@@ -28,11 +28,10 @@ class TooLarge(Exception):
     """Ends the reading at once, where a fault of one node is only noted."""
 
 
-def too_many_nodes() -> TooLarge:
-    return TooLarge(
-        f"unfolds to more than {MOST_NODES:,} nodes, or nests functions and loops more than "
-        f"{DEEPEST} deep"
-    )
+class TooManyNodes(TooLarge):
+    def __str__(self) -> str:
+        nests = f"nests functions and loops more than {DEEPEST} deep"
+        return f"unfolds to more than {MOST_NODES:,} nodes, or {nests}"
 
 
 class Budget:
@@ -44,7 +43,7 @@ class Budget:
     def spend(self, nodes: int) -> None:
         self._nodes += nodes
         if self._nodes > MOST_NODES:
-            raise too_many_nodes()
+            raise TooManyNodes
 
     def computed(self, vertex: Vertex) -> Array | None:
         """The vertex's value, if it depends on no data, parameter or size, and is not too large."""
@@ -73,11 +72,11 @@ def check_shape(shape: Shape) -> None:
 
 
 def check_sizes(items: Iterable[Any]) -> None:
-    if math.prod(len(short(n).terms) for n in items if isinstance(n, Size)) > _MOST_TERMS:
+    if math.prod(len(bounded(n).terms) for n in items if isinstance(n, Size)) > _MOST_TERMS:
         raise GraphadError(f"has sizes whose product has more than {_MOST_TERMS:,} terms")
 
 
-def short(size: Any) -> Any:
+def bounded(size: Any) -> Any:
     sizes.check_formula(size)
     if type(size) is int and not -(2**63) <= size < 2**63:
         raise GraphadError("gives a number that does not fit in int64")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import onnx
 
@@ -12,13 +12,13 @@ from graphad.errors import GraphadError, Location, abridge, listing, warn
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import OPS, Vertex
-from graphad.ir import sizes as symbolic
 from graphad.ir.node import Array
-from graphad.ir.sizes import Dim, Size
-from graphad.onnx import DATA_KEY, FIXED_KEY, Imported
-from graphad.onnx.reading import files, limits, names, pytorch
-from graphad.onnx.reading.values import Equate, vertex_of
-from graphad.onnx.reading.walk import Reader, Scope, opsets_of
+from graphad.ir.sizes import Dim, Size, substituted
+from graphad.onnx.metadata import DATA_KEY, FIXED_KEY
+from graphad.onnx.reading import files, interpreter, limits, names, pytorch
+from graphad.onnx.reading.pytorch.tensors import Provenance
+from graphad.onnx.reading.scope import Reader, Scope
+from graphad.onnx.reading.values import SizeConstraint, vertex_of
 from graphad.onnx.reading.weights import Weights
 from graphad.system import collector
 
@@ -30,84 +30,60 @@ _MOST_LINES = 60
 Shapes = dict[str, list[Dim]]
 
 
+class Imported(NamedTuple):
+    graph: Graph
+    values: dict[str, Array]
+    ambiguities: dict[str, str]  # why each weight may not train as it did before the export
+    data: str  # under `DATA_KEY`, and not yet checked
+
+
 def imported(path: str) -> Imported:
-    with collector.paused(), _within_limits(path):
-        model, stored, findings = _opened(path)
-        shapes, budget = _input_shapes(model), limits.Budget()
-        outputs = [each.name for each in model.graph.output]
-        pinned: list[Equate] = []
-        for _ in range(_MOST_READINGS):
-            paths = names.Paths([*shapes, *outputs, *stored], _homes(model.graph))
-            weights = Weights(model, findings.roles, paths, Location(path, 0))
-            try:
-                reader = Reader(model, weights, _dtype(model.graph), budget)
-                graph, values = _read(model, stored, shapes, reader)
-                _warn_if_pinned(path, pinned)
-                data = next((e.value for e in model.metadata_props if e.key == DATA_KEY), "")
-                return Imported(graph, values, _doubts(graph, findings, weights), data)
-            except Equate as found:
-                shapes = _equated(shapes, found.name, found.size)
-                pinned += [found] if found.reshape and isinstance(found.size, int) else []
-    hint = "Give the axes that are equal one name."
-    raise GraphadError(f"'{path}' has over {_MOST_READINGS} sizes that must equal others", hint)
-
-
-def _warn_if_pinned(path: str, pinned: list[Equate]) -> None:
-    if pinned:
-        sizes = " and ".join(f"{each.name} = {each.size}" for each in pinned)
-        warn(
-            f"'{path}' works only with {sizes}, which the Reshape '{pinned[0].reshape}' holds. "
-            "For other sizes, export it again; from PyTorch, with dynamo=True."
-        )
-
-
-def _doubts(graph: Graph, findings: pytorch.Findings, weights: Weights) -> dict[str, str]:
-    """By path, or by its old name for what has none."""
-    doubts, paths = findings.lost | weights.doubts, {weights.origins[p]: p for p in graph.params}
-    trainable = set(graph.trainable)
-    for name, path in paths.items():
-        is_guessed_fixed = findings.roles.get(name) == "buffer"
-        if name in findings.doubts and (path in trainable or is_guessed_fixed):
-            doubts[path] = findings.doubts[name]
-        elif name in findings.recorded and path not in trainable:
-            doubts[path] = "was a parameter, but does not train"
-    return doubts
-
-
-@contextlib.contextmanager
-def _within_limits(path: str) -> Iterator[None]:
     try:
-        yield
+        with collector.paused():
+            return _imported(path)
     except limits.TooLarge as error:
         hint = "The manual's page on ONNX has the limits."
         raise GraphadError(f"'{path}' {error}", hint) from None
 
 
-def _opened(path: str) -> tuple[onnx.ModelProto, files.Stored, pytorch.Findings]:
+def _imported(path: str) -> Imported:
+    """Reads the file again whenever a node shows that two of its sizes are one."""
     model = files.read_model(path)
-    opset = opsets_of(model.opset_import).get("", 0)
-    newest = onnx.defs.onnx_opset_version()
-    if opset > newest:
-        message = f"'{path}' has opset {opset}, and the onnx package knows those up to {newest}"
-        raise GraphadError(message, "Upgrade it with `pip install --upgrade onnx`.")
-    stored = files.Tensors(path).stored_in(model.graph)
-    findings = pytorch.Findings() if _is_ours(model) else pytorch.restore(model.graph, stored)
-    return model, stored, findings
+    metadata, graph = {entry.key: entry.value for entry in model.metadata_props}, model.graph
+    stored, is_ours = files.Tensors(path).stored_in(graph), FIXED_KEY in metadata
+    provenance = Provenance() if is_ours else pytorch.restore(graph, stored)
+    shapes, budget = _input_shapes(graph, has_formulas=is_ours), limits.Budget()
+    pinned: list[SizeConstraint] = []
+    for _ in range(_MOST_READINGS):
+        paths = names.Paths([*shapes, *(each.name for each in graph.output), *stored], graph.node)
+        weights = Weights(model, provenance, paths, Location(path, 0))
+        try:
+            built = _read(model, stored, shapes, Reader(model, weights, _dtype(graph), budget))
+        except SizeConstraint as found:
+            shapes = _unified(shapes, found)
+            pinned += [found] if found.reshape and isinstance(found.size, int) else []
+            continue
+        if pinned:
+            sizes = " and ".join(f"{each.name} = {each.size}" for each in pinned)
+            warn(
+                f"'{path}' works only with {sizes}, which the Reshape '{pinned[0].reshape}' holds. "
+                "For other sizes, export it again; from PyTorch, with dynamo=True."
+            )
+        values = {key: weights.values[key] for key in built.params}
+        return Imported(built, values, weights.ambiguities(built), metadata.get(DATA_KEY, ""))
+    hint = "Give the axes that are equal one name."
+    raise GraphadError(f"'{path}' has over {_MOST_READINGS} sizes that must equal others", hint)
 
 
-def _is_ours(model: onnx.ModelProto) -> bool:
-    return any(entry.key == FIXED_KEY for entry in model.metadata_props)
+def _input_shapes(graph: onnx.GraphProto, *, has_formulas: bool) -> Shapes:
+    """Each dynamic axis has a size of its own, unless it shares a name with another.
 
-
-def _input_shapes(model: onnx.ModelProto) -> Shapes:
-    """Each dynamic axis has a size of its own, unless it shares a name with another."""
-    stored = {tensor.name for tensor in model.graph.initializer}
-    inputs = [each for each in model.graph.input if each.name not in stored]
-    sizes: dict[object, Size] = {}
-    taken = names.Paths(())
-    # Other exporters' formulas are only labels, which need not hold.
-    has_formulas = _is_ours(model)
-    labels = {dim.dim_param for each in inputs for dim in each.type.tensor_type.shape.dim}
+    The formulas of other exporters are only labels, which need not hold.
+    """
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = {x.name: x.type.tensor_type.shape.dim for x in graph.input if x.name not in stored}
+    labels = {dim.dim_param for dims in inputs.values() for dim in dims}
+    sizes, taken = dict[object, Size](), names.Paths(())
 
     def size(name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
@@ -120,30 +96,14 @@ def _input_shapes(model: onnx.ModelProto) -> Shapes:
             sizes[key] = Size.named(taken.fresh(names.as_size_name(given or f"{name}_{axis}")))
         return sizes[key]
 
-    return {
-        each.name: [size(each.name, *pair) for pair in enumerate(each.type.tensor_type.shape.dim)]
-        for each in inputs
-    }
+    return {name: [size(name, *pair) for pair in enumerate(dims)] for name, dims in inputs.items()}
 
 
-def _equated(shapes: Shapes, name: str, size: Dim) -> Shapes:
+def _unified(shapes: Shapes, constraint: SizeConstraint) -> Shapes:
     every = (each for shape in shapes.values() for each in shape if isinstance(each, Size))
     meanings: dict[str, Dim] = {n: Size.named(n) for each in every for n in each.names()}
-    meanings[name] = size
-    return {
-        key: [symbolic.substituted(each, meanings) for each in shape]
-        for key, shape in shapes.items()
-    }
-
-
-def _homes(graph: onnx.GraphProto) -> dict[str, str]:
-    """PyTorch's nameless weights go under the module that reads them, where globs find them."""
-    return {
-        name: names.of_result(node.name).rpartition("/")[0]
-        for node in reversed(graph.node)
-        for name in node.input
-        if name.startswith("onnx::") and "/" in node.name
-    }
+    meanings[constraint.name] = constraint.size
+    return {key: [substituted(each, meanings) for each in shape] for key, shape in shapes.items()}
 
 
 def _dtype(graph: onnx.GraphProto) -> str:
@@ -152,21 +112,19 @@ def _dtype(graph: onnx.GraphProto) -> str:
     return "float64" if onnx.TensorProto.DOUBLE in codes else "float32"
 
 
-def _read(
-    model: onnx.ModelProto, stored: files.Stored, shapes: Shapes, reader: Reader
-) -> tuple[Graph, dict[str, Array]]:
+def _read(model: onnx.ModelProto, stored: files.Stored, shapes: Shapes, reader: Reader) -> Graph:
     graph, paths = model.graph, reader.paths
-    outputs = [each.name for each in graph.output]
-    scope = Scope(reader, opsets_of(model.opset_import))
+    inputs, outputs = [], [each.name for each in graph.output]
+    scope = Scope(reader, files.opsets_of(model))
     scope.add_initializers(graph, stored)
-    inputs = []
     for each in (each for each in graph.input if each.name in shapes):
         try:
             inputs.append(_input(each, shapes[each.name], scope))
+            scope.values[each.name] = inputs[-1]
         except GraphadError as error:
             reader.note("input", each.name, error)
             scope.values[each.name] = None
-    results = scope.run(graph.node, outputs)
+    results = interpreter.run(scope, graph.node, outputs)
     if reader.problems or any(value is None for value in results):
         raise _report(reader.location.file, reader.problems)
     shown: dict[str, Vertex] = {}
@@ -176,11 +134,9 @@ def _read(
             vertex = shown.get(name, vertex_of(value))
             shown[name] = vertex if vertex.name == paths.of[name] else vertex.named(paths.of[name])
         built = Graph(shown.values(), vertices=inputs, dtype=reader.dtype)
-    weights = reader.weights
-    originals = [(weights.origins[p], p) for p in built.params] + list(paths.of.items())
+    originals = [(reader.weights.origins[p], p) for p in built.params] + list(paths.of.items())
     aliases = {path: name for name, path in originals if path in built and name not in built}
-    built = built.replace(settings={"aliases": aliases} if aliases else {})
-    return built, {path: weights.values[path] for path in built.params}
+    return built.replace(settings={"aliases": aliases} if aliases else {})
 
 
 def _input(declared: onnx.ValueInfoProto, shape: list[Dim], scope: Scope) -> Vertex:
@@ -196,7 +152,6 @@ def _input(declared: onnx.ValueInfoProto, shape: list[Dim], scope: Scope) -> Ver
     path, kind = reader.paths.of[declared.name], files.kind_of(tensor.elem_type, "the tensor")
     with scopes.at(reader.location, path):
         vertex: Vertex = OPS["input"].public(path, shape, kind)
-    scope.values[declared.name] = vertex
     return vertex
 
 

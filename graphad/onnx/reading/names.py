@@ -7,8 +7,10 @@ import operator
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
+
+from onnx import NodeProto
 
 from graphad.graph.scopes import is_temporary
 from graphad.ir.sizes import Dim, Size
@@ -79,12 +81,18 @@ def of_result(name: str) -> str:
 class Paths:
     """Hands out each path once. Of the `public` names, those that are paths already keep them."""
 
-    def __init__(self, public: Iterable[str], homes: Mapping[str, str] | None = None) -> None:
+    def __init__(self, public: Iterable[str], nodes: Sequence[NodeProto] = ()) -> None:
         names = list(dict.fromkeys(public))
         self.taken = {name for name in names if as_path(name) == name}
         self._counts: Counter[str] = Counter()
-        wanted = {name: f"{(homes or {}).get(name, '')}/{name}" for name in names}
-        self.of = {n: n if as_path(n) == n else self.fresh(wanted[n]) for n in names}
+        # PyTorch's nameless weights go under the module that reads them, where globs find them.
+        homes = {
+            name: f"{of_result(node.name).rpartition('/')[0]}/{name}"
+            for node in reversed(nodes)
+            for name in node.input
+            if name.startswith("onnx::")
+        }
+        self.of = {n: n if as_path(n) == n else self.fresh(homes.get(n, n)) for n in names}
 
     def fresh(self, name: str) -> str:
         stem = path = as_path(name)

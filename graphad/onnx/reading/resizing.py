@@ -11,9 +11,9 @@ import numpy as np
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Dim, Shape, Size, is_below
+from graphad.onnx.reading.context import Context, exactly, fixed, normalized_axes, rule
 from graphad.onnx.reading.limits import MOST_ITEMS
-from graphad.onnx.reading.ratios import ratio_of
-from graphad.onnx.reading.use import Use, counted, exactly, fixed, rule
+from graphad.onnx.reading.symbolic import ratio_of
 from graphad.onnx.reading.values import is_float, ops, shape_of
 
 # Of a place that is `top / bottom`.
@@ -47,17 +47,17 @@ class _Axis(NamedTuple):
 
 
 @rule("Resize")
-def _resize(use: Use) -> Vertex:
-    x = use[0]
-    mode = use.choice("mode", "nearest", "linear", "cubic")
-    mapping = use.choice("coordinate_transformation_mode", *_MAPPINGS, "asymmetric")
-    rounding = use.choice("nearest_mode", *_ROUNDINGS)
-    use.attribute("extrapolation_value")  # only for a mapping that is refused
-    options = use.attribute("cubic_coeff_a"), use.attribute("exclude_outside")
-    is_smoothed = use.attribute("antialias") and mode != "nearest"
+def _resize(ctx: Context) -> Vertex:
+    x = ctx[0]
+    mode = ctx.choice("mode", "nearest", "linear", "cubic")
+    mapping = ctx.choice("coordinate_transformation_mode", *_MAPPINGS, "asymmetric")
+    rounding = ctx.choice("nearest_mode", *_ROUNDINGS)
+    ctx.attribute("extrapolation_value")  # only for a mapping that is refused
+    options = ctx.attribute("cubic_coeff_a"), ctx.attribute("exclude_outside")
+    is_smoothed = ctx.attribute("antialias") and mode != "nearest"
     if mode != "nearest" and not is_float(x):
         raise GraphadError(f"has mode={mode} on integers")
-    targets = _targets(use, x.shape)
+    targets = _targets(ctx, x.shape)
     factors = [targets[axis].factor if axis in targets else 1 for axis in range(len(x.shape))]
     is_centred = mapping in _MAPPINGS[:3]
     is_repeat = rounding.startswith("round") if is_centred else rounding == "floor"
@@ -70,7 +70,7 @@ def _resize(use: Use) -> Vertex:
         width = _widening(axis) if is_smoothed else 1
         radius = math.ceil(width * (2 if mode == "cubic" else 1))
         if axis.is_fixed:
-            use.scope.reader.budget.spend(fixed(axis.size, "its result") * radius // 1000)
+            ctx.reader.budget.spend(fixed(axis.size, "its result") * radius // 1000)
         # The same formulas give a table for a fixed axis, and vertices for a dynamic one.
         xp: Any = np if axis.is_fixed else ops
         top, bottom = _places(xp, mapping, axis)
@@ -88,12 +88,12 @@ def _resize(use: Use) -> Vertex:
     return x
 
 
-def _targets(use: Use, shape: Shape) -> dict[int, _Axis]:
-    axes = counted(use.attribute("axes") or range(len(shape)), len(shape))
-    policy = use.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+def _targets(ctx: Context, shape: Shape) -> dict[int, _Axis]:
+    axes = normalized_axes(ctx.attribute("axes") or range(len(shape)), len(shape))
+    policy = ctx.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     lengths = [shape[axis] for axis in axes]
-    has_scales = use.has(2) and shape_of(use.value(2)) != (0,)
-    key, given = ("scales", use.numbers(2)) if has_scales else ("sizes", use.sizes(3))
+    has_scales = ctx.has(2) and shape_of(ctx.value(2)) != (0,)
+    key, given = ("scales", ctx.numbers(2)) if has_scales else ("sizes", ctx.sizes(3))
     pairs = list(zip(lengths, exactly(len(axes), given, f"its {key}"), strict=True))
     if any(not isinstance(each, Size) and not 1e-9 < each < 1e9 for pair in pairs for each in pair):
         raise GraphadError(f"resizes the shape {shape} with the {key} {given}")

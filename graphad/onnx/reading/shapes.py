@@ -14,13 +14,13 @@ from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.ir.sizes import AXES, Dim, Size, is_below, may_equal, product
-from graphad.onnx import CUT_NOTE
 from graphad.onnx.bounds import is_at_least
+from graphad.onnx.metadata import CUT_NOTE
 from graphad.onnx.reading import files
+from graphad.onnx.reading.context import RULES, Context, exactly, fixed, normalized_axes, rule
 from graphad.onnx.reading.limits import check_shape
-from graphad.onnx.reading.use import RULES, Use, counted, exactly, fixed, rule
 from graphad.onnx.reading.values import (
-    Equate,
+    SizeConstraint,
     Value,
     along,
     conformed,
@@ -32,68 +32,68 @@ from graphad.onnx.reading.values import (
 
 _ENDLESS = 2**31 - 1  # a bound from here on means the end of the axis
 
-RULES["Size"] = lambda use: known_array(product(shape_of(use.value(0))))
-RULES["Tile"] = lambda use: ops.tile(use[0], _shape_in(use, 1))
-RULES["Transpose"] = lambda use: ops.transpose(use[0], use.attribute("perm"))
+RULES["Size"] = lambda ctx: known_array(product(shape_of(ctx.value(0))))
+RULES["Tile"] = lambda ctx: ops.tile(ctx[0], _shape_in(ctx, 1))
+RULES["Transpose"] = lambda ctx: ops.transpose(ctx[0], ctx.attribute("perm"))
 
 
-def _shape_in(use: Use, slot: int) -> list[Any]:
-    sizes = use.sizes(slot)
+def _shape_in(ctx: Context, slot: int) -> list[Any]:
+    sizes = ctx.sizes(slot)
     check_shape(tuple(sizes))
     return sizes
 
 
 @rule("Identity")
-def _identity(use: Use) -> Value:
-    return ops.stop_gradient(use[0]) if use.node.doc_string == CUT_NOTE else use.value(0)
+def _identity(ctx: Context) -> Value:
+    return ops.stop_gradient(ctx[0]) if ctx.node.doc_string == CUT_NOTE else ctx.value(0)
 
 
 @rule("Shape")
-def _shape(use: Use) -> Array:
-    return known_array(shape_of(use.value(0))[use.attribute("start") : use.attribute("end")])
+def _shape(ctx: Context) -> Array:
+    return known_array(shape_of(ctx.value(0))[ctx.attribute("start") : ctx.attribute("end")])
 
 
 @rule("Constant")
-def _constant(use: Use) -> Value:
-    reader, key = use.scope.reader, exactly(1, use.node.attribute, "its attributes")[0].name
-    value = use.attribute(key)
+def _constant(ctx: Context) -> Value:
+    reader, key = ctx.reader, exactly(1, ctx.node.attribute, "its attributes")[0].name
+    value = ctx.attribute(key)
     if isinstance(value, TensorProto):
         array = reader.tensors.array_of(value)
-        use.scope.narrow.update(use.node.output if value.data_type in files.NARROW else ())
+        ctx.scope.narrow.update(ctx.node.output if value.data_type in files.NARROW else ())
     elif key.startswith(("value_float", "value_int")):
         array = np.array(value, "float32" if "float" in key else "int64")
     else:
         raise GraphadError(f"has a {key}")
-    if use.scope.caller:
+    if ctx.scope.caller:
         return array
-    return reader.weights.value(use.node.output[0], array, is_initializer=False)
+    return reader.weights.value(ctx.node.output[0], array, is_initializer=False)
 
 
 @rule("ConstantOfShape")
-def _constant_of_shape(use: Use) -> Vertex:
-    tensor = use.attribute("value")
+def _constant_of_shape(ctx: Context) -> Vertex:
+    tensor = ctx.attribute("value")
     if tensor is None:
-        return ops.zeros(_shape_in(use, 0))
-    use.dtype_of(tensor.data_type)
-    array = use.scope.reader.tensors.array_of(tensor)
+        return ops.zeros(_shape_in(ctx, 0))
+    ctx.dtype_of(tensor.data_type)
+    array = ctx.reader.tensors.array_of(tensor)
     exactly(1, range(array.size), "its value")
-    return ops.full(_shape_in(use, 0), operand(array.reshape(())))
+    return ops.full(_shape_in(ctx, 0), operand(array.reshape(())))
 
 
 @rule("Range")
-def _range(use: Use) -> Vertex:
-    return ops.arange(*map(use.number, range(3)))
+def _range(ctx: Context) -> Vertex:
+    return ops.arange(*map(ctx.number, range(3)))
 
 
 @rule("EyeLike")
-def _eye_like(use: Use) -> Vertex:
-    code, eye = use.attribute("dtype"), ops.eye(*use[0].shape, k=use.attribute("k"))
-    return ops.cast(eye, use[0].type.dtype if code is None else use.dtype_of(code))
+def _eye_like(ctx: Context) -> Vertex:
+    code, eye = ctx.attribute("dtype"), ops.eye(*ctx[0].shape, k=ctx.attribute("k"))
+    return ops.cast(eye, ctx[0].type.dtype if code is None else ctx.dtype_of(code))
 
 
 @rule("Trilu")
-def _trilu(use: Use) -> Vertex:
-    x, k, is_upper = use[0], use.operand(1, 0), use.attribute("upper")
+def _trilu(ctx: Context) -> Vertex:
+    x, k, is_upper = ctx[0], ctx.operand(1, 0), ctx.attribute("upper")
     if isinstance(k, int):
         return (ops.triu if is_upper else ops.tril)(x, k)
     above = ops.arange(x.shape[-1]) - ops.arange(x.shape[-2])[:, None]
@@ -101,9 +101,9 @@ def _trilu(use: Use) -> Vertex:
 
 
 @rule("Reshape")
-def _reshape(use: Use) -> Vertex:
-    x, sizes = use[0], _shape_in(use, 1)
-    if not use.attribute("allowzero"):
+def _reshape(ctx: Context) -> Vertex:
+    x, sizes = ctx[0], _shape_in(ctx, 1)
+    if not ctx.attribute("allowzero"):
         if 0 in sizes[len(x.shape) :]:
             raise GraphadError(f"keeps the size of an axis that the shape {x.shape} lacks")
         sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
@@ -116,50 +116,50 @@ def _reshape(use: Use) -> Vertex:
             if size is not None and (len(loose) == 1 or isinstance(size, int)):
                 try:
                     x = conformed(x, axis, size)
-                except Equate as found:
-                    found.reshape = use.node.name or use.node.output[0]
+                except SizeConstraint as found:
+                    found.reshape = ctx.node.name or ctx.node.output[0]
                     raise
                 break
     return x if tuple(sizes) == x.shape else ops.reshape(x, sizes)
 
 
 @rule("Flatten")
-def _flatten(use: Use) -> Vertex:
-    x, axis = use[0], use.attribute("axis")
-    counted([axis - (axis > 0)], max(len(x.shape), 1))
+def _flatten(ctx: Context) -> Vertex:
+    x, axis = ctx[0], ctx.attribute("axis")
+    normalized_axes([axis - (axis > 0)], max(len(x.shape), 1))
     if axis == 1:
         return ops.flatten(x)
     return ops.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
 
 
 @rule("Squeeze")
-def _squeeze(use: Use) -> Vertex:
-    x, axes = use[0], use.listed("axes", 1)
+def _squeeze(ctx: Context) -> Vertex:
+    x, axes = ctx[0], ctx.listed("axes", 1)
     if axes is None and any(isinstance(size, Size) for size in x.shape):
         message = f"has no axes, so the number of axes left of {x.shape} would depend on the data"
         raise GraphadError(message, "Name the axes to squeeze.")
-    for axis in counted(axes or [], len(x.shape)):
+    for axis in normalized_axes(axes or [], len(x.shape)):
         x = conformed(x, axis, 1)
     return ops.squeeze(x, axes)
 
 
 @rule("Unsqueeze")
-def _unsqueeze(use: Use) -> Vertex:
-    axes = use.listed("axes", 1) or []
+def _unsqueeze(ctx: Context) -> Vertex:
+    axes = ctx.listed("axes", 1) or []
     if len(axes) > AXES:
         raise GraphadError(f"adds more than {AXES} axes")
-    return ops.expand_dims(use[0], axes)
+    return ops.expand_dims(ctx[0], axes)
 
 
 @rule("DepthToSpace", "SpaceToDepth")
-def _blocks(use: Use) -> Vertex:
+def _blocks(ctx: Context) -> Vertex:
     """`DCR` puts the place in the block before the channel, and `CRD` after it."""
-    x, k = use[0], use.attribute("blocksize")
-    is_channel_first = use.choice("mode", "DCR", "CRD") == "CRD"
+    x, k = ctx[0], ctx.attribute("blocksize")
+    is_channel_first = ctx.choice("mode", "DCR", "CRD") == "CRD"
     if k < 1:
         raise GraphadError(f"has blocksize={k}")
     n, c, h, w = x.shape
-    if use.op == "SpaceToDepth":
+    if ctx.op == "SpaceToDepth":
         x = ops.reshape(x, [n, c, h // k, k, w // k, k])
         x = ops.transpose(x, [0, 1, 3, 5, 2, 4] if is_channel_first else [0, 3, 5, 1, 2, 4])
         return ops.reshape(x, [n, c * k * k, h // k, w // k])
@@ -170,8 +170,8 @@ def _blocks(use: Use) -> Vertex:
 
 
 @rule("Expand")
-def _expand(use: Use) -> Vertex:
-    x, sizes = use[0], _shape_in(use, 1)
+def _expand(ctx: Context) -> Vertex:
+    x, sizes = ctx[0], _shape_in(ctx, 1)
     sizes[:0] = [1] * (len(x.shape) - len(sizes))
     for axis in range(-len(x.shape), 0):
         if sizes[axis] == 1:
@@ -182,23 +182,23 @@ def _expand(use: Use) -> Vertex:
 
 
 @rule("Concat")
-def _concat(use: Use) -> Vertex:
-    parts, first = [operand(each) for each in use.all()], shape_of(use.value(0))
-    axis = use.axis(len(first))
-    if any(len(shape_of(each)) != len(first) for each in use.all()):
+def _concat(ctx: Context) -> Vertex:
+    parts, first = [operand(each) for each in ctx.all()], shape_of(ctx.value(0))
+    axis = ctx.axis(len(first))
+    if any(len(shape_of(each)) != len(first) for each in ctx.all()):
         raise GraphadError("joins arrays that differ in their number of axes")
     for slot, other in itertools.product(range(len(parts)), range(len(first))):
-        if other != axis and shape_of(use.value(slot))[other] != first[other]:
+        if other != axis and shape_of(ctx.value(slot))[other] != first[other]:
             parts[slot] = conformed(as_vertex(parts[slot]), other, first[other])
     return ops.concat(parts, axis)
 
 
 @rule("Split")
-def _split(use: Use) -> list[Vertex]:
-    x, count = use[0], len(use.node.output)
-    axis = use.axis(len(x.shape))
-    length, sizes = x.shape[axis], use.listed("split", 1)
-    if use.attribute("num_outputs", count) != count:
+def _split(ctx: Context) -> list[Vertex]:
+    x, count = ctx[0], len(ctx.node.output)
+    axis = ctx.axis(len(x.shape))
+    length, sizes = x.shape[axis], ctx.listed("split", 1)
+    if ctx.attribute("num_outputs", count) != count:
         raise GraphadError(f"has {count} outputs, but another number in num_outputs")
     if not sizes:
         share = (length + count - 1) // count
@@ -211,11 +211,11 @@ def _split(use: Use) -> list[Vertex]:
 
 
 @rule("SplitToSequence")
-def _split_to_sequence(use: Use) -> Vertex:
+def _split_to_sequence(ctx: Context) -> Vertex:
     """Its result stands for the parts, which `SequenceAt` alone may read."""
-    x, keeps_axis = use[0], use.attribute("keepdims") or use.has(1)
-    axis, sizes = use.axis(len(x.shape)), use.sizes(1) if use.has(1) else [1]
-    is_listed, length = use.has(1) and use.known(1).ndim > 0, x.shape[axis]
+    x, keeps_axis = ctx[0], ctx.attribute("keepdims") or ctx.has(1)
+    axis, sizes = ctx.axis(len(x.shape)), ctx.sizes(1) if ctx.has(1) else [1]
+    is_listed, length = ctx.has(1) and ctx.known(1).ndim > 0, x.shape[axis]
     if any(is_below(size, 0 if is_listed else 1) for size in sizes):
         raise GraphadError(f"cannot split an axis of {length} into {abridge(str(sizes))}")
     x = conformed(x, axis, sum(sizes)) if is_listed else x
@@ -232,16 +232,16 @@ def _split_to_sequence(use: Use) -> Vertex:
         y = sliced(x, axis, start, stop, 1)
         return y if keeps_axis else ops.squeeze(y, axis)
 
-    use.scope.sequences[use.node.output[0]] = part
+    ctx.scope.sequences[ctx.node.output[0]] = part
     return x
 
 
 @rule("SequenceAt")
-def _sequence_at(use: Use) -> Vertex:
-    if use.node.input[0] not in use.scope.sequences:
+def _sequence_at(ctx: Context) -> Vertex:
+    if ctx.node.input[0] not in ctx.scope.sequences:
         raise GraphadError("reads what is no result of SplitToSequence")
-    index = fixed(exactly(1, use.sizes(1), "its position")[0], "its position")
-    return use.scope.sequences[use.node.input[0]](index)
+    index = fixed(exactly(1, ctx.sizes(1), "its position")[0], "its position")
+    return ctx.scope.sequences[ctx.node.input[0]](index)
 
 
 def _bound(index: Dim, length: Dim, step: int, is_start: bool) -> Dim | None:
@@ -270,11 +270,11 @@ def sliced(x: Vertex, axis: int, start: Dim, stop: Dim, step: int) -> Vertex:
 
 
 @rule("Slice")
-def _slice(use: Use) -> Vertex:
-    x, starts = use[0], use.sizes(1)
-    axes = counted(use.sizes(3) if use.has(3) else range(len(starts)), len(x.shape))
-    steps = use.sizes(4) if use.has(4) else [1] * len(starts)
-    lists = {"starts": starts, "ends": use.sizes(2), "steps": steps}
+def _slice(ctx: Context) -> Vertex:
+    x, starts = ctx[0], ctx.sizes(1)
+    axes = normalized_axes(ctx.sizes(3) if ctx.has(3) else range(len(starts)), len(x.shape))
+    steps = ctx.sizes(4) if ctx.has(4) else [1] * len(starts)
+    lists = {"starts": starts, "ends": ctx.sizes(2), "steps": steps}
     columns = [exactly(len(axes), items, f"its {key}") for key, items in lists.items()]
     for axis, start, stop, step in zip(axes, *columns, strict=True):
         x = sliced(x, axis, start, stop, fixed(step, "a step"))
@@ -282,18 +282,18 @@ def _slice(use: Use) -> Vertex:
 
 
 @rule("Pad")
-def _pad(use: Use) -> Vertex:
-    x, pads = use[0], use.sizes(1)
-    axes = counted(use.sizes(3) if use.has(3) else range(len(x.shape)), len(x.shape))
+def _pad(ctx: Context) -> Vertex:
+    x, pads = ctx[0], ctx.sizes(1)
+    axes = normalized_axes(ctx.sizes(3) if ctx.has(3) else range(len(x.shape)), len(x.shape))
     exactly(2 * len(axes), pads, "its pads")
     pairs = zip(pads[: len(axes)], pads[len(axes) :], strict=True)
     by_axis = dict(zip(axes, pairs, strict=True))
     widths = [by_axis.get(axis, (0, 0)) for axis in range(len(x.shape))]
-    mode = use.choice("mode", "constant", "reflect", "edge", "wrap")
+    mode = ctx.choice("mode", "constant", "reflect", "edge", "wrap")
     check_shape(tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)))
     if mode != "constant":
         return padded(x, widths, mode=mode)
-    value = use.operand(2, 0)
+    value = ctx.operand(2, 0)
     if isinstance(value, int | float):
         return padded(x, widths, constant_values=value if type(value) is float else int(value))
     inside = padded(ops.ones(x.shape, "bool"), widths)

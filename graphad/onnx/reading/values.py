@@ -17,7 +17,7 @@ from graphad.graph.scopes import as_vertex
 from graphad.graph.vertex import OPS, Vertex
 from graphad.ir.node import Array
 from graphad.ir.sizes import Dim, Shape, Size
-from graphad.onnx.reading.limits import short
+from graphad.onnx.reading.limits import bounded
 
 SMALL = 64  # elements, up to which an array is worked out while loading and written in the spec
 
@@ -40,7 +40,7 @@ class Weight:
 Value: TypeAlias = Vertex | Weight | Array
 
 
-class Equate(Exception):
+class SizeConstraint(Exception):
     """The model runs only if a named size equals another size, so it must be read again."""
 
     def __init__(self, name: str, size: Dim) -> None:
@@ -50,7 +50,7 @@ class Equate(Exception):
 
 def known_array(items: Any) -> Array:
     array = np.array(items, dtype=object)
-    if Size in {type(short(item)) for item in array.flat}:
+    if Size in {type(bounded(item)) for item in array.flat}:
         return array
     return array.astype(bool if array.size and type(array.flat[0]) is bool else "int64")
 
@@ -91,7 +91,7 @@ def conformed(x: Vertex, axis: int, size: Dim) -> Vertex:
     for name, other in ((own, size), (size, own)):
         is_free = not isinstance(other, Size) or not (other.is_rounded or name in other.names())
         if isinstance(name, Size) and name.is_name and is_free:
-            raise Equate(name.text, other)
+            raise SizeConstraint(name.text, other)
     if not any(isinstance(each, Size) and each.is_rounded for each in (own, size)):
         raise GraphadError(f"needs the size {size} on axis {axis} of an array of shape {x.shape}")
     return ops.ensure_size(x, size, axis)

@@ -6,19 +6,19 @@ import contextvars
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
 from graphad.errors import GraphadError, Location
 from graphad.graph import scopes
+from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.onnx import FIXED_KEY
+from graphad.onnx.metadata import FIXED_KEY
 from graphad.onnx.reading.files import all_nodes
 from graphad.onnx.reading.names import MADE_UP, Paths
-from graphad.onnx.reading.recorded import Role
+from graphad.onnx.reading.pytorch.tensors import Provenance
 from graphad.onnx.reading.values import SMALL, Value, Weight, ops
 
 _LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "LSTM", "GRU", "RNN"]
@@ -35,13 +35,13 @@ _VARIABLE = re.compile(r"(weight|bias|ReadVariableOp(_\d+)?(/resource)?)[^./]*$"
 
 class Weights:
     def __init__(
-        self, model: onnx.ModelProto, told: Mapping[str, Role], paths: Paths, location: Location
+        self, model: onnx.ModelProto, provenance: Provenance, paths: Paths, location: Location
     ) -> None:
-        self.paths, self.location, self._told = paths, location, told
+        self.paths, self.location, self._provenance = paths, location, provenance
         self.values: dict[str, Array] = {}  # by path
         self.origins: dict[str, str] = {}  # the name of each path in the file
-        self.doubts: dict[str, str] = {}  # by the name in the file
-        self.listed = _listed_as_fixed(model)
+        self.fixed = _listed_as_fixed(model)
+        self._guessed: dict[str, str] = {}  # by the name in the file
         self._uses: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
         products, self._biases = set[str](), set[str]()
         for node in all_nodes(model):
@@ -67,14 +67,14 @@ class Weights:
         """None for a number or a small array that belongs in the spec."""
         constant = None if array.size <= SMALL else False
         uses = self._uses[name]
-        if self.listed is not None:
-            return name not in self.listed if is_initializer else constant
+        if self.fixed is not None:
+            return name not in self.fixed if is_initializer else constant
         if uses & _STATISTICS:
             return False
         if not array.size or not max(array.max(), -array.min()) < _MASK:
             return constant
-        if name in self._told:
-            return {"parameter": True, "buffer": False, "constant": constant}[self._told[name]]
+        if role := self._provenance.roles.get(name):
+            return {"parameter": True, "buffer": False, "constant": constant}[role]
         if uses & _WEIGHTS and (is_initializer or array.size > 1):
             return True
         if array.size == 1 and uses <= _SETTINGS:
@@ -83,7 +83,7 @@ class Weights:
             if _VARIABLE.search(name) or (array.ndim and name in self._biases):
                 return True
             if array.ndim and uses and not MADE_UP.fullmatch(name):
-                self.doubts[name] = "is taken to be a constant"
+                self._guessed[name] = "is taken to be a constant"
             return None
         if not MADE_UP.fullmatch(name):
             return is_initializer or (array.size > 1 and not self._has_initializers) or constant
@@ -99,6 +99,19 @@ class Weights:
         init = 1.0 if self._uses[name] & _SCALES and array.ndim == 1 else None  # if started afresh
         with scopes.at(self.location, path):
             return ops.param(name=path, shape=array.shape, init=init, trainable=trains)
+
+    def ambiguities(self, graph: Graph) -> dict[str, str]:
+        """By path, or by its old name for what is no parameter."""
+        provenance, trainable = self._provenance, set(graph.trainable)
+        found = provenance.lost | self._guessed
+        for path in graph.params:
+            name = self.origins[path]
+            role = provenance.roles.get(name)
+            if name in provenance.ambiguities and (path in trainable or role == "buffer"):
+                found[path] = provenance.ambiguities[name]
+            elif provenance.is_recorded and role == "parameter" and path not in trainable:
+                found[path] = "was a parameter, but does not train"
+        return found
 
 
 def _listed_as_fixed(model: onnx.ModelProto) -> set[str] | None:

@@ -11,9 +11,9 @@ from graphad.errors import GraphadError
 from graphad.graph.vertex import OPS, Vertex
 from graphad.ir.sizes import Dim, Size, product
 from graphad.onnx.bounds import is_at_least
+from graphad.onnx.reading.context import Context, exactly, fixed, rule
 from graphad.onnx.reading.limits import check_shape
 from graphad.onnx.reading.shapes import padded
-from graphad.onnx.reading.use import Use, exactly, fixed, rule
 from graphad.onnx.reading.values import along, conformed, ops
 
 _WIDEST = 1000  # of a window that no layer covers, which takes a vertex for each place
@@ -21,18 +21,18 @@ Pairs = list[tuple[Any, Any]]
 
 
 class _Window:
-    def __init__(self, use: Use, kernel: Sequence[int]) -> None:
-        self.space: tuple[Dim, ...] = use[0].shape[2:]
+    def __init__(self, ctx: Context, kernel: Sequence[int]) -> None:
+        self.space: tuple[Dim, ...] = ctx[0].shape[2:]
         count = len(self.space)
         self.kernel = list(kernel)
-        self.strides = use.attribute("strides") or [1] * count
-        self.dilations = use.attribute("dilations") or [1] * count
-        self.mode = use.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
-        pads = use.attribute("pads") or [0] * (2 * count)
+        self.strides = ctx.attribute("strides") or [1] * count
+        self.dilations = ctx.attribute("dilations") or [1] * count
+        self.mode = ctx.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
+        pads = ctx.attribute("pads") or [0] * (2 * count)
         steps = [self.kernel, self.strides, self.dilations]
         is_whole = {*map(len, steps), len(pads) / 2} == {count}
         if not is_whole or min(map(min, steps)) < 1 or min(pads) < 0:
-            raise GraphadError(f"has a window that does not fit an array of shape {use[0].shape}")
+            raise GraphadError(f"has a window that does not fit an array of shape {ctx[0].shape}")
         self.pads: Pairs = list(zip(pads[:count], pads[count:], strict=True))
         check_shape(tuple(self.kernel))
         self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
@@ -87,33 +87,33 @@ def _padded(x: Vertex, padding: Pairs, fill: float = 0) -> Vertex:
     return padded(x, [(0, 0), (0, 0), *padding], constant_values=fill)
 
 
-def _convolution(use: Use) -> _Window:
-    kernel = [fixed(size, "its kernel") for size in use[1].shape[2:]]
+def _convolution(ctx: Context) -> _Window:
+    kernel = [fixed(size, "its kernel") for size in ctx[1].shape[2:]]
     if len(kernel) not in (1, 2):
         raise GraphadError(f"slides over {len(kernel)} axes", "graphad convolves over one or two.")
-    use.choice("kernel_shape", kernel, [])
-    return _Window(use, kernel)
+    ctx.choice("kernel_shape", kernel, [])
+    return _Window(ctx, kernel)
 
 
 @rule("Conv")
-def _conv(use: Use) -> Vertex:
-    window, weight, groups = _convolution(use), use[1], use.attribute("group")
-    x, padding = conformed(use[0], 1, weight.shape[1] * groups), window.padding()
+def _conv(ctx: Context) -> Vertex:
+    window, weight, groups = _convolution(ctx), ctx[1], ctx.attribute("group")
+    x, padding = conformed(ctx[0], 1, weight.shape[1] * groups), window.padding()
     if not _is_even(padding):
         x, padding = _padded(x, padding), [(0, 0)]
     options = window.kernel, window.strides, [a for a, _ in padding], window.dilations
     layer = OPS[f"conv{len(window.kernel)}d"]
-    return layer(x, weight.shape[0], *map(_brief, options), groups, use.operand(2, False), weight)
+    return layer(x, weight.shape[0], *map(_brief, options), groups, ctx.operand(2, False), weight)
 
 
 @rule("ConvTranspose")
-def _conv_transpose(use: Use) -> Vertex:
-    window, weight, groups = _convolution(use), use[1], use.attribute("group")
-    x, count = conformed(use[0], 1, weight.shape[0]), len(window.kernel)
-    extras = [*exactly(count, use.attribute("output_padding") or [0] * count, "output_padding")]
+def _conv_transpose(ctx: Context) -> Vertex:
+    window, weight, groups = _convolution(ctx), ctx[1], ctx.attribute("group")
+    x, count = conformed(ctx[0], 1, weight.shape[0]), len(window.kernel)
+    extras = [*exactly(count, ctx.attribute("output_padding") or [0] * count, "output_padding")]
     axes = zip(window.space, window.strides, window.spans, extras, strict=True)
     whole = [(n - 1) * s + span + extra for n, s, span, extra in axes]
-    wanted = (use.attribute("output_shape") or [])[-count:]
+    wanted = (ctx.attribute("output_shape") or [])[-count:]
     if not wanted and window.mode.startswith("SAME"):
         wanted = [n * s for n, s in zip(window.space, window.strides, strict=True)]
     exactly(count, wanted or whole, "output_shape")
@@ -132,10 +132,10 @@ def _conv_transpose(use: Use) -> Vertex:
         return y[..., 0] if count == 1 else y
 
     if _is_even(padding) and all(e < s for e, s in zip(extras, window.strides, strict=True)):
-        return layer([a for a, _ in padding], extras, use.operand(2, False))
+        return layer([a for a, _ in padding], extras, ctx.operand(2, False))
     crops = [(-a, extra - b) for (a, b), extra in zip(padding, extras, strict=True)]
     y = _padded(layer([0] * count, [0] * count, False), crops)
-    return y + use[2][(slice(None), *[None] * count)] if use.has(2) else y
+    return y + ctx[2][(slice(None), *[None] * count)] if ctx.has(2) else y
 
 
 def _pooled(x: Vertex, window: _Window, padding: Pairs, kind: str) -> Vertex:
@@ -158,35 +158,35 @@ def _pooled(x: Vertex, window: _Window, padding: Pairs, kind: str) -> Vertex:
     return x
 
 
-def _order(use: Use) -> int:
-    p: int = use.attribute("p")
+def _order(ctx: Context) -> int:
+    p: int = ctx.attribute("p")
     if p < 1:
         raise GraphadError(f"has p={p}")
     return p
 
 
 @rule("MaxPool", "AveragePool", "LpPool")
-def _pool(use: Use) -> Vertex:
-    x, window = use[0], _Window(use, use.attribute("kernel_shape"))
+def _pool(ctx: Context) -> Vertex:
+    x, window = ctx[0], _Window(ctx, ctx.attribute("kernel_shape"))
     if len(window.kernel) > 2 or max(window.dilations) > 1:
-        use.scope.reader.budget.spend(min(sum(window.kernel), _WIDEST * len(window.kernel)))
+        ctx.reader.budget.spend(min(sum(window.kernel), _WIDEST * len(window.kernel)))
     if window.mode.startswith("SAME") and window.may_leave_out(2):
         # ONNX's formula then gives a negative padding, which its runtimes share out differently.
         hint = "Give its pads as numbers."
         raise GraphadError("has auto_pad, with a stride that may leave the last elements out", hint)
     padding = window.padding()
-    is_ceiled = use.attribute("ceil_mode") and window.mode in ("NOTSET", "")
+    is_ceiled = ctx.attribute("ceil_mode") and window.mode in ("NOTSET", "")
     extras = window.overhangs(padding) if is_ceiled else [0] * len(padding)
     wide = [(a, b + extra) for (a, b), extra in zip(padding, extras, strict=True)]
-    if use.op == "MaxPool":
-        use.attribute("storage_order")  # of the indices, which are refused
+    if ctx.op == "MaxPool":
+        ctx.attribute("storage_order")  # of the indices, which are refused
         return _pooled(x, window, wide, "max")
-    if use.op == "LpPool":
-        p = _order(use)
+    if ctx.op == "LpPool":
+        p = _order(ctx)
         mean = _pooled(abs(x) ** p, window, wide, "avg")
         return ops.power(mean * math.prod(window.kernel), 1 / p)
     mean, counted = _pooled(x, window, wide, "avg"), ops.ones([1, 1, *window.space])
-    if use.attribute("count_include_pad"):
+    if ctx.attribute("count_include_pad"):
         if any(extras) and max(window.dilations) > 1:  # ONNX's own test and onnxruntime disagree
             raise GraphadError("has ceil_mode, count_include_pad and dilations together")
         counted, wide = _padded(counted, padding, 1), [(0, extra) for extra in extras]
@@ -196,19 +196,19 @@ def _pool(use: Use) -> Vertex:
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def _global_pool(use: Use) -> Vertex:
-    x = use[0]
+def _global_pool(ctx: Context) -> Vertex:
+    x = ctx[0]
     axes = list(range(2, len(x.shape)))
-    if use.op == "GlobalLpPool":
-        p = _order(use)
+    if ctx.op == "GlobalLpPool":
+        p = _order(ctx)
         return functools.reduce(lambda y, axis: ops.norm(y, p, axis, True), axes, x)
-    return (ops.max if use.op == "GlobalMaxPool" else ops.mean)(x, axes, True)
+    return (ops.max if ctx.op == "GlobalMaxPool" else ops.mean)(x, axes, True)
 
 
 @rule("LRN")
-def _local_response(use: Use) -> Vertex:
-    x, size = use[0], use.attribute("size")
+def _local_response(ctx: Context) -> Vertex:
+    x, size = ctx[0], ctx.attribute("size")
     rows = ops.reshape(ops.square(x), [x.shape[0], 1, x.shape[1], product(x.shape[2:])])
     mean = ops.avg_pool2d(_padded(rows, [((size - 1) // 2, size // 2), (0, 0)]), [size, 1], 1)
-    scale = use.attribute("bias") + use.attribute("alpha") * ops.reshape(mean, x.shape)
-    return x / ops.power(scale, use.attribute("beta"))
+    scale = ctx.attribute("bias") + ctx.attribute("alpha") * ops.reshape(mean, x.shape)
+    return x / ops.power(scale, ctx.attribute("beta"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphad.ir.node import Node
-from graphad.onnx import CUT_NOTE
+from graphad.onnx.metadata import CUT_NOTE
 from graphad.onnx.writing.builder import Builder
 from graphad.ops.checks import one_axis
 

@@ -16,7 +16,7 @@ from graphad.graph.vertex import OPS, Vertex, held_in_float64, is_standardized
 from graphad.ir.node import Array, Masking, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
-from graphad.onnx import DATA_KEY, FIXED_KEY
+from graphad.onnx.metadata import DATA_KEY, FIXED_KEY
 from graphad.onnx.reading.files import FILE_BYTES, nested
 from graphad.onnx.writing.builder import Builder, declared
 from graphad.onnx.writing.primitives import Writer, magnified

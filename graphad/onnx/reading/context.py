@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
@@ -13,17 +13,33 @@ from graphad.errors import GraphadError, abridge
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.ir.sizes import Size, is_below, product
-from graphad.onnx.reading import files, signatures, values
+from graphad.onnx.reading import files, values
 from graphad.onnx.reading.limits import MOST_ITEMS, check_sizes
+from graphad.onnx.reading.scope import Scope
 from graphad.onnx.reading.values import Value, Weight
 
-if TYPE_CHECKING:
-    from graphad.onnx.reading.walk import Scope
-
-Rule: TypeAlias = Callable[["Use"], Value | Sequence[Value]]
+Rule: TypeAlias = Callable[["Context"], Value | Sequence[Value]]
 _R = TypeVar("_R", bound=Rule)
 RULES: dict[str, Rule] = {}
 _HINTS = {"stash_type", "saturate", "round_mode", "seed"}  # for types and modes that are refused
+# How many axes the first inputs have, which ONNX's schemas say only in prose. `+` allows more.
+_RANKS = {
+    op: counts.split()
+    for ops, counts in {
+        "Conv ConvTranspose": "3+ 3+ 1",
+        "AveragePool LpPool MaxPool": "3+",
+        "GlobalAveragePool GlobalLpPool GlobalMaxPool LRN": "2+",
+        "BatchNormalization GroupNormalization InstanceNormalization": "2+ 1 1 1 1",
+        "DepthToSpace SpaceToDepth": "4",
+        "EyeLike": "2",
+        "Trilu": "2+",
+        "Gemm": "1+ 2",
+        "GatherND MatMul ScatterND": "1+ 1+",
+        "OneHot": "0+ 0+ 1",
+        "GRU LSTM RNN": "3 3 3 2 1 3 3 2",
+    }.items()
+    for op in ops.split()
+}
 
 
 def rule(*op_types: str) -> Callable[[_R], _R]:
@@ -34,24 +50,38 @@ def rule(*op_types: str) -> Callable[[_R], _R]:
     return register
 
 
-class Use:
-    """`use[i]` is an input as a vertex. What no rule asked about is refused, never ignored."""
+class Context:
+    """`ctx[i]` is an input as a vertex. What no rule asked about is refused, never ignored."""
 
     def __init__(
-        self,
-        node: NodeProto,
-        schema: defs.OpSchema,
-        inputs: Sequence[Value | None],
-        scope: Scope,
-        wanted: Sequence[bool],
+        self, node: NodeProto, schema: defs.OpSchema, inputs: list[Value | None], scope: Scope
     ) -> None:
         self.node, self.op, self.version = node, node.op_type, schema.since_version
-        self.inputs, self.scope, self.wanted = list(inputs), scope, wanted
-        self._given = {each.name: each for each in node.attribute}
-        self._declared: Mapping[str, Any] = dict[str, Any](schema.attributes)
-        self._unread = set(self._given) - _HINTS
+        self.inputs, self.scope, self.reader = inputs, scope, scope.reader
         self.computed = scope.reader.budget.computed
-        signatures.check(node, schema, inputs)
+        self._given = {each.name: each for each in node.attribute}
+        self._declared = dict[str, Any](schema.attributes)
+        self._unread = set(self._given) - _HINTS
+        self._check(schema)
+
+    def _check(self, schema: defs.OpSchema) -> None:
+        if not schema.min_input <= len(self.inputs) <= schema.max_input:
+            raise GraphadError(f"has {len(self.inputs)} inputs, which its version cannot have")
+        for slot, formal in enumerate(schema.inputs[: len(self.inputs)]):
+            if formal.option != defs.OpSchema.FormalParameterOption.Optional:
+                self.value(slot)
+        for slot, rank in enumerate(_RANKS.get(self.op, ())):
+            least = int(rank[0])
+            count = len(values.shape_of(self.value(slot))) if self.has(slot) else least
+            if count < least or (count > least and "+" not in rank):
+                needed = rank.replace("+", " or more")
+                raise GraphadError(f"needs {needed} axes in its input {slot}, which has {count}")
+        for each in self.node.attribute:
+            name = abridge(each.name, 40)
+            if each.name not in self._declared or each.type != int(self._declared[each.name].type):
+                raise GraphadError(f"has an attribute '{name}' that its version cannot have")
+            if each.type == AttributeProto.TENSOR and not each.HasField("t"):
+                raise GraphadError(f"has no tensor in its attribute '{name}'")
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """As given, or else as this version of the op defines it, or else `default`."""
@@ -64,7 +94,7 @@ class Use:
         if proto is None or proto.type == AttributeProto.UNDEFINED:
             return default
         value = helper.get_attribute_value(proto)
-        if proto.type == AttributeProto.FLOAT and self.scope.reader.dtype == "float32":
+        if proto.type == AttributeProto.FLOAT and self.reader.dtype == "float32":
             return float(str(np.float32(value)))
         if proto.type == AttributeProto.STRINGS:
             return [each.decode(errors="replace") for each in value]
@@ -146,10 +176,10 @@ class Use:
         if code in files.NARROW:
             raise GraphadError("gives integers narrower than 32 bits, or unsigned", "Use int64.")
         kind = files.kind_of(code, "its result")
-        return "float" if kind == self.scope.reader.dtype else kind
+        return "float" if kind == self.reader.dtype else kind
 
     def axis(self, ndim: int, default: int = 0) -> int:
-        return counted([self.attribute("axis", default)], ndim)[0]
+        return normalized_axes([self.attribute("axis", default)], ndim)[0]
 
 
 def exactly(count: int, items: Sequence[Any], what: str) -> Sequence[Any]:
@@ -158,7 +188,7 @@ def exactly(count: int, items: Sequence[Any], what: str) -> Sequence[Any]:
     return items
 
 
-def counted(axes: Sequence[Any], ndim: int) -> list[int]:
+def normalized_axes(axes: Sequence[Any], ndim: int) -> list[int]:
     """The axes from the front."""
     if any(isinstance(axis, Size) or not -ndim <= axis < ndim for axis in axes):
         raise GraphadError(f"asks for the axes {abridge(str(axes))} of an array that has {ndim}")

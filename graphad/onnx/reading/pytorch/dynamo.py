@@ -1,23 +1,19 @@
-"""The tensors of a PyTorch module, from the notes of the newer exporter."""
+"""Recovers the tensors of a module from the notes in a file of `dynamo=True`."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
-from graphad.onnx.reading.calls import Call, Read, calls_of, is_fresh, modules_of, note
-from graphad.onnx.reading.folds import Fold
-
-if TYPE_CHECKING:
-    from graphad.onnx.reading.pytorch import File
-
-Role: TypeAlias = Literal["parameter", "buffer", "constant"]
-Sources: TypeAlias = tuple[str, ...]  # the module's tensors that one of the file is made from
+from graphad.errors import listing
+from graphad.onnx.reading.pytorch import fx
+from graphad.onnx.reading.pytorch.fx import Call, Read, is_fresh, modules_of, note
+from graphad.onnx.reading.pytorch.tensors import File, Role, Sources
 
 _SIGNATURE = re.compile(r"^(\w+): (PARAMETER|BUFFER|CONSTANT_TENSOR) target='([^'\n]*)'", re.M)
 _ROLES: dict[str, Role] = {"PARAMETER": "parameter", "BUFFER": "buffer"}
@@ -38,7 +34,7 @@ class _Derived(NamedTuple):
     steps: tuple[NodeProto, ...] = ()
 
 
-class Recorded:
+class Recovery:
     def __init__(self, file: File, signature: str) -> None:
         self.file, entries = file, _SIGNATURE.findall(signature)
         self.targets = {variable: target for variable, _, target in entries}
@@ -46,41 +42,44 @@ class Recorded:
         # With their places. Of the names of a tied weight, the calls use only the last.
         self.parameters = {t: i for i, t in enumerate(self.roles) if self.roles[t] == "parameter"}
         self.sources: dict[str, Sources] = {}  # lacks those of which the file says nothing
-        self.folds: dict[str, Fold] = {}
+        self.folds: dict[str, list[str]] = {}  # the steps from its sources to a folded tensor
         for info in (each for each in file.graph.value_info if each.name in file.floats):
             if folded := note(info, "folded_from"):
                 parts = re.findall(r"'([^']*)'", folded)
                 self.sources[info.name] = tuple(part for part in parts if part in self.roles)
-                steps = [each for each in (*parts, info.name) if each not in self.roles]
-                count = len(self._trained(info.name))
-                self.folds[info.name] = Fold(steps, count, len(self.sources[info.name]) - count)
+                self.folds[info.name] = [x for x in (*parts, info.name) if x not in self.roles]
             elif info.name in self.roles and note(info, "InputSpec.kind"):
                 self.sources[info.name] = (info.name,)
         # A layer that took a batch norm in has kept only the name of its weight.
         fused = {name for name in self.parameters if name in file.floats} - set(self.sources)
         self.fused = {f"{name.removesuffix('weight')}bias" for name in fused}
-        self.calls = calls_of(file.graph.node)
+        groups: defaultdict[str, list[NodeProto]] = defaultdict(list)
+        for node in file.graph.node:
+            groups[note(node, "fx_node")].append(node)
+        self.calls = {text: Call(text, nodes) for text, nodes in groups.items()}
+        self.claimed: set[object] = set()  # the places of the reads whose calls explain them
+        self._copies: dict[tuple[str, Sources], str] = {}
 
-    def restore(self) -> None:
+    def run(self) -> None:
         """Gives each reader the tensor that it had in the module, and each tensor its role."""
         self._restore_biases()
-        claims = list(self._claims())
-        self._part_by_call(claims)
-        claimed = {read.place for read, _ in claims}
-        self._part_by_module(claimed)
+        for read, sources in list(self._claims()):
+            self.claimed.add(read.place)
+            if sources != self.sources.setdefault(read.name, sources):
+                read.node.input[read.slot] = self._copy(read.name, sources)
+        self._separate_by_module()
+        provenance = self.file.provenance
+        provenance.is_recorded = True
         for name, sources in self.sources.items():
-            roles = {self.roles[each] for each in sources}
-            is_buffer = "buffer" in roles and name in self.roles
+            is_buffer = name in self.roles and "buffer" in map(self.roles.get, sources)
             role: Role = "buffer" if is_buffer else "constant"
-            self.file.findings.roles[name] = "parameter" if "parameter" in roles else role
-        self.file.findings.recorded.update(filter(self._trained, self.sources))
-        self._doubt_shared(claimed)
-        self._doubt_merged_arguments()
+            provenance.roles[name] = "parameter" if self._trained(name) else role
+        for read in self._maybe_merged():
+            self.file.flag(read.name, f"may also stand for an equal tensor, in '{read.node.name}'")
         self._note_lost()
-        self.file.tie(self.sources, self.folds)
-        unfused = self._unfused()
-        self._doubt_doubles(unfused)
-        self._doubt_worked_out(unfused)
+        folded = (n for n in self.folds if self.sources[n] and n not in self.sources[n])
+        self.file.tie(self.sources, {name: fx.is_transpose(self.folds[name]) for name in folded})
+        self._flag_folded()
 
     def _restore_biases(self) -> None:
         """The exporter leaves out a bias that is all zeros."""
@@ -105,25 +104,16 @@ class Recorded:
             if zeros is not None and zeros.shape == (units,) and not zeros.any():
                 node.input.append(bias)
 
-    def _part_by_call(self, claims: list[tuple[Read, Sources]]) -> None:
-        copies: dict[tuple[str, Sources], str] = {}
-        for read, sources in claims:
-            if sources != self.sources.setdefault(read.name, sources):
-                if (read.name, sources) not in copies:
-                    copies[read.name, sources] = self._copy(read.name, sources)
-                read.node.input[read.slot] = copies[read.name, sources]
-
     def _copy(self, name: str, sources: Sources) -> str:
-        self.file.add(new := self._name_for(name, sources), self.file.floats[name])
-        self.sources[new] = sources
-        return new
-
-    def _name_for(self, name: str, sources: Sources) -> str:
-        """The module's own name, unless the tensor is laid out otherwise."""
-        stem = sources[0] if sources else "val_constant"
-        if sources and (len(sources) > 1 or name not in self.roles):
-            stem = f"{stem.rpartition('.')[0]}.{name.rpartition('.')[2]}".lstrip(".")
-        return stem if stem not in self.file.taken else f"{stem}_{len(self.file.taken)}"
+        """An equal tensor for other sources: under their name, unless it is laid out otherwise."""
+        if (name, sources) not in self._copies:
+            new = sources[0] if sources else "val_constant"
+            if sources and (len(sources) > 1 or name not in self.roles):
+                new = f"{new.rpartition('.')[0]}.{name.rpartition('.')[2]}".lstrip(".")
+            new = self._copies[name, sources] = self.file.fresh(new)
+            self.file.add(new, self.file.floats[name])
+            self.sources[new] = sources
+        return self._copies[name, sources]
 
     def _named(self, call: Call) -> list[str]:
         return [self.targets[each] for each in call.variables if each in self.targets]
@@ -149,7 +139,7 @@ class Recorded:
         ]
 
     def _by_position(self, call: Call) -> Iterator[tuple[Read, Sources]]:
-        for read, variables in call.lined_up():
+        for read, variables in call.by_position():
             is_known = all(each in self.targets or is_fresh(each) for each in variables)
             if is_known and read.name in self.file.floats:
                 sources = tuple(self.targets[each] for each in variables if each in self.targets)
@@ -195,9 +185,7 @@ class Recorded:
         """The parameters that a tensor is made from."""
         return [each for each in self.sources.get(name, ()) if each in self.parameters]
 
-    def _unexplained(
-        self, claimed: set[tuple[tuple[str, ...], int]]
-    ) -> Iterator[tuple[Read, _Derived]]:
+    def _unexplained(self) -> Iterator[tuple[Read, _Derived]]:
         """Where data meets a value made from parameters, in a call that was given neither."""
         derived = {name: _Derived((name,)) for name in self.file.stored}
         for node in self.file.graph.node:
@@ -211,7 +199,7 @@ class Recorded:
             call = self.calls[note(node, "fx_node")]
             known = {*call.variables, *self._named(call)} if parts else set()
             for slot, name in enumerate(node.input):
-                if name in derived and (tuple(node.output), slot) not in claimed:
+                if name in derived and (tuple(node.output), slot) not in self.claimed:
                     origins = [p for tensor in derived[name].tensors for p in self._trained(tensor)]
                     if origins and known.isdisjoint([name, *origins]):
                         yield Read(node, slot, name), derived[name]
@@ -226,7 +214,7 @@ class Recorded:
         found = self.fused.union(tensors, *(self.sources.get(name, ()) for name in tensors))
         return [each for each in self.parameters if each not in found]
 
-    def _part_by_module(self, claimed: set[tuple[tuple[str, ...], int]]) -> None:
+    def _separate_by_module(self) -> None:
         """Once equal weights are one, so is what follows from them, such as `1 + weight`.
 
         A module that reads another's parameter, and has lost one of that name, read its own.
@@ -246,7 +234,7 @@ class Recorded:
             return target
 
         if lost:
-            self._repeat([*self._unexplained(claimed), *self._borrowed()], own)
+            self._recompute([*self._unexplained(), *self._borrowed()], own)
 
     def _borrowed(self) -> Iterator[tuple[Read, _Derived]]:
         """Where a module reads what another computed, just as that one does itself.
@@ -274,11 +262,11 @@ class Recorded:
                 if not pending and name not in self.calls[note(node, "fx_node")].variables:
                     yield Read(node, slot, name), _Derived(tensors, steps)
 
-    def _repeat(
+    def _recompute(
         self, reads: list[tuple[Read, _Derived]], own: Callable[[str, list[str]], str]
     ) -> None:
         """Works each value out again for its reader, from that module's `own` parameters."""
-        file, copies = self.file, dict[tuple[str, Sources], str]()
+        file = self.file
         places = {tuple(node.output): index for index, node in enumerate(file.graph.node)}
         by_module: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
         added, renamed = list[tuple[int, NodeProto]](), list[Read]()
@@ -288,11 +276,9 @@ class Recorded:
             for name in filter(self._trained, value.tensors):
                 old = self.sources[name]
                 new = tuple(own(t, modules) if t in self.parameters else t for t in old)
-                if new != old and (name, new) not in copies:
-                    copies[name, new] = copy = self._copy(name, new)
-                    file.findings.doubts[copy] = f"trains apart from '{name}', which it equals"
                 if new != old:
-                    names[name] = copies[name, new]
+                    names[name] = self._copy(name, new)
+                    file.flag(names[name], f"trains apart from '{name}', which it equals")
             for step in value.steps:
                 if names.keys().isdisjoint(step.output) and not names.keys().isdisjoint(step.input):
                     added.append((places[tuple(read.node.output)], file.repeated(step, names)))
@@ -302,29 +288,22 @@ class Recorded:
         for index, node in reversed(added):
             file.graph.node.insert(index, node)
 
-    def _doubt_shared(self, claimed: set[tuple[tuple[str, ...], int]]) -> None:
-        """Ones or zeros that several calls read may be a parameter in only one of them."""
-        file, calls = self.file, defaultdict[str, set[str]](set)
-        for node in file.graph.node:
+    def _maybe_merged(self) -> Iterator[Read]:
+        """Where a parameter may stand for an equal tensor that could not be told from it."""
+        calls: defaultdict[str, set[str]] = defaultdict(set)
+        for node in self.file.graph.node:
             for name in node.input:
                 calls[name].add(note(node, "fx_node"))
-        for read, value in self._unexplained(claimed):
+        for read, value in self._unexplained():  # ones or zeros that several calls read
             for name in filter(self._trained, value.tensors if len(calls[read.name]) > 1 else ()):
-                if file.is_uniform(name):
-                    self._doubt_identity(name, read.node)
-
-    def _doubt_merged_arguments(self) -> None:
-        """One tensor that still stands for two arguments of a call, or for two parts of one."""
-        for call in self.calls.values():
+                if self.file.is_uniform(name):
+                    yield read._replace(name=name)
+        for call in self.calls.values():  # two arguments of one call, or two parts of one
             firsts: dict[str, object] = {}
-            for read, variables in call.lined_up():
+            for read, variables in call.by_position():
                 argument = (tuple(read.node.output), variables)
                 if firsts.setdefault(read.name, argument) != argument and self._trained(read.name):
-                    self._doubt_identity(read.name, read.node)
-
-    def _doubt_identity(self, name: str, reader: NodeProto) -> None:
-        doubt = f"may also stand for an equal tensor, in '{reader.name}'"
-        self.file.findings.doubts.setdefault(name, doubt)
+                    yield read
 
     def _note_lost(self) -> None:
         named, aliases = set[str](), set[str]()
@@ -335,34 +314,24 @@ class Recorded:
                 # A module that was given another's weight has it under a name of its own as well.
                 parts = [] if _is_under(target, module) else target.split(".")[-_MOST_PARTS:]
                 aliases.update(".".join([module, *parts[i:]]) for i in range(len(parts)))
+        lost = self.file.provenance.lost
         for target in self._missing():
             if target in named:
-                self.file.findings.lost[target] = "was dropped, or merged with an equal tensor"
+                lost[target] = "was dropped, or merged with an equal tensor"
             elif target not in aliases:
-                self.file.findings.lost[target] = (
-                    "was unused, dropped, or tied or merged with another"
-                )
+                lost[target] = "was unused, dropped, or tied or merged with another"
 
-    def _unfused(self) -> list[str]:
-        """A batch norm that is folded into a layer goes into both its weight and its bias."""
-        return [
-            name
-            for name in self._in_use()
-            if not any(each.endswith("running_var") for each in self.sources.get(name, ()))
-        ]
-
-    def _doubt_doubles(self, names: list[str]) -> None:
-        homes: dict[str, str] = {}
-        for name in names:
+    def _flag_folded(self) -> None:
+        """Once folded, two results of one parameter train apart, and `exp(weight)` is unbounded."""
+        file, homes = self.file, dict[str, str]()
+        for name in filter(self._trained, self._in_use()):
+            sources = self.sources[name]
+            if any(each.endswith("running_var") for each in sources):
+                continue  # a batch norm goes into both the weight and the bias of a layer
             for each in self._trained(name):
                 if (home := homes.setdefault(each, name)) != name:
-                    doubt = f"trains apart from '{home}'; both come from '{each}'"
-                    self.file.findings.doubts[name] = doubt
-
-    def _doubt_worked_out(self, names: list[str]) -> None:
-        """`weight * mask` or `exp(weight)`, once folded, is free to take any values."""
-        for name in (each for each in names if each in self.folds and self._trained(each)):
-            if steps := self.folds[name].constraints(self.file.floats[name]):
-                origins = ", ".join(f"'{each}'" for each in self.sources[name])
-                doubt = f"trains freely, but was made from {origins} by {', '.join(steps)}"
-                self.file.findings.doubts.setdefault(name, doubt)
+                    file.flag(name, f"trains apart from '{home}'; both come from '{each}'")
+            trains = [each in self.parameters for each in sources]
+            if steps := fx.constraints(self.folds.get(name, []), trains, file.floats[name]):
+                origin = f"{listing(sources)} by {', '.join(steps)}"
+                file.flag(name, f"trains freely, but was made from {origin}")
