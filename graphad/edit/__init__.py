@@ -6,7 +6,7 @@ Each takes a `Model` or a `Trainer` and gives a new one of the same kind. The ol
 from graphad.edit.disconnecting import disconnect
 from graphad.edit.inserting import insert
 from graphad.edit.layers import set_activation, set_kernel
-from graphad.edit.promises import FunctionChangedWarning
+from graphad.edit.preservation import FunctionChangedWarning
 from graphad.edit.structure import connect, remove
 from graphad.edit.widths import resize
 

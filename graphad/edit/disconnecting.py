@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from graphad.edit.carrying import Learnt, Subject, model_of, path_of
-from graphad.edit.classes import Change, Classes
-from graphad.edit.promises import some_of, warn_of_change
-from graphad.edit.rebuilding import Rebuilding
+from graphad.edit.channels import Change, Classes
+from graphad.edit.constant_propagation import Varies, propagate
+from graphad.edit.preservation import some_of, warn_of_change
+from graphad.edit.rewriting import Rewriter
 from graphad.edit.splicing import unused_path
-from graphad.edit.steadiness import Steadiness, Varies
+from graphad.edit.state import Subject, TrainState, model_of, path_of
 from graphad.edit.structure import JOINS, is_source, line_of, parts_of, require_move, sources_of
 from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph
@@ -49,8 +50,8 @@ def disconnect(model: Subject, source: str | Vertex, target: str | Vertex) -> Su
 
     The outputs are those of the original with zeros in the place of those terms.
     """
-    old, learnt = model_of(model), Learnt(model)
-    graph, source, target = old.graph, path_of(source), path_of(target)
+    state = TrainState(model)
+    graph, source, target = state.model.graph, path_of(source), path_of(target)
     start, end, edges = graph[source], graph[target], edges_into(graph, target)
     if start.name not in edges:
         raise GraphadError(
@@ -63,16 +64,16 @@ def disconnect(model: Subject, source: str | Vertex, target: str | Vertex) -> Su
         place = join.arguments.get("axis", 0) % len(join.shape)
         if isinstance(join.shape[place], int):
             change = _narrowed(graph, end, join, place, rest)
-            misses = list(_made_up_for(learnt, old, change, join, rest))
+            misses = list(_folded_into_biases(state, change, join, rest))
         else:
             misses = [f"all that reads '{target}', which gets shorter"]
-    rebuilding = Rebuilding(graph, change)
-    shorter = partial(rebuilding.copy, join, arrays=tuple(rest))
+    rewriter = Rewriter(graph, change)
+    shorter = partial(rewriter.copy, join, arrays=tuple(rest))
     if not rest[1:]:
         is_negated = join.op == "subtract" and rest[0] is join.operands[1]
         op = OPS["negative" if is_negated else "alias"]
-        shorter = partial(rebuilding.copy, join, op, x=rest[0])
-    edited = learnt.given_to(model, rebuilding.run({join: shorter}), change)
+        shorter = partial(rewriter.copy, join, op, x=rest[0])
+    edited = state.bound_to(rewriter.run({join: shorter}), change)
     if misses:
         warn_of_change(f"zeros from '{source}' would still count for {some_of(misses)}")
     is_read_again = start.name in edges_into(model_of(edited).graph, target)
@@ -84,48 +85,47 @@ def _narrowed(graph: Graph, end: Vertex, join: Vertex, place: int, rest: list[Ve
     stays = np.repeat([part in rest for part in parts_of(join)], widths)
     classes = Classes(graph, (join, place))
     copies = np.ones(len(classes.roots), int)
-    copies[classes.of(classes.seen)[~stays]] = 0
+    copies[classes.of(classes.after_cut)[~stays]] = 0
     change = Change(classes, np.where(classes.is_free, copies, 1))
     require_move(change, end, [], np.flatnonzero(stays).tolist())
     return change
 
 
-def _made_up_for(
-    learnt: Learnt, model: Model, change: Change, join: Vertex, rest: list[Vertex]
+def _folded_into_biases(
+    state: TrainState[Any], change: Change, join: Vertex, rest: list[Vertex]
 ) -> Iterator[str]:
-    """Gives the places where the narrower concat differs from one with zeros.
+    """Makes the narrower concat act as one with zeros, and yields the places where it cannot.
 
-    Behind an op such as sigmoid those zeros are other constants, which go into the reader's bias.
-    The graph says whether they are constants, and a run only which.
+    Behind an op such as sigmoid the zeros become other constants, which go into the reader's bias.
+    The graph tells whether they are constants, and a run gives their values.
     """
     classes, readings = change.classes, []
     for vertex in (each for each in classes.used if each.definition.broadcasts):
         terms = [each for each in vertex.operands if each.op != "param" and change.drops(each)]
         if terms[1:] and vertex.op != "multiply":  # so other channels go with the zeros
             yield classes.place_of(vertex)
-    for reader, axis, hider in classes.sums:
-        if (is_lost := change.copies[classes.of(axis)] == 0).any():
-            carriers = classes.carriers(reader, axis)
-            if not carriers or not (hider or reader.op in _IGNORE_ZEROS):
+    for reader, axis, mask in classes.sums:
+        if (is_lost := change.copies_on(axis) == 0).any():
+            summands = classes.summands(reader, axis)
+            if not summands or not (mask or reader.op in _IGNORE_ZEROS):
                 yield classes.place_of(reader)
-            elif carriers[0][0] is not join:
-                readings.append((reader, *carriers[0], is_lost))
+            elif summands[0][0] is not join:
+                readings.append((reader, *summands[0], is_lost))
     if not readings:
         return
-    steadiness = Steadiness(change, join, [each[1] for each in readings])
-    found = _with_zeros(model, join, rest, [*(each[1] for each in readings), *steadiness.factors])
-    varies = steadiness.judged(found)
+    ends = [operand for _, operand, _, _ in readings]
+    varies, found = propagate(change, join, ends, partial(_with_zeros, state.model, join, rest))
     for reader, operand, place, is_lost in readings:
         modes = [np.moveaxis(each, place, -1)[..., is_lost] for each in found.get(operand, ())]
         constants = np.zeros(len(is_lost))
         constants[is_lost] = modes[0].reshape(-1, is_lost.sum())[0] if modes else np.nan
-        is_steady = [np.allclose(each, constants[is_lost], 1e-9, 1e-12) for each in modes]
-        is_constant = bool(modes) and is_steady[0] and varies[operand] < Varies.ALWAYS
-        if not is_constant or (constants.any() and not _shift(learnt, model, reader, constants)):
+        is_uniform = [np.allclose(each, constants[is_lost], 1e-9, 1e-12) for each in modes]
+        is_constant = bool(modes) and is_uniform[0] and varies[operand] < Varies.ALWAYS
+        if not is_constant or (constants.any() and not _shift(state, reader, constants)):
             yield classes.place_of(reader)
         elif constants.any() and _is_padded(reader):
             yield f"the padded borders of {classes.place_of(reader)}"
-        elif varies[operand] or not all(is_steady):
+        elif varies[operand] or not all(is_uniform):
             yield f"{classes.place_of(reader)} in training"
 
 
@@ -133,7 +133,7 @@ def _with_zeros(
     model: Model, join: Vertex, rest: Sequence[Vertex], wanted: Sequence[Vertex]
 ) -> dict[Vertex, list[Array]]:
     """Their values on random data, in evaluation and in training, as far as those can be had."""
-    graph, rebuilding = model.graph, Rebuilding(model.graph)
+    graph, rewriter = model.graph, Rewriter(model.graph)
     forms = {v: [graph.forms[r].op for r in v.region.enclosing()] for v in wanted if v.region}
     stem = unused_path(graph, "", "probe")
     # A branch that is not taken would show only zeros.
@@ -141,19 +141,19 @@ def _with_zeros(
     names = {vertex: vertex.name or f"{stem}.{i}" for i, vertex in enumerate(shown)}
 
     def named(old: Vertex) -> Vertex:
-        new = rebuilding.copy(old)
+        new = rewriter.copy(old)
         return Vertex(new.definition, new.arguments, new.type, names[old], None, new.region)
 
     def zeros(part: Vertex) -> Vertex:
-        like = {"x": rebuilding.made[part]}
+        like = {"x": rewriter.made[part]}
         return Vertex(OPS["zeros_like"], like, part.type, region=join.region)
 
     def zeroed() -> Vertex:
-        arrays = tuple(rebuilding.made[v] if v in rest else zeros(v) for v in parts_of(join))
+        arrays = tuple(rewriter.made[v] if v in rest else zeros(v) for v in parts_of(join))
         arguments = {**join.arguments, "arrays": arrays}
         return Vertex(join.definition, arguments, join.type, join.name, None, join.region)
 
-    zeroing = rebuilding.run({**{v: partial(named, v) for v in names}, join: zeroed})
+    zeroing = rewriter.run({**{v: partial(named, v) for v in names}, join: zeroed})
     probe = Model(zeroing.replace(dtype="float64"), model.params, backend="numpy")
     has_modes = any(v.definition.has_modes for v in reachable(names))
     try:
@@ -165,19 +165,19 @@ def _with_zeros(
     return {vertex: [run[name] for run in runs] for vertex, name in names.items()}
 
 
-def _shift(learnt: Learnt, model: Model, layer: Vertex, constants: Array) -> bool:
+def _shift(state: TrainState[Any], layer: Vertex, constants: Array) -> bool:
     """Adds what the layer makes of constant inputs to its bias, if it has one of its own."""
     suffix = "_ih" if "weight_ih" in layer.arguments else ""
     weight, bias = (layer.arguments.get(key + suffix) for key in ("weight", "bias"))
     if not (isinstance(weight, Vertex) and isinstance(bias, Vertex) and layer.op in _TAKE_A_SHIFT):
         return False
-    uses = sum(vertex.operands.count(bias) for vertex in model.graph.expressions)
+    uses = sum(vertex.operands.count(bias) for vertex in state.model.graph.expressions)
     if not weight.op == bias.op == "param" or uses > 1:
         return False
     inputs = constants.reshape(layer.arguments.get("groups", 1), -1)
-    taps = learnt.values[weight.name].reshape(len(inputs), -1, *weight.shape[1:])
+    taps = state.values[weight.name].reshape(len(inputs), -1, *weight.shape[1:])
     shift = np.einsum("goit,gi->go", taps.reshape(*taps.shape[:3], -1), inputs)
-    learnt.values[bias.name] = learnt.values[bias.name] + shift.ravel()
+    state.values[bias.name] = state.values[bias.name] + shift.ravel()
     return True
 
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from graphad.dsl.loader import parse_spec
-from graphad.edit.carrying import Learnt, Subject, model_of, path_of
-from graphad.edit.classes import Move
-from graphad.edit.promises import warn_if_heard, warn_of_change, warn_of_dead_part
-from graphad.edit.splicing import Part, editable, fitted_to, is_taken, spliced, unused_path
+from graphad.edit.channels import Move
+from graphad.edit.preservation import warn_if_unmasked, warn_of_change, warn_of_dead_part
+from graphad.edit.splicing import Subgraph, editable, fitted_to, is_taken, spliced, unused_path
+from graphad.edit.state import Subject, TrainState, model_of, path_of
 from graphad.errors import GraphadError
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
@@ -74,20 +74,20 @@ def added(
     def rename(own: str) -> str:
         return path + own[len(stem) :] if own.split(".")[0] == stem else f"{path}.{own}"
 
-    part = Part(graph, graph[stem], given, rename)
+    part = Subgraph(graph, graph[stem], given, rename)
     place, change = fitted_to(model, target, part)
-    move = change.move(change.classes.seen) if change else None
+    move = change.move(change.classes.after_cut) if change else None
     seed = model.seed + zlib.crc32(f"{path} {len(model.graph.expressions)}".encode())
     piece = Model(graph, seed=seed, backend="numpy")
-    zeroed, brought = _neutralize(piece, move), Learnt(piece)
+    zeroed, brought = _make_identity(piece, move), TrainState(piece)
     if zeroed is not None:
-        brought.gates.append(set(_learnt_by(zeroed)))
+        brought.zeroed.append(set(_params_of(zeroed)))
     edited = spliced(subject, target, part, brought, change)
     data = _probe(graph, is_positive=_is_never_negative(model.graph, target))
     if when := _difference(piece, data, place, move) or _hidden_difference(graph, zeroed):
         warn_of_change(f"'{path}' cannot start as the identity{when.rstrip()}")
     elif change:
-        warn_if_heard(change)
+        warn_if_unmasked(change)
     if zeroed is not None and _is_stuck(piece, zeroed, data):
         reason = f"the branch of '{path}' starts at zero, where it has no slope"
         warn_of_dead_part(reason, "End it with the layer, as in _ + dense(relu(_), n).")
@@ -122,14 +122,14 @@ def _has_own(layer: Vertex, key: str) -> bool:
     return isinstance(given := layer.arguments.get(key), Vertex) and given.op == "param"
 
 
-def _learnt_by(layer: Vertex) -> list[str]:
+def _params_of(layer: Vertex) -> list[str]:
     keys = (
         k for k in layer.arguments if layer.op == "multiply" or k.startswith(("weight", "bias"))
     )
     return [layer.arguments[key].name for key in keys if _has_own(layer, key)]
 
 
-def _neutralize(piece: Model, move: Move | None) -> Vertex | None:
+def _make_identity(piece: Model, move: Move | None) -> Vertex | None:
     """Sets the values that make it the identity, if any do. Gives the layer that is all zeros."""
     graph = piece.graph
     result, given = graph[graph.outputs[0]], graph["_"]
@@ -140,7 +140,7 @@ def _neutralize(piece: Model, move: Move | None) -> Vertex | None:
     if last.op in ("add", "subtract") and given in last.operands:
         ends = [v for v in graph.expressions if v in layers or _has_own(v, "weight_ih")]
         zeroed = next(iter([*_factors(piece, last, ends), *reversed(ends)]), None)
-        for path in _learnt_by(zeroed) if zeroed is not None else ():
+        for path in _params_of(zeroed) if zeroed is not None else ():
             piece.params[path][...] = 0
         return zeroed
     linear = [vertex for vertex in layers if len(vertex.arguments["weight"].shape) > 1]
@@ -155,9 +155,9 @@ def _neutralize(piece: Model, move: Move | None) -> Vertex | None:
 
 
 def _factors(piece: Model, total: Vertex, layers: Sequence[Vertex]) -> list[Vertex]:
-    """What silences a branch that is a product: a gain that starts at zero, or else a layer."""
+    """The factor to zero in a branch that is a product: a gain that starts so, or a layer."""
     products = [vertex for vertex in total.operands if vertex.op == "multiply"]
-    gained = [v for v in products if any(not piece.params[p].any() for p in _learnt_by(v))]
+    gained = [v for v in products if any(not piece.params[p].any() for p in _params_of(v))]
     return gained or [x for v in products for x in reversed(v.operands) if x in layers]
 
 
@@ -177,7 +177,7 @@ def _copy_channels(piece: Model, layer: Vertex, weight: Array, move: Move | None
 
 
 def _is_never_negative(graph: Graph, vertex: Vertex) -> bool:
-    """Nor has a derivative taken by it, which would show the slope of a relu at zero."""
+    """Whether a relu after it changes nothing. A derivative by it would show the kink at 0."""
 
     def passed(each: Vertex) -> Sequence[Vertex]:
         has_constant = any(isinstance(x, Data) for x in atoms(tuple(each.arguments.values())))
@@ -204,12 +204,12 @@ def _is_stuck(piece: Model, zeroed: Vertex, data: dict[str, Array]) -> bool:
         return False
     with np.errstate(all="ignore"):
         (found,) = piece.run(data).values()
-        _, gradients = piece.vjp(data, found, _learnt_by(zeroed))
+        _, gradients = piece.vjp(data, found, _params_of(zeroed))
     return not any(each.any() for each in gradients.values())
 
 
 def _difference(piece: Model, data: dict[str, Array], place: int, move: Move | None) -> str:
-    """Unless the layer gives the data back, says when it does not."""
+    """When the layer fails to give the data back, as the end of a sentence; else empty."""
     has_modes = any(v.definition.has_modes for v in piece.graph.expressions)
     shapes = (piece.graph[path].shape for path in ("_", *piece.graph.outputs))
     if any(a != b and not isinstance(a, int) for a, b in zip(*shapes, strict=False)):

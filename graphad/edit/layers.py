@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from graphad.edit.carrying import Learnt, Subject, model_of, path_of
-from graphad.edit.rebuilding import Rebuilding
-from graphad.edit.structure import line_of
+from graphad.edit.rewriting import Rewriter
+from graphad.edit.state import Subject, TrainState, model_of, path_of
+from graphad.edit.structure import line_of, one_or_all
 from graphad.edit.widths import is_count
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.vertex import OPS, Vertex
@@ -19,14 +19,8 @@ from graphad.ir.node import Array
 from graphad.ops import activations
 from graphad.system import capacity
 
-ACTIVATIONS = (
-    *(
-        n
-        for n, op in OPS.items()
-        if op.broadcasts and op.function.__module__ == activations.__name__
-    ),
-    *("tanh", "sin", "identity"),
-)
+_DEFINED = (name for name, op in OPS.items() if op.function.__module__ == activations.__name__)
+ACTIVATIONS = (*(name for name in _DEFINED if OPS[name].broadcasts), "tanh", "sin", "identity")
 
 
 def activation_on(line: Vertex) -> Vertex | None:
@@ -56,9 +50,9 @@ def set_activation(
     if old is None:
         hint = f'Add one with ga.edit.insert(model, "{path}", "{activation}(_)").'
         raise GraphadError(f"'{path}' has no activation on its line", hint, graph[path].location)
-    rebuilding = Rebuilding(graph)
-    swap = partial(rebuilding.copy, old, OPS[activation], x=old.arguments["x"])
-    return Learnt(model).given_to(model, rebuilding.run({old: swap}))
+    rewriter = Rewriter(graph)
+    swap = partial(rewriter.copy, old, OPS[activation], x=old.arguments["x"])
+    return TrainState(model).bound_to(rewriter.run({old: swap}))
 
 
 def set_kernel(model: Subject, path: str | Vertex, kernel: int | Sequence[int]) -> Subject:
@@ -83,19 +77,15 @@ def set_kernel(model: Subject, path: str | Vertex, kernel: int | Sequence[int]) 
     size = math.prod((*weight.shape[:2], *new)) * graph.dtype.itemsize
     capacity.require(size, f"a kernel of {list(new)}", "Ask for less.")
     shifts, padding = _borders(layer, path, old, new)
-    rebuilding, learnt = Rebuilding(graph), Learnt(model)
-    learnt.reshape(weight.name, partial(_shifted, shifts=shifts, kernel=new))
+    rewriter, state = Rewriter(graph), TrainState(model)
+    state.reshape(weight.name, partial(_shifted, shifts=shifts, kernel=new))
     if any(a > b for a, b in zip(new, old, strict=True)):
-        learnt.gates.append({weight.name})
+        state.zeroed.append({weight.name})
     swaps = {
-        weight: partial(rebuilding.refitted, weight, learnt.values[weight.name].shape),
-        layer: partial(rebuilding.copy, layer, kernel=_short(new), padding=padding),
+        weight: partial(rewriter.refitted, weight, state.values[weight.name].shape),
+        layer: partial(rewriter.copy, layer, kernel=one_or_all(new), padding=padding),
     }
-    return learnt.given_to(model, rebuilding.run(swaps))
-
-
-def _short(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
-    return sizes[0] if len(set(sizes)) == 1 else sizes
+    return state.bound_to(rewriter.run(swaps))
 
 
 def _borders(
@@ -110,7 +100,7 @@ def _borders(
     if padding != "same":
         pads = more + (0 if padding == "valid" else padding)
         fits &= (pads >= 0) & ((after - before) % 2 == 0)
-        padding = _short(tuple(pads.tolist()))
+        padding = one_or_all(tuple(pads.tolist()))
     if not fits.all():
         raise GraphadError(
             f"'{path}' cannot go from a kernel of {list(old)} to {list(new)} and keep its shape",
@@ -121,13 +111,7 @@ def _borders(
 
 
 def _shifted(array: Array, shifts: Sequence[int], kernel: Sequence[int]) -> Array:
-    result = np.zeros((*array.shape[:2], *kernel), array.dtype)
-    kept = list(zip(shifts, np.minimum(kernel, array.shape[2:]), strict=True))
-    into: Any
-    out_of: Any
-    into, out_of = (
-        (..., *(slice(max(sign * shift, 0), max(sign * shift, 0) + n) for shift, n in kept))
-        for sign in (1, -1)
-    )
-    result[into] = array[out_of]
-    return result
+    axes = list(zip(shifts, array.shape[2:], kernel, strict=True))
+    borders = [(max(shift, 0), max(new - old - shift, 0)) for shift, old, new in axes]
+    kept: list[Any] = [slice(max(-shift, 0), max(-shift, 0) + new) for shift, _, new in axes]
+    return np.pad(array, [(0, 0), (0, 0), *borders])[(..., *kept)].copy()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-import time
+import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -34,43 +34,34 @@ def rows_for(model: Model, data: Source | None) -> tuple[Rows, Rows] | None:
 
 
 def measured(models: Sequence[Model], rows: Rows | None) -> list[dict[str, Any]]:
-    """Size, FLOPs and the time of a step, and with rows the loss and the metrics on them.
+    """Size, FLOPs and the time of a step, and with rows the loss and the metrics on them."""
+    times = _timed([_step(each, rows) for each in models])
+    figures = []
+    for model, seconds in zip(models, times, strict=True):
+        graph, scores = model.graph, dict[str, float]()
+        if rows:
+            settings = settings_for(graph, {})
+            scores = Scorer(model, settings.reported, settings.batch).scores(rows)
+        costs = {"parameters": count_params(graph), "flops": count_flops(graph)}
+        loss = scores.pop(graph.loss or "", None)
+        figures.append({**costs, "loss": loss, "metrics": scores, "step_seconds": seconds})
+    return figures
 
-    Without a loss, a step is a forward pass.
-    """
-    figures: list[dict[str, Any]] = [
-        {"parameters": count_params(each.graph), "flops": count_flops(each.graph)}
-        for each in models
-    ]
-    graph = models[0].graph
+
+def _step(model: Model, rows: Rows | None) -> Callable[[], object]:
+    """One of Adam, on a copy and at a rate of zero. Without a loss, it is a forward pass."""
+    graph = model.graph
     if graph.loss is None:
-        data = random_inputs(graph)
-        times = _timed([partial(each.run, data) for each in models])
-        unscored: dict[str, Any] = {"loss": None, "metrics": {}}
-        return [
-            each | {"step_seconds": t} | unscored for each, t in zip(figures, times, strict=True)
-        ]
-    settings = settings_for(graph, {})
-    batch = next(rows.batches(settings.batch)).data() if rows else random_inputs(graph)
-    # On copies, and at a rate of zero, so that no step can diverge.
-    copies = (Model(m.graph, m.params, seed=m.seed, backend=m.backend) for m in models)
-    for model, found in zip(models, figures, strict=True):
-        scores = Scorer(model, settings.reported, settings.batch).scores(rows) if rows else {}
-        found |= {"loss": scores.pop(graph.loss, None), "metrics": scores}
-    steppers = [Trainer(copy, optim.adam(lr=0)) for copy in copies]
-    times = _timed([partial(each.step, batch) for each in steppers])
-    return [each | {"step_seconds": t} for each, t in zip(figures, times, strict=True)]
+        return partial(model.run, random_inputs(graph))
+    size = settings_for(graph, {}).batch
+    data = next(rows.batches(size)).data() if rows else random_inputs(graph)
+    copy = Model(graph, model.params, seed=model.seed, backend=model.backend)
+    return partial(Trainer(copy, optim.adam(lr=0)).step, data)
 
 
 def _timed(calls: Sequence[Callable[[], object]]) -> list[float]:
     """The median seconds of each. They take turns, so that a busy spell slows all alike."""
     turns: list[list[float]] = []
     while len(turns) < _WARMING + _LEAST_TURNS or sum(map(sum, turns[_WARMING:])) < _SECONDS:
-        turns.append(list(map(_seconds, calls)))
+        turns.append([timeit.timeit(call, number=1) for call in calls])
     return [statistics.median(each) for each in zip(*turns[_WARMING:], strict=True)]
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphad.data.reading import Source
-from graphad.edit.carrying import Subject, model_of
-from graphad.edit.choosing import droppable
-from graphad.edit.classes import Change, Classes, flat_axes
-from graphad.edit.rebuilding import Rebuilding
-from graphad.edit.utility import utility_of
+from graphad.edit.channels import Change, Classes, flat_axes
+from graphad.edit.rewriting import Rewriter
+from graphad.edit.saliency import saliency_of
+from graphad.edit.selection import droppable
+from graphad.edit.state import Subject, model_of
 from graphad.edit.widths import applied, is_count
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
@@ -78,7 +78,7 @@ def prune(
         members, counts = np.unique(layer, return_counts=True)
         sizes[members] = counts
     choices = np.flatnonzero(may_go)
-    worth = utility_of(old, classes, data)[choices] / sizes[choices]
+    worth = saliency_of(old, classes, data)[choices] / sizes[choices]
     order = list(droppable(classes, choices[np.argsort(worth, kind="stable")].tolist()))
 
     def change(count: int) -> Change:
@@ -97,7 +97,7 @@ def prune(
         return sum(math.prod(each.shape(graph[path])) for path in graph.trainable)
 
     def flops(each: Change) -> int:
-        return count_flops(Rebuilding(graph, each).run())
+        return count_flops(Rewriter(graph, each).run())
 
     goals = [0]
     if fraction is not None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from graphad.edit.carrying import Learnt, Subject, model_of
-from graphad.edit.classes import Change, Classes
-from graphad.edit.rebuilding import Grafting, Rebuilding, between, reported
-from graphad.edit.utility import utility_of
+from graphad.edit.channels import Change, Classes
+from graphad.edit.rewriting import Grafter, Rewriter, between, reported
+from graphad.edit.saliency import saliency_of
+from graphad.edit.state import Subject, TrainState
 from graphad.edit.widths import changed
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
@@ -20,7 +22,7 @@ from graphad.model.model import Model
 
 
 @dataclass(frozen=True)
-class Part:
+class Subgraph:
     """The vertices of `graph` up to `result`. `reads` says what stands for those that they read."""
 
     graph: Graph
@@ -55,32 +57,30 @@ def is_taken(graph: Graph, path: str) -> bool:
 def fitted(
     model: Model, vertex: Vertex, place: int, width: int, source: Vertex | None = None
 ) -> Change:
-    """Makes the readers of a vertex take another width, or else `source` give theirs."""
+    """Resizes the readers of a vertex to `width`, or failing that `source` to their width."""
     classes = Classes(model.graph, (vertex, place))
-    sides = [classes.seen, classes.unseen if source is None else classes.ties.axes[source][place]]
+    given = classes.before_cut if source is None else classes.ties.axes[source][place]
+    sides = [classes.after_cut, given]
     counts = [classes.counts(side) for side in sides]
     # A class that is on both sides changes both, and so cannot close the gap.
     own = [np.where(other > 0, 0, each) for each, other in zip(counts, counts[::-1], strict=True)]
-
-    def utility() -> np.ndarray:
-        return utility_of(model, classes, None)
-
-    change = changed(classes, sides[0], own[0], width, utility)
+    saliency = partial(saliency_of, model, classes, None)
+    change = changed(classes, sides[0], own[0], width, saliency)
     if change is None and source is not None:
-        change = changed(classes, sides[1], own[1], len(sides[0]), utility)
+        change = changed(classes, sides[1], own[1], len(sides[0]), saliency)
     if change is None:
-        reasons = classes.obstacles(classes.seen) or ["it is tied to other widths"]
+        reasons = classes.obstacles(classes.after_cut) or ["it is tied to other widths"]
         line = model.graph.homes[vertex][0]
         raise GraphadError(
             f"after this edit, what reads '{line.name}' would get a width of {width}, "
-            f"but needs {len(classes.seen)}, since {' and '.join(reasons)}",
+            f"but needs {len(classes.after_cut)}, since {' and '.join(reasons)}",
             "Resize first, so that the widths agree.",
             line.location,
         )
     return change
 
 
-def fitted_to(model: Model, target: Vertex, part: Part) -> tuple[int, Change | None]:
+def fitted_to(model: Model, target: Vertex, part: Subgraph) -> tuple[int, Change | None]:
     """The channel axis of a part, and the change that lets it stand for the target."""
     old, new = target.type.shape, part.result.type.shape
     if old == new or len(old) != len(new):
@@ -94,25 +94,29 @@ def fitted_to(model: Model, target: Vertex, part: Part) -> tuple[int, Change | N
 
 
 def spliced(
-    subject: Subject, target: Vertex, part: Part, brought: Learnt, change: Change | None
+    subject: Subject,
+    target: Vertex,
+    part: Subgraph,
+    donor: TrainState[Any],
+    change: Change | None,
 ) -> Subject:
     """All that read the target read the part instead, which may itself read the target."""
-    model, learnt = model_of(subject), Learnt(subject)
-    rebuilding = Rebuilding(model.graph, change)
+    state = TrainState(subject)
+    rewriter = Rewriter(state.model.graph, change)
 
     def graft() -> Vertex:
         if change and any(change.shape(v) != v.shape for v in part.reads.values() if v != target):
             message = f"what reads '{target.name}' is tied to the width of what the new part reads"
             raise GraphadError(message, "Keep the width.", target.location)
-        rebuilding.made[target] = rebuilding.copy(target)
-        given = {own: rebuilding.made[other] for own, other in part.reads.items()}
-        return Grafting(part.graph, target, part.rename).graft(part.result, given)
+        rewriter.made[target] = rewriter.copy(target)
+        given = {own: rewriter.made[other] for own, other in part.reads.items()}
+        return Grafter(part.graph, target, part.rename).graft(part.result, given)
 
     others = [vertex for vertex in part.reads.values() if vertex is not target]
-    graph = rebuilding.run({target: graft}, others)
+    graph = rewriter.run({target: graft}, others)
     if change:
-        learnt.follow(change, graph, model.seed)
+        state.follow(change, graph)
     params = (v.name for v in between(part.reads, part.result) if v.op == "param")
-    learnt.adopt(brought, {path: part.rename(path) for path in params})
-    learnt.gates += [set(map(part.rename, gate)) for gate in brought.gates]
-    return learnt.given_to(subject, graph)
+    state.adopt(donor, {path: part.rename(path) for path in params})
+    state.zeroed += [set(map(part.rename, paths)) for paths in donor.zeroed]
+    return state.bound_to(graph)

@@ -7,15 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from graphad.edit.carrying import Learnt, Subject, model_of, path_of
-from graphad.edit.classes import Change, Classes
+from graphad.edit.channels import Change, Classes
 from graphad.edit.inserting import added
-from graphad.edit.promises import warn_if_heard
-from graphad.edit.rebuilding import Rebuilding
+from graphad.edit.preservation import warn_if_unmasked
+from graphad.edit.rewriting import Rewriter
 from graphad.edit.splicing import editable, fitted
+from graphad.edit.state import Subject, TrainState, model_of, path_of
 from graphad.errors import GraphadError
 from graphad.graph.lowering import needed
 from graphad.graph.vertex import OPS, Vertex, reachable
+from graphad.ir.sizes import Dim
 
 JOINS = ("concat", "concatenate")
 
@@ -67,13 +68,13 @@ def remove(model: Subject, path: str | Vertex) -> Subject:
         width = source.shape[place]
         if width != vertex.shape[place] and isinstance(width, int):
             change = fitted(old, vertex, place, width, source)
-    rebuilding = Rebuilding(graph, change)
+    rewriter = Rewriter(graph, change)
 
     def bypass() -> Vertex:
-        rebuilding.copy(vertex)  # for its parameters, which others may be tied to
-        return rebuilding.made[source]
+        rewriter.copy(vertex)  # for its parameters, which others may be tied to
+        return rewriter.made[source]
 
-    return Learnt(model).given_to(model, rebuilding.run({vertex: bypass}), change)
+    return TrainState(model).bound_to(rewriter.run({vertex: bypass}), change)
 
 
 def _is_under(vertex: Vertex, path: str) -> bool:
@@ -81,7 +82,7 @@ def _is_under(vertex: Vertex, path: str) -> bool:
 
 
 def _is_layer(vertex: Vertex, lines: Collection[Vertex]) -> bool:
-    """Or the end of the lines."""
+    """Whether it has parameters, or is a source outside the lines."""
     is_end = vertex not in lines and is_source(vertex)
     return is_end or any(each.op == "param" for each in vertex.operands)
 
@@ -121,14 +122,14 @@ def _concatenated(model: Subject, start: Vertex, end: Vertex, join: Vertex) -> S
     if len(rests) > 1 or len(widths) < 2 or not all(isinstance(each, int) for each in widths):
         raise _misfit(start, end, f"which joins to {join.shape} along axis {place}")
     classes = Classes(graph, (join, place))
-    last, copies = classes.of(classes.seen)[-1], np.ones(len(classes.roots), int)
-    copies[last] += widths[0] // classes.counts(classes.seen)[last] * classes.can_grow[last]
+    last, copies = classes.of(classes.after_cut)[-1], np.ones(len(classes.roots), int)
+    copies[last] += widths[0] // classes.counts(classes.after_cut)[last] * classes.can_grow[last]
     change, count = Change(classes, copies), widths[1]
     require_move(change, end, [start], [*range(count), *[-1] * widths[0]])
-    rebuilding = Rebuilding(graph, change)
-    longer = partial(rebuilding.copy, join, arrays=(*parts_of(join), start))
-    edited = Learnt(model).given_to(model, rebuilding.run({join: longer}, [start]), change)
-    warn_if_heard(change)
+    rewriter = Rewriter(graph, change)
+    longer = partial(rewriter.copy, join, arrays=(*parts_of(join), start))
+    edited = TrainState(model).bound_to(rewriter.run({join: longer}, [start]), change)
+    warn_if_unmasked(change)
     return edited
 
 
@@ -149,17 +150,21 @@ def _bridge(start: Vertex, end: Vertex, *, is_last: bool) -> Callable[[Vertex, V
         if given[:1] == wanted[:-1]:
             return lambda y, x: y + OPS["dense"](OPS["flatten"](x), wanted[-1], bias=False)
     if not is_last and len(given) == len(wanted) in (3, 4) and given[0] == wanted[0]:
-        pairs = list(zip(given[2:], wanted[2:], strict=True))
-        strides = [-(-a // b) if type(a) is type(b) is int else 1 for a, b in pairs]
-        if all(
-            a == b or (s > 1 and -(-a // s) == b) for (a, b), s in zip(pairs, strides, strict=True)
-        ):
-            conv, stride = (
-                OPS[f"conv{len(pairs)}d"],
-                strides[0] if len({*strides}) == 1 else strides,
-            )
+        strides = tuple(map(_stride, given[2:], wanted[2:]))
+        if all(strides):
+            conv, stride = OPS[f"conv{len(strides)}d"], one_or_all(strides)
             return lambda y, x: y + conv(x, wanted[1], kernel=1, stride=stride, bias=False)
     raise _misfit(start, end, f"of shape {wanted}")
+
+
+def _stride(old: Dim, new: Dim) -> int:
+    """The one that takes an axis from one size to the other, or 0 if there is none."""
+    stride = -(-old // new) if isinstance(old, int) and isinstance(new, int) else 1
+    return stride if stride and -(-old // stride) == new else 0
+
+
+def one_or_all(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
+    return sizes[0] if len(set(sizes)) == 1 else sizes
 
 
 def parts_of(join: Vertex) -> tuple[Vertex, ...]:
@@ -175,12 +180,12 @@ def require_move(
 ) -> None:
     """The readers of a concat must change in just these places (-1 is new), and its parts not."""
     classes = change.classes
-    move = change.move(classes.seen)
+    move = change.move(classes.after_cut)
     is_exact = move and np.where(move.is_new, -1, move.sources).tolist() == list(wanted)
     tied = [each.name for each in sources if change.shape(each) != each.shape]
-    if is_exact and not tied and not change.move(classes.unseen):
+    if is_exact and not tied and not change.move(classes.before_cut):
         return
-    reasons = classes.obstacles(classes.seen) or ["its readers tie those channels to others"]
+    reasons = classes.obstacles(classes.after_cut) or ["its readers tie those channels to others"]
     raise GraphadError(
         f"the concat of '{end.name}' cannot gain or lose just those channels, "
         f"since {' and '.join(reasons)}",

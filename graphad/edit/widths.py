@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphad.data.reading import Source
-from graphad.edit import choosing
-from graphad.edit.carrying import Learnt, Subject, model_of, path_of
-from graphad.edit.classes import Change, Classes
-from graphad.edit.promises import warn_if_heard, warn_if_unfed
-from graphad.edit.rebuilding import Rebuilding
-from graphad.edit.utility import utility_of
+from graphad.edit import selection
+from graphad.edit.channels import Change, Classes
+from graphad.edit.preservation import warn_if_dead, warn_if_unmasked
+from graphad.edit.rewriting import Rewriter
+from graphad.edit.saliency import saliency_of
+from graphad.edit.state import Subject, TrainState, model_of, path_of
 from graphad.errors import GraphadError, listing
 from graphad.graph.channels import Axis
 from graphad.graph.vertex import Vertex
@@ -51,7 +51,7 @@ def resize(
         raise GraphadError(f"'{path}' has the shape {layer.shape}, with no axis {axis!r}")
     target = classes.ties.axes[layer][place if axis is None else axis]
     counts = classes.counts(target)
-    change = changed(classes, target, counts, width, lambda: utility_of(old, classes, data))
+    change = changed(classes, target, counts, width, lambda: saliency_of(old, classes, data))
     if change is None:
         raise _impossible(classes, vertex, target, width)
     return applied(model, change)
@@ -62,24 +62,24 @@ def is_count(value: Any) -> bool:
 
 
 def changed(
-    classes: Classes, axis: Axis, counts: Array, width: int, utility: Callable[[], Array]
+    classes: Classes, axis: Axis, counts: Array, width: int, saliency: Callable[[], Array]
 ) -> Change | None:
     """A change that gives the axis this width, using the classes that have `counts`."""
     amount = int(width) - len(axis)
     if amount < 0:
-        copies = choosing.dropping(classes, counts, -amount, utility())
+        copies = selection.dropping(classes, counts, -amount, saliency())
     elif amount:
-        copies = choosing.growing(classes, counts, amount, classes.of(axis))
+        copies = selection.growing(classes, counts, amount, classes.of(axis))
     else:
         copies = np.ones(len(counts), int)
     return None if copies is None else Change(classes, copies)
 
 
 def applied(subject: Subject, change: Change) -> Subject:
-    graph = Rebuilding(change.classes.graph, change).run()
-    edited = Learnt(subject).given_to(subject, graph, change)
-    warn_if_heard(change)
-    warn_if_unfed(change)
+    graph = Rewriter(change.classes.graph, change).run()
+    edited = TrainState(subject).bound_to(graph, change)
+    warn_if_unmasked(change)
+    warn_if_dead(change)
     return edited
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphad.edit.carrying import Learnt
-from graphad.edit.classes import Classes
-from graphad.edit.rebuilding import between
-from graphad.edit.splicing import Part, fitted_to, spliced
+from graphad.edit.channels import Classes
+from graphad.edit.rewriting import between
+from graphad.edit.splicing import Subgraph, fitted_to, spliced
+from graphad.edit.state import TrainState
 from graphad.edit.widths import resize
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
@@ -22,7 +22,7 @@ from graphad.training.trainer import Trainer
 
 def crossed(mother: Trainer, father: Trainer, random: np.random.Generator) -> Edited:
     graph = mother.model.graph
-    own, other = waists(graph), waists(father.model.graph)
+    own, other = bottlenecks(graph), bottlenecks(father.model.graph)
     segments: dict[Any, list[tuple[Vertex, Vertex]]] = {}
     for c, d in itertools.combinations(other, 2):
         segments.setdefault((other[c], other[d]), []).append((c, d))
@@ -43,11 +43,11 @@ def crossed(mother: Trainer, father: Trainer, random: np.random.Generator) -> Ed
         names = itertools.chain([head], (f"{stem}_{n}" for n in itertools.count(2)))
         heads[head] = next(name for name in names if name not in taken)
         taken.add(heads[head])
-    part = Part(donor, last, {first: start}, lambda p: heads[_head(p)] + p[len(_head(p)) :])
+    part = Subgraph(donor, last, {first: start}, lambda p: heads[_head(p)] + p[len(_head(p)) :])
     for path in (v.name for v in between([first], last) if v.op == "param"):
         if not mother.optimizer.treats_alike(path, part.rename(path)):
             raise GraphadError(f"'{path}' would train in another way as '{part.rename(path)}'")
-    child = spliced(mother, end, part, Learnt(father), fitted_to(mother.model, end, part)[1])
+    child = spliced(mother, end, part, TrainState(father), fitted_to(mother.model, end, part)[1])
     return child, f"cross from {start.name} to {end.name}"
 
 
@@ -55,7 +55,7 @@ def _head(path: str) -> str:
     return path.partition(".")[0]
 
 
-def waists(graph: Graph) -> dict[Vertex, tuple[Any, ...]]:
+def bottlenecks(graph: Graph) -> dict[Vertex, tuple[Any, ...]]:
     """The vertices that all data passes through, with None for the width in their shapes."""
     flowing: dict[Vertex, int] = {}
     last_use: dict[Vertex, int] = {}

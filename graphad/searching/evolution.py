@@ -9,17 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from graphad.errors import GraphadError
-from graphad.searching.state import Progress, front_of, ranked
-from graphad.searching.trial import Arena, Candidate, Record, Trial, reason_for, run_trial
+from graphad.searching.state import Progress, pareto_front, ranked
+from graphad.searching.trial import Candidate, Record, Setup, Trial, reason_for, run_trial
 
 
-def trials_for(arena: Arena, progress: Progress, founder: Candidate) -> list[Trial]:
-    settings, generation, population = arena.settings, progress.generations + 1, progress.population
+def trials_for(setup: Setup, progress: Progress, ancestor: Candidate) -> list[Trial]:
+    settings, generation, population = setup.settings, progress.generations + 1, progress.population
     if not population:  # the first of all is the spec as it stands
         counts = [0, *[settings.changes] * (settings.population - 1)]
-        return [Trial(arena, generation, i, (founder,), n) for i, n in enumerate(counts)]
+        return [Trial(setup, generation, i, (ancestor,), n) for i, n in enumerate(counts)]
     # No trial has this index, so none draws the same numbers.
-    random = np.random.default_rng([arena.seed % 2**64, generation, settings.population])
+    random = np.random.default_rng([setup.seed % 2**64, generation, settings.population])
 
     def winner() -> int:
         return int(random.integers(len(population), size=settings.tournament).min())
@@ -29,7 +29,7 @@ def trials_for(arena: Arena, progress: Progress, founder: Candidate) -> list[Tri
         chosen = [winner() for _ in range(1 + (random.random() < settings.crossover))]
         parents = tuple(population[each] for each in dict.fromkeys(chosen))
         changes = int(random.integers(min(settings.changes, 1), settings.changes + 1))
-        trials.append(Trial(arena, generation, index, parents, changes))
+        trials.append(Trial(setup, generation, index, parents, changes))
     return trials
 
 
@@ -59,8 +59,8 @@ def outcomes_of(
     return [outcomes[index] for index in range(len(trials))]
 
 
-def advanced(arena: Arena, progress: Progress, outcomes: Sequence[Candidate | Record]) -> Progress:
-    settings = arena.settings
+def advanced(setup: Setup, progress: Progress, outcomes: Sequence[Candidate | Record]) -> Progress:
+    settings = setup.settings
     records = [each if isinstance(each, Record) else each.record for each in outcomes]
     children = [each for each in outcomes if isinstance(each, Candidate)]
     if not (children or progress.population):
@@ -72,6 +72,6 @@ def advanced(arena: Arena, progress: Progress, outcomes: Sequence[Candidate | Re
     return replace(
         progress,
         population=ranked([*elites, *children], settings.sign),
-        front=front_of([*progress.front, *children], settings.sign),
+        front=pareto_front([*progress.front, *children], settings.sign),
         history=[*progress.history, *records],
     )

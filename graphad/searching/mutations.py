@@ -9,10 +9,10 @@ import numpy as np
 
 from graphad import edit
 from graphad.data.dataset import batch_axis
-from graphad.edit.carrying import Learnt
-from graphad.edit.classes import Classes
+from graphad.edit.channels import Classes
 from graphad.edit.disconnecting import edges_into
 from graphad.edit.layers import activation_on, convolution_on
+from graphad.edit.state import TrainState
 from graphad.edit.structure import line_of
 from graphad.edit.widths import nearest_width
 from graphad.errors import GraphadError
@@ -102,9 +102,7 @@ class Mutations:
         if place == 1 and batch_axis(vertex) == 0 and self.random.random() < 0.5:
             layer = f"batchnorm({layer})"
         text = f"{activation}({layer})"
-        if (
-            self.random.random() < 0.5
-        ):  # a branch that ends in zeros learns only if this has a slope
+        if self.random.random() < 0.5:  # the activation first, or the branch has no slope at zero
             text = f"_ + {layer.replace('(_,', f'({activation}(_),')}"
         return edit.insert(self.trainer, vertex.name, text), f"insert {text} after {vertex.name}"
 
@@ -137,4 +135,4 @@ class Mutations:
             call, full = call["arguments"]["lr"], rate
         rate = call.setdefault("arguments", {})["lr"] = float(f"{rate * factor:.3g}")
         graph = self.graph.replace(settings=settings)
-        return Learnt(self.trainer).given_to(self.trainer, graph), f"lr {rate}"
+        return TrainState(self.trainer).bound_to(graph), f"lr {rate}"

@@ -26,7 +26,7 @@ from graphad.model.sources import portable, spec_file
 from graphad.optim import calls
 from graphad.searching.evolution import advanced, outcomes_of, trials_for
 from graphad.searching.folder import OWN, PLOT, earlier_search, lines_of, publish, save
-from graphad.searching.leaks import PROBE_ROWS, Causality
+from graphad.searching.leakage import PROBE_ROWS, Causality
 from graphad.searching.settings import (
     Overrides,
     beyond_the_spec,
@@ -35,7 +35,7 @@ from graphad.searching.settings import (
     training_as,
 )
 from graphad.searching.state import Progress, Recipe
-from graphad.searching.trial import Arena, Candidate, Record
+from graphad.searching.trial import Candidate, Record, Setup
 from graphad.searching.workers import usual_executor
 from graphad.training import seen
 from graphad.training.folder import BEST, Folder, fresh, latest
@@ -121,18 +121,18 @@ def search(
         earlier = entered(folder) if folder and is_there else None
         overrides = (plain(earlier.recipe.overrides) if earlier else {}) | overrides
         model = resumed(model, earlier.recipe.graph) if earlier else model
-        arena, founder, test = prepared(model, data, overrides)
-        fingerprints = [arena.rows.fingerprint(), arena.validation.fingerprint()]
-        kept, fixed = beyond_the_spec(graph, overrides), arena.settings.fixed()
-        recipe = Recipe(founder.spec, arena.seed, arena.backend, fingerprints, kept, fixed)
+        setup, ancestor, test = prepared(model, data, overrides)
+        fingerprints = [setup.rows.fingerprint(), setup.validation.fingerprint()]
+        kept, fixed = beyond_the_spec(graph, overrides), setup.settings.fixed()
+        recipe = Recipe(ancestor.spec, setup.seed, setup.backend, fingerprints, kept, fixed)
         if executor is None:
             executor = stack.enter_context(usual_executor(graph, workers))
         folder = folder or fresh(name)
         done = _begun(recipe, earlier if is_there else entered(folder))
         stack.enter_context(replacing(folder, OWN, overwrite=overwrite))
-        done = _evolved(arena, founder, done, folder, executor, progress=progress)
+        done = _evolved(setup, ancestor, done, folder, executor, progress=progress)
         publish(done, folder)
-        return _found(arena, done, test, folder, plot=plot)
+        return _found(setup, done, test, folder, plot=plot)
 
 
 def _begun(recipe: Recipe, earlier: Progress | None) -> Progress:
@@ -144,20 +144,20 @@ def _begun(recipe: Recipe, earlier: Progress | None) -> Progress:
     return replace(earlier, recipe=recipe) if earlier else Progress(recipe)
 
 
-def _found(arena: Arena, done: Progress, test: Rows, folder: Path, *, plot: bool) -> Search:
-    settings, best, history = arena.settings, arena.trainer(done.front[-1]), lines_of(done)
+def _found(setup: Setup, done: Progress, test: Rows, folder: Path, *, plot: bool) -> Search:
+    settings, best, history = setup.settings, setup.trainer(done.front[-1]), lines_of(done)
     front = [history[done.history.index(each.record)] for each in done.front]
     if plot:
         from graphad.searching.plotting import draw_front
 
         draw_front(history, front, settings.monitor, settings.sign, folder / PLOT)
-    validation, tested = (arena.scores(best, rows) for rows in (arena.validation, test))
+    validation, tested = (setup.scores(best, rows) for rows in (setup.validation, test))
     return Search(folder, best.model, settings.monitor, validation, tested, front, history)
 
 
 def prepared(
     model: Model, data: Source | None, overrides: Mapping[str, Any]
-) -> tuple[Arena, Candidate, Rows]:
+) -> tuple[Setup, Candidate, Rows]:
     """The third has the test rows, which no trial is given."""
     graph = training_as(model.graph, overrides)
     settings = search_settings(graph, overrides)
@@ -181,12 +181,12 @@ def prepared(
     start = Model(portable(dataset.described(graph)), model.params, seed=model.seed)
     standardize(start, rows)
     record, fresh_state = Record("start", 0, []), {STEPS: np.zeros(())}
-    founder = Candidate(record, start.graph.to_yaml(), dict(start.params), fresh_state)
+    ancestor = Candidate(record, start.graph.to_yaml(), dict(start.params), fresh_state)
     causality = Causality.of(start, rows[:PROBE_ROWS].data())
-    arena = Arena(settings, model.seed, model.backend, rows, validation, causality)
-    steps = settings.generations * settings.epochs * arena.batches
+    setup = Setup(settings, model.seed, model.backend, rows, validation, causality)
+    steps = settings.generations * settings.epochs * setup.batches
     require_updates(settings_for(graph, {}).optimizer, steps)
-    return arena, founder, test
+    return setup, ancestor, test
 
 
 def _require_unseen(model: Model, stamp: str, share: float) -> None:
@@ -212,8 +212,8 @@ def _require_unseen(model: Model, stamp: str, share: float) -> None:
 
 
 def _evolved(
-    arena: Arena,
-    founder: Candidate,
+    setup: Setup,
+    ancestor: Candidate,
     done: Progress,
     folder: Path,
     executor: Executor,
@@ -222,7 +222,7 @@ def _evolved(
 ) -> Progress:
     from tqdm import tqdm
 
-    settings = arena.settings
+    settings = setup.settings
     total = settings.elites + settings.generations * (settings.population - settings.elites)
     with (
         tqdm(
@@ -239,12 +239,12 @@ def _evolved(
         while done.generations < settings.generations:
             bar.set_description(f"generation {done.generations + 1}/{settings.generations}", False)
             try:
-                outcomes = outcomes_of(trials_for(arena, done, founder), executor, bar.update)
+                outcomes = outcomes_of(trials_for(setup, done, ancestor), executor, bar.update)
             except KeyboardInterrupt as interrupt:
                 if done.generations:
                     interrupt.add_note(f"The search is saved in '{folder}', and can be resumed.")
                 raise
-            done = advanced(arena, done, outcomes)
+            done = advanced(setup, done, outcomes)
             save(done, folder)
             best, failed = done.front[-1].record, sum(bool(each.error) for each in done.history)
             counts = {"parameters": best.parameters, "failed": failed}

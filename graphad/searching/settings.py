@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from graphad.edit.layers import ACTIVATIONS
 from graphad.errors import GraphadError, did_you_mean
@@ -43,23 +42,6 @@ MUTATIONS = {
     **dict.fromkeys(["grow", "shrink", "insert"], 2.0),
     **dict.fromkeys(["kernel", "activation", "remove", "connect", "disconnect", "lr"], 1.0),
 }
-_DEFAULTS: dict[str, Any] = {
-    "population": 16,
-    "generations": 10,
-    "elites": 2,
-    "tournament": 2,
-    "epochs": 2,
-    "changes": 2,
-    "crossover": 0.2,
-    "mutations": MUTATIONS,
-    "width_step": 0.2,
-    "activations": ("relu", "gelu", "silu", "tanh"),
-    "protect": (),
-    "max_params": None,
-    "monitor": None,
-    "validation": None,
-    "test": 0.0,
-}
 _WHOLE: calls.Demand = "a whole number, 0 or more", lambda n: calls.number()(n) and n % 1 == 0
 _DEMANDS: dict[str, calls.Demand] = {
     **dict.fromkeys(["population", "generations", "tournament", "epochs"], calls.COUNT),
@@ -76,41 +58,44 @@ _DEMANDS: dict[str, calls.Demand] = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
-    population: int
-    generations: int
-    elites: int
-    tournament: int
-    epochs: int
-    changes: int
-    crossover: float
-    mutations: dict[str, float]
-    width_step: float
-    activations: list[str]
-    protect: list[str]  # the paths that the globs match
-    max_params: int | None
-    monitor: str
-    validation: float
-    test: float
+class Settings(NamedTuple):
+    """The fields with defaults are the keys of the spec's section. The others are training's."""
+
     sign: int  # by which the monitored vertex is the lower the better
     batch: int
     shuffle: bool
     reported: tuple[str, ...]  # the loss, and then the metrics
+    population: int = 16
+    generations: int = 10
+    elites: int = 2
+    tournament: int = 2
+    epochs: int = 2
+    changes: int = 2
+    crossover: float = 0.2
+    mutations: Mapping[str, float] = MUTATIONS
+    width_step: float = 0.2
+    activations: Sequence[str] = ("relu", "gelu", "silu", "tanh")
+    protect: Sequence[str] = ()  # the paths that the globs match
+    max_params: int | None = None
+    monitor: str = ""
+    validation: Any = None  # a share, by default that of `train`
+    test: float = 0.0
 
     def fixed(self) -> dict[str, Any]:
         """What a resumed search must keep, as plain data."""
-        kept = {k: v for k, v in asdict(self).items() if k in _DEFAULTS and k != "generations"}
+        kept = {key: getattr(self, key) for key in _DEFAULTS if key != "generations"}
         return kept | {"monitor": f"{'min' if self.sign > 0 else 'max'}({self.monitor})"}
+
+
+_DEFAULTS = Settings._field_defaults
 
 
 def plain(given: Mapping[str, Any]) -> dict[str, Any]:
     """A caller's settings, as a spec's would be read. `None` stands for the spec's own."""
     calls.refuse_unknown("search", given, list(Overrides.__annotations__))
     found = {key: calls.described(value) for key, value in given.items() if value is not None}
-    found |= {
-        key: list(as_paths(found[key]) or ()) for key in {"protect", "activations"} & {*found}
-    }
+    for key in found.keys() & {"protect", "activations"}:
+        found[key] = list(as_paths(found[key]) or ())
     if isinstance(mutations := found.get("mutations"), Mapping):
         found["mutations"] = {name: calls.described(each) for name, each in mutations.items()}
     elif isinstance(mutations, str | list | set):
@@ -169,14 +154,10 @@ def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
             graph[path].location,
         )
     globs = as_paths(chosen["protect"]) or ()
-    chosen["protect"] = [
-        path for glob in globs for path in matching(glob, graph.vertices, "vertex")
-    ]
+    chosen["protect"] = [p for glob in globs for p in matching(glob, graph.vertices, "vertex")]
     chosen["mutations"] = {name: float(chosen["mutations"].get(name, 0)) for name in MUTATIONS}
     whole = [key for key, demand in _DEMANDS.items() if demand in (calls.COUNT, _WHOLE)]
     chosen |= {key: int(chosen[key]) for key in whole}
     chosen["max_params"] = chosen["max_params"] and int(chosen["max_params"])
-    chosen |= {
-        key: getattr(train, key) for key in ("monitor", "sign", "batch", "shuffle", "reported")
-    }
-    return Settings(**chosen)
+    chosen["monitor"] = train.monitor
+    return Settings(train.sign, train.batch, train.shuffle, train.reported, **chosen)

@@ -85,14 +85,10 @@ class Progress:
 
 def ranked(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
     """By score, then by size. Of equals, the earlier stays ahead."""
-    return sorted(candidates, key=lambda each: (_cost(each, sign), each.record.parameters))
+    return sorted(candidates, key=lambda c: (sign * (c.record.score or 0), c.record.parameters))
 
 
-def _cost(candidate: Candidate, sign: int) -> float:
-    return sign * (candidate.record.score or 0.0)
-
-
-def front_of(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
+def pareto_front(candidates: Iterable[Candidate], sign: int) -> list[Candidate]:
     """Those that no other beats in score without being larger."""
     front, least = [], math.inf
     for each in ranked(candidates, sign):

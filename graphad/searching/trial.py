@@ -18,8 +18,8 @@ from graphad.errors import GraphadError, GraphadWarning
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.searching.crossover import crossed, waists
-from graphad.searching.leaks import Causality, reads_its_target
+from graphad.searching.crossover import bottlenecks, crossed
+from graphad.searching.leakage import Causality, reads_its_target
 from graphad.searching.mutations import Edited, Mutations
 from graphad.searching.settings import Settings
 from graphad.training.rows import Rows
@@ -56,7 +56,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Arena:
+class Setup:
     """What all trials of one search share."""
 
     settings: Settings
@@ -106,7 +106,7 @@ class Arena:
 class Trial:
     """Picklable. Its result depends on nothing but these fields."""
 
-    arena: Arena
+    setup: Setup
     generation: int
     index: int
     parents: tuple[Candidate, ...]
@@ -117,8 +117,8 @@ class Trial:
         parents = [parent.record.id for parent in self.parents]
         return Record(f"{self.generation}-{self.index}", self.generation, parents, **found)
 
-    def bred(self, random: np.random.Generator) -> tuple[Candidate, list[str]]:
-        child: Trainer = self.arena.trainer(self.parents[0])
+    def offspring(self, random: np.random.Generator) -> tuple[Candidate, list[str]]:
+        child: Trainer = self.setup.trainer(self.parents[0])
         first, notes = child.model.graph, []
 
         def attempt(change: Callable[[], Edited]) -> Trainer:
@@ -132,10 +132,10 @@ class Trial:
                     return edited
             return child
 
-        for father in map(self.arena.trainer, self.parents[1:]):
+        for father in map(self.setup.trainer, self.parents[1:]):
             child = attempt(partial(crossed, child, father, random))
         for _ in range(self.changes):
-            child = attempt(Mutations(child, self.arena.settings, random).some)
+            child = attempt(Mutations(child, self.setup.settings, random).some)
         model, state = child.model, child.__getstate__()[3]
         return Candidate(self.record(), model.graph.to_yaml(), dict(model.params), state), notes
 
@@ -144,19 +144,19 @@ class Trial:
             line = [*graph[path].line(), *graph[path].params] if path in graph else []
             return sorted((vertex.op, str(vertex.shape)) for vertex in line)
 
-        def necks(graph: Graph) -> set[str]:
-            """An edge round one would spare an autoencoder its code."""
-            return {v.name for v in waists(graph) if v.name in protect} if protect else set()
+        def protected(graph: Graph) -> set[str]:
+            """Bottlenecks only. An edge round one would bypass an autoencoder's code."""
+            return {v.name for v in bottlenecks(graph) if v.name in protect} if protect else set()
 
-        new, settings = child.graph, self.arena.settings
+        new, settings = child.graph, self.setup.settings
         protect = settings.protect
         return (
             count_params(new) <= (settings.max_params or math.inf)
             and new.outputs == old.outputs
             and all(outline(old, path) == outline(new, path) for path in protect)
-            and necks(old) <= necks(new)
+            and protected(old) <= protected(new)
             and not reads_its_target(old, new)
-            and self.arena.causality.holds_for(child)
+            and self.setup.causality.holds_for(child)
         )
 
 
@@ -165,14 +165,14 @@ def run_trial(trial: Trial) -> Candidate | Record:
     if os.getpid() != trial.origin:  # the other cores have candidates of their own
         os.environ["GRAPHAD_THREADS"] = "1"
         warnings.simplefilter("ignore", GraphadWarning)
-    arena, found = trial.arena, dict[str, Any]()
-    random = np.random.default_rng([arena.seed % 2**64, trial.generation, trial.index])
+    setup, found = trial.setup, dict[str, Any]()
+    random = np.random.default_rng([setup.seed % 2**64, trial.generation, trial.index])
     try:
-        child, found["changes"] = trial.bred(random)
-        trainer = arena.trainer(child)
+        child, found["changes"] = trial.offspring(random)
+        trainer = setup.trainer(child)
         found["parameters"] = count_params(trainer.model.graph)
-        arena.train(trainer, random)
-        record = trial.record(**found, score=arena.score(trainer, arena.validation))
+        setup.train(trainer, random)
+        record = trial.record(**found, score=setup.score(trainer, setup.validation))
     except Exception as error:  # whatever befalls one candidate, the search goes on
         return trial.record(**found, error=reason_for(error))
     return Candidate(record, child.spec, dict(trainer.model.params), trainer.state)

@@ -39,8 +39,8 @@ def doubled(x):
     return 2 * x
 
 doubled.reverse(lambda dy, y, x: 2 * dy)
-bred = Trial.bred
-Trial.bred = lambda self, random: os._exit(1) if self.index == 1 else bred(self, random)
+offspring = Trial.offspring
+Trial.offspring = lambda self, random: os._exit(1) if self.index == 1 else offspring(self, random)
 """
 POINTS = np.random.default_rng(0).normal(size=(250, 2))
 DATA = {"x": POINTS, "y": (POINTS[:, 0] * POINTS[:, 1] > 0).astype(int)}
@@ -118,8 +118,8 @@ def test_keywords_stand_for_the_spec_and_are_remembered(tmp_path):
 def test_scores_are_those_of_the_saved_models_on_rows_kept_apart(tmp_path):
     executor = Inline()
     found = search(tmp_path, executor=executor, plot=True)
-    arena, best = executor.trials[0].arena, ga.load(tmp_path / "best.safetensors")
-    parts = [rows.data() for rows in (arena.rows, arena.validation)]
+    setup, best = executor.trials[0].setup, ga.load(tmp_path / "best.safetensors")
+    parts = [rows.data() for rows in (setup.rows, setup.validation)]
     seen = [np.isin(POINTS[:, 0].astype("float32"), part["x"][:, 0]) for part in parts]
     unseen = ~(seen[0] | seen[1])
     assert [each.sum() for each in (*seen, unseen)] == [175, 50, 25]
@@ -140,7 +140,7 @@ def test_children_inherit_the_optimisers_state(tmp_path):
     found = search(tmp_path, spec, population=1, changes=0, executor=executor, monitor="error")
     trainer = ga.Trainer(ga.loads(spec, backend="numpy"), ga.optim.adam(lr=0.03))
     for _ in range(6):
-        trainer.step(executor.trials[0].arena.rows.data())
+        trainer.step(executor.trials[0].setup.rows.data())
     for path, value in trainer.model.params.items():
         np.testing.assert_allclose(found.best.params[path], value, atol=1e-5)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.searching.leaks import Causality, reads_its_target
+from graphad.searching.leakage import Causality, reads_its_target
 
 TOKENS = np.random.default_rng(0).integers(0, 4, (400, 9))
 NOISE = np.random.default_rng(0).normal(size=(400, 8))

@@ -1,4 +1,4 @@
-"""Settings that name parameters or vertices by globs, after an edit."""
+"""The globs in `freeze`, `group` and `protect`, once an edit has removed what they name."""
 
 from __future__ import annotations
 

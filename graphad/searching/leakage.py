@@ -1,4 +1,4 @@
-"""What no child may come to see. The surest way to a good score is to read the answer."""
+"""Detects target leakage: a child that reads its target, or looks ahead in a causal model."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ PROBE_ROWS = 8
 
 
 def reads_its_target(parent: Graph, child: Graph) -> bool:
-    """Whether the child is judged by other vertices, or goes round what hid the target."""
-    judging = _judging(parent)
-    if _reads(_judging(child)) != _reads(judging):
+    """Whether the child is scored by other vertices, or goes round what hid the target."""
+    scoring = _scoring(parent)
+    if _reads(_scoring(child)) != _reads(scoring):
         return True
-    predicting, before = set(_predicting(parent)), _prepared(parent)
+    predicting, before = set(_predicting(parent)), _preprocessed(parent)
     learning = predicting - before.keys()
-    read = reachable(judging, lambda v: () if v in learning else v.operands)
+    read = reachable(scoring, lambda v: () if v in learning else v.operands)
     targets = {vertex.name for vertex in read if vertex.op == "input" and vertex in predicting}
     if not targets:
         return False
     given = [*(x for v in learning for x in v.operands), *map(parent.__getitem__, parent.outputs)]
-    entries, after = {before[x] for x in given if x in before}, _prepared(child)
+    entries, after = {before[x] for x in given if x in before}, _preprocessed(child)
     outputs = [child[path] for path in child.outputs]
     seen = reachable(outputs, lambda v: () if after.get(v) in entries else v.operands)
     return any(v.op == "input" and v.name in targets and after[v] not in entries for v in seen)
@@ -42,7 +42,7 @@ def _predicting(graph: Graph) -> list[Vertex]:
     return needed(graph, [graph[path] for path in graph.outputs])
 
 
-def _judging(graph: Graph) -> list[Vertex]:
+def _scoring(graph: Graph) -> list[Vertex]:
     """The loss, the metrics, and what only they need."""
     predicting = set(_predicting(graph))
     return [v for v in graph.vertices.values() if v not in predicting and v.op != "input"]
@@ -52,7 +52,7 @@ def _reads(vertices: Iterable[Vertex]) -> dict[str, set[str]]:
     return {vertex.name: {each.name for each in vertex.inputs} for vertex in vertices}
 
 
-def _prepared(graph: Graph) -> dict[Vertex, int]:
+def _preprocessed(graph: Graph) -> dict[Vertex, int]:
     """What is made of the data before any parameter, with keys that are alike across graphs."""
     keys: dict[Vertex, int] = {}
     for vertex in graph.expressions:
@@ -65,7 +65,7 @@ def _prepared(graph: Graph) -> dict[Vertex, int]:
     return keys
 
 
-class Cut(NamedTuple):
+class Tail(NamedTuple):
     """An input from a position on."""
 
     name: str
@@ -78,35 +78,35 @@ class Causality:
     """The axes along which a model's outputs never look ahead, as found by changing its data."""
 
     data: Mapping[str, Array]
-    # For each cut, how far from the front it leaves some axes of the outputs as they were.
-    spared: Mapping[Cut, Mapping[tuple[str, int], int]]
+    # For each tail, how far from the front it leaves some axes of the outputs as they were.
+    intact: Mapping[Tail, Mapping[tuple[str, int], int]]
 
     @classmethod
     def of(cls, model: Model, data: Mapping[str, Array]) -> Causality:
         graph, probe = model.graph, _Probe(model, data)
-        spared: dict[Cut, dict[tuple[str, int], int]] = {}
+        intact: dict[Tail, dict[tuple[str, int], int]] = {}
         for vertex in (v for v in _predicting(graph) if v.op == "input"):
             for axis, length in enumerate(data[vertex.name].shape):
                 if length < 2 or axis == batch_axis(vertex):
                     continue
                 # Two neighbours, since a stride may hide what lies ahead of one.
                 starts = sorted({length // 2, min(length // 2 + 1, length - 1), length - 1})
-                found: dict[Cut, dict[tuple[str, int], int]] = {}
-                for cut in (Cut(vertex.name, axis, start) for start in starts):
-                    ends = probe.spared_by(cut).items()
-                    found[cut] = {key: end for key, end in ends if end >= cut.start}
-                    if not found[cut]:
+                found: dict[Tail, dict[tuple[str, int], int]] = {}
+                for tail in (Tail(vertex.name, axis, start) for start in starts):
+                    ends = probe.left_intact(tail).items()
+                    found[tail] = {key: end for key, end in ends if end >= tail.start}
+                    if not found[tail]:
                         break
                 if causal := set.intersection(*map(set, found.values())):
-                    spared |= {cut: {key: found[cut][key] for key in causal} for cut in found}
-        return cls(data, spared)
+                    intact |= {tail: {key: found[tail][key] for key in causal} for tail in found}
+        return cls(data, intact)
 
     def holds_for(self, model: Model) -> bool:
-        if not self.spared:
+        if not self.intact:
             return True
         probe = _Probe(model, self.data)
-        for cut, ends in self.spared.items():
-            found = probe.spared_by(cut)
+        for tail, ends in self.intact.items():
+            found = probe.left_intact(tail)
             if any(found.get(key, 0) < end for key, end in ends.items()):
                 return False
         return True
@@ -129,13 +129,13 @@ class _Probe:
         except GraphadError:  # the model does not run on just any data
             return {}
 
-    def spared_by(self, cut: Cut) -> dict[tuple[str, int], int]:
-        """For each axis of each output, the first position that other data in the cut reaches."""
-        array = np.array(self._data[cut.name])
-        part = np.moveaxis(array, cut.axis, 0)[cut.start :]
+    def left_intact(self, tail: Tail) -> dict[tuple[str, int], int]:
+        """For each axis of each output, the first position that other data in the tail reaches."""
+        array = np.array(self._data[tail.name])
+        part = np.moveaxis(array, tail.axis, 0)[tail.start :]
         part[...] = np.random.default_rng(0).choice(np.unique(array), part.shape)
         ends = {}
-        for name, value in self._outputs({**self._data, cut.name: array}).items():
+        for name, value in self._outputs({**self._data, tail.name: array}).items():
             if isinstance(usual := self._usual.get(name), np.ndarray):
                 reached = np.nonzero(np.atleast_1d(~np.isclose(value, usual, 0, 0, True)))
                 for axis, size in enumerate(value.shape):

@@ -1,4 +1,4 @@
-"""Warnings, for an edit that cannot do all that it should."""
+"""Warnings for an edit that does not preserve the function, or that adds dead units."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from graphad.edit.classes import Change
+from graphad.edit.channels import Change
 from graphad.errors import GraphadWarning, describe, warn
 from graphad.graph.vertex import bounds_of
 
@@ -28,33 +28,30 @@ def some_of(clauses: Iterable[str]) -> str:
     return ", ".join(listed[:3]) + (f" and {len(listed) - 3} more" if listed[3:] else "")
 
 
-def warn_if_heard(change: Change) -> None:
-    """Of channels that come or go, and reach a sum through no weight, as in a layer norm."""
+def warn_if_unmasked(change: Change) -> None:
+    """Of new or dropped channels that reach a sum through no weight, as in a layer norm."""
     classes, places, kinds = change.classes, [], set()
-    for vertex, axis, hider in classes.sums:
-        copies = change.copies[classes.of(axis)]
-        low, high = bounds_of(hider[0]) if hider else (1, 1)
-        heard = {"new": copies.max() > 1 and not np.all((low <= 0) & (high >= 0))}
-        heard["dropped"] = copies.min() == 0 and not hider
-        if any(heard.values()):
+    for vertex, axis, mask in classes.sums:
+        copies = change.copies_on(axis)
+        low, high = bounds_of(mask[0]) if mask else (1, 1)
+        shown = {"new": copies.max() > 1 and not np.all((low <= 0) & (high >= 0))}
+        shown["dropped"] = copies.min() == 0 and not mask
+        if any(shown.values()):
             places.append(classes.place_of(vertex))
-            kinds |= {kind for kind in heard if heard[kind]}
+            kinds |= {kind for kind in shown if shown[kind]}
     if places:
         which = " or ".join(sorted(kinds))
         warn_of_change(f"no zero weight hides the {which} channels from {some_of(places)}")
 
 
-def warn_if_unfed(change: Change) -> None:
+def warn_if_dead(change: Change) -> None:
     """Of new channels whose only incoming weights are their outgoing ones, and so are zero."""
     classes = change.classes
-    hiders = {hider for _, _, hider in classes.ties.sums}
-    is_unfed, readers = change.copies > 1, []
+    masks = {mask for _, _, mask in classes.ties.sums}
+    is_dead = change.copies > 1
     for param in classes.graph.params.values():
         for place, axis in enumerate(classes.ties.axes[param]):
-            is_unfed[classes.of(axis)] &= (param, place) in hiders
-    for vertex, axis, _ in classes.sums:
-        if np.any(is_unfed[classes.of(axis)]):
-            readers.append(classes.place_of(vertex))
-    if readers:
+            is_dead[classes.of(axis)] &= (param, place) in masks
+    if readers := [classes.place_of(v) for v, x, _ in classes.sums if is_dead[classes.of(x)].any()]:
         reason = f"it has no weights but those of {some_of(readers)}, which start at zero"
         warn_of_dead_part(reason, "Give the layer a bias.")

@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from graphad.edit.classes import Change
+from graphad.edit.channels import Change, same_shaped
 from graphad.errors import GraphadError, Location, OpError
 from graphad.graph.graph import Graph
 from graphad.graph.initial import Init
 from graphad.graph.op import Op, result_type, wanted_params
 from graphad.graph.parameters import REQUIRED
 from graphad.graph.site import Wanted
-from graphad.graph.values import Body, Region, mapped
+from graphad.graph.values import Region, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.primitives.leaves import Data
 from graphad.system import collector
@@ -22,8 +22,8 @@ from graphad.system import collector
 _BY_ELEMENT = {"init", "bounds"}  # the arguments of a parameter that may have its shape
 
 
-class Rebuilding:
-    """`made` has what stands for each old vertex from now on."""
+class Rewriter:
+    """Copies a graph with a change of widths. `made` maps each old vertex to its replacement."""
 
     def __init__(self, graph: Graph, change: Change | None = None) -> None:
         self.graph, self.change = graph, change
@@ -34,7 +34,7 @@ class Rebuilding:
     def run(
         self, swaps: Mapping[Vertex, Callable[[], Vertex]] = {}, first: Sequence[Vertex] = ()
     ) -> Graph:
-        """`swaps` makes some vertices in place of `copy`. `first` must come before those."""
+        """`swaps` replace `copy` for some vertices. `first` are those that the swaps read."""
         graph = self.graph
         with collector.paused():
             for vertex in dict.fromkeys([*reachable(first), *graph.expressions]):
@@ -47,7 +47,7 @@ class Rebuilding:
         return Graph(outputs, loss, vertices=kept, dtype=graph.dtype, settings=graph.settings)
 
     def _kept(self, results: list[Vertex]) -> list[Vertex]:
-        """What only fed a part that is gone goes with it."""
+        """The roots of the new graph. What only fed a removed vertex is not among them."""
         graph = self.graph
         used = {operand for vertex in graph.expressions for operand in vertex.operands}
         ends = [v for v in graph.expressions if v.name and v not in used]
@@ -129,9 +129,8 @@ class Rebuilding:
             for place, axis in enumerate(self.change.classes.ties.axes[old]):
                 if move := self.change.move(axis):
                     take = functools.partial(_taken, move.sources, place)
-                    arguments |= {
-                        key: mapped(arguments[key], take) for key in arguments.keys() & _BY_ELEMENT
-                    }
+                    for key in arguments.keys() & _BY_ELEMENT:
+                        arguments[key] = mapped(arguments[key], take)
         ends = (end for end in arguments.get("bounds", ()) if isinstance(end, Data))
         if any(end.array.shape != arguments["shape"] for end in ends):
             message = f"'{old.name}' has bounds for each element, which fit no other shape"
@@ -155,11 +154,8 @@ class Rebuilding:
             return old.type._replace(shape=tuple(shape))
         if not definition.has_body:
             return result_type(definition, arguments)
-        bodies = [value for value in arguments.values() if isinstance(value, Body)]
-        alike = [body.results for body in bodies]
-        alike += [] if definition.passes_arguments else [bodies[0].parameters]
-        parts = []
-        for type, *values in zip(old.type.parts or [old.type], *alike, strict=False):
+        parts, alike = [], same_shaped(definition, arguments)
+        for type, values in zip(old.type.parts or [old.type], alike, strict=False):
             if len(shapes := {value.type.shape for value in values}) > 1:
                 raise OpError(f"needs one shape, but has {' and '.join(sorted(map(str, shapes)))}")
             shape = list(shapes.pop())
@@ -170,7 +166,7 @@ class Rebuilding:
         return old.type._replace(parts=tuple(parts)) if old.type.parts else parts[0]
 
 
-class Grafting(Rebuilding):
+class Grafter(Rewriter):
     """Copies vertices of another graph to where `host` stands, under other paths."""
 
     def __init__(self, donor: Graph, host: Vertex, rename: Callable[[str], str]) -> None:
@@ -231,9 +227,7 @@ def _owned_params(graph: Graph) -> dict[Vertex, Vertex]:
         seen.update(layer.operands)
         rest = {key: value for key, value in layer.arguments.items() if key not in params}
         for wanted in wanted_params(layer.definition, rest) if params else ():
-            if (
-                wanted.name in params
-                and tuple(params[wanted.name].arguments.values()) == wanted[1:]
-            ):
-                owned[params[wanted.name]] = layer
+            param = params.get(wanted.name)
+            if param is not None and tuple(param.arguments.values()) == wanted[1:]:
+                owned[param] = layer
     return owned

@@ -1,4 +1,7 @@
-"""The classes of channels in a graph, and where each position goes when some come or go."""
+"""Equivalence classes of channels, and where each position goes when some are added or dropped.
+
+The channels of one class are tied by the ops between them, so that they come and go together.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from graphad.errors import GraphadError
 from graphad.graph.channels import GLUED, Axis, Opaque, Ties, Use
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
+from graphad.graph.op import Op
 from graphad.graph.values import Body, atoms
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
@@ -22,7 +26,7 @@ _FACTORS = {"multiply": "xy", "divide": "x", "negative": "x"}
 
 
 class Classes:
-    """`cut` names a vertex and an axis whose readers see `seen` there, untied from the vertex."""
+    """`cut` unties an axis of a vertex (`before_cut`) from what its readers get (`after_cut`)."""
 
     def __init__(self, graph: Graph, cut: tuple[Vertex, int] | None = None) -> None:
         self.graph, self.ties = graph, Ties()
@@ -36,8 +40,8 @@ class Classes:
                 axes = tuple(parts) if vertex.type.parts else parts[0]
             if cut and vertex is cut[0]:
                 axes = [use.join(axis) for axis in axes]
-                self.unseen, self.seen = axes[cut[1]], use.free(vertex.type.shape[cut[1]])
-                axes[cut[1]] = self.seen
+                self.before_cut, self.after_cut = axes[cut[1]], use.free(vertex.type.shape[cut[1]])
+                axes[cut[1]] = self.after_cut
             self.ties.axes[vertex] = axes
         for path in filter(None, (*graph.outputs, graph.loss)):
             role = "is an output" if path in graph.outputs else "is the loss"
@@ -81,16 +85,11 @@ class Classes:
         return axes
 
     def _form_axes(self, use: Use) -> Any:
-        """Branches give the same widths, and a loop gives those that it takes."""
         vertex, known = use.vertex, self.ties.axes
-        bodies = [value for value in vertex.arguments.values() if isinstance(value, Body)]
-        alike = [body.results for body in bodies]
-        if not vertex.definition.passes_arguments:
-            alike.append(bodies[0].parameters)
         if "c" in vertex.arguments:
             use.pin(*use.axes("c"))
-        parts = []
-        for type, *values in zip(vertex.type.parts or [vertex.type], *alike, strict=False):
+        parts, alike = [], same_shaped(vertex.definition, vertex.arguments)
+        for type, values in zip(vertex.type.parts or [vertex.type], alike, strict=False):
             axes = [use.join(*each) for each in zip(*(known[v] for v in values), strict=True)]
             if len(axes) < len(type.shape):
                 place = vertex.arguments["axis"] % len(type.shape)
@@ -119,7 +118,7 @@ class Classes:
 
     @cached_property
     def can_grow(self) -> Array:
-        """A copy needs a place after each block of its class, which a cut through one denies."""
+        """A copy goes after each block of its class, so no block may be glued to another class."""
         can = self.is_free.copy()
         for axis in self.all_axes:
             classes = self.of(axis)
@@ -155,12 +154,12 @@ class Classes:
 
     @cached_property
     def sums(self) -> list[tuple[Vertex, Axis, tuple[Vertex, int] | None]]:
-        """Those of the ties that the outputs or the loss depend on."""
+        """The sums over channels that the outputs or the loss need, with the weights' axes."""
         used = set(self.used)
         return [each for each in self.ties.sums if each[0] in used]
 
-    def carriers(self, reader: Vertex, summed: Axis) -> list[tuple[Vertex, int]]:
-        """The values that it adds up along the axis, each with that axis counted from the end."""
+    def summands(self, reader: Vertex, summed: Axis) -> list[tuple[Vertex, int]]:
+        """The operands that `reader` sums along the axis, with that axis counted from the end."""
 
         def is_summed(axis: Axis) -> bool:
             if summed.weight and not axis.weight:  # as in `weight @ x`
@@ -196,15 +195,19 @@ class Change:
     def __init__(self, classes: Classes, copies: Array) -> None:
         self.classes, self.copies = classes, copies
 
+    def copies_on(self, axis: Axis) -> Array:
+        copies: Array = self.copies[self.classes.of(axis)]
+        return copies
+
     def size(self, axis: Axis) -> int:
-        return int(self.copies[self.classes.of(axis)].sum())
+        return int(self.copies_on(axis).sum())
 
     def drops(self, vertex: Vertex) -> bool:
         axes = flat_axes(self.classes.ties.axes[vertex])
-        return not all(self.copies[self.classes.of(axis)].all() for axis in axes)
+        return not all(self.copies_on(axis).all() for axis in axes)
 
     def move(self, axis: Axis) -> Move | None:
-        copies = self.copies[self.classes.of(axis)]
+        copies = self.copies_on(axis)
         if (copies == 1).all():
             return None
         sources = np.repeat(np.arange(len(axis)), copies)
@@ -222,9 +225,16 @@ class Change:
         ties = self.classes.ties
         rules = ties.followers.get(vertex, {})
         axes = (axis for each in (vertex, *vertex.operands) for axis in flat_axes(ties.axes[each]))
-        if not rules or all((self.copies[self.classes.of(axis)] == 1).all() for axis in axes):
+        if not rules or all((self.copies_on(axis) == 1).all() for axis in axes):
             return {}
         return {key: rule(self) for key, rule in rules.items()}
+
+
+def same_shaped(definition: Op, arguments: Mapping[str, Any]) -> Iterator[tuple[Vertex, ...]]:
+    """For each result of a loop or a branch, the vertices of its bodies that have its shape."""
+    bodies = [value for value in arguments.values() if isinstance(value, Body)]
+    carries = [] if definition.passes_arguments else [bodies[0].parameters]
+    return zip(*(body.results for body in bodies), *carries, strict=False)
 
 
 def flat_axes(axes: Any) -> Iterator[Axis]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from graphad.edit.classes import Classes
+from graphad.edit.channels import Classes
 from graphad.ir.node import Array
 
 
@@ -25,10 +25,10 @@ def droppable(classes: Classes, order: Iterable[int]) -> Iterator[int]:
             yield each
 
 
-def dropping(classes: Classes, counts: Array, amount: int, utility: Array) -> Array | None:
+def dropping(classes: Classes, counts: Array, amount: int, saliency: Array) -> Array | None:
     """The copies of each class when the least useful go, whose `counts` add up to `amount`."""
     choices = np.flatnonzero((counts > 0) & classes.is_free)
-    choices = choices[::-1][np.argsort((utility[choices] / counts[choices])[::-1], kind="stable")]
+    choices = choices[::-1][np.argsort((saliency[choices] / counts[choices])[::-1], kind="stable")]
     copies = np.ones(len(counts), int)
     if not len(choices):
         return None
@@ -44,7 +44,7 @@ def dropping(classes: Classes, counts: Array, amount: int, utility: Array) -> Ar
     sets = {frozenset(classes.of(axis).tolist()) for axis in classes.all_axes}
     at_risk = [each for each in sets if each <= set(choices.tolist())]
     limits = np.array([np.isin(choices, list(each)) for each in at_risk], float)
-    cost = utility[choices] / (utility[choices].max() or 1)
+    cost = saliency[choices] / (saliency[choices].max() or 1)
     dropped = _solved(cost, sizes, amount, 1, limits.reshape(len(at_risk), len(choices)))
     if dropped is None:
         return None

@@ -1,4 +1,4 @@
-"""How much each class of channels matters."""
+"""The saliency of each class of channels, which the manual calls its utility."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from graphad.data.dataset import batch_axis
 from graphad.data.reading import Source, inputs_for, read_data
-from graphad.edit.classes import Classes
+from graphad.edit.channels import Classes
 from graphad.errors import GraphadError
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.vertex import Vertex
@@ -25,7 +25,7 @@ from graphad.training.rows import Rows
 _USUAL_BATCH = 32
 
 
-def utility_of(model: Model, classes: Classes, data: Source | None) -> Array:
+def saliency_of(model: Model, classes: Classes, data: Source | None) -> Array:
     found = _by_weights(model, classes) if data is None else _by_data(model, classes, data)
     if not np.isfinite(found).all():
         what = "parameters" if data is None else "values or gradients on this data"
@@ -62,7 +62,7 @@ def _by_data(model: Model, classes: Classes, data: Source) -> Array:
         carrier: summed
         for reader, summed, _ in classes.sums
         if classes.is_free[classes.of(summed)].any()
-        for carrier in classes.carriers(reader, summed)
+        for carrier in classes.summands(reader, summed)
     }
     used = set(needed(graph, [loss]))
     vertices = list(dict.fromkeys(vertex for vertex, _ in read if vertex in used))
@@ -78,15 +78,15 @@ def _by_data(model: Model, classes: Classes, data: Source) -> Array:
     options: dict[str, Any] = {"training": False, "backend": model.backend, "steady": True}
     query = Query(graph, [loss], watch, ask, model.params, **options)
     rows = Rows.of(graph, read_data(graph, inputs_for(graph, [loss.name]), data).arrays)
-    utility = np.zeros(len(classes.roots))
+    saliency = np.zeros(len(classes.roots))
     for batch in rows.batches(graph.settings.get("train", {}).get("batch", _USUAL_BATCH)):
         arrays, keys = query(batch.data(), model.seed, 0)
         for key, array in zip(keys, arrays, strict=False):
             members, places = np.unique(classes.of(read[key]), return_inverse=True)
             sums = np.zeros((len(members), array.size // len(places)))
             np.add.at(sums, places, array.reshape(len(places), -1))
-            utility[members] += np.abs(sums).sum(axis=1) * len(batch) / len(rows)
-    return utility
+            saliency[members] += np.abs(sums).sum(axis=1) * len(batch) / len(rows)
+    return saliency
 
 
 def _by_row(product: Node, vertex: Vertex, place: int) -> Node:
