@@ -224,7 +224,7 @@ def _difference(piece: Model, data: dict[str, Array], place: int, move: Move | N
 
 
 def _hidden_difference(graph: Graph, zeroed: Vertex | None) -> str:
-    """The same for what no probe can rule out: a threshold beyond it, or a rare dropout."""
+    """The same for what a sample cannot show: a threshold beyond it, or a rare dropout."""
     varying, shifted, when = {graph["_"]}, set[Vertex](), ""
     used = reachable([graph[graph.outputs[0]]], lambda v: () if v is zeroed else v.operands)
     for vertex in (v for v in used if v is not zeroed and not varying.isdisjoint(v.operands)):

@@ -26,7 +26,7 @@ def droppable(classes: Classes, order: Iterable[int]) -> Iterator[int]:
 
 
 def dropping(classes: Classes, counts: Array, amount: int, saliency: Array) -> Array | None:
-    """The copies of each class when the least useful go, whose `counts` add up to `amount`."""
+    """The copies of each class, after dropping the least salient with `amount` positions in all."""
     choices = np.flatnonzero((counts > 0) & classes.is_free)
     choices = choices[::-1][np.argsort((saliency[choices] / counts[choices])[::-1], kind="stable")]
     copies = np.ones(len(counts), int)
@@ -53,7 +53,7 @@ def dropping(classes: Classes, counts: Array, amount: int, saliency: Array) -> A
 
 
 def growing(classes: Classes, counts: Array, amount: int, order: Array) -> Array | None:
-    """The same for new classes. Each copies the last in `order` of the classes that are alike."""
+    """The same for adding. Of classes that lie on the same axes, the last in `order` is copied."""
     choices = np.array([*dict.fromkeys(order[::-1].tolist())], int)
     choices = choices[classes.can_grow[choices] & (counts[choices] > 0)]
     if not len(choices):

@@ -64,7 +64,7 @@ def is_count(value: Any) -> bool:
 def changed(
     classes: Classes, axis: Axis, counts: Array, width: int, saliency: Callable[[], Array]
 ) -> Change | None:
-    """A change that gives the axis this width, using the classes that have `counts`."""
+    """A change that gives the axis this width, from classes with `counts` positions on it."""
     amount = int(width) - len(axis)
     if amount < 0:
         copies = selection.dropping(classes, counts, -amount, saliency())

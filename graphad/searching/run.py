@@ -158,7 +158,7 @@ def _found(setup: Setup, done: Progress, test: Rows, folder: Path, *, plot: bool
 def prepared(
     model: Model, data: Source | None, overrides: Mapping[str, Any]
 ) -> tuple[Setup, Candidate, Rows]:
-    """The third has the test rows, which no trial is given."""
+    """What trials share, the first candidate, and the test rows, which no trial is given."""
     graph = training_as(model.graph, overrides)
     settings = search_settings(graph, overrides)
     if count_params(graph) > (settings.max_params or np.inf):
@@ -190,7 +190,7 @@ def prepared(
 
 
 def _require_unseen(model: Model, stamp: str, share: float) -> None:
-    """Without a note of these rows in the model, its spec's `validation` is the best guess."""
+    """Refuses a model that trained on the held-out rows, and warns if it may have."""
     hint = "Start from the spec, or train with the same seed and a 'validation' as large as the "
     hint += "search's 'validation' and 'test' together."
     if (spared := seen.share_unseen(model.graph, stamp, model.seed)) is not None:

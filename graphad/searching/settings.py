@@ -113,7 +113,7 @@ def beyond_the_spec(graph: Graph, overrides: Mapping[str, Any]) -> dict[str, Any
 
 
 def training_as(graph: Graph, overrides: Mapping[str, Any]) -> Graph:
-    """A candidate's own spec says how it trains."""
+    """The graph with the overrides of `train` in its spec, from which candidates train."""
     settings = graph.settings
     for key in (key for key in _OF_TRAINING if key in overrides):
         settings.setdefault("train", {})[key] = overrides[key]

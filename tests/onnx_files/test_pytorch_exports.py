@@ -166,6 +166,11 @@ def test_a_tie_is_right_or_in_doubt(make, is_right, words, tmp_path):
     assert re.search(words, str(doubts)) if words else doubts == {}
 
 
+def test_a_nameless_weight_that_is_read_twice_stays_under_its_layer(tmp_path):
+    export(Pair(q=linear()).eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx", False, {0: "batch"})
+    assert all(path.startswith("q.") for path in ga.load(tmp_path / "m.onnx").params)
+
+
 def test_a_fixed_batch_has_a_remedy(tmp_path):
     export(nn.Linear(4, 2), torch.randn(1, 4), tmp_path / "one.onnx", False, {})
     spec, data = tmp_path / "spec.yaml", {"x": np.ones((3, 4))}

@@ -51,7 +51,7 @@ def rule(*op_types: str) -> Callable[[_R], _R]:
 
 
 class Context:
-    """`ctx[i]` is an input as a vertex. What no rule asked about is refused, never ignored."""
+    """`ctx[i]` is an input as a vertex. An attribute that the rule never reads is refused."""
 
     def __init__(
         self, node: NodeProto, schema: defs.OpSchema, inputs: list[Value | None], scope: Scope
@@ -189,7 +189,7 @@ def exactly(count: int, items: Sequence[Any], what: str) -> Sequence[Any]:
 
 
 def normalized_axes(axes: Sequence[Any], ndim: int) -> list[int]:
-    """The axes from the front."""
+    """The axes, with the negative ones counted from the front."""
     if any(isinstance(axis, Size) or not -ndim <= axis < ndim for axis in axes):
         raise GraphadError(f"asks for the axes {abridge(str(axes))} of an array that has {ndim}")
     if len(axes) > ndim:

@@ -50,7 +50,7 @@ def _gather_nd(ctx: Context) -> Vertex:
 
 @rule("ScatterElements", "ScatterND")
 def _scatter(ctx: Context) -> Vertex:
-    """Gathering from the places of `x` tells where each update goes."""
+    """The same gather on the flat indices of `x` tells where each update goes."""
     x, indices, updates = ctx[0], ctx[1], ops.ravel(ctx[2])
     places = ops.reshape(ops.arange(product(x.shape)), x.shape)
     if ctx.op == "ScatterND":

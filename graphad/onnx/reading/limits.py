@@ -25,7 +25,7 @@ _VISIT_EFFORT, _TRACE_EFFORT = 200, 4000  # for a vertex, however small it is
 
 
 class TooLarge(Exception):
-    """Ends the reading at once, where a fault of one node is only noted."""
+    """Ends the reading at once, unlike the fault of one node, which is only noted."""
 
 
 class TooManyNodes(TooLarge):
@@ -66,7 +66,7 @@ class Budget:
 
 
 def check_shape(shape: Shape) -> None:
-    """Before a rule works with these sizes, and after it has made others."""
+    """For the sizes that a rule is given, and for those of its results."""
     sizes.check_shape(shape)
     check_sizes(shape)
 

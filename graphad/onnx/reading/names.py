@@ -90,7 +90,7 @@ class Paths:
             name: f"{of_result(node.name).rpartition('/')[0]}/{name}"
             for node in reversed(nodes)
             for name in node.input
-            if name.startswith("onnx::")
+            if name.startswith("onnx::") and "/" in node.name
         }
         self.of = {n: n if as_path(n) == n else self.fresh(homes.get(n, n)) for n in names}
 

@@ -75,14 +75,14 @@ def vertex_of(value: Value) -> Vertex:
 
 
 def unnamed(vertex: Any) -> Any:
-    """The expression behind a name."""
+    """The expression behind any aliases."""
     while isinstance(vertex, Vertex) and vertex.op == "alias":
         vertex = vertex.operands[0]
     return vertex
 
 
 def conformed(x: Vertex, axis: int, size: Dim) -> Vertex:
-    """`x`, whose axis the model needs to have this size, with a shape that says so."""
+    """`x` with this size on the axis: as it is, by unifying two sizes, or by a later check."""
     if not -len(x.shape) <= axis < len(x.shape):
         raise GraphadError(f"needs an axis {axis} in an array of shape {x.shape}")
     own = x.shape[axis]
@@ -105,7 +105,7 @@ def broadcastable(values: Sequence[Value]) -> list[Any]:
         wanted = min(long.values(), key=lambda n: (isinstance(n, Size), len(str(n))), default=1)
         for i in (i for i, size in long.items() if size != wanted):
             results[i] = conformed(as_vertex(results[i]), axis, wanted)
-    columns = {shape[:1] for shape in shapes if shape[1:] == (1,)}  # graphad takes these for slips
+    columns = {shape[:1] for shape in shapes if shape[1:] == (1,)}  # which the ops would refuse
     return [
         as_vertex(x)[None, :] if shape in columns else x
         for x, shape in zip(results, shapes, strict=True)

@@ -37,14 +37,14 @@ class _Window:
         check_shape(tuple(self.kernel))
         self.spans = [(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)]
 
-    def shared(self, total: Dim) -> tuple[Dim, Dim]:
+    def halves(self, total: Dim) -> tuple[Dim, Dim]:
         half = total // 2
         return (half, total - half) if self.mode == "SAME_UPPER" else (total - half, half)
 
     def padding(self) -> Pairs:
         if not self.mode.startswith("SAME"):
             return [(0, 0)] * len(self.space) if self.mode == "VALID" else self.pads
-        return [self.shared(_not_below_zero(total)) for total in self._totals()]
+        return [self.halves(_not_below_zero(total)) for total in self._totals()]
 
     def _totals(self) -> list[Dim]:
         """The padding of each axis under `SAME`."""
@@ -119,7 +119,7 @@ def _conv_transpose(ctx: Context) -> Vertex:
     exactly(count, wanted or whole, "output_shape")
     check_shape(tuple(whole))
     totals = [fixed(a - b, "its output") for a, b in zip(whole, wanted, strict=False)]
-    padding: Pairs = [window.shared(t) if t > 0 else (0, t) for t in totals] or window.padding()
+    padding: Pairs = [window.halves(t) if t > 0 else (0, t) for t in totals] or window.padding()
 
     def layer(margins: list[int], extras: list[int], bias: Any) -> Vertex:
         options = [window.kernel, window.strides, margins, window.dilations, extras]

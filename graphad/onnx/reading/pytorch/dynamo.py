@@ -119,7 +119,7 @@ class Recovery:
         return [self.targets[each] for each in call.variables if each in self.targets]
 
     def _claims(self) -> Iterator[tuple[Read, Sources]]:
-        """Which of the module's tensors each read stands for, where its call tells."""
+        """Which of the module's tensors each read stands for, where its call tells that."""
         for call in self.calls.values():
             reads = self._reads(call)
             told = [*self._by_position(call), *((read, ()) for read in self._fillers(call, reads))]
@@ -163,7 +163,7 @@ class Recovery:
         ]
 
     def _paired(self, reads: list[Read], named: list[str]) -> Iterator[tuple[Read, Sources]]:
-        """The tensors that the nodes of one call read, with those that the call was given."""
+        """Matches the tensors that the nodes of one call read with the call's arguments."""
         counts, left, unsure = Counter(read.name for read in reads), dict.fromkeys(named), []
         for read in reads:
             own = self.sources.get(read.name, ())
@@ -215,9 +215,9 @@ class Recovery:
         return [each for each in self.parameters if each not in found]
 
     def _separate_by_module(self) -> None:
-        """Once equal weights are one, so is what follows from them, such as `1 + weight`.
+        """Undoes the merging of what was computed from equal weights, such as `1 + weight`.
 
-        A module that reads another's parameter, and has lost one of that name, read its own.
+        A module that reads another's parameter, and has lost one of that name, gets its own back.
         """
         named = {target for call in self.calls.values() for target in self._named(call)}
         lost: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -237,7 +237,7 @@ class Recovery:
             self._recompute([*self._unexplained(), *self._borrowed()], own)
 
     def _borrowed(self) -> Iterator[tuple[Read, _Derived]]:
-        """Where a module reads what another computed, just as that one does itself.
+        """Where common subexpression elimination made a module read what another computed.
 
         With equal weights, the layers of a decoder have only one projection of their memory.
         """
