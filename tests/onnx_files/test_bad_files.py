@@ -52,6 +52,14 @@ def test_everything_unsupported_is_reported_at_once(tmp_path):
         ("y = Add(x, later)  later = Relu(y)", 20, "which no earlier node gives"),
         ("z = Relu(x)", 20, "is computed by no node"),
         ("y = Cast<to = 2>(x)", 20, "narrower than 32 bits"),
+        (
+            "c = Constant<value = bool {1}>()  b = Constant<value = uint8 {200}>() "
+            "z = If<then_branch = t () => (uint8 o) { o = Identity(b) }, "
+            "else_branch = e () => (uint8 p) { p = Identity(b) }>(c) "
+            "s = Add(z, z)  y = Cast<to = 1>(s)",
+            20,
+            "narrower than 32 bits",
+        ),
     ],
 )
 def test_refusals(body, opset, words, tmp_path):

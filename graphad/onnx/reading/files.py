@@ -15,6 +15,7 @@ from onnx import TensorProto, numpy_helper
 
 from graphad.errors import GraphadError, abridge
 from graphad.io.references import beside
+from graphad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from graphad.ir.node import Array
 from graphad.ir.sizes import AXES
 from graphad.onnx.reading import limits
@@ -25,9 +26,9 @@ FILE_BYTES = 2**31 - 1  # protobuf's own limit
 # All integers are held in 64 bits, so those that wrap round sooner may only be moved and cast.
 NARROW = {TensorProto.INT8, TensorProto.INT16, TensorProto.UINT8}
 NARROW |= {TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64}
-_KINDS: dict[int, str] = {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
-_KINDS |= {TensorProto.BOOL: "bool"}
-_KINDS |= dict.fromkeys([TensorProto.INT32, TensorProto.INT64, *NARROW], "int64")
+_KINDS: dict[int, DType] = {TensorProto.FLOAT: FLOAT32, TensorProto.DOUBLE: FLOAT64}
+_KINDS |= {TensorProto.BOOL: BOOL}
+_KINDS |= dict.fromkeys([TensorProto.INT32, TensorProto.INT64, *NARROW], INT64)
 
 
 def read_model(path: str) -> onnx.ModelProto:
@@ -45,6 +46,10 @@ def read_model(path: str) -> onnx.ModelProto:
     if not model.graph.output or not all(isinstance(name, str) for name in _names(model)):
         hint = "Export or download it again. A file of about 130 bytes is a Git LFS pointer."
         raise GraphadError(f"'{path}' is damaged or is no ONNX model", hint)
+    opset, newest = opsets_of(model).get("", 0), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        message = f"'{path}' has opset {opset}, and the onnx package knows those up to {newest}"
+        raise GraphadError(message, "Upgrade it with `pip install --upgrade onnx`.")
     return model
 
 
@@ -63,6 +68,14 @@ def _names(model: onnx.ModelProto) -> Iterator[object]:
     yield from (each.domain for each in model.opset_import)
 
 
+def domain_of(message: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if message.domain == "ai.onnx" else message.domain
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(each): each.version for each in owner.opset_import}
+
+
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [each.g for each in node.attribute if each.HasField("g")]
 
@@ -79,7 +92,7 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     return nested([*model.graph.node, *(node for each in model.functions for node in each.node)])
 
 
-def kind_of(code: int, what: str) -> str:
+def kind_of(code: int, what: str) -> DType:
     """The dtype in which graphad holds an ONNX element type."""
     if code not in _KINDS:
         is_known = code in TensorProto.DataType.values()

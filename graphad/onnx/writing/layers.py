@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from graphad.ir.dtypes import FLOAT32
 from graphad.ir.node import Node
-from graphad.onnx import CUT_NOTE
+from graphad.onnx.metadata import CUT_NOTE
 from graphad.onnx.writing.builder import Builder
 from graphad.ops.checks import one_axis
 
