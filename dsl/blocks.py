@@ -21,6 +21,7 @@ from graphad.dsl.expressions import (
     parse_expression,
 )
 from graphad.errors import GraphadError, abridge, did_you_mean
+from graphad.graph import scopes
 
 
 class Line(NamedTuple):
@@ -44,42 +45,51 @@ def parse_lines(entries: Mapping[str, tuple[Scalar, Node]]) -> dict[str, Line]:
     }
 
 
+class Signature(NamedTuple):
+    """The arguments of a block, or the inputs of a model that is called like one."""
+
+    name: str
+    defaults: Mapping[str, ast.expr | None]  # for each of them, in order
+    noun: str  # for one of them
+    usage: str  # the hint for a wrong call
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The given arguments by name."""
+        name, noun = self.name, self.noun
+
+        def error(predicate: str, hint: str = self.usage) -> GraphadError:
+            return GraphadError(f"{scopes.subject('call')} {predicate}", hint)
+
+        given = dict(zip(self.defaults, args, strict=False))
+        if len(args) > len(given):
+            raise error(f"gives {name} too many {noun}s: {len(args)}, where it takes {len(given)}")
+        for key in kwargs:
+            if key not in self.defaults:
+                hint = did_you_mean(key, self.defaults)
+                raise error(f"gives {name} the unknown {noun} '{key}'", hint)
+            if key in given:
+                raise error(f"gives {name} its {noun} '{key}' twice")
+        given |= kwargs
+        for key, default in self.defaults.items():
+            if default is None and key not in given:
+                raise error(f"calls {name} without its {noun} '{key}'")
+        return given
+
+    def for_python(self) -> inspect.Signature:
+        """From this, `repeat`, `scan` and the like tell which keywords to pass on."""
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        names = (n for n in self.defaults if n.isidentifier() and not keyword.iskeyword(n))
+        return inspect.Signature([inspect.Parameter(name, kind) for name in names])
+
+
 @dataclass
 class Block:
     name: str
     header: Expression
-    defaults: dict[str, ast.expr | None]  # for each of its arguments
+    signature: Signature
     lines: dict[str, Line]
     result: Formula
     calls: int | None = None  # see `fewest_calls`
-
-    @property
-    def signature(self) -> inspect.Signature:
-        """By which forms tell the keywords that it takes. None of theirs is a keyword of Python."""
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        names = (name for name in self.defaults if not keyword.iskeyword(name))
-        return inspect.Signature([inspect.Parameter(name, kind) for name in names])
-
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], subject: str) -> dict[str, Any]:
-        """The given arguments by name."""
-        given = dict(zip(self.defaults, args, strict=False))
-        hint = f"It is defined on line {self.header.location.line} as {abridge(self.header.text)}."
-        if len(args) > len(given):
-            message = f"gives {len(args)} arguments to {self.name}, which takes {len(given)}"
-            raise GraphadError(f"{subject} {message}", hint)
-        for key in kwargs:
-            if key not in self.defaults:
-                message = f"{subject} gives {self.name} the unknown argument '{key}'"
-                raise GraphadError(message, did_you_mean(key, self.defaults))
-            if key in given:
-                raise GraphadError(f"{subject} gives {self.name} its argument '{key}' twice", hint)
-        given |= kwargs
-        for key, default in self.defaults.items():
-            if default is None and key not in given:
-                raise GraphadError(
-                    f"{subject} calls {self.name} without its argument '{key}'", hint
-                )
-        return given
 
 
 def fewest_calls(block: Block, blocks: Mapping[str, Block]) -> int:
@@ -88,7 +98,7 @@ def fewest_calls(block: Block, blocks: Mapping[str, Block]) -> int:
         block.calls = count = 0  # for a block that calls itself
         formulas = [block.result, *(line.formula for line in block.lines.values())]
         for name in (name for formula in formulas for name in _certain_calls(formula)):
-            is_block = name in blocks and name not in block.defaults
+            is_block = name in blocks and name not in block.signature.defaults
             count += 1 + (fewest_calls(blocks[name], blocks) if is_block else 0)
         block.calls = count
     return block.calls
@@ -122,8 +132,10 @@ def parse_blocks(section: Node | None) -> dict[str, Block]:
 def _parse_block(key: Scalar, body: Node) -> Block:
     header = parse_expression(key)
     name, defaults = _parse_signature(header)
+    usage = f"It is defined on line {header.location.line} as {abridge(header.text)}."
+    signature = Signature(name, defaults, "argument", usage)
     if not isinstance(body, document.Mapping):
-        return Block(name, header, defaults, {}, parse(body))
+        return Block(name, header, signature, {}, parse(body))
     entries = dict(body.entries)
     if "return" not in entries:
         hint = pitfalls.respelling(body.location.text) or "End it with `return: <expression>`."
@@ -134,7 +146,7 @@ def _parse_block(key: Scalar, body: Node) -> Block:
         if argument in lines:
             message = f"'{argument}' is already an argument of the block '{name}'"
             raise GraphadError(message, "Rename one of the two.", lines[argument].key.location)
-    return Block(name, header, defaults, lines, result)
+    return Block(name, header, signature, lines, result)
 
 
 def _parse_signature(header: Expression) -> tuple[str, dict[str, ast.expr | None]]:

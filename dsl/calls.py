@@ -10,7 +10,6 @@ from typing import Any, Literal
 import numpy as np
 
 import graphad.ops  # noqa: F401  (registers them)
-from graphad.dsl import plugins
 from graphad.dsl.names import Word
 from graphad.errors import GraphadError, OpError
 from graphad.graph import initial, scopes
@@ -23,12 +22,8 @@ from graphad.ir.sizes import check_shape
 EMPTY = "__empty"  # spells the constants that no list can, such as one of shape (0, 3)
 
 
-def callable_ops() -> dict[str, Op]:
-    return {name: op for name in OPS | CUSTOM_OPS if (op := op_named(name))}
-
-
-def op_named(name: str) -> Op | None:
-    op = plugins.custom_op(name) or OPS.get(name)
+def op_named(name: str, custom_ops: Mapping[str, Op] = CUSTOM_OPS) -> Op | None:
+    op = custom_ops.get(name) or OPS.get(name)
     return op if op and op.is_public and name != "input" else None
 
 

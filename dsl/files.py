@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-import keyword
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphad.dsl import calls, document, sections
-from graphad.dsl.blocks import declared_name
+from graphad.dsl.blocks import Signature, declared_name
 from graphad.dsl.document import Node
 from graphad.dsl.locating import located
-from graphad.errors import GraphadError, OpError, did_you_mean, listing
+from graphad.errors import GraphadError, OpError, listing
 from graphad.graph import naming, scopes
 from graphad.graph.copying import copied
 from graphad.graph.graph import Graph
@@ -31,7 +29,8 @@ class Opened(NamedTuple):
     graph: Graph
     values: Callable[[], Mapping[str, Array]] = dict  # read only once they are needed
     seed: int | None = None
-    doubts: Mapping[str, str] = {}  # of an ONNX file
+    doubts: Mapping[str, str] = {}  # of an ONNX file: why a parameter may not train as it did
+    weight_files: tuple[Path, ...] = ()  # that a spec names, itself or through its models
 
 
 class ModelBlock:
@@ -44,21 +43,19 @@ class ModelBlock:
             raise GraphadError(f"{listing(inner)} has a value only inside its loop or branch")
         inputs = required_inputs(graph, needed(graph, self._outputs), Watch())
         self._vertices = reachable([*self._outputs, *inputs])
-        self._inputs = [path for path, v in graph.inputs.items() if v in set(self._vertices)]
+        paths = [path for path, v in graph.inputs.items() if v in set(self._vertices)]
+        usage = f"Call it as {name}({', '.join(paths)})."
+        self.signature = Signature(name, dict.fromkeys(paths), "input", usage)
         self.params: dict[Vertex, str] = {}  # the copies, with their paths in the model
-        words = (path for path in self._inputs if path.isidentifier())
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        self.signature = inspect.Signature(
-            [inspect.Parameter(word, kind) for word in words if not keyword.iskeyword(word)]
-        )
 
     @property
     def size(self) -> int:
         return len(self._vertices)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        bound = self.signature.bind(args, kwargs)
         try:
-            given = self._bound(args, kwargs)
+            given = {k: scopes.as_vertex(calls.settled(bound[k])) for k in self.signature.defaults}
             with scopes.Call(vertices_of(list(given.values()), {})) as call:
                 drafts = copied(self._vertices, given, call)
         except OpError as error:
@@ -77,19 +74,6 @@ class ModelBlock:
                 name = given[path].name
                 message = f"'{name}' is standardised twice, since {self.name} takes it raw"
                 raise GraphadError(message, f"Take '{name}' out of `standardize`.", scopes.here())
-
-    def _bound(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Vertex]:
-        given = dict(zip(self._inputs, args, strict=False))
-        usage = f"Call it as {self.name}({', '.join(self._inputs)})."
-        for key in kwargs.keys() - self._inputs:
-            hint = did_you_mean(key, self._inputs)
-            raise OpError(f"gives {self.name} the unknown input '{key}'", hint)
-        if len(given | dict(kwargs)) < len(args) + len(kwargs):
-            raise OpError(f"gives {self.name} too many inputs, or one twice", usage)
-        given |= kwargs
-        if absent := [path for path in self._inputs if path not in given]:
-            raise OpError(f"calls {self.name} without its input {listing(absent)}", usage)
-        return {path: scopes.as_vertex(calls.settled(given[path])) for path in self._inputs}
 
 
 class Files:
@@ -124,13 +108,14 @@ class Files:
             with located(node.location):
                 opened = open_model(path)
             with located(given.get("outputs", node).location):
-                items = (
-                    document.scalars(given["outputs"], "a vertex")
-                    if given.keys() - {"file"}
-                    else []
-                )
+                items = document.scalars(given["outputs"], "a vertex") if "outputs" in given else []
                 outputs = [item.text for item in items] or opened.graph.outputs
                 self.models[name] = ModelBlock(name, opened, outputs)
+
+    @property
+    def weight_files(self) -> tuple[Path, ...]:
+        inner = (path for model in self.models.values() for path in model.opened.weight_files)
+        return (*inner, self.weights[0]) if self.weights else tuple(inner)
 
     def values(
         self, graph: Graph, roots: Iterable[Vertex], section: Node | None
@@ -163,7 +148,7 @@ class Files:
             if value.is_empty:
                 hint = 'Write "" to take it off the names, or none to leave those weights out.'
                 raise GraphadError(f"'{key.text}' is renamed to nothing", hint, key.location)
-            is_none = not value.style and value.text.lower() in ("none", "null", "~")
+            is_none = not value.style and value.text.lower() in ("none", "null")
             rename[key.text] = None if is_none else value.text
 
         def read() -> dict[str, Array]:

@@ -19,7 +19,7 @@ from graphad.dsl.ordering import mentions, ordered
 from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.op import Op, constant_value
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex
 from graphad.ir.primitives.leaves import Data
 from graphad.ops.blocks import call_block
 
@@ -36,17 +36,24 @@ class Context(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, blocks: Mapping[str, Block], shared: Scope) -> None:
-        self.blocks = blocks
+    def __init__(
+        self, blocks: Mapping[str, Block], shared: Scope, custom_ops: Mapping[str, Op] = CUSTOM_OPS
+    ) -> None:
+        self.blocks, self.custom_ops = blocks, custom_ops
         self.shared = shared  # what every block sees
         self.models: Mapping[str, Any] = {}  # other files, which are called as blocks are
         self.budget = limits.Budget()
         self._active: list[str] = []  # the blocks that are being called
         self._recursive_calls = 0  # since a block was last called from outside any recursion
 
+    def lookup(self, name: str) -> Any:
+        """The block, model or op that a call of this name means, or None."""
+        own = self.blocks.get(name) or self.models.get(name)
+        return own or calls.op_named(name, self.custom_ops)
+
     def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
         """Makes a named vertex of each line, and puts it in the scope."""
-        for name in ordered(lines, scope, self.blocks):
+        for name in ordered(lines, scope, self.lookup):
             path = prefix if scopes.is_temporary(name) else scopes.join(prefix, name)
             scope.values[name] = self._vertex(lines[name].formula, scope, path, name)
 
@@ -63,7 +70,7 @@ class Interpreter:
         return self.value(formula, scope, path)
 
     def _is_chain(self, formula: Items, scope: Scope, name: str) -> bool:
-        paths = set(mentions(formula, self.blocks))
+        paths = set(mentions(formula, self.lookup))
         if "_" in paths or any(path.startswith(f"{name}.") for path in paths):
             return True
         if not any(isinstance(scope.find(path), Vertex) for path in paths):
@@ -222,10 +229,9 @@ class Interpreter:
     def _callee(self, node: ast.Name, context: Context) -> Block | Op | Callable[..., Any]:
         name = context.expression.name(node)
         is_plain = "." not in name and not isinstance(context.scope.find(name), str)
-        known = is_plain and (
-            self.blocks.get(name) or self.models.get(name) or calls.op_named(name)
+        return (is_plain and self.lookup(name)) or self._function(
+            self._function_word(node, context)
         )
-        return known or self._function(self._function_word(node, context))
 
     def _function_word(self, node: ast.Name, context: Context) -> Word:
         """The name itself, unless it is an argument or a var that holds another."""
@@ -236,14 +242,14 @@ class Interpreter:
         return held if isinstance(held, Word) else word
 
     def _function(self, word: Word) -> Block | Op | Callable[..., Any]:
-        function = self.blocks.get(word) or self.models.get(word) or calls.op_named(word)
-        function = function or calls.constant_function(word)
+        function = self.lookup(word) or calls.constant_function(word)
         if function is None:
             plugins.load_installed()
-            function = calls.op_named(word)
+            function = self.lookup(word)
         if function is None:
             tail = word.rpartition(".")[2]  # as in np.sum
-            hint = did_you_mean(tail, [*self.blocks, *self.models, *calls.callable_ops()])
+            names = [*self.blocks, *self.models, *OPS, *self.custom_ops]
+            hint = did_you_mean(tail, filter(self.lookup, names))
             hint += " For an op of your own, give the file that defines it with --plugin."
             if word == "input":
                 hint = "Declare data under `inputs`."
@@ -278,16 +284,16 @@ class Interpreter:
                 return self._invoke(function, scopes.join(path, str(step)), list(args), kwargs)
 
         if isinstance(function, Block) or word in self.models:
-            vars(called)["__signature__"] = function.signature
+            vars(called)["__signature__"] = function.signature.for_python()
         elif isinstance(function, Op):
             vars(called)["__signature__"] = inspect.signature(function.public)
         return called
 
     def _call_block(self, block: Block, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        scope = Scope(block.bind(args, kwargs, scopes.subject("call")), self.shared)
+        scope = Scope(block.signature.bind(args, kwargs), self.shared)
 
         def body(*_: Any) -> Any:
-            for name, default in block.defaults.items():
+            for name, default in block.signature.defaults.items():
                 if default and name not in scope.values:
                     context = Context(block.header, scope, path)
                     scope.values[name] = self.evaluate(default, context, words=True)

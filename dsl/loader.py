@@ -25,7 +25,8 @@ from graphad.dsl.source import Source, read_text
 from graphad.errors import GraphadError, Location, abridge, did_you_mean, listing
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import OPS, Vertex
+from graphad.graph.op import Op
+from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex
 from graphad.io.formats import SPEC
 from graphad.ir.sizes import Size
 from graphad.model import encodings, storage
@@ -34,18 +35,8 @@ from graphad.system import capacity, collector
 
 TEXT = "<spec>"  # in place of the name of a file, for a spec that a program gives
 _FORMAT_LINE = re.compile(r"(?m)^\ufeff?graphad: +([1-9][0-9]*)\b")
-_KEYS: tuple[str, ...] = (
-    "graphad",
-    "dtype",
-    "vars",
-    "inputs",
-    "params",
-    "blocks",
-    "vertices",
-    "outputs",
-    "loss",
-)
-_KEYS += ("models", "weights", "aliases", "custom_ops")
+_KEYS = ["graphad", "dtype", "vars", "inputs", "params", "blocks", "vertices", "outputs", "loss"]
+_KEYS += ["models", "weights", "aliases", "custom_ops"]
 _PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl")
 _PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds")
 # Understood where a whole YAML value is a constant, as in `trainable: no`.
@@ -116,8 +107,9 @@ def with_weights(opened: Opened, file: str | os.PathLike[str], *, is_whole: bool
     The seed says which rows were held out.
     """
     _, spec, seed = storage.read_head(file)
-    if spec is not None and "\ndata:" in spec:
-        trained = parse_spec(spec, os.fspath(file))
+    root = _composed(spec or "", os.fspath(file))
+    if "data" in document.entries(root, "the spec"):
+        trained = _load(root, None, None, []).graph
         graph = encodings.inherited(opened.graph, trained, os.fspath(file), is_whole=is_whole)
         opened = opened._replace(graph=graph)
     return opened._replace(seed=seed) if is_whole and seed is not None else opened
@@ -133,11 +125,15 @@ def open_text(
     """A spec, which may name the files that lie beside `file`."""
     if not isinstance(text, str):
         raise GraphadError(f"a spec is text, not {type(text).__name__}")
-    with collector.paused(), located(Location(filename, 1, 1)):
-        hint = "Keep large arrays in a .safetensors file, and use repeat or scan."
-        capacity.require(limits.BYTES_PER_CHARACTER * len(text), "reading the spec", hint)
-        loader = _Loader(_composed(text, filename), file, [] if opened is None else opened)
-        with loader.interpreter.budget.metered(), plugins.only(loader.custom_ops()):
+    return _load(_composed(text, filename), vars, file, [] if opened is None else opened)
+
+
+def _load(
+    root: Node, vars: Mapping[str, Any] | None, file: Path | None, opened: list[Path]
+) -> Opened:
+    with collector.paused(), located(Location(root.location.file, 1, 1)):
+        loader = _Loader(root, file, opened)
+        with loader.interpreter.budget.metered():
             return loader.load(vars or {})
 
 
@@ -159,15 +155,17 @@ class _Loader:
         self.variables = Scope({}, Scope(CONSTANTS))
         self.shared = Scope({}, self.variables)  # adds the sizes and the params
         self.top = Scope({}, self.shared)  # the inputs, params and vertices, by path
-        self.interpreter = Interpreter(parse_blocks(self.spec.get("blocks")), self.shared)
+        blocks = parse_blocks(self.spec.get("blocks"))
+        self.interpreter = Interpreter(blocks, self.shared, self._custom_ops())
         self.keys: dict[str, Scalar] = {}
         self.sizes: set[str] = set()  # of the inputs so far
 
     def load(self, overrides: Mapping[str, Any]) -> Opened:
-        if "vertices" not in self.spec:
-            hint = "List them under `vertices`, each as `name: expression`."
-            raise GraphadError("the spec has no vertices", hint, self.root.location)
         inputs, params, vertices = map(self._declarations, ("inputs", "params", "vertices"))
+        if not (vertices or self.spec.keys() >= {"vertices", "outputs"}):
+            hint = "List them under `vertices`, each as `name: expression`."
+            location = self.spec.get("vertices", self.root).location
+            raise GraphadError("the spec has no vertices", hint, location)
         lines = parse_lines(vertices)
         self._evaluate_vars(overrides)
         dtype = self._dtype()
@@ -205,17 +203,20 @@ class _Loader:
                 'Write each as `path: "other name"`, or remove it.',
                 self.spec["aliases"].location,
             )
-        opened = Opened(graph, files.values(graph, roots, self.spec.get("weights")))
+        values = files.values(graph, roots, self.spec.get("weights"))
+        opened = Opened(graph, values, weight_files=files.weight_files)
         if files.weights is None:
             return opened
         with located(self.spec["weights"].location):
             return with_weights(opened, files.weights[0], is_whole=files.weights[1])
 
-    def custom_ops(self) -> list[Scalar] | None:
+    def _custom_ops(self) -> Mapping[str, Op]:
         """The spec inside a saved file lists them all, so no op of the user's can change it."""
         if "custom_ops" in self.spec:
-            return document.scalars(self.spec["custom_ops"], "the name of an op")
-        return None if self.file else []
+            return plugins.custom_ops(
+                document.scalars(self.spec["custom_ops"], "the name of an op")
+            )
+        return CUSTOM_OPS if self.file else {}
 
     def _open(self, path: Path) -> Opened:
         self.opened.append(path)
@@ -269,7 +270,7 @@ class _Loader:
             declared_name(name, key): Line(key, parse(node, or_text=True))
             for name, (key, node) in entries.items()
         }
-        for name in ordered(lines, self.variables, self.interpreter.blocks):
+        for name in ordered(lines, self.variables, self.interpreter.lookup):
             try:
                 value = self.interpreter.constant(lines[name].formula, self.variables, name)
             except GraphadError as error:
@@ -290,16 +291,15 @@ class _Loader:
         )
 
     def _input(self, name: str, key: Scalar, node: Node, standardize: bool) -> Vertex:
-        is_mapping = isinstance(node, document.Mapping)
         given = {"shape": node}
-        if is_mapping:
+        if isinstance(node, document.Mapping):
             given = document.fields(node, f"the input '{name}'", ("shape", "dtype"))
         if "shape" not in given or (isinstance(node, Scalar) and node.is_empty):
             hint = "Write one such as [batch, 64], or [] for a single number."
             raise GraphadError(f"the input '{name}' has no shape", hint, key.location)
         formula = parse(given["shape"])
         # A name that is no var is a size, and so is a var that holds such a name.
-        for word in mentions(formula, self.interpreter.blocks):
+        for word in mentions(formula, self.interpreter.lookup):
             held = self.variables.find(word)
             if held is MISSING or isinstance(held, str):
                 size = word if held is MISSING else held
@@ -341,9 +341,6 @@ class _Loader:
     def _outputs(self, lines: Mapping[str, Line]) -> list[Vertex]:
         if "outputs" in self.spec:
             return list(map(self._find, document.scalars(self.spec["outputs"], "a vertex")))
-        if not lines:
-            hint = "List them under `vertices`, each as `name: expression`."
-            raise GraphadError("the spec has no vertices", hint, self.spec["vertices"].location)
         unused = (name for name in lines if name not in self.top.used)
         return [self.top.values[name] for name in unused if not scopes.is_temporary(name)]
 
@@ -361,8 +358,11 @@ class _Loader:
 
 def _composed(text: str, filename: str) -> Node:
     """The tree of a spec whose format is known. A later one may break any rule of this one."""
+    hint = "Keep large arrays in a .safetensors file, and use repeat or scan."
     try:
-        root = document.compose(Source(text, filename))
+        with collector.paused(), located(Location(filename, 1, 1)):
+            capacity.require(limits.BYTES_PER_CHARACTER * len(text), "reading the spec", hint)
+            root = document.compose(Source(text, filename))
     except GraphadError:
         if stated := _FORMAT_LINE.search(text):
             line = text.count("\n", 0, stated.start(1)) + 1

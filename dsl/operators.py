@@ -54,9 +54,7 @@ def apply(sign: Operator, *operands: Any) -> Any:
     if sign.op in ("equal", "not_equal") and any(isinstance(v, str | None) for v in operands):
         return sign.function(*operands)
     if sign.op in _ORDERINGS and isinstance(operands[1], Vertex):
-        return sign.function(
-            *operands
-        )  # Python turns `0 < x` into `x > 0`, so the builder does too
+        return sign.function(*operands)  # which turns `0 < x` into `x > 0`, as in the builder
     return OPS[sign.op](*operands)
 
 

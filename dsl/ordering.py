@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from graphad.dsl import calls
 from graphad.dsl.blocks import Line
@@ -12,8 +12,10 @@ from graphad.dsl.names import Scope, declared_prefix
 from graphad.errors import GraphadError, Location
 from graphad.graph.op import Op
 
+Lookup = Callable[[str], object]  # the block, model or op that a call of this name means
 
-def ordered(lines: Mapping[str, Line], scope: Scope, blocks: Container[str]) -> Iterator[str]:
+
+def ordered(lines: Mapping[str, Line], scope: Scope, lookup: Lookup) -> Iterator[str]:
     """The lines as they are written, except that each comes after those that it needs."""
     scope.lines = lines
     declared = {*lines, *scope.values}
@@ -21,7 +23,7 @@ def ordered(lines: Mapping[str, Line], scope: Scope, blocks: Container[str]) -> 
 
     def needs(name: str) -> Iterator[str]:
         formula = lines[name].formula
-        for path in mentions(formula, blocks):
+        for path in mentions(formula, lookup):
             head = declared_prefix(path, declared)
             is_own_step = head == name and head != path and isinstance(formula, Items)
             if head in lines and head not in done and not is_own_step:
@@ -43,11 +45,11 @@ def ordered(lines: Mapping[str, Line], scope: Scope, blocks: Container[str]) -> 
                 stack.append(needed)
 
 
-def mentions(formula: Formula, blocks: Container[str]) -> Iterator[str]:
+def mentions(formula: Formula, lookup: Lookup) -> Iterator[str]:
     """The names that may stand for lines: not those of functions, nor option words."""
     if isinstance(formula, Items):
         for item in formula.items:
-            yield from mentions(item, blocks)
+            yield from mentions(item, lookup)
         return
     pending: list[tuple[ast.AST, Op | None, int | str]] = [(formula.tree, None, 0)]
     while pending:
@@ -56,8 +58,8 @@ def mentions(formula: Formula, blocks: Container[str]) -> Iterator[str]:
             if not calls.is_word(op, key, name := formula.name(node)):
                 yield name
         elif isinstance(node, ast.Call):
-            name = formula.name(callee(node))
-            op = None if name in blocks else calls.op_named(name)
+            function = lookup(formula.name(callee(node)))
+            op = function if isinstance(function, Op) else None
             pending += [(value, op, key) for key, value in formula.arguments(node)][::-1]
         elif not isinstance(node, ast.Constant):
             op = op if isinstance(node, ast.List | ast.Tuple) else None

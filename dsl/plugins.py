@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 
 from graphad.dsl.document import Scalar
 from graphad.errors import GraphadError, abridge
@@ -13,17 +11,11 @@ from graphad.graph.op import Op
 from graphad.graph.vertex import CUSTOM_OPS
 
 GROUP = "graphad.plugins"
-_meant: ContextVar[Collection[str]] = ContextVar("meant")
 
 
-def custom_op(name: str) -> Op | None:
-    return CUSTOM_OPS.get(name) if name in _meant.get(CUSTOM_OPS) else None
-
-
-@contextmanager
-def only(names: Sequence[Scalar] | None) -> Iterator[None]:
-    """Inside, these ops are the user's and no others are. With None, all that are defined are."""
-    for name in (name for name in names or () if name.text not in CUSTOM_OPS):
+def custom_ops(names: Sequence[Scalar]) -> dict[str, Op]:
+    """The ops that a spec lists under `custom_ops`."""
+    for name in (name for name in names if name.text not in CUSTOM_OPS):
         load_installed()
         if name.text not in CUSTOM_OPS:
             raise GraphadError(
@@ -31,11 +23,7 @@ def only(names: Sequence[Scalar] | None) -> Iterator[None]:
                 "Give the file that defines it with --plugin, or in Python import that first.",
                 name.location,
             )
-    token = _meant.set(CUSTOM_OPS if names is None else {name.text for name in names})
-    try:
-        yield
-    finally:
-        _meant.reset(token)
+    return {name.text: CUSTOM_OPS[name.text] for name in names}
 
 
 @functools.cache

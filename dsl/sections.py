@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from graphad.dsl import document
-from graphad.dsl.calls import op_named, settled
+from graphad.dsl.calls import settled
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse, parse_expression
 from graphad.dsl.interpreter import Interpreter
@@ -19,6 +19,9 @@ from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
 from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.io.references import HeldName
+from graphad.optim.config import FACTORIES, bind, from_config
+from graphad.optim.optimizer import Optimizer
+from graphad.system.constraints import UnknownArgumentError
 
 
 @dataclass
@@ -143,51 +146,47 @@ def flag(reader: Reader, node: Node, key: str) -> bool:
 
 def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
     """A call of `ga.optim`, with calls among its arguments, as nested names and arguments."""
-    from graphad.optim import calls
-    from graphad.optim.optimizer import Optimizer
-
     expression = parse_expression(document.scalar(node, "a call such as adam(lr=1e-3)"))
 
     def constant(tree: ast.expr) -> Any:
         return reader.interpreter.constant(replace(expression, tree=tree), reader.variables)
 
-    def value(tree: ast.expr) -> Any:
-        if isinstance(tree, ast.IfExp):
-            return value(tree.body if settled(constant(tree.test)) else tree.orelse)
-        if isinstance(tree, ast.List | ast.Tuple):
-            return list(map(value, tree.elts))
-        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name):
-            name = expression.name(tree.func)
-            if name in calls.makers() or not (op_named(name) or name in reader.interpreter.blocks):
-                return call(tree)
+    def chosen(tree: ast.expr) -> ast.expr:
+        while isinstance(tree, ast.IfExp):
+            tree = tree.body if settled(constant(tree.test)) else tree.orelse
+        return tree
+
+    def argument(tree: ast.expr) -> Any:
+        match tree := chosen(tree):
+            case ast.List(items) | ast.Tuple(items):
+                return list(map(argument, items))
+            case ast.Call(ast.Name() as function):
+                name = expression.name(function)
+                if name in FACTORIES or not reader.interpreter.lookup(name):
+                    return call(tree)
         return _plain(settled(constant(tree)))
 
     def call(tree: ast.expr) -> dict[str, Any]:
-        if isinstance(tree, ast.IfExp):
-            return call(tree.body if settled(constant(tree.test)) else tree.orelse)
         made = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
         typed = expression.name(made.func) if isinstance(made.func, ast.Name) else expression.text
         held = reader.variables.values.get(typed)
-        name = choice(node, held if isinstance(held, str) else typed, "optimizer", calls.makers())
+        name = choice(node, held if isinstance(held, str) else typed, "optimizer", FACTORIES)
         keywords = {expression.name(each): each for each in made.keywords}
         with located(expression.locate(tree)):
-            given = {keyword: value(each.value) for keyword, each in keywords.items()}
-            plain = {
-                "name": name,
-                "arguments": calls.bound(name, list(map(value, made.args)), given),
-            }
+            given = {keyword: argument(each.value) for keyword, each in keywords.items()}
+            config = {"name": name, "arguments": bind(name, list(map(argument, made.args)), given)}
             try:
-                calls.rebuilt(plain)
-            except calls.UnknownArgumentError as error:
+                from_config(config)
+            except UnknownArgumentError as error:
                 error.location = expression.locate(keywords.get(error.key, tree))
                 raise
-        return plain
+        return config
 
-    described = call(expression.tree)
-    if not isinstance(calls.rebuilt(described), Optimizer):
+    config = call(chosen(expression.tree))
+    if not isinstance(from_config(config), Optimizer):
         hint = "A schedule or a group goes inside one, as in adam(lr=cosine(1e-3))."
-        raise GraphadError(f"{described['name']} is no optimiser", hint)
-    return described
+        raise GraphadError(f"{config['name']} is no optimiser", hint)
+    return config
 
 
 def _mutations(reader: Reader, node: Node, key: str) -> dict[str, float]:

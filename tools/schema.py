@@ -13,7 +13,7 @@ from graphad.graph import initial
 from graphad.graph.vertex import OPS
 from graphad.io.formats import SPEC
 from graphad.ops import declarations
-from graphad.optim import calls
+from graphad.optim.config import FACTORIES
 from graphad.searching import settings as search
 from graphad.training import settings as train
 
@@ -171,7 +171,7 @@ class _Schema:
         return {"type": ["boolean", "string"]} | self.computed("true", "false", *words)
 
     def optimizer(self):
-        makers = calls.makers().items()
+        makers = FACTORIES.items()
         names = [name for name, f in makers if f.__annotations__["return"] == "Optimizer"]
         if self.has_text_vars:
             return {"type": "string", "examples": [f"{name}(lr=1e-3)" for name in names]}

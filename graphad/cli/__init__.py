@@ -1,27 +1,16 @@
 """The `graphad` command. Its modules import only click up front, so that `--help` is instant."""
 
+import importlib
+
 import click
 
 from graphad import __version__
-from graphad.cli import (
-    check,
-    completion,
-    convert,
-    doctor,
-    draw,
-    example,
-    fit,
-    grad,
-    gradcheck,
-    profile,
-    prune,
-    ranks,
-    run,
-    schema,
-    search,
-    train,
-)
-from graphad.cli.failures import CleanGroup
+from graphad.cli import completion, ranks
+from graphad.cli.errors import CleanGroup
+
+# Each is the `command` of the module with its name.
+_COMMANDS = ["check", "completion", "convert", "doctor", "draw", "example", "fit", "grad"]
+_COMMANDS += ["gradcheck", "profile", "prune", "run", "schema", "search", "train"]
 
 
 @click.group(cls=CleanGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -37,25 +26,10 @@ def main(ctx: click.Context) -> None:
         graphad train digits.yaml
     """
     if ctx.invoked_subcommand in ranks.SHARED_COMMANDS:
-        ctx.obj.enter_context(ranks.one_voice())
+        ctx.obj.enter_context(ranks.first_rank_prints())
 
 
-for module in (
-    example,
-    check,
-    convert,
-    run,
-    grad,
-    gradcheck,
-    train,
-    fit,
-    draw,
-    doctor,
-    profile,
-    prune,
-    search,
-    schema,
-    completion,
-):
-    completion.suggest_values(module.command)
-    main.add_command(module.command)
+for name in _COMMANDS:
+    command = importlib.import_module(f"graphad.cli.{name}").command
+    completion.suggest_values(command)
+    main.add_command(command)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import click
 
+import graphad as ga
 from graphad.cli import options, printing
-
-if TYPE_CHECKING:
-    from graphad.graph.graph import Graph
 
 
 @click.command("check")
 @options.graph
 @options.depth
 @options.json
-def command(graph: Graph, depth: int | None, as_json: bool) -> None:
+def command(graph: ga.Graph, depth: int | None, as_json: bool) -> None:
     """Validate a model and list its vertices.
 
     FLOPs are those of one forward pass, with every size that comes from the data set to 1.

@@ -3,45 +3,30 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from graphad.cli import options, printing, saving
 from graphad.errors import GraphadError
 
-if TYPE_CHECKING:
-    from graphad.model.model import Model
-
 _MOST_ROWS = 40
 
 
 @click.command("convert")
-@options.loadable
+@options.model_file
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--overwrite", is_flag=True, help="Replace files that exist and differ.")
+@options.flag("--overwrite", "Replace files that exist and differ.")
 @options.json
-def command(source: options.Loadable, out: Path, overwrite: bool, as_json: bool) -> None:
+def command(source: options.ModelFile, out: Path, overwrite: bool, as_json: bool) -> None:
     """Write a model as .onnx, .safetensors or .yaml, and list its parameters.
 
     A spec holds no values, so they go into a .safetensors file beside it, which it names.
     """
-    from graphad.dsl.loader import open_model
-    from graphad.loading import model_of
-
     if out.suffix.lower() not in saving.SUFFIXES:
         raise GraphadError(f"cannot convert to '{out}'", "Use .onnx, .safetensors or .yaml.")
-    opened = open_model(source.path, source.vars, shows_doubts=True)
-    model = model_of(opened, **source.options)
-    contents = saving.contents_for(model, out)
-    for path, content in contents.items():
-        if not overwrite and path.is_file() and path.read_bytes() != content:
-            raise saving.already_there(path)
-    saving.write(contents)
-    _describe(model, dict(opened.doubts), list(contents), as_json)
-
-
-def _describe(model: Model, doubts: dict[str, str], files: list[Path], as_json: bool) -> None:
+    source.shows_doubts = True
+    model, doubts = source.model(), dict(source.opened.doubts)
+    files = saving.save_model(model, out, overwrite=overwrite)
     trainable = set(model.graph.trainable)
     if as_json:
         entries = {

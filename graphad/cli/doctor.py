@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing
-from graphad.cli.failures import FAILED
-
-if TYPE_CHECKING:
-    from graphad.debug.diagnosis.findings import Diagnosis
-    from graphad.model.model import Model
+from graphad.cli.errors import FAILED
 
 
 @click.command("doctor")
@@ -27,14 +23,15 @@ if TYPE_CHECKING:
 )
 @options.json
 def command(
-    model: Model, data: str | None, training: bool, ignore: tuple[str, ...], as_json: bool
+    model: ga.Model, data: str | None, training: bool, ignore: tuple[str, ...], as_json: bool
 ) -> None:
     """Find what is wrong with the gradients, and where it starts.
 
     It looks for NaNs and infinities, parameters without a gradient, vanishing and exploding
     gradients, dead and saturated units, a softmax in place of logits, and mixed rows.
     """
-    diagnosis = diagnosed(model, data, training, ignore)
+    options.say_if_random(model, data)
+    diagnosis = ga.diagnose(model, data, training=training, ignore=ignore)
     if as_json:
         findings = [finding.as_dict() for finding in diagnosis.findings]
         printing.json({"ok": diagnosis.ok, "findings": findings})
@@ -42,12 +39,3 @@ def command(
         click.echo(diagnosis)
     if not diagnosis.ok:
         sys.exit(FAILED)
-
-
-def diagnosed(
-    model: Model, file: str | None, training: bool, ignore: tuple[str, ...] = ()
-) -> Diagnosis:
-    from graphad.debug.diagnosis.doctor import diagnose
-
-    options.say_if_random(model, file)
-    return diagnose(model, file, training=training, ignore=ignore)

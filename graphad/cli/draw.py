@@ -7,15 +7,15 @@ from typing import Any
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing
-from graphad.cli.doctor import diagnosed
 
 _FORMATS = (".dot", ".svg", ".png", ".pdf", ".html")
 _MOST_EVALUATED = 2000  # vertices of a report, unless the user asks
 
 
 @click.command("draw")
-@options.loadable
+@options.model_file
 @options.out_file(*_FORMATS, required=True, help=".dot, .svg, .png, .pdf, or .html for the report.")
 @click.option(
     "--pass",
@@ -24,9 +24,7 @@ _MOST_EVALUATED = 2000  # vertices of a report, unless the user asks
     help="By default forward, and in the report both.",
 )
 @options.depth
-@click.option(
-    "--focus", multiple=True, metavar="GLOB", help="Only these vertices or blocks, and neighbours."
-)
+@options.globs("--focus", "Only these vertices or blocks, and neighbours.")
 @click.option(
     "--radius",
     type=click.IntRange(min=0),
@@ -53,18 +51,15 @@ _MOST_EVALUATED = 2000  # vertices of a report, unless the user asks
     help="A training run for the report to chart. By default, the one that MODEL is in.",
 )
 def command(
-    source: options.Loadable,
+    source: options.ModelFile,
     out: Path,
-    passes: Any,
     data: str | None,
     evaluate: bool | None,
     run: str | Path | None,
     **look: Any,
 ) -> None:
     """Draw the forward pass, the backward pass or both."""
-    from graphad.model.model import Model
     from graphad.training.folder import METRICS
-    from graphad.viz.drawing import draw
 
     is_report, folder = out.suffix.lower() == ".html", Path(source.path).parent
     if is_report and run is None and not source.is_spec and (folder / METRICS).is_file():
@@ -75,10 +70,11 @@ def command(
     if evaluate is None and (has_values or not is_report):
         evaluate = has_values
     subject = source.graph() if evaluate is False else source.model()
-    if isinstance(subject, Model):
+    if isinstance(subject, ga.Model):
         if evaluate or len(subject.graph.vertices) <= _MOST_EVALUATED:
-            look["data"] = diagnosed(subject, data, look["training"])
+            options.say_if_random(subject, data)
+            look["data"] = ga.diagnose(subject, data, training=look["training"])
         else:
             click.echo("the graph is large, so it is not run; --evaluate adds statistics", err=True)
-    draw(subject, out, passes=passes, run=run, **look)
+    ga.draw(subject, out, run=run, **look)
     printing.wrote(out)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing, saving
-from graphad.cli.failures import FAILED
+from graphad.cli.errors import FAILED
 from graphad.errors import GraphadWarning
 
 if TYPE_CHECKING:
     from graphad.fitting.result import Fit
-    from graphad.model.model import Model
 
 _MOST_ROWS, _MOST_IN_MATRIX, _MOST_PAIRS = 60, 12, 10
 _MOST_CORRELATED = 2000
@@ -38,23 +38,16 @@ _MOST_CORRELATED = 2000
     help="Follow the profile of the loss for all, or by default where it is needed.",
 )
 @click.option("--derived", multiple=True, metavar="PATH", help="Estimate this vertex too.")
-@click.option(
-    "--starts", type=click.IntRange(min=1), metavar="N", help="Search from so many points."
-)
-@click.option(
-    "--evaluations", type=click.IntRange(min=1), metavar="N", help="Roughly when to give up."
-)
+@options.count("--starts", "Search from so many points.")
+@options.count("--evaluations", "Roughly when to give up.")
 @click.option("--plot", metavar="FILE", help="Draw data, curve and residuals: .png, .svg or .pdf.")
 @options.out_file(".safetensors", help="Save the fitted model.")
-@click.option("--overwrite", is_flag=True, help="Replace the file in --out.")
+@options.flag("--overwrite", "Replace the file in --out.")
 @options.json
 def command(
-    model: Model,
-    data: str | None,
+    model: ga.Model,
     start: tuple[str, ...],
     fix: tuple[str, ...],
-    derived: tuple[str, ...],
-    plot: str | None,
     out: Path | None,
     overwrite: bool,
     as_json: bool,
@@ -64,31 +57,29 @@ def command(
 
     The exit status is 1 if the fit does not converge.
     """
-    from graphad.fitting import fit
-
     if out and out.exists() and not overwrite:
         raise saving.already_there(out)
     values = options.assigned("--start", [*start, *(each for each in fix if "=" in each)])
     fixed = [each.partition("=")[0].strip() for each in fix]
     with warnings.catch_warnings(record=True) as caught:
-        settings |= {"start": values, "fix": fixed, "derived": derived or None, "plot": plot}
-        found = fit(model, data, **settings)
+        settings["derived"] = settings["derived"] or None
+        found = ga.fit(model, start=values, fix=fixed, **settings)
     for each in caught:  # the table has the fit's own among its notes
         if as_json or str(each.message) not in found.notes:
             warnings.showwarning(each.message, GraphadWarning, each.filename, each.lineno)
     if as_json:
-        printing.json(_described(found))
+        printing.json(_as_json(found))
     else:
         _as_text(found)
-    if plot:
+    if plot := settings["plot"]:
         printing.wrote(plot)
     if out:
-        saving.write(saving.contents_for(found.model, out))
+        saving.save_model(found.model, out)
     if not found.converged:
         sys.exit(FAILED)
 
 
-def _described(found: Fit) -> dict[str, Any]:
+def _as_json(found: Fit) -> dict[str, Any]:
     params = {
         path: {"value": value, "stderr": found.stderr[path], "interval": found.intervals[path]}
         for path, value in found.params.items()

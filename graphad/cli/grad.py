@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing, saving
 
 if TYPE_CHECKING:
     from graphad.ir.node import Array
-    from graphad.model.hooks import Hook
-    from graphad.model.model import Model
 
 _FIGURES = ("norm", "min", "max")
 
 
 @click.command("grad")
-@options.model
+@options.model_file
 @options.data
 @options.wrt
-@click.option("--trace", is_flag=True, help="Log each vertex in the forward and backward pass.")
+@options.flag("--trace", "Log each vertex in the forward and backward pass.")
 @options.out_file(".npz", help="Write the gradients to an .npz file.")
 @options.overwrite
 @options.training
 @options.json
 def command(
-    model: Model,
+    source: options.ModelFile,
     data: str | None,
     wrt: tuple[str, ...],
     trace: bool,
@@ -43,18 +40,16 @@ def command(
     from graphad.model.computations import scalar
     from graphad.model.gradients import variables
 
-    options.spare_sources(out, model, data)
+    model = source.model()
+    source.protect_inputs(out, data)
     paths = [vertex.name for vertex in variables(model.graph, wrt or None)]
     needs = [scalar(model.graph, None).name, *(p for p in paths if p in model.graph.inputs)]
     options.say_if_random(model, data)
     inputs = read_or_random(model.graph, needs, data, model.seed).arrays
-    with _tracing_hook() as hook:
-        hooks = [hook] if trace else []
-        loss, gradients = model.value_and_grad(
-            inputs, paths, hooks=hooks, training=training, step=0
-        )
+    hooks = [_tracing_hook()] if trace else []
+    loss, gradients = model.value_and_grad(inputs, paths, hooks=hooks, training=training, step=0)
     if out:
-        saving.write_results(out, gradients, overwrite=overwrite)
+        saving.save_results(out, gradients, overwrite=overwrite)
     figures = {path: _figures(gradient) for path, gradient in gradients.items()}
     if as_json:
         described = {path: {"shape": g.shape, **figures[path]} for path, g in gradients.items()}
@@ -77,23 +72,14 @@ def _figures(gradient: Array) -> dict[str, float]:
     return dict(zip(_FIGURES, map(float, figures), strict=True))
 
 
-@contextmanager
-def _tracing_hook() -> Iterator[Hook]:
+def _tracing_hook() -> ga.Hook:
     import logging
-
-    from graphad.hooks import trace
 
     class Echo(logging.Handler):
         # A StreamHandler would print a traceback for each line sent to a closed pipe.
         def emit(self, record: logging.LogRecord) -> None:
             click.echo(self.format(record), err=True)
 
-    logger, handler = logging.getLogger("graphad.trace"), Echo()
-    level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield trace(logger=logger)
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
+    logger = logging.Logger("graphad.trace")
+    logger.addHandler(Echo())
+    return ga.hooks.trace(logger=logger)

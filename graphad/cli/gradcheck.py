@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing
-from graphad.cli.failures import FAILED
-
-if TYPE_CHECKING:
-    from graphad.model.model import Model
+from graphad.cli.errors import FAILED
 
 
 @click.command("gradcheck")
@@ -21,16 +18,14 @@ if TYPE_CHECKING:
 @options.training
 @options.json
 def command(
-    model: Model, data: str | None, wrt: tuple[str, ...], training: bool, as_json: bool
+    model: ga.Model, data: str | None, wrt: tuple[str, ...], training: bool, as_json: bool
 ) -> None:
     """Test the gradients against finite differences.
 
     It works in float64, and names the first vertex that disagrees.
     """
-    from graphad.debug.gradcheck import gradcheck
-
     options.say_if_random(model, data)
-    result = gradcheck(model, data, wrt=wrt or None, training=training)
+    result = ga.gradcheck(model, data, wrt=wrt or None, training=training)
     if as_json:
         entries = [entry._asdict() for entry in result.entries]
         printing.json({"ok": result.ok, "vertex": result.vertex, "entries": entries})

@@ -4,40 +4,42 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import graphad as ga
 from graphad.cli.plugins import plugged_in
 from graphad.errors import GraphadError
 
 if TYPE_CHECKING:
-    from graphad.graph.graph import Graph
-    from graphad.model.model import Model
+    from graphad.dsl.files import Opened
 
 Command = Callable[..., None]
+
+
+def count(name: str, help: str, **more: Any) -> Callable[[Command], Command]:
+    return click.option(name, type=click.IntRange(min=1), metavar="N", help=help, **more)
+
+
+def flag(name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(name, is_flag=True, help=help)
+
+
+def globs(name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(name, multiple=True, metavar="GLOB", help=help)
+
 
 data = click.option(
     "--data", metavar="FILE", help="A table or a file of arrays, in place of the spec's."
 )
-training = click.option("--training", is_flag=True, help="Use batch statistics and dropout.")
-wrt = click.option(
-    "--wrt",
-    multiple=True,
-    metavar="GLOB",
-    help="Parameters, inputs or vertices. By default, the trainable parameters.",
-)
+training = flag("--training", "Use batch statistics and dropout.")
+wrt = globs("--wrt", "Parameters, inputs or vertices. By default, the trainable parameters.")
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace --out even if it holds something else."
-)
-depth = click.option(
-    "--depth",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Fold blocks to paths of N parts. By default, to what fits a page.",
-)
+overwrite = flag("--overwrite", "Replace --out even if it holds something else.")
+depth = count("--depth", "Fold blocks to paths of N parts. By default, to what fits a page.")
 _model = click.argument("path", metavar="MODEL")
 _set = click.option(
     "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Replace a var of the spec."
@@ -54,54 +56,71 @@ _backend = click.option(
 )
 
 
-class Loadable(NamedTuple):
+@dataclass
+class ModelFile:
     """MODEL, with the options that load it."""
 
     path: str
     vars: dict[str, Any] | None
     options: dict[str, Any]
+    shows_doubts: bool = False  # whether the command lists those of an ONNX file itself
 
     @property
     def is_spec(self) -> bool:
         return Path(self.path).suffix.lower() in (".yaml", ".yml")
 
-    def model(self) -> Model:
-        from graphad.loading import load
-        from graphad.model.storage import files_read
+    @functools.cached_property
+    def opened(self) -> Opened:
+        from graphad.dsl.loader import open_model
 
-        files_read.set([])
-        return load(self.path, vars=self.vars, **self.options)
+        return open_model(self.path, self.vars, shows_doubts=self.shows_doubts)
 
-    def graph(self) -> Graph:
+    def model(self) -> ga.Model:
+        from graphad.loading import model_of
+
+        return model_of(self.opened, **self.options)
+
+    def graph(self) -> ga.Graph:
         """For a spec, this needs no memory for parameters."""
-        from graphad.dsl.loader import read_spec
+        return self.opened.graph if self.is_spec else self.model().graph
 
-        return read_spec(self.path, self.vars) if self.is_spec else self.model().graph
+    def protect_inputs(self, out: Path | None, data: str | None) -> None:
+        """Refuses an `--out` that would replace the data or the weights that it is made from."""
+        from graphad.model.sources import data_file
+
+        # A saved model may be replaced by a model, which takes --overwrite.
+        weights = map(Path, filter(None, [*self.opened.weight_files, self.options["params"]]))
+        inputs = {path: "weights" for path in weights if path.suffix.lower() == ".npz"}
+        inputs |= {Path(each): "data" for each in (data, data_file(self.opened.graph)) if each}
+        for path, what in inputs.items():
+            if out and out.exists() and path.exists() and out.samefile(path):
+                message = f"--out would replace the {what} in '{path}'"
+                raise GraphadError(message, "Name another file.")
 
 
-def _loading(command: Command, take: Callable[[Loadable], object]) -> Command:
+def _loading(command: Command, take: Callable[[ModelFile], object]) -> Command:
     @functools.wraps(command)
     def loaded(path: str, assignments: Sequence[str], plugins: Sequence[str], **rest: Any) -> None:
         options = {key: rest.pop(key) for key in list(rest) if key in ("params", "seed", "backend")}
         with plugged_in(plugins):
-            command(take(Loadable(path, assigned("--set", assignments), options)), **rest)
+            command(take(ModelFile(path, assigned("--set", assignments), options)), **rest)
 
     return _model(_set(_plugin(loaded)))
 
 
-def loadable(command: Command, take: Callable[[Loadable], object] = lambda each: each) -> Command:
-    """Adds MODEL and the options that load it. The command gets the `Loadable`."""
+def model_file(command: Command, take: Callable[[ModelFile], object] = lambda x: x) -> Command:
+    """Adds MODEL and the options that load it. The command gets the `ModelFile`."""
     return _params(_backend(_seed(_loading(command, take))))
 
 
 def model(command: Command) -> Command:
-    """As `loadable`, but the command gets the `Model`."""
-    return loadable(command, Loadable.model)
+    """As `model_file`, but the command gets the `Model`."""
+    return model_file(command, ModelFile.model)
 
 
 def graph(command: Command) -> Command:
     """For a command that needs only the `Graph`."""
-    return _loading(command, Loadable.graph)
+    return _loading(command, ModelFile.graph)
 
 
 def out_file(*suffixes: str, help: str, required: bool = False) -> Callable[[Command], Command]:
@@ -116,22 +135,7 @@ def out_file(*suffixes: str, help: str, required: bool = False) -> Callable[[Com
     return click.option("--out", type=kind, callback=checked, required=required, help=help)
 
 
-def spare_sources(out: Path | None, model: Model, file: str | None) -> None:
-    """Refuses an `--out` that would replace the data or the weights that it is made from."""
-    from graphad.model.sources import data_file
-    from graphad.model.storage import files_read
-
-    # A saved model may be replaced by a model, which takes --overwrite.
-    sources = {each: "weights" for each in files_read.get([]) if each.suffix.lower() == ".npz"}
-    sources |= {Path(each): "data" for each in (file, data_file(model.graph)) if each}
-    for source, what in sources.items():
-        if out and out.exists() and source.exists() and out.samefile(source):
-            raise GraphadError(
-                f"--out would replace the {what} in '{source}'", "Name another file."
-            )
-
-
-def say_if_random(model: Model, file: str | None) -> None:
+def say_if_random(model: ga.Model, file: str | None) -> None:
     from graphad.data.fallback import lacks_data
 
     if lacks_data(model.graph, file):

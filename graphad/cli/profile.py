@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing
-
-if TYPE_CHECKING:
-    from graphad.model.model import Model
 
 
 @click.command("profile")
 @options.model
 @options.data
-@click.option(
-    "--batch", type=click.IntRange(min=1), metavar="N", help="Repeat or cut the rows to this many."
-)
+@options.count("--batch", "Repeat or cut the rows to this many.")
 @click.option("--all", "shows_all", is_flag=True, help="List every vertex, not the slowest 40.")
 @options.training
 @options.json
 def command(
-    model: Model,
-    data: str | None,
-    batch: int | None,
-    shows_all: bool,
-    training: bool,
-    as_json: bool,
+    model: ga.Model, data: str | None, shows_all: bool, as_json: bool, **settings: Any
 ) -> None:
     """Show the time and memory of each vertex in each pass.
 
     It measures native code, whatever the back end.
     """
-    from graphad.debug.profiling import profile
-
     options.say_if_random(model, data)
-    found = profile(model, data, batch=batch, training=training)
+    found = ga.profile(model, data, **settings)
     if not as_json:
         click.echo(found.table() if shows_all else found)
         return

@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing, saving
 from graphad.errors import GraphadError
 
 
 @click.command("prune")
-@options.loadable
+@options.model_file
 @options.data
 @options.out_file(*saving.SUFFIXES, help="The smaller model.", required=True)
 @click.option("--fraction", type=float, metavar="F", help="The share of the channels to drop.")
@@ -23,14 +24,12 @@ from graphad.errors import GraphadError
     type=click.Choice(["gradient", "norm"]),
     help="Activation times gradient (the default, if there is data), or the norm of the weights.",
 )
-@click.option("--protect", multiple=True, metavar="GLOB", help="Keep these vertices' widths.")
-@click.option(
-    "--multiple", type=click.IntRange(min=1), default=1, metavar="N", help="Round widths up to it."
-)
-@click.option("--overwrite", is_flag=True, help="Replace --out, and the values beside a .yaml.")
+@options.globs("--protect", "Keep these vertices' widths.")
+@options.count("--multiple", "Round widths up to it.", default=1)
+@options.flag("--overwrite", "Replace --out, and the values beside a .yaml.")
 @options.json
 def command(
-    source: options.Loadable,
+    source: options.ModelFile,
     data: str | None,
     out: Path,
     by: str | None,
@@ -45,7 +44,6 @@ def command(
     file holds no values, so they go into a .safetensors file beside it, which it names.
     """
     from graphad.edit.measuring import measured, rows_for
-    from graphad.edit.pruning import prune
     from graphad.model.storage import values_file
     from graphad.training.rows import standardize
 
@@ -54,7 +52,7 @@ def command(
         message = f"the values of '{out}' would replace the whole model in '{values}'"
         raise GraphadError(message, "Choose another name.")
     for path in (out, values):
-        options.spare_sources(path, model, data)
+        source.protect_inputs(path, data)
         if path.exists() and not overwrite:
             raise saving.already_there(path)
     split = rows_for(model, data)
@@ -66,8 +64,8 @@ def command(
     if split:  # as training would start
         standardize(model, split[0])
     ranking = split[0].data() if split and by != "norm" else None
-    small = prune(model, data=ranking, **goal)
-    saving.write(saving.contents_for(small, out))
+    small = ga.prune(model, data=ranking, **goal)
+    saving.save_model(small, out)
     before, after = measured([model, small], split and (split[1] or split[0]))
     shapes = {
         path: [list(each.graph[path].shape) for each in (model, small)]
@@ -79,17 +77,13 @@ def command(
         figures = {"before": before, "after": after, "by": ranked}
         printing.json(figures | {"shapes": shapes, "out": str(out)})
         return
+    step = "training step, ms" if model.graph.loss else "forward pass, ms"
     rows = [
         [name, *(format(each[key] * scale, style) for each in (before, after))]
         for name, key, scale, style in (
             ("parameters", "parameters", 1, ","),
             ("FLOPs", "flops", 1, ","),
-            (
-                "training step, ms" if model.graph.loss else "forward pass, ms",
-                "step_seconds",
-                1e3,
-                ".3f",
-            ),
+            (step, "step_seconds", 1e3, ".3f"),
             ("loss on held-out rows" if split and split[1] else "loss", "loss", 1, ".4g"),
         )
         if before[key] is not None

@@ -1,4 +1,4 @@
-"""Under an MPI launcher, a command is one job with one voice."""
+"""Under an MPI launcher, only the first rank prints."""
 
 from __future__ import annotations
 
@@ -12,24 +12,24 @@ from graphad.distributed import launch
 from graphad.errors import GraphadError
 
 SHARED_COMMANDS = ("train", "search")
-_SECONDS_TO_SPEAK = 1.0
+_SECONDS_TO_PRINT = 1.0
 
 
 @contextmanager
-def one_voice() -> Iterator[None]:
+def first_rank_prints() -> Iterator[None]:
     """The first rank prints the results, or the error of any rank."""
     try:
         world = launch.current_world()
     except GraphadError:
         if not launch.is_first_on_host():
-            _fall_silent()
-            time.sleep(_SECONDS_TO_SPEAK)  # some launchers kill all ranks when one exits
+            _silence_output()
+            time.sleep(_SECONDS_TO_PRINT)  # some launchers kill all ranks when one exits
         raise
     if not world.is_first:
-        _fall_silent()
+        _silence_output()
     with world.together():
         yield
 
 
-def _fall_silent() -> None:
+def _silence_output() -> None:
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 (until the process ends)

@@ -7,40 +7,45 @@ from typing import TYPE_CHECKING
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing, saving
 
 if TYPE_CHECKING:
     from graphad.ir.node import Array
-    from graphad.model.model import Model
 
 _MOST_ROWS, _MOST_COLUMNS = 20, 12
 
 
 @click.command("run")
-@options.model
+@options.model_file
 @options.data
 @options.out_file(".csv", ".npz", help="Write the outputs to a .csv or .npz file.")
 @options.overwrite
 @options.training
 @options.json
 def command(
-    model: Model, data: str | None, out: Path | None, overwrite: bool, training: bool, as_json: bool
+    source: options.ModelFile,
+    data: str | None,
+    out: Path | None,
+    overwrite: bool,
+    training: bool,
+    as_json: bool,
 ) -> None:
     """Compute the outputs of a model.
 
     A model that was trained on a column of text also gives the name of each row's class.
     """
-    from graphad.data.predicting import predict
     from graphad.model.params import is_untrained
 
-    options.spare_sources(out, model, data)
+    model = source.model()
+    source.protect_inputs(out, data)
     if is_untrained(model.graph, model.params, model.seed):
         click.echo(
             f"the model is untrained: its weights are drawn from seed {model.seed}", err=True
         )
-    outputs = predict(model, data, training=training)
+    outputs = ga.predict(model, data, training=training)
     if out:
-        saving.write_results(out, outputs, overwrite=overwrite)
+        saving.save_results(out, outputs, overwrite=overwrite)
     if as_json:
         printing.json({"outputs": outputs})
     elif not out:

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing
-
-if TYPE_CHECKING:
-    from graphad.model.model import Model
-
-_COUNT = click.IntRange(min=1)
 
 
 @click.command("search")
 @options.model
 @options.data
 @click.option("--out", metavar="DIR", help="The folder. By default, a new one under runs/.")
-@click.option("--generations", type=_COUNT, metavar="N", help="In place of the spec's.")
-@click.option("--population", type=_COUNT, metavar="N", help="In place of the spec's.")
-@click.option("--epochs", type=_COUNT, metavar="N", help="For each child, in place of the spec's.")
-@click.option("--workers", type=_COUNT, metavar="N", help="Processes. By default, one a core.")
-@click.option("--resume", is_flag=True, help="Go on with the search in DIR, or else the latest.")
-@click.option("--overwrite", is_flag=True, help="Replace a search that DIR already holds.")
+@options.count("--generations", "In place of the spec's.")
+@options.count("--population", "In place of the spec's.")
+@options.count("--epochs", "For each child, in place of the spec's.")
+@options.count("--workers", "Processes. By default, one a core.")
+@options.flag("--resume", "Go on with the search in DIR, or else the latest.")
+@options.flag("--overwrite", "Replace a search that DIR already holds.")
 @options.json
-def command(model: Model, as_json: bool, **given: Any) -> None:
+def command(model: ga.Model, as_json: bool, **given: Any) -> None:
     """Evolve a model, following its spec's search section.
 
     DIR gets the best model as best.safetensors and best.yaml, the best of each size in front/, a
@@ -33,10 +29,9 @@ def command(model: Model, as_json: bool, **given: Any) -> None:
     --resume goes on exactly.
     """
     from graphad.searching.folder import FRONT, PLOT
-    from graphad.searching.run import search
     from graphad.training.folder import BEST
 
-    found = search(model, **given)
+    found = ga.search(model, **given)
     failed = [line for line in found.history if line["error"]]
     if as_json:
         scores = {"monitor": found.monitor, "validation": found.validation, "test": found.test}

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from graphad.cli import hooking, options, printing
-from graphad.cli.failures import FAILED, fail
+import graphad as ga
+from graphad.cli import hooks, options, printing
+from graphad.cli.errors import FAILED, fail
 
 if TYPE_CHECKING:
-    from graphad.model.hooks import Hook
-    from graphad.model.model import Model
     from graphad.training.run import Run
 
 
@@ -19,33 +18,22 @@ if TYPE_CHECKING:
 @options.model
 @options.data
 @click.option("--out", metavar="DIR", help="The run's folder. By default, a new one under runs/.")
-@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="In place of the spec's.")
-@click.option("--resume", is_flag=True, help="Go on with the run in DIR, or else the latest.")
-@click.option("--overwrite", is_flag=True, help="Replace a run that DIR already holds.")
-@hooking.hooks
+@options.count("--epochs", "In place of the spec's.")
+@options.flag("--resume", "Go on with the run in DIR, or else the latest.")
+@options.flag("--overwrite", "Replace a run that DIR already holds.")
+@hooks.hook_options
 @options.json
-def command(
-    model: Model,
-    data: str | None,
-    out: str | None,
-    epochs: int | None,
-    resume: bool,
-    overwrite: bool,
-    hooks: list[Hook],
-    as_json: bool,
-) -> None:
+def command(model: ga.Model, as_json: bool, **settings: Any) -> None:
     """Train a model on a table.
 
     DIR gets the last model as model.safetensors, the one with the lowest validation loss as
     best.safetensors, a line for each epoch in metrics.jsonl, their plot as curves.png, and a
     checkpoint from which --resume goes on exactly.
     """
-    from graphad.training.run import DivergedError, train
+    from graphad.training.run import DivergedError
 
     try:
-        run = train(
-            model, data, out=out, epochs=epochs, hooks=hooks, resume=resume, overwrite=overwrite
-        )
+        run = ga.train(model, **settings)
     except DivergedError as error:
         if as_json:
             _as_json(error.run, error.message)

@@ -13,9 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphad.data.tables.numbers import NUMBER, is_typed
-from graphad.data.tables.table import NO_VALUE, SIGNS, Cells, Table, flags, folded, matches
+from graphad.data.tables.table import NO_VALUE, SIGNS, Cells, Table, flags, matches
 from graphad.errors import GraphadError, did_you_mean, listing, warn
 from graphad.ir.node import Array
+from graphad.model.encodings import folded
 
 # Amounts with units, dates and times, which would make a class of every value.
 _QUANTITY = r"[-+(<>~'=\x22]*\p{Sc}? ?[-+]?[0-9][-0-9.,:/' T]*\)?( ?[%°\p{Sc}]\pL?| \pL{1,3})?\x22?"

@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from graphad.data.tables.table import Table, folded
+from graphad.data.tables.table import Table
 from graphad.errors import GraphadError, did_you_mean, listing
+from graphad.model.encodings import column_key, folded
 from graphad.model.gradients import is_glob
 
 _INDEX = re.compile(r"(unnamed: [0-9]+|index level [0-9]+)?")  # as pandas calls one without a name
@@ -21,20 +22,20 @@ class Columns:
         self._by_folded_name: dict[str, list[int]] = {}
         self._by_stem: dict[str, list[int]] = {}  # `x` stands for `x[0]`, `x[1]` and so on
         for index, name in enumerate(table.header):
-            self._by_folded_name.setdefault(key_of(name), []).append(index)
+            self._by_folded_name.setdefault(column_key(name), []).append(index)
             if stem := re.fullmatch(r"(.+?)(\[[0-9, ]+\])+", name):
-                self._by_stem.setdefault(key_of(stem[1]), []).append(index)
+                self._by_stem.setdefault(column_key(stem[1]), []).append(index)
 
     def of(self, input: str) -> list[int]:
         return [index for name in self._names[input] for index in self._find(name, input)]
 
     def named(self, name: str) -> list[int]:
-        alike = self._by_folded_name.get(key_of(name), [])
+        alike = self._by_folded_name.get(column_key(name), [])
         return [index for index in alike if self._table.header[index] == name] or alike
 
     def _find(self, name: str, input: str) -> list[int]:
         header = self._table.header
-        found = self.named(name)[:1] or self._by_stem.get(key_of(name), [])
+        found = self.named(name)[:1] or self._by_stem.get(column_key(name), [])
         if not found and is_glob(name):
             found = self._matching(name)
         for index in found:
@@ -56,14 +57,12 @@ class Columns:
         """A glob passes over an index and what is named, so `*` never takes the target."""
         listed = (name for names in self._names.values() for name in names)
         taken = {
-            i for name in listed for i in self.named(name) or self._by_stem.get(key_of(name), [])
+            i
+            for name in listed
+            for i in self.named(name) or self._by_stem.get(column_key(name), [])
         }
         return [
             index
             for index, name in enumerate(map(folded, self._table.header))
             if fnmatchcase(name, folded(glob)) and index not in taken and not _INDEX.fullmatch(name)
         ]
-
-
-def key_of(name: str) -> str:
-    return folded(name).replace(" ", "")

@@ -16,7 +16,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.aliases import aliased
-from graphad.model.encodings import columns_of, logits_for
+from graphad.model.encodings import column_key, columns_of, logits_for
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model
 from graphad.model.params import is_untrained
@@ -97,10 +97,8 @@ def _without_classes(dataset: Dataset, section: Mapping[str, Any]) -> dict[str, 
     """The columns of text whose classes the model does not list, however the file spells them."""
     if not (found := dataset.learnt.get("classes")):
         return {}
-    from graphad.data.columns import key_of
-
-    listed = set(map(key_of, section.get("classes", {})))
-    return {name: classes for name, classes in found.items() if key_of(name) not in listed}
+    listed = set(map(column_key, section.get("classes", {})))
+    return {name: classes for name, classes in found.items() if column_key(name) not in listed}
 
 
 def _doubt_classes(model: Model, data: Source | None, guessed: Mapping[str, list[str]]) -> None:

@@ -10,6 +10,7 @@ import os
 import re
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,17 @@ def write_arrays(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> N
     if encode is None:
         raise GraphadError(f"cannot write arrays to '{path}'", "Use .csv or .npz.")
     write_atomically(path, encode(arrays))
+
+
+def holds_same_names(path: Path, arrays: Mapping[str, Array]) -> bool:
+    """Whether the file has the members or the header that these arrays would give it."""
+    if path.suffix.lower() == ".npz":
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return archive.namelist() == [f"{name}.npy" for name in arrays]
+        return False
+    sample = _csv({name: x[:1] if x.ndim else x for name, x in arrays.items()})
+    with path.open(encoding="utf-8-sig", errors="replace") as text:
+        return text.readline() == io.StringIO(sample.decode("utf-8-sig")).readline()
 
 
 def _npz(arrays: Mapping[str, Array]) -> bytes:

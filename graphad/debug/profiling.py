@@ -17,7 +17,7 @@ from graphad.ir.primitives.assertions import NotFinite
 from graphad.model import computations
 from graphad.model.compiling import Query
 from graphad.model.model import Model, require_model
-from graphad.optim import calls
+from graphad.system import constraints
 from graphad.system.attributes import Hiding
 
 _NOBODY = "(copies)"
@@ -105,11 +105,11 @@ def profile(
 
     graph = require_model(model, "profile").graph
     batch = graph.settings.get("train", {}).get("batch") if batch is None else batch
-    calls.require({"repeats": repeats}, {"repeats": calls.COUNT})
+    constraints.require({"repeats": repeats}, {"repeats": constraints.COUNT})
     paths = [*graph.outputs, *filter(None, [graph.loss])]
     data = read_or_random(graph, paths, data, model.seed).arrays
     if batch is not None:
-        calls.require({"batch": batch}, {"batch": calls.COUNT})
+        constraints.require({"batch": batch}, {"batch": constraints.COUNT})
         data = {name: _with_rows(array, graph[name], batch) for name, array in data.items()}
     if graph.loss and graph.trainable:
         question = computations.value_and_gradients(graph, None, None, ())

@@ -10,7 +10,7 @@ from typing import Any
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.model.gradients import as_paths
-from graphad.optim import calls
+from graphad.optim.config import from_config, to_config
 from graphad.optim.optimizer import Optimizer
 
 
@@ -25,10 +25,10 @@ def settings_after(old: Graph, new: Graph) -> dict[str, Any]:
 
 
 def optimizer_after(optimizer: Optimizer, old: Graph, new: Graph) -> Optimizer:
-    before = calls.described(optimizer)["arguments"]
+    before = to_config(optimizer)["arguments"]
     if (after := _arguments_after(before, old, new)) == before:
         return optimizer
-    return optimizer.with_arguments({k: calls.rebuilt(v) for k, v in after.items()})
+    return optimizer.with_arguments({k: from_config(v) for k, v in after.items()})
 
 
 def _arguments_after(arguments: Mapping[str, Any], old: Graph, new: Graph) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def untrained(graph: Graph, optimizer: Optimizer | None) -> set[str]:
     """The parameters that this optimiser, or else the spec's, would leave alone."""
     paths = graph.params.keys() - set(graph.trainable)
     with suppress(GraphadError):  # a faulty `train` section is for training to report
-        optimizer = optimizer or calls.rebuilt(graph.settings.get("train", {}).get("optimizer"))
+        optimizer = optimizer or from_config(graph.settings.get("train", {}).get("optimizer"))
         if isinstance(optimizer, Optimizer):
             paths |= optimizer.frozen(graph)
             paths |= {path for path in graph.trainable if optimizer.settings_for(path)["lr"] == 0}

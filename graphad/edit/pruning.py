@@ -19,7 +19,7 @@ from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.gradients import Paths, as_paths, is_glob, matching
-from graphad.optim import calls
+from graphad.system import constraints
 
 
 def count_params(graph: Graph) -> int:
@@ -62,9 +62,12 @@ def prune(
             "pruning needs to know how far to go",
             "Give --fraction, --max-params or --max-flops (in Python: fraction, max_params, ...).",
         )
-    demands = dict.fromkeys(given, calls.optional(calls.POSITIVE))
-    demands |= {"fraction": calls.optional(calls.SHARE), "multiple": (calls.COUNT[0], is_count)}
-    calls.require({**given, "multiple": multiple}, demands)
+    demands = dict.fromkeys(given, constraints.optional(constraints.POSITIVE))
+    demands |= {
+        "fraction": constraints.optional(constraints.SHARE),
+        "multiple": (constraints.COUNT[0], is_count),
+    }
+    constraints.require({**given, "multiple": multiple}, demands)
     classes = Classes(graph)
     may_go = classes.is_free & ~protected(classes, protect)
     if not may_go.any():

@@ -29,17 +29,17 @@ from graphad.model import computations
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model, require_model
 from graphad.model.params import as_written
-from graphad.optim import calls
+from graphad.system import constraints
 from graphad.training.rows import Rows, standardize
 
 _DEFAULTS: dict[str, Any] = {"likelihood": None, "level": 0.95, "intervals": "auto", "derived": ()}
 _DEFAULTS |= {"fix": (), "starts": 1, "evaluations": 20_000, "dtype": "float64"}
-_DEMANDS: dict[str, calls.Demand] = {
+_DEMANDS: dict[str, constraints.Constraint] = {
     "likelihood": ("'sum' or 'mean', as the loss is", lambda v: v in (None, "sum", "mean")),
-    "level": ("a number between 0 and 1", calls.number(1e-300, 1)),
+    "level": ("a number between 0 and 1", constraints.number(1e-300, 1)),
     "intervals": ("'auto' or 'profile'", lambda v: v in ("auto", "profile")),
-    "starts": calls.COUNT,
-    "evaluations": calls.COUNT,
+    "starts": constraints.COUNT,
+    "evaluations": constraints.COUNT,
 }
 _RESTARTS = 5  # from a lower loss that a profile came across
 
@@ -120,7 +120,7 @@ def fit(
 def _settings(graph: Graph, given: Mapping[str, Any]) -> dict[str, Any]:
     chosen: dict[str, Any] = _DEFAULTS | graph.settings.get("fit", {})
     chosen |= {key: value for key, value in given.items() if value is not None}
-    calls.require(chosen, _DEMANDS)
+    constraints.require(chosen, _DEMANDS)
     return chosen
 
 

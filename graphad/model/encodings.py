@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from graphad.errors import GraphadError, listing
@@ -10,6 +12,17 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
 from graphad.model.gradients import is_glob
+
+
+def folded(name: str) -> str:
+    """The name in one letter case, with one space for each run of spaces or underscores."""
+    normal = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_\ufeff\u200b]+", " ", normal).strip()
+
+
+def column_key(name: str) -> str:
+    """Names with the same key mean the same column."""
+    return folded(name).replace(" ", "")
 
 
 def columns_of(section: Mapping[str, Any], name: str) -> list[str]:
@@ -38,7 +51,8 @@ def inherited(graph: Graph, trained: Graph, file: str, *, is_whole: bool) -> Gra
     for name, vertex in graph.inputs.items():
         old, stated = columns_of(theirs, name), columns_of(own, name)
         is_alike = name in trained.inputs and trained[name].shape == vertex.shape
-        is_same = _plain(stated) == _plain(old) or stated == [name] or any(map(is_glob, stated))
+        is_same = sorted(map(column_key, stated)) == sorted(map(column_key, old))
+        is_same = is_same or stated == [name] or any(map(is_glob, stated))
         is_feature = vertex in features and not list(logits_for(graph, vertex))
         if is_alike and is_same and (is_whole or is_feature):
             for key, names in (("columns", [name]), ("classes", old), ("fill", [name])):
@@ -56,7 +70,3 @@ def inherited(graph: Graph, trained: Graph, file: str, *, is_whole: bool) -> Gra
     if is_whole and "trained_on" in theirs:
         own["trained_on"] = theirs["trained_on"]
     return graph.replace(settings=settings | {"data": own}) if own else graph
-
-
-def _plain(names: Collection[str]) -> list[str]:
-    return sorted("".join(filter(str.isalnum, name.casefold())) for name in names)

@@ -233,7 +233,7 @@ class Model:
         """Writes `.safetensors`, `.yaml` (with the values in a file beside it) or `.onnx`."""
         from graphad.model.storage import save
 
-        save(self, path)
+        save(self._graph, self._params, self._seed, path)
 
     def _ask(
         self,

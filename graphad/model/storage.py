@@ -8,11 +8,11 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from graphad.errors import GraphadError, abridge
+from graphad.graph.graph import Graph
 from graphad.io import archives
 from graphad.io.atomic import write_atomically
 from graphad.io.formats import MODEL, SPEC_KEY
@@ -21,13 +21,8 @@ from graphad.ir.node import Array
 from graphad.model import metadata
 from graphad.model.sources import moved
 
-if TYPE_CHECKING:
-    from graphad.model.model import Model
-
 SPECS = (".yaml", ".yml")
 _SEED_KEY = "graphad.seed"
-# If it is set, `read` adds each file to it.
-files_read: ContextVar[list[Path]] = ContextVar("files_read")
 
 
 class Saved(NamedTuple):
@@ -36,11 +31,13 @@ class Saved(NamedTuple):
     seed: int | None = None
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(
+    graph: Graph, params: Mapping[str, Array], seed: int, path: str | os.PathLike[str]
+) -> None:
     out = Path(path)
     # The user named only `out`, so the values never replace a file that is not this spec's.
     for values in (values_file(out, number) for number in itertools.count(1)):
-        contents = contents_for(model, out, values)
+        contents = contents_for(graph, params, seed, out, values)
         if values == out or values not in contents or not os.path.lexists(values):
             break
         if _holds(values, contents[values]) or _holds(out, _weights_line(values)):
@@ -63,22 +60,24 @@ def _weights_line(values: Path) -> bytes:
     return f"weights: {json.dumps(values.name, ensure_ascii=False)}\n".encode()
 
 
-def contents_for(model: Model, out: Path, values: Path | None = None) -> dict[Path, bytes]:
+def contents_for(
+    graph: Graph, params: Mapping[str, Array], seed: int, out: Path, values: Path | None = None
+) -> dict[Path, bytes]:
     """The files of a model, in the format that the suffix names.
 
     The values come first, so that no spec names a file that is not there yet.
     """
-    suffix, graph = out.suffix.lower(), moved(model.graph, out.parent)
+    suffix, graph = out.suffix.lower(), moved(graph, out.parent)
     if suffix == ".onnx":
         from graphad.onnx import content
 
-        return {out: content(graph, model.params, metadata.for_export(graph))}
+        return {out: content(graph, params, metadata.for_export(graph))}
     if suffix not in (".safetensors", *SPECS):
         raise GraphadError(f"cannot save a model as '{out}'", "Use .safetensors, .onnx or .yaml.")
     spec, values = graph.to_yaml(), values or values_file(out)
-    if values != out and not model.params:
+    if values != out and not params:
         return {out: spec.encode()}
-    contents = {values: model_content(model.params, spec, model.seed)}
+    contents = {values: model_content(params, spec, seed)}
     return contents if values == out else contents | {out: spec.encode() + _weights_line(values)}
 
 
@@ -91,7 +90,6 @@ def read(path: str | os.PathLike[str]) -> Saved:
     suffix = Path(path).suffix.lower()
     if suffix not in (".safetensors", ".npz"):
         raise GraphadError(f"cannot read parameters from '{path}'", "Use .safetensors or .npz.")
-    files_read.get([]).append(Path(path))
     if suffix == ".npz":
         params = archives.numpy_arrays(path)
         if not isinstance(params, dict):

@@ -14,22 +14,13 @@ from graphad.ir.node import Node, Origin, add_terms, apart, current, stamped
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.leaves import leaf
-from graphad.ir.primitives.pointwise import (
-    cast,
-    floor,
-    maximum,
-    minimum,
-    remainder,
-    sqrt,
-    square,
-    where,
-)
 from graphad.ir.primitives.reductions import reduce, total
 from graphad.model.gradients import matching
-from graphad.optim import calls
-from graphad.optim.calls import COUNT, FLAG, POSITIVE, SHARE, Call, Demand, number, pair
+from graphad.optim.calls import Call
 from graphad.optim.rules import Rule, Step, state_of
 from graphad.optim.schedules import RATE, Schedule, rate_at
+from graphad.system import constraints
+from graphad.system.constraints import COUNT, FLAG, POSITIVE, SHARE, Constraint
 
 UPDATE = "the optimiser's update"  # in place of an op, where a fault begins
 
@@ -53,18 +44,25 @@ def _listed(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-_GLOBS: Demand = (
+def _is_pair(value: Any, each: Constraint) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and all(map(each[1], value))
+
+
+_GLOBS: Constraint = (
     "a glob or a list of globs, in quotes,",
     lambda value: all(isinstance(each, str) for each in _listed(value)),
 )
-_DEMANDS: dict[str, Demand] = {
+_CONSTRAINTS: dict[str, Constraint] = {
     "lr": RATE,
-    "betas": ("two numbers from 0 to below 1", pair(number(0, 1))),
-    "etas": ("a number below 1 and one above", lambda v: pair(POSITIVE[1])(v) and v[0] < 1 < v[1]),
-    "step_sizes": ("the least and the greatest step", pair(POSITIVE[1], rising=True)),
+    "betas": ("two numbers from 0 to below 1", lambda v: _is_pair(v, SHARE)),
+    "etas": ("a number below 1 and one above", lambda v: _is_pair(v, POSITIVE) and v[0] < 1 < v[1]),
+    "step_sizes": (
+        "the least and the greatest step",
+        lambda v: _is_pair(v, POSITIVE) and v[0] <= v[1],
+    ),
     **dict.fromkeys(["momentum", "dampening", "alpha", "rho"], SHARE),
     **dict.fromkeys(["nesterov", "amsgrad", "centered"], FLAG),
-    **dict.fromkeys(["clip_value", "clip_norm"], calls.optional(POSITIVE)),
+    **dict.fromkeys(["clip_value", "clip_norm"], constraints.optional(POSITIVE)),
     "accumulate": COUNT,
     **dict.fromkeys(["freeze", "match"], _GLOBS),
     "groups": (
@@ -77,13 +75,13 @@ _DEMANDS: dict[str, Demand] = {
 class Group(Call):
     """Other settings for some parameters. Made by `ga.optim.group`."""
 
-    DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
+    _CONSTRAINTS: ClassVar[Mapping[str, Constraint]] = _CONSTRAINTS
 
 
 class Optimizer(Call):
     """Made by the functions of `ga.optim`. It holds no state; a `Trainer` does."""
 
-    DEMANDS: ClassVar[Mapping[str, Demand]] = _DEMANDS
+    _CONSTRAINTS: ClassVar[Mapping[str, Constraint]] = _CONSTRAINTS
     _INTERNAL = (
         *Call._INTERNAL,
         "frozen",
@@ -101,12 +99,12 @@ class Optimizer(Call):
 
     @classmethod
     def of(cls, name: str, given: Mapping[str, Any], *rules: Rule) -> Optimizer:
-        """`given` has the arguments of the maker, and the `Options` among them as `options`."""
+        """`given` has the arguments of the factory, and the `Options` among them as `options`."""
         own = {key: value for key, value in given.items() if key != "options"}
-        calls.refuse_unknown(name, given["options"], [*own, *Options.__annotations__])
+        constraints.refuse_unknown(name, given["options"], [*own, *Options.__annotations__])
         made = cls(name, own | given["options"], rules)
         for group in made._groups:
-            calls.refuse_unknown(
+            constraints.refuse_unknown(
                 f"a group of {name}", group.arguments, ["match", *own, "clip_value"]
             )
         for settings in (made.arguments, *({**own, **group.arguments} for group in made._groups)):
@@ -171,14 +169,14 @@ class Optimizer(Call):
         every = int(self.arguments.get("accumulate", 1))
         if every == 1:
             return self._stepped(graph, found, taken, joined, total_steps)
-        is_due = remainder(taken, every) >= every - 1
+        is_due = p.remainder(taken, every) >= every - 1
         sums = {param: state_of(param, "gathered") + each for param, each in found.items()}
         means = {param: each / every for param, each in sums.items()}
-        missed = {path: floor(count / every) for path, count in joined.items()}
+        missed = {path: p.floor(count / every) for path, count in joined.items()}
         total_updates = total_steps and max(total_steps // every, 1)
-        stepped, tests = self._stepped(graph, means, floor(taken / every), missed, total_updates)
-        emptied = {state_of(p, "gathered"): where(is_due, 0, each) for p, each in sums.items()}
-        due = {old: where(is_due, new, old) for old, new in stepped.items()}
+        stepped, tests = self._stepped(graph, means, p.floor(taken / every), missed, total_updates)
+        emptied = {state_of(k, "gathered"): p.where(is_due, 0, each) for k, each in sums.items()}
+        due = {old: p.where(is_due, new, old) for old, new in stepped.items()}
         return Updates(due | emptied, tests)
 
     def _stepped(
@@ -195,18 +193,18 @@ class Optimizer(Call):
             if limit := each.get("clip_value"):
                 directions[param] = _clipped(directions[param], -limit, limit)
         if (limit := self.arguments.get("clip_norm")) and directions:
-            directions = _within_norm(directions, limit)
+            directions = _clip_by_global_norm(directions, limit)
 
         def step_for(param: Node) -> Step:
             vertex = graph[param.attrs["key"]]
             rate = rate_at(settings[param]["lr"], done, total_updates)
             step = Step(param, settings[param], done + 1 - missed.get(vertex.name, 0), rate)
             with stamped(origin=Origin(vertex.name, vertex.location, UPDATE)):
-                direction = cast(directions[param], dtype=step.dtype)
+                direction = p.cast(directions[param], dtype=step.dtype)
                 for rule in self._rules:
                     direction = rule(direction, step)
                 rate = step.scalar(step.rate) if isinstance(step.rate, Node) else step.rate
-                moved = cast(param - rate * direction, dtype=param.dtype)
+                moved = p.cast(param - rate * direction, dtype=param.dtype)
                 bounds = vertex.arguments.get("bounds", (-math.inf, math.inf))
                 step.state[param] = _clipped(moved, *bounds)
             return step
@@ -217,28 +215,30 @@ class Optimizer(Call):
         return Updates(values, tests)
 
 
-def _within_norm(gradients: Mapping[Node, Node], limit: float) -> dict[Node, Node]:
+def _clip_by_global_norm(gradients: Mapping[Node, Node], limit: float) -> dict[Node, Node]:
     """Scaled alike, so that the norm of them all is at most `limit`."""
     slack = min(1e-6, 1e-3 * limit)  # PyTorch's, unless it would rival the limit
     if not current().masking:
-        share = minimum(limit / (sqrt(add_terms(map(energy, gradients.values()))) + slack), 1)
+        share = p.minimum(
+            limit / (p.sqrt(add_terms(map(squared_norm, gradients.values()))) + slack), 1
+        )
         # The test fails if the squares overflow, or if float32 cannot hold the share.
-        share = tested(where(share > 1e-30, share, math.nan))
-        return {param: each * cast(share, dtype=param.dtype) for param, each in gradients.items()}
-    wide = {param: cast(each, dtype="float64") for param, each in gradients.items()}
+        share = tested(p.where(share > 1e-30, share, math.nan))
+        return {param: each * p.cast(share, dtype=param.dtype) for param, each in gradients.items()}
+    wide = {param: p.cast(each, dtype="float64") for param, each in gradients.items()}
     sizes = (p.absolute(each) for each in wide.values() if 0 not in each.shape)
     peaks = (reduce(each, kind="max", axes=tuple(range(each.ndim))) for each in sizes)
-    unit = functools.reduce(maximum, peaks, p.as_float(1.0))
-    norm = sqrt(add_terms(energy(each / unit) for each in wide.values()))
-    size = minimum(limit / (norm + slack / unit), unit)
-    return {param: cast(each / unit * size, dtype=param.dtype) for param, each in wide.items()}
+    unit = functools.reduce(p.maximum, peaks, p.as_float(1.0))
+    norm = p.sqrt(add_terms(squared_norm(each / unit) for each in wide.values()))
+    size = p.minimum(limit / (norm + slack / unit), unit)
+    return {param: p.cast(each / unit * size, dtype=param.dtype) for param, each in wide.items()}
 
 
-def energy(gradient: Node) -> Node:
+def squared_norm(gradient: Node) -> Node:
     """The sum of squares, in float64 so that the gradients that need clipping do not overflow."""
-    return total(square(cast(gradient, dtype="float64")))
+    return total(p.square(p.cast(gradient, dtype="float64")))
 
 
 def _clipped(x: Node, low: Any, high: Any) -> Node:
-    x = x if low == -math.inf else maximum(x, low)
-    return x if high == math.inf else minimum(x, high)
+    x = x if low == -math.inf else p.maximum(x, low)
+    return x if high == math.inf else p.minimum(x, high)

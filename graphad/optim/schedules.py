@@ -10,9 +10,10 @@ from graphad.errors import GraphadError
 from graphad.ir.node import Node
 from graphad.ir.primitives.leaves import leaf
 from graphad.ir.primitives.pointwise import cos, floor, maximum, minimum, power, where
-from graphad.optim.calls import AMOUNT, COUNT, Call, Demand, number, optional
+from graphad.optim.calls import Call
+from graphad.system.constraints import COUNT, Constraint, number, optional
 
-RATE: Demand = (
+RATE: Constraint = (
     "a number, 0 or more, or a schedule",
     lambda value: isinstance(value, Schedule) or number()(value),
 )
@@ -42,7 +43,7 @@ class Given(Schedule):
 
 
 class Cosine(Schedule):
-    DEMANDS: ClassVar[Mapping[str, Demand]] = {"steps": optional(COUNT), "end": AMOUNT}
+    _CONSTRAINTS: ClassVar[Mapping[str, Constraint]] = {"steps": optional(COUNT)}
 
     def at(self, done: Node, total: int | None) -> Node:
         start, end = float(self.arguments["lr"]), float(self.arguments["end"])
@@ -55,7 +56,7 @@ class Cosine(Schedule):
 
 
 class StepDecay(Schedule):
-    DEMANDS: ClassVar[Mapping[str, Demand]] = {"every": COUNT}
+    _CONSTRAINTS: ClassVar[Mapping[str, Constraint]] = {"every": COUNT}
 
     def at(self, done: Node, total: int | None) -> Node:
         falls = floor(done / self.arguments["every"])
@@ -63,7 +64,7 @@ class StepDecay(Schedule):
 
 
 class Warmup(Schedule):
-    DEMANDS: ClassVar[Mapping[str, Demand]] = {"lr": RATE, "steps": COUNT}
+    _CONSTRAINTS: ClassVar[Mapping[str, Constraint]] = {"lr": RATE, "steps": COUNT}
 
     def at(self, done: Node, total: int | None) -> Node:
         steps = self.arguments["steps"]

@@ -19,7 +19,7 @@ from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
-from graphad.optim import calls
+from graphad.optim.config import to_config
 from graphad.searching.settings import Settings
 from graphad.training.settings import settings_for
 from graphad.training.trainer import Trainer
@@ -132,7 +132,7 @@ class Mutations:
         """The spec holds the rate, so that a saved candidate trains on as it did."""
         settings, factor = self.graph.settings, 1 + self.random.uniform(-_RATE_STEP, _RATE_STEP)
         call = settings.setdefault("train", {}).setdefault("optimizer", {"name": "adam"})
-        full = calls.described(settings_for(self.graph, {}).optimizer)
+        full = to_config(settings_for(self.graph, {}).optimizer)
         while isinstance(rate := full["arguments"]["lr"], dict):  # a schedule
             call, full = call["arguments"]["lr"], rate
         rate = call.setdefault("arguments", {})["lr"] = float(f"{rate * factor:.3g}")

@@ -23,7 +23,6 @@ from graphad.errors import GraphadError, GraphadWarning, describe, warn
 from graphad.model.model import Model, require_model, resumed
 from graphad.model.params import still_as_drawn
 from graphad.model.sources import portable, spec_file
-from graphad.optim import calls
 from graphad.searching.evolution import advanced, outcomes_of, trials_for
 from graphad.searching.folder import OWN, PLOT, earlier_search, lines_of, publish, save
 from graphad.searching.leaks import PROBE_ROWS, Causality
@@ -37,6 +36,7 @@ from graphad.searching.settings import (
 from graphad.searching.state import Progress, Recipe
 from graphad.searching.trial import Arena, Candidate, Record
 from graphad.searching.workers import usual_executor
+from graphad.system import constraints
 from graphad.training import seen
 from graphad.training.folder import BEST, Folder, fresh, latest
 from graphad.training.replacing import replacing
@@ -94,7 +94,7 @@ def search(
     graph = require_model(model, "search").graph
     if resume and overwrite:
         raise GraphadError("a search is either resumed or overwritten", "Ask for one of the two.")
-    calls.require({"workers": workers}, {"workers": calls.optional(calls.COUNT)})
+    constraints.require({"workers": workers}, {"workers": constraints.optional(constraints.COUNT)})
     if executor is not None and (workers or not hasattr(executor, "submit")):
         hint = "Pass a concurrent.futures executor, or else a number of workers."
         raise GraphadError(f"search cannot use executor={executor!r}, workers={workers}", hint)

@@ -11,8 +11,9 @@ from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.model.gradients import Paths, as_paths, matching
-from graphad.optim import calls
+from graphad.optim.config import to_config
 from graphad.optim.optimizer import Optimizer
+from graphad.system import constraints
 from graphad.training.settings import settings_for
 
 
@@ -60,18 +61,21 @@ _DEFAULTS: dict[str, Any] = {
     "validation": None,
     "test": 0.0,
 }
-_WHOLE: calls.Demand = "a whole number, 0 or more", lambda n: calls.number()(n) and n % 1 == 0
-_DEMANDS: dict[str, calls.Demand] = {
-    **dict.fromkeys(["population", "generations", "tournament", "epochs"], calls.COUNT),
+_WHOLE: constraints.Constraint = (
+    "a whole number, 0 or more",
+    lambda n: constraints.number()(n) and n % 1 == 0,
+)
+_DEMANDS: dict[str, constraints.Constraint] = {
+    **dict.fromkeys(["population", "generations", "tournament", "epochs"], constraints.COUNT),
     **dict.fromkeys(["elites", "changes"], _WHOLE),
-    "crossover": ("a chance from 0 to 1", lambda n: calls.number()(n) and n <= 1),
-    "width_step": calls.POSITIVE,
-    "max_params": calls.optional(calls.COUNT),
-    "validation": ("a share above 0 and below 1", lambda n: calls.SHARE[1](n) and n > 0),
-    "test": calls.SHARE,
+    "crossover": ("a chance from 0 to 1", lambda n: constraints.number()(n) and n <= 1),
+    "width_step": constraints.POSITIVE,
+    "max_params": constraints.optional(constraints.COUNT),
+    "validation": ("a share above 0 and below 1", lambda n: constraints.SHARE[1](n) and n > 0),
+    "test": constraints.SHARE,
     "mutations": (
         "a list of mutations, or their weights by name, 0 or more",
-        lambda given: isinstance(given, Mapping) and all(map(calls.number(), given.values())),
+        lambda given: isinstance(given, Mapping) and all(map(constraints.number(), given.values())),
     ),
 }
 
@@ -106,13 +110,13 @@ class Settings:
 
 def plain(given: Mapping[str, Any]) -> dict[str, Any]:
     """A caller's settings, as a spec's would be read. `None` stands for the spec's own."""
-    calls.refuse_unknown("search", given, list(Overrides.__annotations__))
-    found = {key: calls.described(value) for key, value in given.items() if value is not None}
+    constraints.refuse_unknown("search", given, list(Overrides.__annotations__))
+    found = {key: to_config(value) for key, value in given.items() if value is not None}
     found |= {
         key: list(as_paths(found[key]) or ()) for key in {"protect", "activations"} & {*found}
     }
     if isinstance(mutations := found.get("mutations"), Mapping):
-        found["mutations"] = {name: calls.described(each) for name, each in mutations.items()}
+        found["mutations"] = {name: to_config(each) for name, each in mutations.items()}
     elif isinstance(mutations, str | list | set):
         found["mutations"] = dict.fromkeys(as_paths(mutations) or (), 1.0)
     if not isinstance(given.get("optimizer"), Optimizer | Mapping | None):
@@ -138,11 +142,11 @@ def training_as(graph: Graph, overrides: Mapping[str, Any]) -> Graph:
 def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
     own = {key: value for key, value in overrides.items() if key not in _OF_TRAINING}
     chosen = _DEFAULTS | graph.settings.get("search", {}) | own
-    calls.refuse_unknown("search", chosen, list(_DEFAULTS))
+    constraints.refuse_unknown("search", chosen, list(_DEFAULTS))
     train = settings_for(graph, {})
     if chosen["validation"] is None:
         chosen["validation"] = train.validation or 0.2
-    calls.require(chosen, _DEMANDS)
+    constraints.require(chosen, _DEMANDS)
     if chosen["elites"] >= chosen["population"]:
         if "elites" in {*overrides, *graph.settings.get("search", {})}:
             raise GraphadError(
@@ -173,7 +177,7 @@ def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
         path for glob in globs for path in matching(glob, graph.vertices, "vertex")
     ]
     chosen["mutations"] = {name: float(chosen["mutations"].get(name, 0)) for name in MUTATIONS}
-    whole = [key for key, demand in _DEMANDS.items() if demand in (calls.COUNT, _WHOLE)]
+    whole = [key for key, demand in _DEMANDS.items() if demand in (constraints.COUNT, _WHOLE)]
     chosen |= {key: int(chosen[key]) for key in whole}
     chosen["max_params"] = chosen["max_params"] and int(chosen["max_params"])
     chosen |= {

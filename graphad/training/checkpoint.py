@@ -19,7 +19,7 @@ from graphad.graph.graph import Graph
 from graphad.io.checksummed import checksummed_content, read_checksummed, typed
 from graphad.io.formats import CHECKPOINT
 from graphad.ir.node import Array
-from graphad.optim import calls
+from graphad.optim.config import from_config
 from graphad.optim.optimizer import Optimizer
 from graphad.system import capacity
 from graphad.training.trainer import STEPS, State
@@ -115,7 +115,7 @@ def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:
 def _check(found: Checkpoint) -> None:
     """That the parts agree with each other. Resuming holds the arrays against the model."""
     progress, steps = found.progress, found.state[STEPS]
-    if not isinstance(optimizer := calls.rebuilt(found.recipe.settings["optimizer"]), Optimizer):
+    if not isinstance(optimizer := from_config(found.recipe.settings["optimizer"]), Optimizer):
         raise ValueError(f"{optimizer!r} is no optimiser")
     if steps.shape or not 0 <= progress.batches <= steps.item() < 2**53:
         raise ValueError(f"it counts {steps} steps, with {progress.batches} in the last epoch")

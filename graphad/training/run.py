@@ -24,7 +24,7 @@ from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import ChangingHook, Hook, MeasuringHook, as_hooks, hooked, shapes_of
 from graphad.model.model import Model, require_model, resumed
 from graphad.model.sources import data_file, portable, spec_file
-from graphad.optim import calls
+from graphad.optim.config import from_config, to_config
 from graphad.optim.optimizer import Optimizer
 from graphad.training import checkpoint, ranks, seen
 from graphad.training.checkpoint import Checkpoint, Progress, Recipe
@@ -125,7 +125,7 @@ def train(
         hooked(graph, shapes_of(hooks))
         if resume and overwrite:
             raise GraphadError("a run is either resumed or overwritten", "Ask for one of the two.")
-        overrides = {key: calls.described(v) for key, v in chosen.items() if v is not None}
+        overrides = {key: to_config(v) for key, v in chosen.items() if v is not None}
         spec = spec_file(graph)
         name = spec.stem if spec else "model"
         if out is None and resume:
@@ -249,10 +249,10 @@ def _changing(hooks: Sequence[Hook]) -> dict[str, list[str]]:
 def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
     """A new learning rate is allowed, since it is the usual remedy for a run that diverged."""
     # Made again, so that an argument which a later release adds has its default on both sides.
-    was, now = ({k: calls.rebuilt(v) for k, v in each.settings.items()} for each in (old, new))
+    was, now = ({k: from_config(v) for k, v in each.settings.items()} for each in (old, new))
     rates = [each["optimizer"].arguments["lr"] for each in (was, now)]
-    wanted = {key: calls.described(value) for key, value in was.items()}
-    wanted["optimizer"]["arguments"]["lr"] = calls.described(rates[1])
+    wanted = {key: to_config(value) for key, value in was.items()}
+    wanted["optimizer"]["arguments"]["lr"] = to_config(rates[1])
     differences = [
         f"{key} was {was.get(key)}, and is now {now[key]}"
         for key, value in new.settings.items()

@@ -11,8 +11,9 @@ from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.model import computations
 from graphad.model.gradients import as_paths
-from graphad.optim import calls
+from graphad.optim.config import from_config, to_config
 from graphad.optim.optimizer import Optimizer
+from graphad.system import constraints
 from graphad.training.rows import Rows
 
 _DEFAULTS = {
@@ -25,12 +26,12 @@ _DEFAULTS = {
     "monitor": None,
     "patience": None,
 }
-_DEMANDS: dict[str, calls.Demand] = {
-    "epochs": calls.COUNT,
-    "batch": calls.COUNT,
-    "validation": ("a share of the rows, from 0 to below 1", calls.SHARE[1]),
-    "shuffle": calls.FLAG,
-    "patience": calls.optional(calls.COUNT),
+_CONSTRAINTS: dict[str, constraints.Constraint] = {
+    "epochs": constraints.COUNT,
+    "batch": constraints.COUNT,
+    "validation": ("a share of the rows, from 0 to below 1", constraints.SHARE[1]),
+    "shuffle": constraints.FLAG,
+    "patience": constraints.optional(constraints.COUNT),
 }
 
 
@@ -49,7 +50,7 @@ class Settings:
     def fixed(self) -> dict[str, Any]:
         """What a resumed run must keep, as plain data."""
         return {
-            "optimizer": calls.described(self.optimizer),
+            "optimizer": to_config(self.optimizer),
             "batch": self.batch,
             "validation": self.validation,
             "shuffle": self.shuffle,
@@ -59,9 +60,9 @@ class Settings:
 
 def settings_for(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
     chosen: dict[str, Any] = _DEFAULTS | graph.settings.get("train", {}) | dict(overrides)
-    calls.refuse_unknown("training", chosen, list(_DEFAULTS))
-    calls.require(chosen, _DEMANDS)
-    optimizer = calls.rebuilt(chosen["optimizer"])
+    constraints.refuse_unknown("training", chosen, list(_DEFAULTS))
+    constraints.require(chosen, _CONSTRAINTS)
+    optimizer = from_config(chosen["optimizer"])
     if not isinstance(optimizer, Optimizer):
         raise GraphadError(f"{optimizer!r} is no optimiser", "Pass ga.optim.adam(lr=1e-3).")
     loss = computations.scalar(graph, None).name

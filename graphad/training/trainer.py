@@ -20,10 +20,10 @@ from graphad.model.compiling import Answer, Query, Recent
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
 from graphad.model.model import Model, require_model
 from graphad.model.params import unstandardized
-from graphad.optim.calls import COUNT
 from graphad.optim.optimizer import UPDATE, Optimizer, Updates
 from graphad.optim.schedules import Given, Schedule
 from graphad.system.attributes import Fixed
+from graphad.system.constraints import COUNT
 
 # By path and name. An array is shaped like its parameter, or is one number.
 State = dict[tuple[str, str], Array]

@@ -13,7 +13,7 @@ from graphad.ir.primitives.leaves import leaf
 from graphad.model.compiling import Answer, Query
 from graphad.model.model import Model
 from graphad.model.nonfinite import NonFinite
-from graphad.optim.optimizer import UPDATE, Updates, energy
+from graphad.optim.optimizer import UPDATE, Updates, squared_norm
 from graphad.training.rows import Rows
 from graphad.training.trainer import State, Trainer, advised
 
@@ -35,7 +35,7 @@ class WatchingTrainer(Trainer):
     def _updates(self, found: Mapping[str, Node]) -> Updates:
         sums = {leaf(key=(k, ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
         values, tests = super()._updates(found)
-        return Updates(values | {old: old + energy(g) for old, g in sums.items()}, tests)
+        return Updates(values | {old: old + squared_norm(g) for old, g in sums.items()}, tests)
 
     def _warn_of_raw_inputs(self) -> None:
         """Whoever watches has all the rows, and has set what they can."""

@@ -23,7 +23,7 @@ from graphad.backends.native.launch import Launch
 from graphad.backends.planning import products as planned_products
 from graphad.backends.planning import winograd
 from graphad.ir.sizes import Size
-from graphad.optim import calls
+from graphad.optim.config import FACTORIES
 from graphad.optim.optimizer import Optimizer
 from tests.native.guards import Guarded, guarded
 from tests.ops.case import BATCH, case, given, ints
@@ -171,7 +171,7 @@ def updates(rng, dtype, names=()):
         print(name, x.shape, h.shape, dtype, flush=True)
         losses = []
         for backend in ("native", "numpy"):
-            optimizer = calls.makers()[name](lr=0.01, clip_norm=1)
+            optimizer = FACTORIES[name](lr=0.01, clip_norm=1)
             trainer = ga.Trainer(ga.Model(graph, backend=backend), optimizer)
             losses.append([trainer.step(data) for _ in range(2)])
         np.testing.assert_allclose(*losses, rtol=0, atol=BOUND[dtype])
@@ -231,7 +231,7 @@ def bad_indices():
 
 
 def optimizers():
-    makers = calls.makers().items()
+    makers = FACTORIES.items()
     names = [name for name, f in makers if f.__annotations__["return"] == Optimizer.__name__]
     assert len(names) > 10
     updates(random.Random(0), "float64", names)

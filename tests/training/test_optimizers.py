@@ -11,7 +11,7 @@ import torch
 
 import graphad as ga
 from graphad import optim
-from graphad.optim.calls import rebuilt
+from graphad.optim.config import from_config
 
 SPEC = """
 dtype: float64
@@ -125,7 +125,7 @@ def test_everything_at_once_from_a_spec(backend):
               accumulate=2, groups=[group("*.bias", weight_decay=0, betas=(0.5, 0.9))])
     """
     graph = ga.loads(ga.loads(SPEC + text).graph.to_yaml()).graph
-    optimizer = rebuilt(graph.settings["train"]["optimizer"])
+    optimizer = from_config(graph.settings["train"]["optimizer"])
 
     def clip(params):
         torch.nn.utils.clip_grad_value_(params, 0.3)
@@ -216,7 +216,7 @@ def test_python_and_specs_refuse_alike(call, message):
         step(eval(call, vars(optim).copy()))
     with pytest.raises(ga.GraphadError, match=message):
         settings = ga.loads(f"{SPEC}train:\n  optimizer: {call}").graph.settings
-        step(rebuilt(settings["train"]["optimizer"]))
+        step(from_config(settings["train"]["optimizer"]))
 
 
 def test_a_frozen_batch_norm_trains_its_readers_on_what_inference_gives():

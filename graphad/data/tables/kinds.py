@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphad.data.tables.table import FORMULA_ERROR, MISSING, NO_VALUE, Cells, Table, folded
+from graphad.data.tables.table import FORMULA_ERROR, MISSING, NO_VALUE, Cells, Table
 from graphad.ir.node import Array
+from graphad.model.encodings import folded
 
 _FIGURE = re.compile(
     r"[-+\u2212]?([.,]?[0-9]([-+0-9.,:/\s'\u2019TZ]|[eEdD][-+]?[0-9])*|(?i:inf|infinity))"

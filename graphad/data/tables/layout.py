@@ -17,9 +17,10 @@ import pyarrow.compute as pc
 from graphad.data.tables.kinds import rows_of
 from graphad.data.tables.notes import Notes, warn_of_skipped
 from graphad.data.tables.summaries import refuse_summaries
-from graphad.data.tables.table import MISSING, PLAIN_NUMBER, Cells, Expected, Table, flags, folded
+from graphad.data.tables.table import MISSING, PLAIN_NUMBER, Cells, Expected, Table, flags
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
+from graphad.model.encodings import folded
 from graphad.model.gradients import is_glob
 
 SPACES = " "  # as a delimiter, any run of blanks

@@ -20,11 +20,11 @@ from graphad.data.tables.table import (
     Expected,
     Table,
     flags,
-    folded,
     matches,
 )
 from graphad.errors import abridge, listing, warn
 from graphad.ir.node import Array
+from graphad.model.encodings import folded
 
 # Under a header: the widths and types of an RDB file, such as `5s 14n`, or a ruled line.
 _FORMAT = re.compile(r"[0-9]+[sdn]|[-=_]+")

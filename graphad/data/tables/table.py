@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -78,10 +76,3 @@ def flags(booleans: Cells) -> Array:
 
 def matches(cells: Cells, pattern: str) -> Array:
     return flags(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
-
-
-def folded(name: str) -> str:
-    """What is left of a name without its letter case and its way of parting words."""
-    return re.sub(
-        r"[\s_\ufeff\u200b]+", " ", unicodedata.normalize("NFKC", name).casefold()
-    ).strip()
