@@ -17,9 +17,9 @@ import numpy as np
 import graphad as ga
 from benchmarks.workloads import seeded_data, spec_file
 from graphad.distributed.launch import current_world
+from graphad.training.monitoring import MonitoredTrainer
 from graphad.training.ranks import SharedTrainer
 from graphad.training.rows import Rows
-from graphad.training.watching import WatchingTrainer
 
 
 def timed(function, *args):
@@ -33,7 +33,7 @@ def measure(world, spec, batch, turns):
     graph, optimizer = models[0].graph, ga.optim.adam(lr=1e-4)
     rows = Rows.of(graph, seeded_data(spec, graph, batch))
     alone, shared = (
-        WatchingTrainer(models[0], optimizer),
+        MonitoredTrainer(models[0], optimizer),
         SharedTrainer(world, models[1], optimizer),
     )
     gradient = np.concatenate([models[0].params[path].ravel() for path in graph.trainable])

@@ -53,7 +53,7 @@ _FEW = 10  # values, which may well each have just one row in a small table
 _SENTENCE, _PHRASE = 6, 3  # words
 
 
-def found_classes(table: Table, column: int, *, is_float: bool) -> list[str] | None:
+def infer_classes(table: Table, column: int, *, is_float: bool) -> list[str] | None:
     """In alphabetical order, or None for a column of numbers, amounts, dates or times.
 
     An int input asks for classes, but a float input may be meant to get numbers, so it takes fewer.
@@ -105,7 +105,7 @@ def _refuse_free_text(table: Table, column: int, classes: Sequence[str]) -> None
     words = statistics.median_low(len(name.split()) for name in classes)
     is_varied = 2 * len(classes) > rows and (len(classes) > _FEW or words >= _PHRASE)
     if len(classes) > 1 and (is_varied or words >= _SENTENCE):
-        raise table.refusal(
+        raise table.cell_error(
             int(np.argmax(flags(cells.is_valid()))),
             column,
             f"is free text or a name, not a class: the column has {len(classes):,} values "
@@ -140,7 +140,7 @@ def class_numbers(table: Table, column: int, classes: Sequence[str]) -> Array:
         if (number := exact.get(_plain(name), loose.get(_loose(name)))) is None:
             hint = f"{did_you_mean(name, classes)} Correct the cell, or train with this class."
             row = int(np.argmax(places == place))
-            raise table.refusal(row, column, "is none of the model's classes", hint)
+            raise table.cell_error(row, column, "is none of the model's classes", hint)
         numbers[place] = number
     result: Array = numbers[places]
     return result

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphad.errors import GraphadError, GraphadWarning, abridge, did_you_mean, listing
+from graphad.errors import GraphadError, abridge, did_you_mean, listing, warn
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir.node import Array
@@ -34,7 +33,7 @@ def in_chunks(array: Array, axis: int, rows: Array) -> Iterator[Array]:
         yield array[(slice(None),) * axis + (rows[start : start + step],)].astype("float64")
 
 
-def without_codes(values: Array, marks: Sequence[str]) -> Array:
+def mask_missing_values(values: Array, marks: Sequence[str]) -> Array:
     """With NaN for the numbers that `missing_values` lists, so that -999 covers -999.0."""
     for mark in marks:
         with contextlib.suppress(ValueError):
@@ -42,7 +41,7 @@ def without_codes(values: Array, marks: Sequence[str]) -> Array:
     return values
 
 
-def refuse_collapse(rows: Array, vertex: Vertex, what: str) -> None:
+def check_precision(rows: Array, vertex: Vertex, what: str) -> None:
     """Stops where float32 would lose what tells a column's rows apart, as with timestamps."""
     if given_dtype(vertex) != "float32" or np.can_cast(rows.dtype, "float32") or not rows.size:
         return
@@ -67,7 +66,7 @@ def refuse_collapse(rows: Array, vertex: Vertex, what: str) -> None:
             )
 
 
-class Feed(NamedTuple):
+class InputArray(NamedTuple):
     """One input's array, before the policy for missing cells."""
 
     array: Array
@@ -79,7 +78,7 @@ class Feed(NamedTuple):
 class Dataset:
     arrays: dict[str, Array]
     file: str = ""
-    learnt: dict[str, Any] = field(default_factory=dict)  # entries for the spec's `data` section
+    encodings: dict[str, Any] = field(default_factory=dict)  # entries for the spec's `data` section
     kept: Array | None = None  # which of the file's rows are here, unless all are
     labels: Sequence[Array] = ()  # for each column of text, the class of each row
 
@@ -87,10 +86,10 @@ class Dataset:
     def of(
         cls,
         file: str,
-        feeds: Mapping[Vertex, Feed],
+        given: Mapping[Vertex, InputArray],
         section: Mapping[str, Any],
         row_numbers: Array,
-        learnt: Mapping[str, Any],
+        encodings: Mapping[str, Any],
         labels: Sequence[Array] = (),
     ) -> Dataset:
         """Refuses or drops the rows whose gaps the policy neither keeps nor fills."""
@@ -98,7 +97,7 @@ class Dataset:
         if policy not in POLICIES:
             raise GraphadError(f"`missing: {policy}` is no policy", did_you_mean(policy, POLICIES))
         kept = np.ones(len(row_numbers), bool)
-        for vertex, (_, gaps, columns) in feeds.items():
+        for vertex, (_, gaps, columns) in given.items():
             is_filled = policy == "mean" and vertex.name not in section.get("targets", ())
             if gaps is None or (vertex.dtype.kind == "f" and (policy == "keep" or is_filled)):
                 continue
@@ -110,19 +109,18 @@ class Dataset:
                     "Fill it in, or say `data: {missing: drop}` or `mean` in the spec.",
                 )
             kept &= ~gaps.any(axis=1)
-        arrays = {vertex.name: feed.array for vertex, feed in feeds.items()}
-        learnt = {key: value for key, value in learnt.items() if value}
+        arrays = {vertex.name: each.array for vertex, each in given.items()}
+        encodings = {key: value for key, value in encodings.items() if value}
         if kept.all():
-            return cls(arrays, file, learnt, None, labels)
+            return cls(arrays, file, encodings, None, labels)
         if not kept.any():
             raise GraphadError(f"{file}: every row has a missing value")
         rows = listing(row_numbers[~kept].tolist()).replace("'", "")
-        message = f"{file}: skipped the rows with missing values: {rows}"
-        warnings.warn(message, GraphadWarning, stacklevel=2)
-        for vertex, feed in feeds.items():
-            if feed.gaps is not None and vertex.shape:
-                arrays[vertex.name] = feed.array.compress(kept, row_axis(vertex))
-        return cls(arrays, file, learnt, kept, [each[kept] for each in labels])
+        warn(f"{file}: skipped the rows with missing values: {rows}")
+        for vertex, each in given.items():
+            if each.gaps is not None and vertex.shape:
+                arrays[vertex.name] = each.array.compress(kept, row_axis(vertex))
+        return cls(arrays, file, encodings, kept, [each[kept] for each in labels])
 
     def filled(self, graph: Graph, rows: Array | None = None) -> Dataset:
         """Under `missing: mean`, fills gaps with the saved means, or else those of `rows`."""
@@ -146,7 +144,9 @@ class Dataset:
             if (gaps := np.isnan(array)).any():
                 means = np.reshape(fill[name], shape).astype(array.dtype)
                 arrays[name] = np.where(gaps, means, array)
-        return replace(self, arrays=arrays, learnt=self.learnt | ({"fill": fill} if fill else {}))
+        return replace(
+            self, arrays=arrays, encodings=self.encodings | ({"fill": fill} if fill else {})
+        )
 
     def _means(self, name: str, axis: int, rows: Array | None) -> Array:
         array = self.arrays[name]
@@ -164,9 +164,9 @@ class Dataset:
     def described(self, graph: Graph) -> Graph:
         """The graph with what reads new data as this was read: columns, classes and means."""
         settings = graph.settings
-        for key, entries in self.learnt.items():
+        for key, entries in self.encodings.items():
             section = settings.setdefault("data", {})
             section[key] = section.get(key, {}) | entries
-        if "columns" in self.learnt:  # from now on, text in any other column is a bad cell
+        if "columns" in self.encodings:  # from now on, text in any other column is a bad cell
             settings["data"]["infer_classes"] = False
-        return graph.replace(settings=settings) if self.learnt else graph
+        return graph.replace(settings=settings) if self.encodings else graph

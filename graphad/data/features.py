@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphad.data.classes import class_numbers, found_classes
+from graphad.data.classes import class_numbers, infer_classes
 from graphad.data.columns import Columns
-from graphad.data.dataset import Dataset, Feed, refuse_collapse, row_axis
-from graphad.data.tables.numbers import Numbers, check_fit
+from graphad.data.dataset import Dataset, InputArray, check_precision, row_axis
+from graphad.data.tables.numbers import Numbers, check_representable
 from graphad.data.tables.table import Table
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.vertex import Vertex, given_dtype
@@ -33,14 +33,12 @@ def from_table(
     numbers = Numbers(table, section.get("decimal"), used)
     stated = {i: v for name, v in section.get("classes", {}).items() for i in finder.named(name)}
     if len(inputs) == len(names):  # or else the column may be that of an absent target
-        read = [
-            name for name in section.get("classes", {}) if name not in section.get("predicts", ())
-        ]
-        for name in (name for name in read if not finder.named(name)):
-            message = f"`classes` lists the column '{name}', which '{table.file}' does not have"
-            raise GraphadError(message, did_you_mean(name, table.header))
+        for name in section.get("classes", {}):
+            if not finder.named(name) and name not in section.get("predicts", ()):
+                message = f"`classes` lists the column '{name}', which '{table.file}' does not have"
+                raise GraphadError(message, did_you_mean(name, table.header))
     infers = section.get("infer_classes", True)
-    feeds, columns, classes, labels = {}, {}, {}, []
+    given, columns, classes, labels = {}, {}, {}, []
     for vertex in inputs:
         indices = finder.of(vertex.name)
         known = {
@@ -65,26 +63,25 @@ def from_table(
                 labels.append(values)
             else:
                 values = numbers.read(index)
-                check_fit(table, index, values, dtype)
+                check_representable(table, index, values, dtype)
                 what = f"{table.file}: column '{table.header[index]}'"
-                refuse_collapse(values[:, None], vertex, what)
+                check_precision(values[:, None], vertex, what)
             gaps[:, place] = np.isnan(values)
             part = block[:, end - widths[place] : end]
             if widths[place] > 1:
-                part[...] = np.where(
-                    gaps[:, [place]], np.nan, values[:, None] == range(len(part.T))
-                )
+                one_hot = values[:, None] == range(widths[place])
+                part[...] = np.where(gaps[:, [place]], np.nan, one_hot)
             else:
                 part[:, 0] = values if vertex.dtype.kind == "f" else np.nan_to_num(values)
         columns[vertex.name] = [table.header[index] for index in indices]
-        feeds[vertex] = Feed(_shaped(block, vertex, table), gaps, columns[vertex.name])
-    learnt = {"columns": columns, "classes": classes}
-    return Dataset.of(table.file, feeds, section, table.row_numbers, learnt, labels)
+        given[vertex] = InputArray(_shaped(block, vertex, table), gaps, columns[vertex.name])
+    encodings = {"columns": columns, "classes": classes}
+    return Dataset.of(table.file, given, section, table.row_numbers, encodings, labels)
 
 
 def _classes(table: Table, column: int, vertex: Vertex) -> list[str] | None:
     if vertex.dtype.kind != "b":
-        return found_classes(table, column, is_float=vertex.dtype.kind == "f")
+        return infer_classes(table, column, is_float=vertex.dtype.kind == "f")
     first = table.text(column).drop_null()[:1].to_pylist()
     return _YES_AND_NO if first and first[0].casefold() in _YES_AND_NO else None
 
@@ -111,9 +108,8 @@ def _widths(
     narrow = [1 if width == 2 else width for width in one_hot]
     for widths in (one_hot, narrow):
         is_multiple = sizes.count(-1) == 1 and wanted and sum(widths) % wanted == 0
-        if (is_multiple and max(widths) <= _MOST_ONE_HOT) or (
-            sum(widths) == wanted and -1 not in sizes
-        ):
+        is_exact = -1 not in sizes and sum(widths) == wanted
+        if is_exact or (is_multiple and max(widths) <= _MOST_ONE_HOT):
             return widths
     texts = [
         f"'{table.header[index]}' is text, so it takes a column for each of its {len(names):,} "

@@ -14,7 +14,7 @@ from graphad.io import archives
 from graphad.ir.node import Array
 
 if TYPE_CHECKING:
-    from graphad.data.tables.table import Expected, Table
+    from graphad.data.tables.table import ReadOptions, Table
 
 _GROWTH = 8  # about how many times its size a table takes in memory while it is read
 _PARQUET = b"PAR1"
@@ -43,13 +43,13 @@ def read_arrays(file: str) -> Mapping[str, Array] | Array:
     return archives.numpy_arrays(file)
 
 
-def read_table(file: str, expected: Expected) -> Table:
+def read_table(file: str, options: ReadOptions) -> Table:
     """The first bytes tell the format, since people rename files."""
     from graphad.data.tables import text, typed
 
     content = archives.content_of(file, _GROWTH)
     if content.startswith(_WORKBOOKS):
-        return typed.read_workbook(content, file, expected)
+        return typed.read_workbook(content, file, options)
     if content.startswith(_PARQUET) and (content.endswith(_PARQUET) or _suffix(file) == ".parquet"):
         return typed.read_parquet(content, file)
-    return text.read_text(content, file, expected)
+    return text.read_text(content, file, options)

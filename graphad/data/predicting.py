@@ -16,7 +16,7 @@ from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.model.aliases import aliased
-from graphad.model.encodings import column_key, columns_of, logits_for
+from graphad.model.encodings import column_key, columns_of, logits_for, scores_for
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model
 from graphad.model.params import is_untrained
@@ -41,7 +41,7 @@ def load_data(
     dataset = read_data(graph, inputs, data)
     if guessed := _without_classes(dataset, graph.settings.get("data", {})):
         # So that the next file is numbered alike, and a saved model knows its classes.
-        model._graph = replace(dataset, learnt={"classes": guessed}).described(graph)
+        model._graph = replace(dataset, encodings={"classes": guessed}).described(graph)
     return dataset.arrays
 
 
@@ -61,7 +61,7 @@ def predict(
         raise
     section = graph.settings.get("data", {})
     if guessed := _without_classes(dataset, section):
-        _doubt_classes(model, data, guessed)
+        _check_inferred_classes(model, data, guessed)
     classifiers = list(_classifiers(graph, section, dataset))
     paths = [*graph.outputs, *(vertex.name for _, _, vertex in classifiers)]
     values = model.run(dataset.arrays, paths, training=training)
@@ -95,13 +95,15 @@ def _why_targets(graph: Graph, error: GraphadError) -> str:
 
 def _without_classes(dataset: Dataset, section: Mapping[str, Any]) -> dict[str, list[str]]:
     """The columns of text whose classes the model does not list, however the file spells them."""
-    if not (found := dataset.learnt.get("classes")):
+    if not (found := dataset.encodings.get("classes")):
         return {}
     listed = set(map(column_key, section.get("classes", {})))
     return {name: classes for name, classes in found.items() if column_key(name) not in listed}
 
 
-def _doubt_classes(model: Model, data: Source | None, guessed: Mapping[str, list[str]]) -> None:
+def _check_inferred_classes(
+    model: Model, data: Source | None, guessed: Mapping[str, list[str]]
+) -> None:
     """Values that were learnt mean nothing unless the classes are numbered as they were then."""
     graph, own = model.graph, data_file(model.graph)
     message = f"the model has no classes for the column {listing(sorted(guessed))}"
@@ -132,11 +134,7 @@ def _classifiers(
     for column, logits in scorers.items():
         if not (classes := section.get("classes", {}).get(column)):
             continue
-        # Without such a loss, it is an output with a score for each class.
-        outputs = [
-            graph[path] for path in graph.outputs if graph[path].shape[1:] == (len(classes),)
-        ]
-        for vertex in (*logits, *outputs):
+        for vertex in scores_for(graph, logits, len(classes)):
             if vertex.region or vertex.shape[:1] != ("batch",) or len(vertex.shape) > 2:
                 continue
             if all(each.name in dataset.arrays for each in inputs_for(graph, [vertex.name])):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphad.data import files
-from graphad.data.dataset import Dataset, Feed, batch_axis, refuse_collapse, without_codes
+from graphad.data.dataset import (
+    Dataset,
+    InputArray,
+    batch_axis,
+    check_precision,
+    mask_missing_values,
+)
 from graphad.errors import GraphadError, listing
 from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
@@ -21,6 +26,7 @@ from graphad.graph.vertex import Vertex, given_dtype
 from graphad.io.references import HeldName, beside
 from graphad.ir.node import Array
 from graphad.model.aliases import by_path
+from graphad.model.encodings import columns_of
 from graphad.model.inputs import gathered, sizes_from
 from graphad.model.sources import data_file
 
@@ -107,8 +113,7 @@ class _Reader:
         if self.section.get("missing") == "mean":
             self.section["targets"] = [vertex.name for vertex in targets_of(graph)]
         self.aliases = graph.aliases
-        names = {path: self.section.get("columns", {}).get(path, path) for path in graph.inputs}
-        self.names = {k: [v] if isinstance(v, str) else list(v) for k, v in names.items()}
+        self.names = {path: columns_of(self.section, path) for path in graph.inputs}
 
     def read(self, source: Any) -> Dataset:
         if hasattr(source, "__arrow_c_stream__"):
@@ -124,13 +129,12 @@ class _Reader:
             try:
                 return self._from_arrays(arrays, file)
             except GraphadError as error:
-                error.message = (
-                    error.message if file in error.message else f"{file}: {error.message}"
-                )
+                if file not in error.message:
+                    error.message = f"{file}: {error.message}"
                 raise
-        from graphad.data.tables.table import Expected
+        from graphad.data.tables.table import ReadOptions
 
-        expected = Expected(
+        options = ReadOptions(
             names=[name for each in self.names.values() for name in each],
             header=self.section.get("header"),
             sheet=self.section.get("sheet"),
@@ -139,7 +143,7 @@ class _Reader:
             missing=self.section.get("missing_values", ()),
             all_rows=self.section.get("all_rows", False),
         )
-        return self._from_table(files.read_table(file, expected))
+        return self._from_table(files.read_table(file, options))
 
     def _from_table(self, table: Any) -> Dataset:
         from graphad.data.features import from_table
@@ -180,63 +184,52 @@ class _Reader:
             from graphad.data.tables.typed import from_arrays
 
             self.names |= {vertex.name: [key] for vertex, key in keys.items() if key}
-            return self._from_table(from_arrays(_as_columns(source), file))
+            return self._from_table(from_arrays(source, file))
         if absent:
             gathered(absent, source)
-        feeds = {vertex: self._feed(vertex, source[key]) for vertex, key in keys.items()}
-        sizes = sizes_from(self.inputs, [feed.array.shape for feed in feeds.values()])
-        return Dataset.of(file, feeds, self.section, np.arange(sizes.get("batch", 0)) + 1, {})
+        given = {vertex: self._input_array(vertex, source[key]) for vertex, key in keys.items()}
+        sizes = sizes_from(self.inputs, [each.array.shape for each in given.values()])
+        return Dataset.of(file, given, self.section, np.arange(sizes.get("batch", 0)) + 1, {})
 
-    def _feed(self, vertex: Vertex, given: Any) -> Feed:
+    def _input_array(self, vertex: Vertex, given: Any) -> InputArray:
         """NaN in an array is a number like any other, unless the spec states a policy."""
         what = f"the input '{vertex.name}'"
         if marks := self.section.get("missing_values"):
             is_float = isinstance(given, np.ndarray) and given.dtype.kind == "f"
             numbers = given if is_float else converted(given, np.dtype("float64"), what)
-            given = without_codes(numbers, marks)
+            given = mask_missing_values(numbers, marks)
+        # A mapped array stays on the disk, and is converted a batch at a time.
         is_mapped = isinstance(given, np.memmap) and given.dtype.kind in "biuf"
-        axis = batch_axis(vertex)
-        # A mapped array is converted a batch at a time.
-        array = np.asarray(given) if is_mapped else given
+
+        def in_dtype(array: Any, dtype: Any) -> Array:
+            return np.asarray(array) if is_mapped else converted(array, np.dtype(dtype), what)
+
         is_narrow = isinstance(given, np.ndarray) and np.can_cast(given.dtype, vertex.dtype)
-        dtype = vertex.dtype if is_narrow else given_dtype(vertex)
-        if dtype == "float32" and axis is not None and not is_narrow:
-            array = array if is_mapped else converted(array, np.dtype("float64"), what)
-            if array.ndim == len(vertex.shape):
-                rows = np.moveaxis(array, axis, 0)
-                refuse_collapse(
-                    rows[: _CHECKED // max(rows[:1].size, 1) + 2] if is_mapped else rows,
-                    vertex,
-                    what,
-                )
-        if not (marks or "missing" in self.section) or axis is None:
-            return Feed(array if is_mapped else converted(array, dtype, what))
-        array = array if is_mapped else converted(array, np.dtype("float64"), what)
-        if array.ndim != len(vertex.shape):
-            return Feed(array)
-        gaps = np.isnan(array).any(tuple(a for a in range(array.ndim) if a != axis))[:, None]
-        if not is_mapped:
-            whole = array if vertex.dtype.kind == "f" else np.nan_to_num(array)
-            array = converted(whole, dtype, what)
-        return Feed(array, gaps, [vertex.name])
+        dtype, axis = vertex.dtype if is_narrow else given_dtype(vertex), batch_axis(vertex)
+        may_round, has_policy = (
+            dtype == "float32" and not is_narrow,
+            marks or "missing" in self.section,
+        )
+        if axis is None or not (may_round or has_policy):
+            return InputArray(in_dtype(given, dtype))
+        array = in_dtype(given, "float64")
+        if array.ndim != len(vertex.shape):  # which the check of the sizes will report
+            return InputArray(array)
+        rows = np.moveaxis(array, axis, 0)
+        if may_round:
+            count = _CHECKED // max(rows[:1].size, 1) + 2 if is_mapped else None
+            check_precision(rows[:count], vertex, what)
+        if not has_policy:
+            return InputArray(in_dtype(array, dtype))
+        gaps = np.isnan(rows).any(tuple(range(1, rows.ndim))).reshape(-1, 1)
+        array = array if is_mapped or vertex.dtype.kind == "f" else np.nan_to_num(array)
+        return InputArray(in_dtype(array, dtype), gaps, [vertex.name])
 
 
 def _is_text(given: Any) -> bool:
     while isinstance(given, list | tuple) and given:
         given = given[0]
-    if getattr(getattr(given, "dtype", None), "kind", "") == "O":
+    kind = getattr(getattr(given, "dtype", None), "kind", "")
+    if kind == "O":
         return any(isinstance(each, str) for each in np.asarray(given).flat)
-    return isinstance(given, str) or getattr(getattr(given, "dtype", None), "kind", "") in (
-        "U",
-        "S",
-    )
-
-
-def _as_columns(source: Mapping[str, Any]) -> dict[str, Array]:
-    from graphad.data.tables.table import COLUMNS
-    from graphad.data.writing import as_columns
-
-    named = [(str(key), np.asarray(source[key])) for key in source]
-    if sum(math.prod(array.shape[1:]) for _, array in named) > COLUMNS:
-        raise GraphadError(f"as a table, the arrays have more than {COLUMNS:,} columns")
-    return {k: v for name, array in named if array.ndim for k, v in as_columns(name, array).items()}
+    return isinstance(given, str) or kind in ("U", "S")

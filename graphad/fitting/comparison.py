@@ -84,7 +84,7 @@ def _columns(values: Array) -> Array:
 def comparison(
     problem: Problem, dataset: Dataset, known: Uncertainty | None, level: float
 ) -> Comparison:
-    graph, data, columns = problem.model.graph, dataset.arrays, dataset.learnt.get("columns", {})
+    graph, data, columns = problem.model.graph, dataset.arrays, dataset.encodings.get("columns", {})
     guess, measured = compared(graph)
     curve = _Curve(problem, guess, data)
     pair = np.broadcast_arrays(curve.values, _Curve(problem, measured, data).values)

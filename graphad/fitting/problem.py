@@ -21,7 +21,7 @@ from graphad.model import computations, derivatives, nonfinite
 from graphad.model.compiling import Answer, Query
 from graphad.model.model import Model
 from graphad.model.sparse import Ask, Call, Colouring, Jacobian, joined
-from graphad.training.watching import origin_of
+from graphad.training.monitoring import origin_of
 
 _MOST_DENSE = 100  # free numbers, up to which no pattern is looked for
 _MOST_DENSITY = 0.1

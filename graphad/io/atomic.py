@@ -2,9 +2,20 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from graphad.errors import GraphadError
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns an error of the system into one that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise GraphadError(f"cannot write '{path}': {error.strerror or error}") from None
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
@@ -12,13 +23,12 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     target = Path(path)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.part")
     try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise GraphadError(f"cannot write '{path}': {error.strerror or error}") from None
+        with writing(path):
+            with draft.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
     finally:
         if draft.parent.is_dir():
             draft.unlink(missing_ok=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from graphad.errors import GraphadError, listing
@@ -12,6 +13,9 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
 from graphad.model.gradients import is_glob
+
+_EXPORTED: tuple[str, ...] = ("columns", "classes", "infer_classes", "fill", "missing", "predicts")
+_EXPORTED += ("missing_values", "decimal", "header", "all_rows")
 
 
 def folded(name: str) -> str:
@@ -36,6 +40,12 @@ def logits_for(graph: Graph, target: Vertex) -> Iterator[Vertex]:
         logits = vertex.arguments.get("logits")
         if isinstance(logits, Vertex) and logits.name and target in vertex.operands:
             yield logits
+
+
+def scores_for(graph: Graph, logits: Iterable[Vertex], classes: int) -> list[Vertex]:
+    """What may score a target's classes: its logits, or else an output with a score for each."""
+    outputs = (graph[path] for path in graph.outputs)
+    return [*logits, *(vertex for vertex in outputs if vertex.shape[1:] == (classes,))]
 
 
 def inherited(graph: Graph, trained: Graph, file: str, *, is_whole: bool) -> Graph:
@@ -70,3 +80,29 @@ def inherited(graph: Graph, trained: Graph, file: str, *, is_whole: bool) -> Gra
     if is_whole and "trained_on" in theirs:
         own["trained_on"] = theirs["trained_on"]
     return graph.replace(settings=settings | {"data": own}) if own else graph
+
+
+def _exported_name(graph: Graph, vertex: Vertex) -> str:
+    """Its name in an exported file, where an output that merely repeats it takes its place."""
+    outputs = (graph[path] for path in graph.outputs)
+    return next((x for x in outputs if x.op == "alias" and vertex in x.operands), vertex).name
+
+
+def export_metadata(graph: Graph) -> str:
+    """The `data` section as JSON, for a file that has only what the outputs need."""
+    section = {k: v for k, v in graph.settings.get("data", {}).items() if k in _EXPORTED}
+    kept = set(needed(graph, [graph[path] for path in graph.outputs]))
+    for name in (name for name, vertex in graph.inputs.items() if vertex not in kept):
+        column, *others = columns_of(section, name)
+        if not others and column in section.get("classes", {}):
+            logits = (vertex for vertex in logits_for(graph, graph[name]) if vertex in kept)
+            if scores := scores_for(graph, logits, len(section["classes"][column])):
+                section.setdefault("predicts", {})[column] = _exported_name(graph, scores[0])
+            else:
+                del section["classes"][column]
+        for key in ("columns", "fill"):
+            section.get(key, {}).pop(name, None)
+    section = {key: value for key, value in section.items() if value != {}}
+    text = json.dumps(section, ensure_ascii=False) if section else ""
+    # It is read back as YAML, which takes neither these characters nor surrogate pairs.
+    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff-\uffff]", lambda c: f"\\u{ord(c[0]):04x}", text)

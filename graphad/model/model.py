@@ -235,6 +235,12 @@ class Model:
 
         save(self._graph, self._params, self._seed, path)
 
+    def _convert(self, dtype: np.dtype[Any]) -> None:
+        """Changes the dtype in place, for a run that goes on from a checkpoint."""
+        if dtype != self._graph.dtype:
+            graph = self._graph.replace(dtype=dtype)
+            Model.__init__(self, graph, self._params, seed=self._seed, backend=self._backend)
+
     def _ask(
         self,
         key: tuple[Any, ...],

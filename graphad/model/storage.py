@@ -18,7 +18,7 @@ from graphad.io.atomic import write_atomically
 from graphad.io.formats import MODEL, SPEC_KEY
 from graphad.io.tensors import read_metadata, read_tensors, tensors_content
 from graphad.ir.node import Array
-from graphad.model import metadata
+from graphad.model.encodings import export_metadata
 from graphad.model.sources import moved
 
 SPECS = (".yaml", ".yml")
@@ -71,7 +71,7 @@ def contents_for(
     if suffix == ".onnx":
         from graphad.onnx import content
 
-        return {out: content(graph, params, metadata.for_export(graph))}
+        return {out: content(graph, params, export_metadata(graph))}
     if suffix not in (".safetensors", *SPECS):
         raise GraphadError(f"cannot save a model as '{out}'", "Use .safetensors, .onnx or .yaml.")
     spec, values = graph.to_yaml(), values or values_file(out)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from graphad.errors import GraphadError, GraphadWarning, did_you_mean, listing
+from graphad.errors import GraphadError, did_you_mean, listing, warn
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.params import mismatch, sorted_out
@@ -28,7 +27,7 @@ def fitted(
         unused = [name for kind, name, _ in problems if kind != "missing"]
         notes = [f"{listing(fresh)} keep their starting values"] if fresh else []
         notes += [f"the weights {listing(unused)} were not used"] if unused else []
-        warnings.warn("; ".join(notes), GraphadWarning, stacklevel=4)
+        warn("; ".join(notes))
     return found
 
 

@@ -37,9 +37,9 @@ from graphad.searching.state import Progress, Recipe
 from graphad.searching.trial import Arena, Candidate, Record
 from graphad.searching.workers import usual_executor
 from graphad.system import constraints
-from graphad.training import seen
 from graphad.training.folder import BEST, Folder, fresh, latest
-from graphad.training.replacing import replacing
+from graphad.training.overwriting import replacing
+from graphad.training.provenance import unseen_share
 from graphad.training.rows import Rows, standardize
 from graphad.training.settings import require_updates, settings_for
 from graphad.training.trainer import STEPS
@@ -170,7 +170,7 @@ def prepared(
     dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
     share = settings.validation + settings.test
     whole = Rows.of(graph, dataset.arrays)
-    _require_unseen(model, seen.stamp_of(whole), share)
+    _require_unseen(model, whole, share)
     rows, held = whole.split(share, model.seed, dataset.labels)
     dataset, held = dataset.filled(graph, rows.indices), held.shuffled(model.seed, 1)
     count = min(round(len(held) * settings.test / share), len(held) - 1)
@@ -189,11 +189,11 @@ def prepared(
     return arena, founder, test
 
 
-def _require_unseen(model: Model, stamp: str, share: float) -> None:
+def _require_unseen(model: Model, whole: Rows, share: float) -> None:
     """Without a note of these rows in the model, its spec's `validation` is the best guess."""
     hint = "Start from the spec, or train with the same seed and a 'validation' as large as the "
     hint += "search's 'validation' and 'test' together."
-    if (spared := seen.share_unseen(model.graph, stamp, model.seed)) is not None:
+    if (spared := unseen_share(model.graph, whole.fingerprint, model.seed)) is not None:
         if share > spared + 1e-9:
             raise GraphadError(
                 "the model has trained on rows that the search would score it on: "

@@ -22,11 +22,11 @@ from graphad.searching.crossover import crossed, waists
 from graphad.searching.leaks import Causality, reads_its_target
 from graphad.searching.mutations import Edited, Mutations
 from graphad.searching.settings import Settings
+from graphad.training.monitoring import Fault, MonitoredTrainer
 from graphad.training.rows import Rows
 from graphad.training.scoring import Scorer
 from graphad.training.settings import settings_for
 from graphad.training.trainer import State, Trainer
-from graphad.training.watching import Fault, WatchingTrainer
 
 _BATCHES_AT_ONCE = 16  # when scoring, which stores nothing for a reverse pass
 _ATTEMPTS = 12  # at a change, since many that are drawn turn out impossible
@@ -73,11 +73,11 @@ class Arena:
             return len(self.rows.starts(self.settings.batch))
         return max(len(self.rows) // self.settings.batch, 1)
 
-    def trainer(self, candidate: Candidate) -> WatchingTrainer:
+    def trainer(self, candidate: Candidate) -> MonitoredTrainer:
         graph = parse_spec(candidate.spec, f"<candidate {candidate.record.id}>", None)
         model = Model(graph, candidate.values, seed=self.seed, backend=self.backend)
         steps = self.settings.generations * self.settings.epochs * self.batches
-        trainer = WatchingTrainer.__new__(WatchingTrainer)
+        trainer = MonitoredTrainer.__new__(MonitoredTrainer)
         trainer.__setstate__((model, settings_for(graph, {}).optimizer, steps, candidate.state))
         return trainer
 
@@ -90,12 +90,12 @@ class Arena:
             for batch in rows.batches(size):
                 trainer.step(batch.data())
 
-    def scores(self, trainer: WatchingTrainer, rows: Rows) -> dict[str, float]:
+    def scores(self, trainer: MonitoredTrainer, rows: Rows) -> dict[str, float]:
         """The loss and the metrics, by path."""
         batch = self.settings.batch * _BATCHES_AT_ONCE
         return Scorer(trainer.model, self.settings.reported, batch).scores(rows)
 
-    def score(self, trainer: WatchingTrainer, rows: Rows) -> float:
+    def score(self, trainer: MonitoredTrainer, rows: Rows) -> float:
         found, monitor = self.scores(trainer, rows), self.settings.monitor
         if not math.isfinite(found[monitor] + found[str(trainer.model.graph.loss)]):
             raise Fault("the loss or the score on held-out rows", None)

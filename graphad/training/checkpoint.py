@@ -22,15 +22,15 @@ from graphad.ir.node import Array
 from graphad.optim.config import from_config
 from graphad.optim.optimizer import Optimizer
 from graphad.system import capacity
+from graphad.training.monitoring import SQUARED_NORM
 from graphad.training.trainer import STEPS, State
-from graphad.training.watching import ENERGY
 
 _COPIES = 5  # the trainer's, two snapshots, and two while one is written
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """What a run is made from."""
+class RunConfig:
+    """The model, settings and data of a run, which resuming must find unchanged."""
 
     spec: str
     seed: int
@@ -58,7 +58,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    recipe: Recipe
+    config: RunConfig
     progress: Progress
     params: dict[str, Array]
     state: State
@@ -77,7 +77,7 @@ class Checkpoint:
         arrays |= {f"best/{path}": array for path, array in self.best.items()}
         arrays |= {f"state/{path}/{name}": array for (path, name), array in self.state.items()}
         arrays["metrics"] = np.frombuffer(self.metrics(), "uint8")
-        content = {"recipe": asdict(self.recipe), "progress": asdict(self.progress)}
+        content = {"recipe": asdict(self.config), "progress": asdict(self.progress)}
         return checksummed_content(CHECKPOINT, content, arrays)
 
 
@@ -101,7 +101,7 @@ def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:
         part, _, name = key.partition("/")
         parts.setdefault(part, {})[name] = array
     found = Checkpoint(
-        typed(Recipe, content["recipe"]),
+        typed(RunConfig, content["recipe"]),
         typed(Progress, content["progress"]),
         parts["params"],
         {(k.rpartition("/")[0], k.rpartition("/")[2]): v for k, v in parts["state"].items()},
@@ -113,15 +113,15 @@ def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:
 
 
 def _check(found: Checkpoint) -> None:
-    """That the parts agree with each other. Resuming holds the arrays against the model."""
+    """That the parts agree with each other. Resuming checks the arrays against the model."""
     progress, steps = found.progress, found.state[STEPS]
-    if not isinstance(optimizer := from_config(found.recipe.settings["optimizer"]), Optimizer):
+    if not isinstance(optimizer := from_config(found.config.settings["optimizer"]), Optimizer):
         raise ValueError(f"{optimizer!r} is no optimiser")
     if steps.shape or not 0 <= progress.batches <= steps.item() < 2**53:
         raise ValueError(f"it counts {steps} steps, with {progress.batches} in the last epoch")
     if not 0 <= (progress.best_epoch or 0) <= progress.epochs == len(found.lines):
         raise ValueError(f"it has the metrics of {len(found.lines)} epochs, not {progress.epochs}")
-    if any((array < 0).any() for (_, name), array in found.state.items() if name == ENERGY):
+    if any((array < 0).any() for (_, name), array in found.state.items() if name == SQUARED_NORM):
         raise ValueError("a sum of squares in it is negative")
     for epoch, line in enumerate(map(json.loads, found.lines), 1):
         scores = {**line["validation"], **line.get("training", {})}

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphad.errors import GraphadError
-from graphad.io.atomic import write_atomically
+from graphad.io.atomic import write_atomically, writing
 from graphad.ir.node import Array
 from graphad.model import storage
 from graphad.training.checkpoint import Checkpoint, read
@@ -56,7 +56,7 @@ class Folder:
     def holds_a_run(self) -> bool:
         return any((self.path / name).exists() for name in _FILES)
 
-    def holds_only_a_start(self) -> bool:
+    def holds_empty_run(self) -> bool:
         """Whether its run failed in the first step, and so has nothing to lose."""
         with suppress(GraphadError):
             return not (self.path / METRICS).exists() and not read(self.path / CHECKPOINT).steps
@@ -64,10 +64,10 @@ class Folder:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """The checkpoint goes first, since a resumed run writes the rest again from it."""
-        started, recipe = time.monotonic(), checkpoint.recipe
+        started, config = time.monotonic(), checkpoint.config
 
         def write(name: str, params: Mapping[str, Array]) -> None:
-            content = storage.model_content(params, recipe.spec, recipe.seed)
+            content = storage.model_content(params, config.spec, config.seed)
             write_atomically(self.path / name, content)
 
         write_atomically(self.path / CHECKPOINT, checkpoint.content())
@@ -87,7 +87,7 @@ class Folder:
             file.write(f"{line}\n".encode())
 
 
-class OthersFolder(Folder):
+class RemoteFolder(Folder):
     """The folder that another rank keeps. This one may not even see it."""
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -106,11 +106,9 @@ def fresh(name: str) -> Path:
         Path("runs").mkdir(exist_ok=True)
         for number in itertools.count(max(_numbered(name), default=0) + 1):
             path = Path("runs", name if number == 1 else f"{name}-{number}")
-            try:
+            with suppress(FileExistsError):
                 path.mkdir()  # of two runs that start at once, only one succeeds
-            except FileExistsError:
-                continue
-            break
+                break
     return path
 
 
@@ -124,11 +122,3 @@ def _numbered(name: str) -> dict[int, Path]:
     pattern = re.compile(re.escape(name) + r"(?:-([1-9][0-9]*))?")
     found = ((pattern.fullmatch(path.name), path) for path in Path("runs").glob("*/"))
     return {int(match[1] or 1): path for match, path in found if match}
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise GraphadError(f"cannot write '{path}': {error.strerror or error}") from None

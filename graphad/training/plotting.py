@@ -33,8 +33,7 @@ def draw_curves(history: Sequence[Mapping[str, Any]], best_epoch: int | None, pa
                 axes.set_yscale("log" if 0 < 20 * both.min() < both.max() else "linear")
             axes.plot(epochs, values, "C1", marker=marker, label=rows)
             if best_epoch:
-                axes.axvline(
-                    best_epoch, color="0.4", linestyle=":", label=f"best: epoch {best_epoch}"
-                )
+                label = f"best: epoch {best_epoch}"
+                axes.axvline(best_epoch, color="0.4", linestyle=":", label=label)
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
             axes.legend()

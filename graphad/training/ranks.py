@@ -14,12 +14,12 @@ from graphad.errors import warn
 from graphad.ir.node import Array
 from graphad.model.compiling import Query
 from graphad.model.hooks import Hook, MeasuringHook, shapes_of
-from graphad.training.epochs import Epochs
+from graphad.training.loop import TrainingLoop
+from graphad.training.monitoring import MonitoredTrainer
 from graphad.training.rows import Rows
-from graphad.training.watching import WatchingTrainer
 
 
-class SharedTrainer(WatchingTrainer):
+class SharedTrainer(MonitoredTrainer):
     """Each rank takes its share of a batch, and all make the same update."""
 
     def __init__(self, world: MpiWorld, *args: Any, **options: Any) -> None:
@@ -33,19 +33,19 @@ class SharedTrainer(WatchingTrainer):
         return batch
 
 
-def align(loop: Epochs, world: MpiWorld) -> None:
+def align(loop: TrainingLoop, world: MpiWorld) -> None:
     """Refuses ranks that would train different models, and leaves the records to the first."""
-    recipe, params = loop.good.recipe, loop.trainer.model.params
+    config, params = loop.checkpoint.config, loop.trainer.model.params
     world.require_same(
         {
             "the spec": loop.trainer.model.graph.replace(settings={}).to_yaml(),
-            "the seed": recipe.seed,
-            "the back end": recipe.backend,
-            **{f"'{key}'": value for key, value in recipe.settings.items()},
+            "the seed": config.seed,
+            "the back end": config.backend,
+            **{f"'{key}'": value for key, value in config.settings.items()},
             **{f"'{key}'": getattr(loop.settings, key) for key in ("epochs", "patience")},
             "the metrics": loop.settings.reported,
             "the hooks": [(*shape[:3], bool(shape[3])) for shape in shapes_of(loop.hooks)],
-            "the data": f"checksum {recipe.data_fingerprint:08x}",
+            "the data": f"checksum {config.data_fingerprint:08x}",
         }
     )
     # Starting values may round differently on another machine, which is no disagreement.
@@ -55,7 +55,7 @@ def align(loop: Epochs, world: MpiWorld) -> None:
         params.update(first)
     world.require_same({"the starting values": f"checksum {_checksum(params.values()):08x}"})
     if not world.is_first:
-        loop.hooks = _unrecorded(loop.hooks)
+        loop.hooks = _without_recording(loop.hooks)
     elif (rows := loop.settings.batch if loop.rows.axes else 0) < world.size:
         why = f"a batch has {rows} rows" if rows else "no input has a size named 'batch'"
         warn(f"{why}, so not all of the {world.size} ranks have a share of the work")
@@ -68,7 +68,7 @@ def _checksum(arrays: Iterable[Array]) -> int:
     return checksum
 
 
-def _unrecorded(hooks: Sequence[Hook]) -> list[Hook]:
+def _without_recording(hooks: Sequence[Hook]) -> list[Hook]:
     return [
         MeasuringHook(hook.measure, hook.match) if isinstance(hook, MeasuringHook) else hook
         for hook in hooks

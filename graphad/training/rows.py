@@ -87,14 +87,7 @@ class Rows:
 
     def fingerprint(self) -> int:
         """Of the arrays and of the choice of rows."""
-        checksum = zlib.crc32(self.indices.astype("int64").tobytes())
-        for name in sorted(self.arrays):
-            array = np.atleast_1d(self.arrays[name])
-            for chunk in in_chunks(array, 0, np.arange(len(array))):
-                if name in self.rounded:
-                    chunk = chunk.astype("float32").astype("float64")
-                checksum = zlib.crc32(chunk.tobytes(), checksum)
-        return checksum
+        return fingerprints(self)[0]
 
     def starts(self, size: int) -> range:
         """Where batches start. One last row joins the batch before, since batchnorm needs two."""
@@ -104,6 +97,22 @@ class Rows:
         starts = self.starts(size)
         for start in starts[first:]:
             yield self[start : None if start == starts[-1] else start + size]
+
+
+def fingerprints(*selections: Rows) -> list[int]:
+    """The fingerprint of each. An array that several of them have is read once."""
+    checksums = [zlib.crc32(rows.indices.astype("int64").tobytes()) for rows in selections]
+    for name in sorted(selections[0].arrays):
+        arrays = [rows.arrays[name] for rows in selections]
+        for array in {id(each): each for each in arrays}.values():
+            whole = np.atleast_1d(array)
+            for chunk in in_chunks(whole, 0, np.arange(len(whole))):
+                if name in selections[0].rounded:
+                    chunk = chunk.astype("float32").astype("float64")
+                content = chunk.tobytes()
+                for index in (i for i, each in enumerate(arrays) if each is array):
+                    checksums[index] = zlib.crc32(content, checksums[index])
+    return checksums
 
 
 def standardize(model: Model, rows: Rows) -> None:

@@ -22,29 +22,32 @@ from graphad.graph.graph import Graph
 from graphad.io.references import is_inside
 from graphad.model.gradients import Paths, as_paths
 from graphad.model.hooks import ChangingHook, Hook, MeasuringHook, as_hooks, hooked, shapes_of
-from graphad.model.model import Model, require_model, resumed
+from graphad.model.model import Model, require_model
 from graphad.model.sources import data_file, portable, spec_file
 from graphad.optim.config import from_config, to_config
 from graphad.optim.optimizer import Optimizer
-from graphad.training import checkpoint, ranks, seen
-from graphad.training.checkpoint import Checkpoint, Progress, Recipe
-from graphad.training.epochs import Epochs
+from graphad.training import checkpoint, ranks
+from graphad.training.checkpoint import Checkpoint, Progress, RunConfig
 from graphad.training.folder import (
     CHECKPOINT,
     CURVES,
     LAST,
     OWN,
     Folder,
-    OthersFolder,
+    RemoteFolder,
     fresh,
     latest,
 )
-from graphad.training.replacing import FAILED, remove, replacing, set_aside
-from graphad.training.rows import Rows, standardize
+from graphad.training.loop import TrainingLoop
+from graphad.training.monitoring import Fault, MonitoredTrainer
+from graphad.training.overwriting import FAILED, remove, replacing, set_aside
+from graphad.training.provenance import with_trained_on
+from graphad.training.rows import Rows, fingerprints, standardize
 from graphad.training.settings import require_batches, require_updates, settings_for
-from graphad.training.watching import Fault, WatchingTrainer
 
-_AFRESH = "Choose another folder, or replace the run with --overwrite (overwrite=True in Python)."
+_REPLACE_HINT = (
+    "Choose another folder, or replace the run with --overwrite (overwrite=True in Python)."
+)
 
 
 @dataclass
@@ -135,34 +138,37 @@ def train(
         is_held = folder is not None and folder.path.is_dir()
         if folder and is_held:
             stack.enter_context(folder.held())
-        earlier = world.from_first(lambda: _earlier(folder, resume=resume, overwrite=overwrite))
+        earlier = world.from_first(
+            lambda: _checkpoint_in(folder, resume=resume, overwrite=overwrite)
+        )
         if earlier:
-            vars(model).update(vars(resumed(model, earlier.recipe.graph)))  # it trains in place
-            overrides = earlier.recipe.overrides | overrides
-            is_elsewhere = earlier.recipe.is_data_given or data_file(graph) is None
-            data = _remembered(earlier, spec) if data is None and is_elsewhere else data
-        loop = _prepared(model, data, overrides, earlier, world, hooks)
+            if not graph.states_dtype:
+                model._convert(earlier.config.graph.dtype)
+            overrides = earlier.config.overrides | overrides
+            is_elsewhere = earlier.config.is_data_given or data_file(graph) is None
+            data = _earlier_data(earlier, spec) if data is None and is_elsewhere else data
+        loop = _make_loop(model, data, overrides, earlier, world, hooks)
         if isinstance(world, MpiWorld):
             ranks.align(loop, world)
         path = world.from_first(lambda: folder.path if folder else fresh(name))
-        loop.folder = folder = Folder(path) if world.is_first else OthersFolder(path)
+        loop.folder = folder = Folder(path) if world.is_first else RemoteFolder(path)
         if world.is_first and not is_held:
             stack.enter_context(folder.held())
-            _earlier(folder, resume=False, overwrite=overwrite)
+            _checkpoint_in(folder, resume=False, overwrite=overwrite)
         if earlier:
             folder.restart_metrics(earlier)
         if world.is_first:
-            if overwrite and folder.holds_only_a_start():
+            if overwrite and folder.holds_empty_run():
                 remove(path, OWN)
             stack.enter_context(replacing(path, OWN, overwrite=overwrite))
         for hook in (hook for hook in loop.hooks if isinstance(hook, MeasuringHook)):
             hook.begin(folder.path, loop.trainer.steps)
         is_replacing = world.from_first(lambda: overwrite and bool(set_aside(path)))
         shown = {"progress": progress and world.is_first, "plot": plot and world.is_first}
-        return _carried_out(loop, path / FAILED if is_replacing else path, **shown)
+        return _run_loop(loop, path / FAILED if is_replacing else path, **shown)
 
 
-def _earlier(folder: Folder | None, *, resume: bool, overwrite: bool) -> Checkpoint | None:
+def _checkpoint_in(folder: Folder | None, *, resume: bool, overwrite: bool) -> Checkpoint | None:
     """A run that was killed before its first checkpoint left nothing, and simply begins again."""
     if folder is None:
         return None
@@ -171,14 +177,14 @@ def _earlier(folder: Folder | None, *, resume: bool, overwrite: bool) -> Checkpo
         return checkpoint.read(folder.path / CHECKPOINT)
     if folder.holds_a_run() and not overwrite:
         lack = ", but no checkpoint to resume" if resume else ""
-        hint = f"{_AFRESH} --resume goes on with it." if has_checkpoint else _AFRESH
+        hint = f"{_REPLACE_HINT} --resume goes on with it." if has_checkpoint else _REPLACE_HINT
         raise GraphadError(f"'{folder.path}' already holds a run{lack}", hint)
     return None
 
 
-def _remembered(earlier: Checkpoint, spec: Path | None) -> str | None:
+def _earlier_data(earlier: Checkpoint, spec: Path | None) -> str | None:
     """The data that the run was given. A checkpoint may lead only to where the user is working."""
-    file, folders = earlier.recipe.data_file, [Path(), *([spec.parent] if spec else [])]
+    file, folders = earlier.config.data_file, [Path(), *([spec.parent] if spec else [])]
     if file is not None and not is_inside(Path(file), folders):
         raise GraphadError(
             f"the run's data, {abridge(file, 300)!r}, lies outside this folder and the spec's",
@@ -187,7 +193,7 @@ def _remembered(earlier: Checkpoint, spec: Path | None) -> str | None:
     return file
 
 
-def _say_if_over(loop: Epochs) -> None:
+def _say_if_finished(loop: TrainingLoop) -> None:
     done, asked = loop.progress.epochs, loop.settings.epochs
     over = f"nothing was trained, since the run in '{loop.folder.path}'"
     if done >= asked:
@@ -196,14 +202,14 @@ def _say_if_over(loop: Epochs) -> None:
         print(f"{over} ran out of patience in epoch {done}; raise `patience`", file=sys.stderr)
 
 
-def _prepared(
+def _make_loop(
     model: Model,
     data: Source | None,
     overrides: Mapping[str, Any],
     earlier: Checkpoint | None,
     world: World,
     hooks: Sequence[Hook],
-) -> Epochs:
+) -> TrainingLoop:
     graph = model.graph
     settings = settings_for(graph, overrides)
     dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
@@ -212,41 +218,41 @@ def _prepared(
     dataset = dataset.filled(graph, rows.indices)
     rows, held_out = (replace(each, arrays=dataset.arrays) for each in (rows, held_out))
     steps = settings.epochs * len(rows.starts(settings.batch))
-    kind = partial(ranks.SharedTrainer, world) if isinstance(world, MpiWorld) else WatchingTrainer
+    kind = partial(ranks.SharedTrainer, world) if isinstance(world, MpiWorld) else MonitoredTrainer
     trainer = kind(model, settings.optimizer, total_steps=steps)
-    stamp = seen.stamp_of(whole)
-    described = seen.noted(dataset.described(graph), stamp, model.seed, settings.validation)
+    of_file, of_rows = fingerprints(whole, rows)
+    described = with_trained_on(dataset.described(graph), of_file, model.seed, settings.validation)
     file = data_file(graph) if data is None else data
-    recipe = Recipe(
+    config = RunConfig(
         portable(described).to_yaml(),
         model.seed,
         model.backend,
         dict(overrides),
-        settings.fixed() | _changing(hooks),
+        settings.fixed() | _gradient_hooks(hooks),
         os.path.abspath(file) if isinstance(file, str | os.PathLike) else None,
         data is not None,
-        rows.fingerprint(),
+        of_rows,
     )
     if earlier:
-        _require_same(earlier.recipe, recipe, graph)
+        _require_same(earlier.config, config, graph)
         trainer.restore(earlier.params, earlier.state)
-        start = replace(earlier, recipe=recipe)
+        start = replace(earlier, config=config)
     else:
         require_batches(graph, overrides, rows)
         require_updates(settings.optimizer, steps)
         standardize(model, rows)
-        start = Checkpoint(recipe, Progress(), *checkpoint.snapshot(model.params, trainer.state))
+        start = Checkpoint(config, Progress(), *checkpoint.snapshot(model.params, trainer.state))
     model._graph = described  # the same vertices, so that `save` and `predict` know the classes
-    return Epochs(trainer, settings, rows, held_out, start, world, hooks)
+    return TrainingLoop(trainer, settings, rows, held_out, start, world, hooks)
 
 
-def _changing(hooks: Sequence[Hook]) -> dict[str, list[str]]:
+def _gradient_hooks(hooks: Sequence[Hook]) -> dict[str, list[str]]:
     """The ready hooks that change gradients. A checkpoint cannot hold a hook, but can miss one."""
     labels = [hook.label for hook in hooks if isinstance(hook, ChangingHook)]
     return {"hooks": labels} if labels else {}
 
 
-def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
+def _require_same(old: RunConfig, new: RunConfig, graph: Graph) -> None:
     """A new learning rate is allowed, since it is the usual remedy for a run that diverged."""
     # Made again, so that an argument which a later release adds has its default on both sides.
     was, now = ({k: from_config(v) for k, v in each.settings.items()} for each in (old, new))
@@ -277,13 +283,13 @@ def _require_same(old: Recipe, new: Recipe, graph: Graph) -> None:
         warn(f"the run began on the back end '{old.backend}', so its rounding will differ")
 
 
-def _carried_out(loop: Epochs, if_failed: Path, *, progress: bool, plot: bool) -> Run:
+def _run_loop(loop: TrainingLoop, if_failed: Path, *, progress: bool, plot: bool) -> Run:
     from tqdm import tqdm
 
     steps = loop.settings.epochs * len(loop.rows.starts(loop.settings.batch))
     fault = None
     if progress:
-        _say_if_over(loop)
+        _say_if_finished(loop)
     try:
         with tqdm(
             total=steps,
@@ -302,8 +308,8 @@ def _carried_out(loop: Epochs, if_failed: Path, *, progress: bool, plot: bool) -
         for aside in set_aside(loop.folder.path)[-1:]:
             interrupt.add_note(f"Until it ends, the earlier run is kept in '{aside}'.")
         raise
-    done = loop.good.progress
-    history = [json.loads(line) for line in loop.good.lines[: done.epochs]]
+    done = loop.checkpoint.progress
+    history = [json.loads(line) for line in loop.checkpoint.lines[: done.epochs]]
     is_early = loop.is_out_of_patience and done.epochs < loop.settings.epochs
     run = Run(loop.folder.path, history, done.best_epoch, is_early)
     if plot and history:
@@ -311,7 +317,7 @@ def _carried_out(loop: Epochs, if_failed: Path, *, progress: bool, plot: bool) -
 
         draw_curves(history, run.best_epoch, run.out / CURVES)
     if fault:
-        raise _diverged(fault, replace(run, out=if_failed), loop.good.steps)
+        raise _diverged(fault, replace(run, out=if_failed), loop.checkpoint.steps)
     if history and run.best_epoch is None:
         raise GraphadError(
             f"'{loop.settings.monitor}' was not finite in any epoch, so there is no best model",

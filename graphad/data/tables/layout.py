@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphad.data.tables.kinds import rows_of
+from graphad.data.tables.cell_types import rows_of
 from graphad.data.tables.notes import Notes, warn_of_skipped
 from graphad.data.tables.summaries import refuse_summaries
-from graphad.data.tables.table import MISSING, PLAIN_NUMBER, Cells, Expected, Table, flags
+from graphad.data.tables.table import MISSING, PLAIN_NUMBER, Cells, ReadOptions, Table, flags
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
 from graphad.model.encodings import folded
@@ -43,10 +43,10 @@ class Layout(NamedTuple):
     header: list[str]
     is_given: bool = False  # whether the header is the spec's
     is_certain: bool = False  # whether more rows could not change it
-    strays: Sequence[tuple[int, list[str]]] = ()  # rows right above it that look like data
+    data_above: Sequence[tuple[int, list[str]]] = ()  # rows right above it that look like data
 
     @property
-    def merit(self) -> tuple[int, ...]:
+    def score(self) -> tuple[int, ...]:
         return self[:3]
 
 
@@ -59,21 +59,21 @@ class Grid(NamedTuple):
 
 
 def layouts_of(
-    readings: Callable[[int], Iterable[tuple[Key, Sequence[list[str]], str]]], expected: Expected
+    readings: Callable[[int], Iterable[tuple[Key, Sequence[list[str]], str]]], options: ReadOptions
 ) -> dict[Key, Layout]:
     """The likeliest for each way to read a file: its key, so many first rows and its delimiter."""
     for count in _SAMPLES:
-        found = {key: _likeliest(rows, expected, mark) for key, rows, mark in readings(count)}
-        if max(found.values(), key=lambda each: each.merit).is_certain:
+        found = {key: _likeliest(rows, options, mark) for key, rows, mark in readings(count)}
+        if max(found.values(), key=lambda each: each.score).is_certain:
             break
     return found
 
 
-def _likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str) -> Layout:
+def _likeliest(rows: Sequence[list[str]], options: ReadOptions, delimiter: str) -> Layout:
     """The header is the first row with the most names that the spec reads, and rows that fit it."""
-    wanted = {folded(name) for name in expected.names}
+    wanted = {folded(name) for name in options.names}
     # In a file without a header, or with no letter of its own, a glob would match a row of data.
-    globs = [n for n in wanted if is_glob(n) and not expected.header and re.search(r"[^\W\d]", n)]
+    globs = [n for n in wanted if is_glob(n) and not options.header and re.search(r"[^\W\d]", n)]
     filled = [i for i, row in enumerate(rows) if _trimmed(row)]
     shapes = np.array([(len(_trimmed(row)), len(row)) for row in rows]).reshape(-1, 2)
     shapes[[i for i in filled if rows[i][0].lstrip().startswith("# ")]] = 0
@@ -99,10 +99,10 @@ def _likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str) ->
     if all(each.known_names < len(wanted) for each in choices):  # settings may look like data
         later = (layout(i) for i in filled if i >= last and not _is_data(rows[i]))
         choices += [each for each in later if each.known_names > len(globs) / 2]
-    best = max(choices, key=lambda each: each.merit, default=Layout(0, 0, 0, 0, []))
-    is_named = 2 * best.known_names > len(wanted) or _heads(best, rows)
-    if expected.header is not None and not (best.known_names and best.rows and is_named):
-        header = list(expected.header)
+    best = max(choices, key=lambda each: each.score, default=Layout(0, 0, 0, 0, []))
+    is_named = 2 * best.known_names > len(wanted) or _is_header_above_numbers(best, rows)
+    if options.header is not None and not (best.known_names and best.rows and is_named):
+        header = list(options.header)
         numbers = {int(i): sum(map(_is_value, rows[i])) for i in fitting(len(header))}
         starts = (i for i in filled if most[i] >= len(header) and any(map(_is_value, rows[i])))
         best = Layout(0, sum(numbers.values()), len(numbers), next(starts, 0), header, True)
@@ -111,21 +111,21 @@ def _likeliest(rows: Sequence[list[str]], expected: Expected, delimiter: str) ->
     is_found = best.known_names > 0 or best.is_given or all(map(is_glob, wanted))
     is_certain = best.known_names == len(wanted) and best.rows > 0
     above = (i for i in reversed(filled) if i < best.start - (not best.is_given))
-    strays = itertools.takewhile(lambda i: _is_stray(rows[i], len(best.header)), above)
+    data_above = itertools.takewhile(lambda i: _looks_like_data(rows[i], len(best.header)), above)
     return best._replace(
         is_certain=is_certain or (is_found and is_amid),
-        strays=[(i + 1, rows[i]) for i in sorted(strays)],
+        data_above=[(i + 1, rows[i]) for i in sorted(data_above)],
     )
 
 
-def _heads(layout: Layout, rows: Sequence[list[str]]) -> bool:
+def _is_header_above_numbers(layout: Layout, rows: Sequence[list[str]]) -> bool:
     """Whether it is names above numbers. A line of a preamble may hold a column's name too."""
     below = next((row for row in rows[layout.start :] if _trimmed(row)), [])
     fits = len(_trimmed(below)) == len(layout.header)
     return fits and _is_data(below) and not any(map(_is_value, layout.header))
 
 
-def _is_stray(row: list[str], width: int) -> bool:
+def _looks_like_data(row: list[str], width: int) -> bool:
     cells = _trimmed(row)
     values = sum(map(_is_value, cells))
     return values == len(cells) > 1 or (len(cells) == width and 2 * values > width)
@@ -158,7 +158,7 @@ def _is_data(row: list[str]) -> bool:
     return not is_numbered and 2 * sum(bool(_NUMBER.fullmatch(n)) for n in names) >= len(names)
 
 
-def gridded(rows: Iterable[list[str]], width: int, file: str) -> Grid:
+def to_grid(rows: Iterable[list[str]], width: int, file: str) -> Grid:
     """A chunk at a time, since Python's strings take many times the memory of Arrow's."""
     chunks: list[list[Cells]] = [[] for _ in range(width)]
     widths: list[int] = []
@@ -181,24 +181,24 @@ def gridded(rows: Iterable[list[str]], width: int, file: str) -> Grid:
     return Grid([pa.chunked_array(each, pa.string()) for each in chunks], np.array(widths, int))
 
 
-def tabulated(
-    file: str, layout: Layout, grid: Grid, expected: Expected, delimiter: str = ""
+def to_table(
+    file: str, layout: Layout, grid: Grid, options: ReadOptions, delimiter: str = ""
 ) -> Table:
     """The rows below the header that hold data."""
     header, numbers = layout.header, np.arange(len(grid.widths)) + layout.start + 1
     if not header:
         raise GraphadError(f"'{file}' is empty", "A table is a row of names, then rows of data.")
-    if expected.header is None and not layout.known_names and _is_data(header):
+    if options.header is None and not layout.known_names and _is_data(header):
         message = f"{file}: row {layout.start} holds numbers where the columns' names should be"
         raise GraphadError(message, _HEADER_HINT)
     is_ragged = grid.widths != len(header)
     is_blank = _are_blank(grid.columns, len(numbers)) & (grid.widths <= len(header))
-    rows = Table(file, header, grid.columns, numbers, delimiter, expected.missing)
-    expected = expected._replace(header=header if layout.is_given else None)
-    kept, skipped = Notes(rows, ~(is_ragged | is_blank), is_blank, expected).data(grid.quoted)
+    rows = Table(file, header, grid.columns, numbers, delimiter, options.missing)
+    options = options._replace(header=header if layout.is_given else None)
+    kept, skipped = Notes(rows, ~(is_ragged | is_blank), is_blank, options).data(grid.quoted)
     for row in kept[is_ragged[kept]][:1]:
         where = f"the header in row {layout.start}"
-        where = "the spec's header" if header == expected.header else where
+        where = "the spec's header" if header == options.header else where
         raise GraphadError(
             f"{file}: row {numbers[row]} has {grid.widths[row]} cells, "
             f"but {where} has {len(header)}",
@@ -216,10 +216,10 @@ def tabulated(
         is_kept = np.isin(np.arange(len(rows)), kept, kind="table")
         columns = [each.filter(is_kept) for each in grid.columns]
         table = replace(rows, columns=columns, row_numbers=numbers[kept])
-    if not expected.all_rows:
-        refuse_summaries(table, expected, gaps)
-    if unsure := [number for number, _ in layout.strays] + numbers[skipped].tolist():
-        first = layout.strays[0][1] if layout.strays else next(rows_of(rows, skipped)).cells
+    if not options.all_rows:
+        refuse_summaries(table, options, gaps)
+    if unsure := [number for number, _ in layout.data_above] + numbers[skipped].tolist():
+        first = layout.data_above[0][1] if layout.data_above else next(rows_of(rows, skipped)).cells
         warn_of_skipped(file, unsure, first)
     return table
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphad.data.dataset import without_codes
+from graphad.data.dataset import mask_missing_values
 from graphad.data.tables.table import NO_VALUE, Cells, Table, flags, matches
 from graphad.ir.node import Array
 
@@ -20,7 +20,7 @@ _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK S
 _SIGN = "[-+\N{MINUS SIGN}]?"
 _TRUE, _FALSE, _INFINITY = "(?i:true)", "(?i:false)", f"{_SIGN}(?i:inf|infinity)"
 _EXACT = 2**53  # whole numbers below this survive float64
-_GLANCE = 1000  # rows, which mostly settle a question
+_FIRST_ROWS = 1000  # rows, which mostly settle a question
 
 
 def _grammar(mark: str) -> str:
@@ -48,7 +48,7 @@ class Numbers:
 
     def read(self, column: int) -> Array:
         """In float64, with NaN for the missing cells."""
-        return without_codes(self._parsed(column), self._table.missing)
+        return mask_missing_values(self._parsed(column), self._table.missing)
 
     def _parsed(self, column: int) -> Array:
         if is_typed(self._table.columns[column]):
@@ -67,14 +67,14 @@ class Numbers:
             if matches(cells[row : row + 1], NUMBER)[0]:
                 word = "point" if mark == "." else "comma"
                 predicate = f"does not fit the decimal {word} of the other cells"
-                raise self._table.refusal(row, column, predicate, "Use one mark throughout.")
+                raise self._table.cell_error(row, column, predicate, "Use one mark throughout.")
             hint = (
                 "Write plain numbers, with no units, and dates as a count of days or seconds. "
                 "If the column holds classes, list them in the spec with "
                 f"`data: {{classes: {{{self._table.header[column]}: [...]}}}}`. "
                 "If the cell marks a gap, list it under `missing_values` there."
             )
-            raise self._table.refusal(row, column, "is not a number", hint)
+            raise self._table.cell_error(row, column, "is not a number", hint)
         spellings = {
             f"[{_OTHER[mark]}{_GAPS}]": "",
             ",": ".",
@@ -105,7 +105,7 @@ class Numbers:
             return marks.pop()
         if len(marks) != 1 and usual == {"."}:
             return "."
-        raise self._table.refusal(
+        raise self._table.cell_error(
             [*with_comma[:1], unsure[0]][0],
             column,
             "may have a decimal mark or a thousands separator, and no other cell tells which",
@@ -119,13 +119,13 @@ class Numbers:
         texts = (
             (i, table.text(i)) for i, each in enumerate(table.columns) if each.type == "string"
         )
-        numeric = ((i, c) for i, c in texts if matches(c[:_GLANCE].drop_null(), NUMBER).all())
+        numeric = ((i, c) for i, c in texts if matches(c[:_FIRST_ROWS].drop_null(), NUMBER).all())
         return {i: mark for i, cells in numeric if (mark := _proven_mark(cells))}
 
 
 def _proven_mark(cells: Cells) -> str | None:
     """The mark under which more of the cells are numbers."""
-    for part in (cells[:_GLANCE], cells):
+    for part in (cells[:_FIRST_ROWS], cells):
         marked = part.filter(pc.or_(pc.match_substring(part, "."), pc.match_substring(part, ",")))
         point, comma = (matches(marked, _grammar(mark)) for mark in ".,")
         if (point != comma).any():
@@ -133,7 +133,9 @@ def _proven_mark(cells: Cells) -> str | None:
     return None
 
 
-def check_fit(table: Table, column: int, values: Array, dtype: np.dtype[np.generic]) -> None:
+def check_representable(
+    table: Table, column: int, values: Array, dtype: np.dtype[np.generic]
+) -> None:
     """Refuses the first cell, other than a missing one, that `dtype` cannot hold."""
     if dtype.kind == "f":
         fits, wanted = abs(values) <= np.finfo(dtype.name).max, f"a finite {dtype} number"
@@ -143,4 +145,4 @@ def check_fit(table: Table, column: int, values: Array, dtype: np.dtype[np.gener
         fits, wanted = (values == values.round()) & (abs(values) < _EXACT), "a whole number"
         wanted += " below 2**53" if (abs(values) >= _EXACT).any() else ""
     for row in np.flatnonzero(~fits & ~np.isnan(values))[:1]:
-        raise table.refusal(row, column, f"is not {wanted}")
+        raise table.cell_error(row, column, f"is not {wanted}")

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from graphad.data.tables.kinds import Kind, Pattern, Row, rows_of
+from graphad.data.tables.cell_types import CellType, ColumnTypes, Row, rows_of
 from graphad.data.tables.numbers import Numbers
 from graphad.data.tables.statistics import MEAN, SUM, Statistics
-from graphad.data.tables.table import KEEP_HINT, Expected, Table, flags
+from graphad.data.tables.table import KEEP_HINT, ReadOptions, Table, flags
 from graphad.errors import GraphadError
 from graphad.ir.node import Array
 
@@ -43,29 +43,29 @@ class Match(NamedTuple):
     column: int
 
 
-def refuse_summaries(table: Table, expected: Expected, gaps: Array) -> None:
+def refuse_summaries(table: Table, options: ReadOptions, gaps: Array) -> None:
     """`gaps` has the places of the rows that have an empty row above them."""
-    finder = _Finder(table, expected)
+    finder = _Finder(table, options)
     with np.errstate(all="ignore"):
         found = next(finder.by_arithmetic(), None) or next(finder.set_apart(gaps), None)
     if found:
         place, column, cause = found
         hint = f"Remove such rows. {KEEP_HINT}"
-        raise table.refusal(place, column, f"marks a summary, not data: {cause}", hint)
+        raise table.cell_error(place, column, f"marks a summary, not data: {cause}", hint)
 
 
 class _Finder:
-    def __init__(self, table: Table, expected: Expected) -> None:
+    def __init__(self, table: Table, options: ReadOptions) -> None:
         self._table, self._count = table, len(table)
-        self._pattern = Pattern(table, np.arange(len(table)), expected.classes)
+        self._types = ColumnTypes(table, np.arange(len(table)), options.classes)
         self._last = self._rows(range(max(len(table) - _TOGETHER, 0), len(table)))
         self._cells = functools.cache(lambda i: pc.utf8_trim_whitespace(table.columns[i]))
         self._places = functools.cache(
             lambda i, cell: np.flatnonzero(flags(pc.equal(self._cells(i), cell)))
         )
         self._values: dict[int, Array] = {}
-        numbers = Numbers(table, expected.decimal, self._pattern.figures)
-        for column in self._pattern.figures[: 2 * _COLUMNS]:
+        numbers = Numbers(table, options.decimal, self._types.numeric)
+        for column in self._types.numeric[: 2 * _COLUMNS]:
             with contextlib.suppress(GraphadError):  # dates, or what no input may be reading
                 if len(self._values) < _COLUMNS:
                     self._values[column] = numbers.read(column)
@@ -78,8 +78,8 @@ class _Finder:
         for column, cell in enumerate(row.cells):
             if _TOTAL.fullmatch(cell) and len(self._places(column, cell)) == 1:
                 yield row.place, column, "its label says so"
-        if self._pattern.is_labelled(row):
-            column = next(i for i in self._pattern.figures if row.kinds[i] == Kind.WORD)
+        if self._types.is_labelled(row):
+            column = next(i for i in self._types.numeric if row.kinds[i] == CellType.WORD)
             if len(self._places(column, row.cells[column])) == 1:
                 yield row.place, column, "it is a word below a column of numbers or dates"
         if len(gaps) == 1 and self._count - gaps[0] <= min(_APART, (gaps[0] - 1) // 2):
@@ -136,7 +136,7 @@ class _Finder:
             # A row of totals has its rates too, so half will do for a sum.
             is_most = 2 * len(hits) + (name == SUM or is_named) > len(cells)
             if is_bare:  # the last point of a grid holds its maxima, so those do not count
-                is_usual = name == SUM or (name == MEAN and Kind.WORD not in row.kinds)
+                is_usual = name == SUM or (name == MEAN and CellType.WORD not in row.kinds)
                 holds, stands_out = is_usual and len(hits) == len(cells) > 1, False
             elif is_end:
                 holds, stands_out = is_most, not label or any(hit.stands_out for hit in hits)
@@ -157,10 +157,10 @@ class _Finder:
 
     def _label(self, row: Row, others: range) -> int | None:
         """The column of a text, or of an empty cell before the numbers, that is the row's own."""
-        first = row.kinds.index(Kind.FIGURE) if Kind.FIGURE in row.kinds else 0
+        first = row.kinds.index(CellType.NUMERIC) if CellType.NUMERIC in row.kinds else 0
         found = []
         for column, (cell, kind) in enumerate(zip(row.cells, row.kinds, strict=True)):
-            if kind == Kind.FIGURE or (kind == Kind.EMPTY and column > first):
+            if kind == CellType.NUMERIC or (kind == CellType.EMPTY and column > first):
                 continue
             places = self._places(column, cell)
             if ((places >= others.start) & (places < others.stop)).any():

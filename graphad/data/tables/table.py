@@ -26,7 +26,7 @@ KEEP_HINT = "If it is data, say `data: {all_rows: true}` in the spec."
 PLAIN_NUMBER = r"[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?"
 
 
-class Expected(NamedTuple):
+class ReadOptions(NamedTuple):
     """What the spec says about a table."""
 
     names: Collection[str] = ()  # of columns that it reads
@@ -63,7 +63,7 @@ class Table:
         place = f"row {self.row_numbers[row]}, column '{abridge(self.header[column], 40)}'"
         return GraphadError(f"{self.file}: {place}: {cause}", hint)
 
-    def refusal(self, row: int, column: int, predicate: str, hint: str = "") -> GraphadError:
+    def cell_error(self, row: int, column: int, predicate: str, hint: str = "") -> GraphadError:
         """An error that starts with the cell."""
         cell = self.columns[column][int(row)].as_py()
         return self.error(row, column, f"{abridge(repr(cell), 40)} {predicate}", hint)

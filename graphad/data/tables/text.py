@@ -16,11 +16,11 @@ from graphad.data.tables.layout import (
     PADDING_CELLS,
     SPACES,
     Grid,
-    gridded,
     layouts_of,
-    tabulated,
+    to_grid,
+    to_table,
 )
-from graphad.data.tables.table import Expected, Table
+from graphad.data.tables.table import ReadOptions, Table
 from graphad.errors import GraphadError
 from graphad.io.decoding import decoded
 from graphad.system import collector
@@ -28,11 +28,11 @@ from graphad.system import collector
 _DELIMITERS = "\t;|," + SPACES  # the likelier one is to stand inside a cell, the later
 _DECLARATION = re.compile(r'"?sep=([^\r\n])"?[\r\n]', re.IGNORECASE)
 _SAMPLE_CHARACTERS, _LINE_CHARACTERS = 1 << 20, 100
-_QUOTED_MARK = re.compile(r'" *#')
+_QUOTED_HASH = re.compile(r'[^\S\r\n]*" *#')
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
-def read_text(content: bytes, file: str, expected: Expected) -> Table:
+def read_text(content: bytes, file: str, options: ReadOptions) -> Table:
     text = decoded(content)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -42,18 +42,21 @@ def read_text(content: bytes, file: str, expected: Expected) -> Table:
     marks = declared[1] if declared else _DELIMITERS
     layouts = layouts_of(
         lambda count: ((m, _sample(text, m, count, skip=bool(declared)), m) for m in marks),
-        expected,
+        options,
     )
-    delimiter = max(layouts, key=lambda each: layouts[each].merit)
+    delimiter = max(layouts, key=lambda each: layouts[each].score)
     layout = layouts[delimiter]
-    body = text[_offset(text, delimiter, layout.start) :]
+    below_header = itertools.islice(_row_starts(text, delimiter), layout.start, None)
+    body = text[next(below_header, len(text)) :]
     width = max(len(layout.header), 1)
     with collector.paused():
-        grid = _regular(body, delimiter, width) or gridded(
+        grid = _parse_with_arrow(body, delimiter, width) or to_grid(
             _checked_rows(body, delimiter, file, layout.start), width, file
         )
-    grid = grid._replace(quoted=list(_quoted_marks(body, delimiter)))
-    return tabulated(file, layout, grid, expected, delimiter)
+    if re.search('" *#', body):  # the cells no longer show which of these were in quotes
+        starts = enumerate(_row_starts(body, delimiter))
+        grid = grid._replace(quoted=[row for row, at in starts if _QUOTED_HASH.match(body, at)])
+    return to_table(file, layout, grid, options, delimiter)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -76,8 +79,8 @@ def _sample(text: str, delimiter: str, count: int, *, skip: bool) -> list[list[s
     return [[], *rows[1:]] if skip else rows
 
 
-def _offset(text: str, delimiter: str, row: int) -> int:
-    """Where a row starts. A quoted cell may hold line breaks, so rows are not lines."""
+def _row_starts(text: str, delimiter: str) -> Iterator[int]:
+    """The offset of each row. A quoted cell may hold line breaks, so rows are not lines."""
     offset = 0
 
     def counted() -> Iterator[str]:
@@ -86,29 +89,11 @@ def _offset(text: str, delimiter: str, row: int) -> int:
             offset += len(line)
             yield line
 
-    for _ in itertools.islice(_rows(counted(), delimiter, strict=False), row):
-        pass
-    return offset
+    yield 0
+    yield from (offset for _ in _rows(counted(), delimiter, strict=False))
 
 
-def _quoted_marks(body: str, delimiter: str) -> Iterator[int]:
-    """The rows that start with a `#` in quotation marks, which the cells no longer show."""
-    if not _QUOTED_MARK.search(body):
-        return
-    lines: list[str] = []  # of one row
-
-    def noted() -> Iterator[str]:
-        for line in _lines(body):
-            lines.append(line)
-            yield line
-
-    for index, _ in enumerate(_rows(noted(), delimiter, strict=False)):
-        if _QUOTED_MARK.match(lines[0].lstrip()):
-            yield index
-        lines.clear()
-
-
-def _regular(body: str, delimiter: str, width: int) -> Grid | None:
+def _parse_with_arrow(body: str, delimiter: str, width: int) -> Grid | None:
     """Arrow's parser, where it is sure: it would let an unclosed quotation mark swallow rows."""
     if '"' in body or delimiter == SPACES or not delimiter.isascii():
         return None

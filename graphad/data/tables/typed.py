@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import math
 import os
 import re
 import subprocess
@@ -18,11 +19,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphad.data.tables import workbook
-from graphad.data.tables.layout import gridded, layouts_of, tabulated
-from graphad.data.tables.table import COLUMNS, Cells, Expected, Table
+from graphad.data.tables.layout import layouts_of, to_grid, to_table
+from graphad.data.tables.table import COLUMNS, Cells, ReadOptions, Table
+from graphad.data.writing import as_columns
 from graphad.errors import GraphadError, abridge, did_you_mean, listing
 from graphad.io import archives
-from graphad.ir.node import Array
 from graphad.system import capacity
 
 # What reading a packed table may take, and how much more for each byte of the file.
@@ -31,22 +32,22 @@ _WORKBOOK_SECONDS, _SECONDS_PER_BYTE = 10, 2e-5
 _CELL_BYTES, _BATCH_ROWS, _PLAIN_BATCH_ROWS = 8, 1 << 16, 1 << 10
 
 
-def read_workbook(content: bytes, file: str, expected: Expected) -> Table:
-    sheets = _sheets(content, file, expected.sheet)
+def read_workbook(content: bytes, file: str, options: ReadOptions) -> Table:
+    sheets = _sheets(content, file, options.sheet)
     layouts = layouts_of(
         lambda count: ((k, list(map(json.loads, rows[:count])), "") for k, rows in sheets.items()),
-        expected,
+        options,
     )
-    merits = {name: (each.known_names, bool(each.rows)) for name, each in layouts.items()}
-    best, *rivals = [name for name in merits if merits[name] == max(merits.values())]
+    scores = {name: (each.known_names, bool(each.rows)) for name, each in layouts.items()}
+    best, *rivals = [name for name in scores if scores[name] == max(scores.values())]
     if rivals and layouts[best].rows:
         raise GraphadError(
             f"'{file}' has tables on the sheets {listing([best, *rivals])}",
             "Choose one in the spec with `data: {sheet: NAME}`.",
         )
     layout = layouts[best]
-    grid = gridded(map(json.loads, sheets[best][layout.start :]), max(len(layout.header), 1), file)
-    return tabulated(file, layout, grid, expected)
+    grid = to_grid(map(json.loads, sheets[best][layout.start :]), max(len(layout.header), 1), file)
+    return to_table(file, layout, grid, options)
 
 
 def _sheets(content: bytes, file: str, sheet: str | None) -> dict[str, list[bytes]]:
@@ -131,22 +132,27 @@ def from_frame(frame: Any, file: str) -> Table:
     if not (len(table) and table.num_columns):
         raise GraphadError(f"'{file}' has no rows")
     named = zip(table.column_names, table.columns, strict=True)
-    header, columns = zip(*(each for pair in named for each in _spread(*pair)), strict=True)
+    header, columns = zip(*(each for pair in named for each in _flatten_lists(*pair)), strict=True)
     return Table(file, list(header), list(columns), np.arange(len(table)) + 1)
 
 
-def _spread(name: str, cells: Cells) -> list[tuple[str, Cells]]:
+def _flatten_lists(name: str, cells: Cells) -> list[tuple[str, Cells]]:
     """A column of equally long lists is the columns `name[0]`, `name[1]` and so on."""
     if hasattr(cells.type, "value_field"):
         lengths = pc.unique(pc.list_value_length(cells)).to_pylist()
         if len(lengths) == 1 and 0 < (lengths[0] or 0) <= COLUMNS:
             parts = ((f"{name}[{i}]", pc.list_element(cells, i)) for i in range(lengths[0]))
-            return [each for part in parts for each in _spread(*part)]
+            return [each for part in parts for each in _flatten_lists(*part)]
     return [(name, cells)]
 
 
-def from_arrays(columns: Mapping[str, Array], file: str) -> Table:
-    native = {k: v.astype(v.dtype.newbyteorder("="), copy=False) for k, v in columns.items()}
+def from_arrays(source: Mapping[str, Any], file: str) -> Table:
+    """An array with several axes is the columns `name[0]`, `name[1]` and so on."""
+    arrays = {str(key): np.asarray(source[key]) for key in source}
+    if sum(math.prod(array.shape[1:]) for array in arrays.values()) > COLUMNS:
+        raise GraphadError(f"as a table, the arrays have more than {COLUMNS:,} columns")
+    columns = (c for name, x in arrays.items() if x.ndim for c in as_columns(name, x).items())
+    native = {k: v.astype(v.dtype.newbyteorder("="), copy=False) for k, v in columns}
     try:
         return from_frame({k: pa.array(v, from_pandas=True) for k, v in native.items()}, file)
     except (pa.ArrowException, UnicodeError) as error:

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphad.errors import GraphadError
+from graphad.io.atomic import writing
 from graphad.io.references import is_inside
-from graphad.training.folder import writing
 
 REPLACED, FAILED = "replaced-run", "failed-run"
 

@@ -17,29 +17,29 @@ from graphad.model.hooks import Hook
 from graphad.model.measuring import NonFiniteError
 from graphad.training.checkpoint import Checkpoint, snapshot
 from graphad.training.folder import Folder
+from graphad.training.monitoring import Fault, MonitoredTrainer, origin_of
 from graphad.training.rows import Rows
 from graphad.training.scoring import Scorer
 from graphad.training.settings import Settings
-from graphad.training.watching import Fault, WatchingTrainer, origin_of
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
 
 @dataclass
-class Epochs:
-    trainer: WatchingTrainer
+class TrainingLoop:
+    trainer: MonitoredTrainer
     settings: Settings
     rows: Rows
     held_out: Rows
-    good: Checkpoint  # a copy of where the run began, and then of each whole epoch
+    checkpoint: Checkpoint  # a copy of where the run began, and then of each whole epoch
     world: World
     hooks: Sequence[Hook] = ()
     folder: Folder = field(init=False)
     _signals: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.progress, self._best = replace(self.good.progress), self.good.best
+        self.progress, self._best = replace(self.checkpoint.progress), self.checkpoint.best
         settings = self.settings
         self._scorer = Scorer(self.trainer.model, settings.reported, settings.batch, self.world)
 
@@ -49,37 +49,33 @@ class Epochs:
         return self.settings.patience is not None and waited >= self.settings.patience
 
     def run(self, bar: tqdm[Any]) -> None:
-        with _deferred(self._signals):
+        with _deferred_signals(self._signals):
             try:
                 while self.progress.epochs < self.settings.epochs and not self.is_out_of_patience:
                     epoch = f"epoch {self.progress.epochs + 1}/{self.settings.epochs}"
                     bar.set_description(epoch, refresh=False)
                     if not self._train(bar):
-                        self.good = self._snapshot()
+                        self.checkpoint = self._snapshot()
                         break
-                    bar.set_postfix(self._conclude(), refresh=False)
-            except Fault:
-                self._fall_back()
-                self.folder.save(self.good)
-                raise
-            except BaseException:
+                    bar.set_postfix(self._end_epoch(), refresh=False)
+            except BaseException as error:
                 # A step may be half done, but the last whole epoch is sound.
-                self._fall_back()
-                if self.good.steps >= max(self.folder.saved_steps, 1):
-                    self.folder.save(self.good)
+                self.trainer.model.params.update(self.checkpoint.params)
+                is_latest = self.checkpoint.steps >= max(self.folder.saved_steps, 1)
+                if is_latest or isinstance(error, Fault):
+                    self.folder.save(self.checkpoint)
                 raise
-            self.folder.save(self.good)
+            self.folder.save(self.checkpoint)
             # Only now may a signal end a rank, as the launcher then ends the one that saves.
             if self.world.anywhere(bool(self._signals)):
                 self._signals[:] = max(self.world.from_all(self._signals))
 
-    def _fall_back(self) -> None:
-        self.trainer.model.params.update(self.good.params)
-
     def _snapshot(self) -> Checkpoint:
         params, state = snapshot(self.trainer.model.params, self.trainer.state)
         progress = replace(self.progress)
-        return replace(self.good, progress=progress, params=params, state=state, best=self._best)
+        return replace(
+            self.checkpoint, progress=progress, params=params, state=state, best=self._best
+        )
 
     def _train(self, bar: tqdm[Any]) -> bool:
         """The rest of an epoch. False if a signal asks to stop before its end."""
@@ -100,22 +96,22 @@ class Epochs:
                 self.folder.save(self._snapshot())
         return True
 
-    def _conclude(self) -> dict[str, float]:
+    def _end_epoch(self) -> dict[str, float]:
         """Scores an epoch and records it."""
         progress, scores = self.progress, self._scores()
         loss = progress.loss / len(self.rows)
         line: dict[str, Any] = {"epoch": progress.epochs + 1, "loss": loss, "validation": {}}
         line["validation" if self.held_out else "training"] = scores
         line["gradient_norms"] = self.trainer.gradient_norms(progress.batches)
-        self.good.lines.append(strict_json(line))
+        self.checkpoint.lines.append(strict_json(line))
         progress.epochs, progress.batches, progress.loss = progress.epochs + 1, 0, 0.0
         score = self.settings.sign * scores[self.settings.monitor]
         if is_best := score < (math.inf if progress.best_score is None else progress.best_score):
             progress.best_epoch, progress.best_score = progress.epochs, score
         now = self._snapshot()
         self._best = now.params if is_best else self._best
-        self.good = replace(now, best=self._best)
-        self.folder.append(self.good.lines[-1])
+        self.checkpoint = replace(now, best=self._best)
+        self.folder.append(self.checkpoint.lines[-1])
         return {"loss": loss, **scores}
 
     def _scores(self) -> dict[str, float]:
@@ -130,14 +126,12 @@ class Epochs:
 
 
 @contextmanager
-def _deferred(caught: list[int]) -> Iterator[None]:
+def _deferred_signals(caught: list[int]) -> Iterator[None]:
     """Holds back Ctrl-C or a request to terminate until the end. A second one acts at once."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     is_main = threading.current_thread() is threading.main_thread()
-    earlier = {number: signal.getsignal(number) for number in numbers if is_main}
-    earlier = {
-        n: handler for n, handler in earlier.items() if handler not in (None, signal.SIG_IGN)
-    }
+    handlers = {number: signal.getsignal(number) for number in numbers if is_main}
+    earlier = {n: each for n, each in handlers.items() if each not in (None, signal.SIG_IGN)}
 
     def restore() -> None:
         for number, handler in earlier.items():

@@ -17,7 +17,7 @@ from graphad.optim.optimizer import UPDATE, Updates, squared_norm
 from graphad.training.rows import Rows
 from graphad.training.trainer import State, Trainer, advised
 
-ENERGY = "gradient_energy"
+SQUARED_NORM = "gradient_energy"  # the key of its sum over the steps, in saved states
 
 
 class Fault(Exception):
@@ -27,18 +27,18 @@ class Fault(Exception):
         self.what, self.origin = what, origin
 
 
-class WatchingTrainer(Trainer):
+class MonitoredTrainer(Trainer):
     def data_for(self, batch: Rows) -> Any:
         """What `step` takes."""
         return batch.data()
 
     def _updates(self, found: Mapping[str, Node]) -> Updates:
-        sums = {leaf(key=(k, ENERGY), shape=(), dtype="float64"): g for k, g in found.items()}
+        sums = {leaf(key=(k, SQUARED_NORM), shape=(), dtype="float64"): g for k, g in found.items()}
         values, tests = super()._updates(found)
         return Updates(values | {old: old + squared_norm(g) for old, g in sums.items()}, tests)
 
     def _warn_of_raw_inputs(self) -> None:
-        """Whoever watches has all the rows, and has set what they can."""
+        """A run has all the rows, and has standardised its inputs from them."""
 
     def _report(self, found: NonFinite) -> None:
         what = "a gradient" if found.is_derivative else "the loss"
@@ -48,7 +48,7 @@ class WatchingTrainer(Trainer):
         """By path, the root mean square of the norm over the steps since the last call."""
         norms = {}
         for path in (path for path in self.model.graph.trainable if path not in self._frozen):
-            total = self._state.get((path, ENERGY))
+            total = self._state.get((path, SQUARED_NORM))
             norms[path] = 0.0 if total is None else math.sqrt(total / steps)
             if total is not None:
                 total[...] = 0
