@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from graphad.dsl import document, pitfalls
+from graphad.dsl import document, yaml_hints
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import (
     HERE,
@@ -32,7 +32,7 @@ class Line(NamedTuple):
 def declared_name(name: str, key: Scalar) -> str:
     """The name or dotted path that a key declares."""
     if not all(part.isidentifier() or part.isdecimal() for part in name.split(".")):
-        hint = pitfalls.missing_space(name) or "Use letters, digits and underscores."
+        hint = yaml_hints.missing_space(name) or "Use letters, digits and underscores."
         if "(" in name:
             hint = "A signature belongs under `blocks`."
         raise GraphadError(f"'{abridge(name, 60)}' cannot be a name", hint, key.location)
@@ -89,25 +89,25 @@ class Block:
     signature: Signature
     lines: dict[str, Line]
     result: Formula
-    calls: int | None = None  # see `fewest_calls`
+    calls: int | None = None  # see `min_calls`
 
 
-def fewest_calls(block: Block, blocks: Mapping[str, Block]) -> int:
+def min_calls(block: Block, blocks: Mapping[str, Block]) -> int:
     """How many calls the block makes at least. Each block in a row of them can double it."""
     if block.calls is None:
         block.calls = count = 0  # for a block that calls itself
         formulas = [block.result, *(line.formula for line in block.lines.values())]
-        for name in (name for formula in formulas for name in _certain_calls(formula)):
+        for name in (name for formula in formulas for name in _unconditional_calls(formula)):
             is_block = name in blocks and name not in block.signature.defaults
-            count += 1 + (fewest_calls(blocks[name], blocks) if is_block else 0)
+            count += 1 + (min_calls(blocks[name], blocks) if is_block else 0)
         block.calls = count
     return block.calls
 
 
-def _certain_calls(formula: Formula) -> Iterator[str]:
+def _unconditional_calls(formula: Formula) -> Iterator[str]:
     if isinstance(formula, Items):
         for item in formula.items:
-            yield from _certain_calls(item)
+            yield from _unconditional_calls(item)
         return
     pending: list[ast.AST] = [formula.tree]
     while pending:
@@ -122,9 +122,8 @@ def parse_blocks(section: Node | None) -> dict[str, Block]:
     for key, body in document.entries(section, "blocks").values():
         block = _parse_block(key, body)
         if block.name in blocks:
-            lines = f"lines {blocks[block.name].header.location.line} and {key.location.line}"
-            message = f"the block '{block.name}' is defined twice, on {lines}"
-            raise GraphadError(message, "Rename or remove one of the two.", key.location)
+            first = blocks[block.name].header.scalar
+            raise document.defined_twice(f"the block '{block.name}'", first, key)
         blocks[block.name] = block
     return blocks
 
@@ -138,7 +137,7 @@ def _parse_block(key: Scalar, body: Node) -> Block:
         return Block(name, header, signature, {}, parse(body))
     entries = dict(body.entries)
     if "return" not in entries:
-        hint = pitfalls.respelling(body.location.text) or "End it with `return: <expression>`."
+        hint = yaml_hints.suggested_fix(body.location.text) or "End it with `return: <expression>`."
         raise GraphadError(f"the block '{name}' has no return", hint, key.location)
     result = parse(entries.pop("return")[1])
     lines = parse_lines(entries)

@@ -36,7 +36,9 @@ def constant_function(name: str) -> Callable[..., Any] | None:
 
 def _scheme(name: str, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        return initial.scheme(name, *settled(list(args)), **{k: settled(kwargs[k]) for k in kwargs})
+        return initial.scheme(
+            name, *resolve_words(list(args)), **{k: resolve_words(kwargs[k]) for k in kwargs}
+        )
     except OpError as error:
         raise error.about("this parameter", scopes.here()) from None
 
@@ -94,10 +96,10 @@ def is_word(op: Op | None, key: int | str, name: str) -> bool:
     return words is None or name in words
 
 
-def settled(value: Any, words: Collection[str] | None = ()) -> Any:
-    """The value with plain text for each of the `words`. Any other word is an unknown name."""
+def resolve_words(value: Any, words: Collection[str] | None = ()) -> Any:
+    """Turns each `Word` among `words` (None: any) into text. Any other is an unknown name."""
     if type(value) in (list, tuple):
-        return type(value)(settled(item, words) for item in value)
+        return type(value)(resolve_words(item, words) for item in value)
     if not isinstance(value, Word):
         return value
     if words is not None and value not in words:
@@ -119,7 +121,7 @@ def call_op(
             return value  # a form passes it on to its function
         if parameter.kind == "function" and isinstance(value, Word):
             return function_for(value)
-        return settled(value, words_of(op, parameter))
+        return resolve_words(value, words_of(op, parameter))
 
     if "name" in kwargs:
         raise GraphadError(

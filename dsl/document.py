@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import yaml
 
-from graphad.dsl import limits, pitfalls
+from graphad.dsl import limits, yaml_hints
 from graphad.dsl.source import Source
 from graphad.errors import GraphadError, Location, abridge, did_you_mean
 
@@ -96,13 +96,24 @@ def entries(
         raise GraphadError(f"{what} must be a mapping of names to values", hint, node.location)
     for name, (key, _) in node.entries.items():
         if known is not None and name not in known:
-            hint = pitfalls.missing_space(name) or did_you_mean(name, known)
+            hint = yaml_hints.missing_space(name) or did_you_mean(name, known)
             raise GraphadError(f"{what} has the unknown key '{abridge(name)}'", hint, key.location)
     return node.entries
 
 
-def fields(node: Node | None, what: str, known: Collection[str]) -> dict[str, Node]:
+def fields(
+    node: Node | None, what: str, known: Collection[str], short: str = ""
+) -> dict[str, Node]:
+    """The values of a mapping by key. Anything else is short for the value of the key `short`."""
+    if short and node and not isinstance(node, Mapping):
+        return {short: node}
     return {name: value for name, (_, value) in entries(node, what, known).items()}
+
+
+def defined_twice(subject: str, first: Scalar, second: Scalar, hint: str = "") -> GraphadError:
+    lines = f"lines {first.location.line} and {second.location.line}"
+    hint = hint or "Rename or remove one of the two."
+    return GraphadError(f"{subject} is defined twice, on {lines}", hint, second.location)
 
 
 def scalar(node: Node, what: str) -> Scalar:
@@ -120,7 +131,7 @@ def compose(source: Source) -> Node:
     try:
         return _Composer(source).document()
     except yaml.MarkedYAMLError as error:
-        raise pitfalls.explained(error, source) from None
+        raise yaml_hints.syntax_error(error, source) from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise GraphadError(f"this is not valid YAML: {error}", "", source.at(0, 0)) from None
 
@@ -184,7 +195,7 @@ class _Composer:
             while unclosed > 0:
                 piece = next(self._events)
                 if not isinstance(piece, yaml.ScalarEvent):
-                    raise pitfalls.cut_expression(self.source.at(*start, len(event.value)))
+                    raise yaml_hints.cut_expression(self.source.at(*start, len(event.value)))
                 self._has_joined = True
                 if piece.value:
                     end = _place(piece.end_mark)
@@ -227,12 +238,7 @@ def _mapping(items: list[Node], location: Location) -> Mapping:
                 for name, entry in entries(other, "what << merges").items():
                     merged.setdefault(name, entry)
         elif name in own:
-            raise GraphadError(
-                f"'{abridge(name)}' is defined twice, on lines {own[name][0].location.line} "
-                f"and {key.location.line}",
-                "Rename or remove one of the two.",
-                key.location,
-            )
+            raise defined_twice(f"'{abridge(name)}'", own[name][0], key)
         else:
             own[name] = key, value
     return Mapping(merged | own, location)

@@ -14,7 +14,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from graphad.dsl import document, limits, pitfalls
+from graphad.dsl import document, limits, yaml_hints
 from graphad.dsl.document import Node, Scalar
 from graphad.errors import GraphadError, Location, abridge
 
@@ -102,7 +102,7 @@ def parse(node: Node, *, or_text: bool = False) -> Formula:
     if isinstance(node, document.Sequence):
         return Items([parse(item, or_text=or_text) for item in node.items], node.location)
     if isinstance(node, document.Mapping):
-        hint = pitfalls.respelling(node.location.text) or (
+        hint = yaml_hints.suggested_fix(node.location.text) or (
             "Check the indentation. To group vertices under one name, make them a block."
         )
         raise GraphadError("expected an expression, but YAML reads a mapping", hint, node.location)
@@ -127,7 +127,7 @@ def parse_expression(scalar: Scalar) -> Expression:
         start = min(max((error.offset or 1) - 1, 0), len(text) - 1)
         location = scalar.locate(start, max(start + 1, min((error.end_offset or 0) - 1, len(text))))
         advice = (hint for pattern, hint in _ADVICE.items() if re.search(pattern, text[:1000]))
-        hint = next(advice, "") or (pitfalls.respelling(text) if ": " in text else "")
+        hint = next(advice, "") or (yaml_hints.suggested_fix(text) if ": " in text else "")
         problem = error.msg.split(". ")[0].split(";")[0]
         raise GraphadError(f"cannot read this expression: {problem}", hint, location) from None
     except (RecursionError, MemoryError):

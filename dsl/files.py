@@ -55,7 +55,9 @@ class ModelBlock:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound = self.signature.bind(args, kwargs)
         try:
-            given = {k: scopes.as_vertex(calls.settled(bound[k])) for k in self.signature.defaults}
+            given = {
+                k: scopes.as_vertex(calls.resolve_words(bound[k])) for k in self.signature.defaults
+            }
             with scopes.Call(vertices_of(list(given.values()), {})) as call:
                 drafts = copied(self._vertices, given, call)
         except OpError as error:
@@ -85,8 +87,7 @@ class Files:
         self.weights: tuple[Path, bool] | None = None  # the file, and whether it must have all
 
     def _fields(self, node: Node, what: str, keys: Collection[str]) -> tuple[Path, dict[str, Node]]:
-        is_mapping = isinstance(node, document.Mapping)
-        given = document.fields(node, what, ("file", *keys)) if is_mapping else {"file": node}
+        given = document.fields(node, what, ("file", *keys), short="file")
         if "file" not in given:
             raise GraphadError(f"{what} has no file", "Name one with `file:`.", node.location)
         with located(given["file"].location):
@@ -153,6 +154,6 @@ class Files:
 
         def read() -> dict[str, Array]:
             with located(node.location):
-                return weights.fitted(graph, storage.read(path).params, rename, is_strict)
+                return weights.match_weights(graph, storage.read(path).params, rename, is_strict)
 
         return read

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphad.dsl import calls, limits, operators, plugins
-from graphad.dsl.blocks import Block, Line, fewest_calls
+from graphad.dsl.blocks import Block, Line, min_calls
 from graphad.dsl.expressions import Expression, Formula, Items, callee
 from graphad.dsl.locating import located
 from graphad.dsl.names import MISSING, Scope, Word
 from graphad.dsl.operators import OPERATORS
-from graphad.dsl.ordering import mentions, ordered
+from graphad.dsl.ordering import referenced_names, topological_order
 from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.op import Op, constant_value
@@ -53,7 +53,7 @@ class Interpreter:
 
     def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
         """Makes a named vertex of each line, and puts it in the scope."""
-        for name in ordered(lines, scope, self.lookup):
+        for name in topological_order(lines, scope, self.lookup):
             path = prefix if scopes.is_temporary(name) else scopes.join(prefix, name)
             scope.values[name] = self._vertex(lines[name].formula, scope, path, name)
 
@@ -62,7 +62,7 @@ class Interpreter:
             value = self._line_value(formula, scope, path, name)
             if not isinstance(formula, Expression) or isinstance(formula.tree, ast.Name):
                 self.budget.count_vertex()
-            return scopes.named(calls.settled(value), name)
+            return scopes.named(calls.resolve_words(value), name)
 
     def _line_value(self, formula: Formula, scope: Scope, path: str, name: str = "") -> Any:
         if isinstance(formula, Items) and self._is_chain(formula, scope, name):
@@ -70,7 +70,7 @@ class Interpreter:
         return self.value(formula, scope, path)
 
     def _is_chain(self, formula: Items, scope: Scope, name: str) -> bool:
-        paths = set(mentions(formula, self.lookup))
+        paths = set(referenced_names(formula, self.lookup))
         if "_" in paths or any(path.startswith(f"{name}.") for path in paths):
             return True
         if not any(isinstance(scope.find(path), Vertex) for path in paths):
@@ -107,7 +107,7 @@ class Interpreter:
     def constant(self, formula: Formula, scope: Scope, path: str = "") -> Any:
         """The value of a var or a setting, in which nothing is left to compute."""
         with located(formula.location, path):
-            return _computed(self.value(formula, scope, path, words=True))
+            return _constant_values(self.value(formula, scope, path, words=True))
 
     def evaluate(self, node: ast.expr, context: Context, *, words: bool = False) -> Any:
         match node:
@@ -134,12 +134,12 @@ class Interpreter:
                 parts = (node.lower, node.upper, node.step)
                 bounds = [part and self.evaluate(part, context) for part in parts]
                 with context.at(node):
-                    return slice(*_computed(calls.settled(bounds)))
+                    return slice(*_constant_values(calls.resolve_words(bounds)))
         assert isinstance(node, ast.Subscript)
         value, key = self.evaluate(node.value, context), self.evaluate(node.slice, context)
         with context.at(node):
             self.budget.count_vertex()
-            return operators.index(value, calls.settled(key))
+            return operators.index(value, calls.resolve_words(key))
 
     def _name(self, node: ast.Name, context: Context, words: bool) -> Any:
         try:
@@ -176,7 +176,7 @@ class Interpreter:
         for sign, operand in zip(node.ops, node.comparators, strict=True):
             right = self.evaluate(operand, context, words=isinstance(left, str))
             is_of_words = isinstance(left, str | None) and isinstance(right, str | None)
-            pair = calls.settled([left, right], None if is_of_words else ())
+            pair = calls.resolve_words([left, right], None if is_of_words else ())
             results.append(self._apply(sign, node, context, *pair))
             left = right
         return functools.reduce(
@@ -185,7 +185,7 @@ class Interpreter:
 
     def _apply(self, sign: ast.AST, node: ast.expr, context: Context, *operands: Any) -> Any:
         with context.at(node):
-            value = operators.apply(OPERATORS[type(sign)], *map(calls.settled, operands))
+            value = operators.apply(OPERATORS[type(sign)], *map(calls.resolve_words, operands))
             if isinstance(value, Vertex):
                 self.budget.count_vertex()
             return value
@@ -193,7 +193,9 @@ class Interpreter:
     def _holds(self, node: ast.expr, context: Context) -> bool:
         value = self.evaluate(node, context)
         with context.at(node):
-            known = constant_value(value) if isinstance(value, Vertex) else calls.settled(value)
+            known = (
+                constant_value(value) if isinstance(value, Vertex) else calls.resolve_words(value)
+            )
             if value is not None and not isinstance(known, int | float | str):
                 raise GraphadError(
                     "`if` chooses while the spec loads, so its condition must be one constant",
@@ -265,13 +267,15 @@ class Interpreter:
             return function(*args, **kwargs)
         times = None
         if function.name == "repeat":
-            times = _computed(kwargs.get("times", args[2] if len(args) > 2 else None))
-        made = calls.call_op(function, args, kwargs, lambda word: self._for_form(word, path, times))
+            times = _constant_values(kwargs.get("times", args[2] if len(args) > 2 else None))
+        made = calls.call_op(
+            function, args, kwargs, lambda word: self._as_callable(word, path, times)
+        )
         if isinstance(made, Vertex) and made.type.parts:
             self.budget.count_vertex(len(made.type.parts))
         return made
 
-    def _for_form(self, word: Word, path: str, times: Any) -> Callable[..., Any]:
+    def _as_callable(self, word: Word, path: str, times: Any) -> Callable[..., Any]:
         """A block or an op as the Python function that a form takes."""
         function: Any = self._function(word)
         steps = itertools.count()
@@ -301,8 +305,8 @@ class Interpreter:
             with located(block.result.location, path):
                 return self._line_value(block.result, scope, path)
 
-        self._refuse_runaway(block)
-        self.budget.expect(fewest_calls(block, self.blocks))
+        self._limit_recursion(block)
+        self.budget.expect(min_calls(block, self.blocks))
         self._active.append(block.name)
         try:
             # A temporary has no path, so what such a block names stands under the call around it.
@@ -311,7 +315,7 @@ class Interpreter:
         finally:
             self._active.pop()
 
-    def _refuse_runaway(self, block: Block) -> None:
+    def _limit_recursion(self, block: Block) -> None:
         stack = [*self._active, block.name]
         if len(set(stack)) == len(stack):
             self._recursive_calls = 0
@@ -329,10 +333,10 @@ def _word(node: ast.Name, context: Context) -> Word:
     return Word.at(context.expression.name(node), context.expression.locate(node), context.scope)
 
 
-def _computed(value: Any) -> Any:
+def _constant_values(value: Any) -> Any:
     """With the value of each vertex in its place."""
     if type(value) in (list, tuple):
-        return type(value)(map(_computed, value))
+        return type(value)(map(_constant_values, value))
     if not isinstance(value, Vertex):
         return value
     known = constant_value(value)

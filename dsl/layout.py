@@ -1,4 +1,4 @@
-"""How a flat graph is set out as a spec: which vertices get lines, and what can go unsaid."""
+"""How a flat graph is laid out as a spec: which vertices get lines, and what is left implied."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from graphad.dsl.printer import bodies_of
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.op import wanted_params
@@ -53,7 +52,7 @@ class Layout:
                 lengths[vertex] = length
 
     def _choose_prefixes(self) -> None:
-        """A form goes on a temporary, which has no path, unless its own starts those inside."""
+        """A loop or branch gets a temporary's line, unless its path is a prefix of all inside."""
         forms = self.graph.forms
         for vertex in self.graph.vertices.values():
             for region in vertex.region.enclosing() if vertex.region else ():
@@ -139,6 +138,10 @@ class Layout:
                 if user is not layer
             )
         )
+
+
+def bodies_of(form: Vertex) -> list[Body]:
+    return [value for value in form.arguments.values() if isinstance(value, Body)]
 
 
 def _uses(vertex: Vertex) -> Iterator[tuple[Vertex, Region | None]]:

@@ -28,18 +28,18 @@ class Budget:
     """Counts what a spec makes, and refuses a `repeat` at its first step if the rest cannot fit."""
 
     def __init__(self) -> None:
-        self._made = self._foreseen = self._items = self._effort = self._bytes = 0
+        self._made = self._projected = self._items = self._effort = self._bytes = 0
         self._known_to_fit = 0  # vertices
         self._copies = 1  # how often the present work will be done; 0 if that is counted already
 
     def count_vertex(self, count: int = 1) -> None:
         self._made += count
-        self._foreseen += count * self._copies
+        self._projected += count * self._copies
         self.expect(0)
 
     def expect(self, vertices: int) -> None:
         """Refuses now if this many more will not fit."""
-        count = max(self._made + vertices, self._foreseen + vertices * self._copies)
+        count = max(self._made + vertices, self._projected + vertices * self._copies)
         if self._known_to_fit < count <= VERTICES:
             self._known_to_fit = count + count // 10
             what = f"a graph of {count:,} vertices"

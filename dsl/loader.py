@@ -20,7 +20,7 @@ from graphad.dsl.files import Files, Opened
 from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import CONSTANTS, MISSING, Scope, Word
-from graphad.dsl.ordering import mentions, ordered
+from graphad.dsl.ordering import referenced_names, topological_order
 from graphad.dsl.source import Source, read_text
 from graphad.errors import GraphadError, Location, abridge, did_you_mean, listing
 from graphad.graph import scopes
@@ -44,11 +44,6 @@ _YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
 _YAML_WORDS |= {"true": True, "false": False}
 
 
-def read_spec(path: str | os.PathLike[str], vars: Mapping[str, Any] | None = None) -> Graph:
-    """The graph of a spec file. `vars` replaces some of its vars."""
-    return open_text(read_text(path), os.fspath(path), vars, Path(path)).graph
-
-
 def parse_spec(text: str, filename: str, vars: Mapping[str, Any] | None = None) -> Graph:
     """The graph of a spec, whose errors name `filename`."""
     return open_text(text, filename, vars, None).graph
@@ -61,7 +56,7 @@ def open_model(
     *,
     shows_doubts: bool = False,
 ) -> Opened:
-    """A spec, a saved model or an ONNX file. `opened` gathers those that lead to others.
+    """A spec, a saved model or an ONNX file. `opened` collects the `models` opened so far.
 
     A caller that shows the doubts about an ONNX file itself gets no warning of them.
     """
@@ -97,7 +92,7 @@ def _with_data(graph: Graph, text: str, filename: str) -> Graph:
     scope = Scope({}, Scope(CONSTANTS))
     reader = sections.Reader(Interpreter({}, scope), scope, graph.inputs, Path(filename), ())
     with located(Location(filename, 1, 1)):
-        section = sections.read_settings({"data": _composed(text, filename)}, reader)
+        section = sections.read_settings({"data": _parse_yaml(text, filename)}, reader)
     return graph.replace(settings=graph.settings | section)
 
 
@@ -107,7 +102,7 @@ def with_weights(opened: Opened, file: str | os.PathLike[str], *, is_whole: bool
     The seed says which rows were held out.
     """
     _, spec, seed = storage.read_head(file)
-    root = _composed(spec or "", os.fspath(file))
+    root = _parse_yaml(spec or "", os.fspath(file))
     if "data" in document.entries(root, "the spec"):
         trained = _load(root, None, None, []).graph
         graph = encodings.inherited(opened.graph, trained, os.fspath(file), is_whole=is_whole)
@@ -125,7 +120,7 @@ def open_text(
     """A spec, which may name the files that lie beside `file`."""
     if not isinstance(text, str):
         raise GraphadError(f"a spec is text, not {type(text).__name__}")
-    return _load(_composed(text, filename), vars, file, [] if opened is None else opened)
+    return _load(_parse_yaml(text, filename), vars, file, [] if opened is None else opened)
 
 
 def _load(
@@ -141,7 +136,7 @@ def parse_value(text: str) -> Any:
     """The VALUE of `--set NAME=VALUE`: a constant if it spells one, and otherwise the text."""
     constants = Scope(CONSTANTS)
     formula = parse(_as_quoted(text, Location("--set", 1)), or_text=True)
-    return calls.settled(Interpreter({}, constants).constant(formula, constants), None)
+    return calls.resolve_words(Interpreter({}, constants).constant(formula, constants), None)
 
 
 def _as_quoted(text: str, location: Location) -> Scalar:
@@ -182,7 +177,7 @@ class _Loader:
             self.top.values[name] = self._input(name, key, node, name in standardized)
         for name, (key, node) in params.items():
             self.top.values[name] = self.shared.values[name] = self._param(name, key, node)
-        self.shared.unseen = {*inputs, *lines}
+        self.shared.hidden = {*inputs, *lines}
         self.interpreter.run(lines, self.top)
 
         aliases = settings["aliases"] = self._aliases()
@@ -239,12 +234,8 @@ class _Loader:
             name = declared_name(typed, key)
             first = self.keys.setdefault(name, key)
             if name in declared or first is not key:
-                raise GraphadError(
-                    f"'{name}' is defined twice, on lines {first.location.line} and "
-                    f"{key.location.line}",
-                    "Inputs, params and vertices each need a name of their own.",
-                    key.location,
-                )
+                hint = "Inputs, params and vertices each need a name of their own."
+                raise document.defined_twice(f"'{name}'", first, key, hint)
             if scopes.is_temporary(name) and section != "vertices":
                 message = f"'{name}' is the name of a temporary, which has no path"
                 raise GraphadError(message, "Choose another name.", key.location)
@@ -270,7 +261,7 @@ class _Loader:
             declared_name(name, key): Line(key, parse(node, or_text=True))
             for name, (key, node) in entries.items()
         }
-        for name in ordered(lines, self.variables, self.interpreter.lookup):
+        for name in topological_order(lines, self.variables, self.interpreter.lookup):
             try:
                 value = self.interpreter.constant(lines[name].formula, self.variables, name)
             except GraphadError as error:
@@ -286,20 +277,17 @@ class _Loader:
         if "dtype" not in self.spec:  # saved files of format 1 may leave out float32
             return None if self.file else "float32"
         node = self.spec["dtype"]
-        return sections.choice(
-            node, str(self._constant(node, "dtype")), "dtype", ("float32", "float64")
-        )
+        name = str(self._constant(node, "dtype"))
+        return sections.choice(node, name, "dtype", ("float32", "float64"))
 
     def _input(self, name: str, key: Scalar, node: Node, standardize: bool) -> Vertex:
-        given = {"shape": node}
-        if isinstance(node, document.Mapping):
-            given = document.fields(node, f"the input '{name}'", ("shape", "dtype"))
+        given = document.fields(node, f"the input '{name}'", ("shape", "dtype"), short="shape")
         if "shape" not in given or (isinstance(node, Scalar) and node.is_empty):
             hint = "Write one such as [batch, 64], or [] for a single number."
             raise GraphadError(f"the input '{name}' has no shape", hint, key.location)
         formula = parse(given["shape"])
         # A name that is no var is a size, and so is a var that holds such a name.
-        for word in mentions(formula, self.interpreter.lookup):
+        for word in referenced_names(formula, self.interpreter.lookup):
             held = self.variables.find(word)
             if held is MISSING or isinstance(held, str):
                 size = word if held is MISSING else held
@@ -308,7 +296,7 @@ class _Loader:
         shape = self.interpreter.constant(formula, self.shared, name)
         dtype = self._constant(given["dtype"], name) if "dtype" in given else "float"
         with located(key.location, name):
-            shape, dtype = calls.settled(shape), calls.settled(dtype, None)
+            shape, dtype = calls.resolve_words(shape), calls.resolve_words(dtype, None)
             vertex: Vertex = OPS["input"].public(name, shape, dtype, standardize=standardize)
         self._add_sizes(vertex)
         return vertex
@@ -325,9 +313,7 @@ class _Loader:
         self.shared.values |= {k: v for k, v in sizes.items() if k not in self.variables.values}
 
     def _param(self, name: str, key: Scalar, node: Node) -> Vertex:
-        given = {"value": node}
-        if isinstance(node, document.Mapping):
-            given = document.fields(node, f"the parameter '{name}'", _PARAM_KEYS)
+        given = document.fields(node, f"the parameter '{name}'", _PARAM_KEYS, short="value")
         arguments = {
             field: self._constant(value, name, self.shared if field == "shape" else None)
             for field, value in given.items()
@@ -335,7 +321,9 @@ class _Loader:
         with located(key.location, name):
             op = OPS["param"]
             for field, value in arguments.items():
-                arguments[field] = calls.settled(value, calls.words_of(op, op.parameters[field]))
+                arguments[field] = calls.resolve_words(
+                    value, calls.words_of(op, op.parameters[field])
+                )
             return op(name=name, **arguments)
 
     def _outputs(self, lines: Mapping[str, Line]) -> list[Vertex]:
@@ -356,7 +344,7 @@ class _Loader:
         return vertex
 
 
-def _composed(text: str, filename: str) -> Node:
+def _parse_yaml(text: str, filename: str) -> Node:
     """The tree of a spec whose format is known. A later one may break any rule of this one."""
     hint = "Keep large arrays in a .safetensors file, and use repeat or scan."
     try:

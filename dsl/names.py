@@ -23,7 +23,7 @@ class Scope:
     def __init__(self, values: dict[str, Any], parent: Scope | None = None) -> None:
         self.values, self.parent = values, parent
         self.lines: Collection[str] = ()  # all that it will hold, evaluated or not
-        self.unseen: Collection[str] = parent.unseen if parent else ()  # what a block cannot see
+        self.hidden: Collection[str] = parent.hidden if parent else ()  # what a block cannot see
         self.used: set[str] = set()  # the names whose value an expression has taken
 
     def find(self, path: str, *, using: bool = False) -> Any:
@@ -61,7 +61,7 @@ class Word(str):
         """The error for where it had to be a value, or one of the words `also`."""
         if self == "_":
             hint = "It stands for the step before, from the second step of a chain on."
-        elif declared_prefix(self, self.scope.unseen):
+        elif declared_prefix(self, self.scope.hidden):
             hint = (
                 "A block sees only its arguments, the vars and the params. Pass it as an argument."
             )

@@ -15,7 +15,7 @@ from graphad.graph.op import Op
 Lookup = Callable[[str], object]  # the block, model or op that a call of this name means
 
 
-def ordered(lines: Mapping[str, Line], scope: Scope, lookup: Lookup) -> Iterator[str]:
+def topological_order(lines: Mapping[str, Line], scope: Scope, lookup: Lookup) -> Iterator[str]:
     """The lines as they are written, except that each comes after those that it needs."""
     scope.lines = lines
     declared = {*lines, *scope.values}
@@ -23,7 +23,7 @@ def ordered(lines: Mapping[str, Line], scope: Scope, lookup: Lookup) -> Iterator
 
     def needs(name: str) -> Iterator[str]:
         formula = lines[name].formula
-        for path in mentions(formula, lookup):
+        for path in referenced_names(formula, lookup):
             head = declared_prefix(path, declared)
             is_own_step = head == name and head != path and isinstance(formula, Items)
             if head in lines and head not in done and not is_own_step:
@@ -45,11 +45,11 @@ def ordered(lines: Mapping[str, Line], scope: Scope, lookup: Lookup) -> Iterator
                 stack.append(needed)
 
 
-def mentions(formula: Formula, lookup: Lookup) -> Iterator[str]:
+def referenced_names(formula: Formula, lookup: Lookup) -> Iterator[str]:
     """The names that may stand for lines: not those of functions, nor option words."""
     if isinstance(formula, Items):
         for item in formula.items:
-            yield from mentions(item, lookup)
+            yield from referenced_names(item, lookup)
         return
     pending: list[tuple[ast.AST, Op | None, int | str]] = [(formula.tree, None, 0)]
     while pending:

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from graphad.dsl import calls
 from graphad.dsl.operators import ATOM, COMPARISON, OPERATORS, POWER, UNARY, Operator
-from graphad.errors import abridge
 from graphad.graph.parameters import REQUIRED
-from graphad.graph.values import Body, Slice
+from graphad.graph.values import Slice
 from graphad.graph.vertex import OPS, Vertex
 from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Size
@@ -29,7 +28,7 @@ class Text(NamedTuple):
 
 
 class Printer:
-    """Spells values. Subclasses say what goes by name, and what is left unsaid."""
+    """Prints constants. To print vertices too, a subclass says which go by name."""
 
     def reference(self, vertex: Vertex) -> str | None:
         """The name by which to refer to a vertex, or None to spell it out."""
@@ -50,7 +49,7 @@ class Printer:
 
     def functions(self, form: Vertex) -> tuple[list[str], list[str]]:
         """A name for each body of a form, and the keywords that the bodies need."""
-        return ["..." for _ in bodies_of(form)], []
+        raise NotImplementedError
 
     def expression(self, vertex: Vertex) -> Text:
         values = list(vertex.arguments.values())
@@ -131,10 +130,6 @@ class Printer:
         return Text(f"-{text}", UNARY) if is_negative else Text(text)
 
 
-def bodies_of(form: Vertex) -> list[Body]:
-    return [value for value in form.arguments.values() if isinstance(value, Body)]
-
-
 def _infix(sign: Operator, operands: list[Text]) -> Text:
     level = sign.precedence
     if level == UNARY:
@@ -143,44 +138,3 @@ def _infix(sign: Operator, operands: list[Text]) -> Text:
         level, (level, level + 1)
     )
     return Text(f"{operands[0].at_least(left)} {sign.symbol} {operands[1].at_least(right)}", level)
-
-
-class _Glimpse(Printer):
-    """For reading only: it gives up on a long line, and on a large constant."""
-
-    def __init__(self, line: Vertex) -> None:
-        self._line = line
-        self._room = 60
-
-    def reference(self, vertex: Vertex) -> str | None:
-        if vertex.op == "argument":
-            return "_"
-        return super().reference(vertex)
-
-    def implied(self, vertex: Vertex) -> Collection[str]:
-        own = re.escape(self._line.name) + r"(\.\d+)?\."
-        return [
-            key
-            for key, value in vertex.arguments.items()
-            if isinstance(value, Vertex) and value.op == "param"
-            if vertex.definition.parameters[key].default is not REQUIRED
-            if re.fullmatch(own + key, value.name)
-        ]
-
-    def value(self, value: Any, brackets: str = "[]") -> Text:
-        self._room -= 1
-        if self._room < 0 and not (isinstance(value, Vertex) and value.name):
-            return Text("...")
-        if type(value) is tuple and len(value) > 12:
-            value = (*value[:8], ...)
-        return super().value(value, brackets)
-
-    def array(self, data: Data) -> Text:
-        return Text("[...]") if data.array.size > 12 else super().array(data)
-
-
-def line_text(vertex: Vertex) -> str:
-    """A finished vertex's expression, for pictures and tables. A long one is abridged."""
-    if vertex.op in ("input", "param"):
-        return vertex.op
-    return abridge(_Glimpse(vertex).expression(vertex).text, 200)

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from graphad.dsl import document
-from graphad.dsl.calls import settled
+from graphad.dsl.calls import resolve_words
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse, parse_expression
 from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
 from graphad.errors import GraphadError, abridge, did_you_mean
-from graphad.io.references import HeldName
+from graphad.io.references import FileReference
 from graphad.optim.config import FACTORIES, bind, from_config
 from graphad.optim.optimizer import Optimizer
 from graphad.system.constraints import UnknownArgumentError
@@ -62,7 +62,7 @@ def _file(reader: Reader, node: Node, key: str) -> str:
     name = reader.text(node, "a file name")
     if reader.holder is None or reader.is_set(node):
         return name
-    held = HeldName(name.replace("\\", "/"))
+    held = FileReference(name.replace("\\", "/"))
     held.holder = reader.holder
     return held
 
@@ -131,7 +131,7 @@ class Number:
     fits: Callable[[float], bool]
 
     def __call__(self, reader: Reader, node: Node, key: str) -> Any:
-        value = settled(reader.constant(node))
+        value = resolve_words(reader.constant(node))
         if type(value) not in (int, float) or not self.fits(value):
             message = f"'{key}' must be {self.noun}, not {abridge(repr(value), 40)}"
             raise GraphadError(message, location=node.location)
@@ -153,7 +153,7 @@ def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
 
     def chosen(tree: ast.expr) -> ast.expr:
         while isinstance(tree, ast.IfExp):
-            tree = tree.body if settled(constant(tree.test)) else tree.orelse
+            tree = tree.body if resolve_words(constant(tree.test)) else tree.orelse
         return tree
 
     def argument(tree: ast.expr) -> Any:
@@ -164,7 +164,7 @@ def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
                 name = expression.name(function)
                 if name in FACTORIES or not reader.interpreter.lookup(name):
                     return call(tree)
-        return _plain(settled(constant(tree)))
+        return _plain(resolve_words(constant(tree)))
 
     def call(tree: ast.expr) -> dict[str, Any]:
         made = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
@@ -284,7 +284,7 @@ SECTIONS: dict[str, dict[str, Read]] = {
 }
 
 
-def _refuse_loose_arguments(train: Node | None) -> None:
+def _refuse_misplaced_arguments(train: Node | None) -> None:
     """An optimiser's arguments are often written beside it, as other tools have them."""
     for name, (key, value) in document.entries(train, "train").items():
         argument = "lr" if name in ("learning_rate", "learning-rate", "rate") else name
@@ -297,7 +297,7 @@ def _refuse_loose_arguments(train: Node | None) -> None:
 
 def read_settings(spec: Mapping[str, Node], reader: Reader) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    _refuse_loose_arguments(spec.get("train"))
+    _refuse_misplaced_arguments(spec.get("train"))
     for section, table in SECTIONS.items():
         for key, (_, node) in document.entries(spec.get(section), section, table).items():
             with located(node.location):

@@ -8,9 +8,9 @@ from typing import Any
 
 from graphad.dsl import emitter
 from graphad.dsl.expressions import HERE
-from graphad.dsl.layout import Layout
+from graphad.dsl.layout import Layout, bodies_of
 from graphad.dsl.names import CONSTANTS
-from graphad.dsl.printer import Printer, bodies_of
+from graphad.dsl.printer import Printer
 from graphad.dsl.sections import SECTIONS
 from graphad.errors import GraphadError, listing
 from graphad.graph.graph import Graph

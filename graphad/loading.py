@@ -13,7 +13,7 @@ from graphad.errors import GraphadError
 from graphad.model import storage
 from graphad.model.model import Model
 from graphad.model.params import starting_values
-from graphad.model.weights import Rename, fitted
+from graphad.model.weights import Rename, match_weights
 
 Values = Mapping[str, Any] | str | os.PathLike[str] | None
 
@@ -68,11 +68,11 @@ def model_of(
         raise GraphadError("rename and strict apply to params, but none were given")
     values = dict(opened.values()) if params is None or not strict else {}
     if isinstance(params, str | os.PathLike):
-        given = fitted(opened.graph, storage.read(params).params, rename, strict)
+        given = match_weights(opened.graph, storage.read(params).params, rename, strict)
         opened = with_weights(opened, params, is_whole=len(given) == len(opened.graph.params))
         values |= given
     elif params is not None:
-        values |= fitted(opened.graph, params, rename, strict)
+        values |= match_weights(opened.graph, params, rename, strict)
     graph, seed = opened.graph, (opened.seed or 0) if seed is None else seed
     if not values:
         return Model(graph, seed=seed, backend=backend)

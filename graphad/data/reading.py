@@ -23,7 +23,7 @@ from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Watch, needed, required_inputs
 from graphad.graph.vertex import Vertex, given_dtype
-from graphad.io.references import HeldName, beside
+from graphad.io.references import FileReference, beside
 from graphad.ir.node import Array
 from graphad.model.aliases import by_path
 from graphad.model.encodings import columns_of
@@ -44,7 +44,7 @@ _CHECKED = 1 << 21  # the first numbers of a mapped array, which stand for the r
 
 def _own_source(graph: Graph) -> Path | None:
     file = graph.settings.get("data", {}).get("file")
-    if not isinstance(file, HeldName):
+    if not isinstance(file, FileReference):
         return data_file(graph)
     hint = "Put the data in the spec's folder or below it, or give it with --data."
     return beside(file.holder, file, hint, or_folder=True)

@@ -1,4 +1,4 @@
-"""Files to go on from: arrays and plain data under one checksum, so that no flipped bit passes."""
+"""Checkpoints and search states: arrays and JSON in one file, under one checksum."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def checksummed_content(format: Format, content: Any, arrays: Mapping[str, Array
 def read_checksummed(
     path: Path, format: Format, build: Callable[[Any, dict[str, Array]], _T], remedy: str
 ) -> _T:
-    """What `build` makes of the content and the arrays. Whatever it trips over is damage."""
+    """What `build` makes of the content and the arrays. If it fails, the file is damaged."""
     arrays, metadata = read_tensors(path, format)
     try:
         if metadata[_CHECKSUM_KEY] != _checksum(metadata[_CONTENT_KEY], arrays):
@@ -42,7 +42,7 @@ def read_checksummed(
 
 
 def _checksum(text: str, arrays: Mapping[str, Array]) -> str:
-    """Of what the file says, however it is laid out."""
+    """Of the content and the arrays, whatever their order in the file."""
     checksum = zlib.crc32(json.dumps(text).encode())
     for name, array in sorted(arrays.items()):
         label = json.dumps([name, array.dtype.name, array.shape]).encode()

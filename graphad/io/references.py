@@ -9,8 +9,8 @@ from pathlib import Path
 from graphad.errors import GraphadError, abridge
 
 
-class HeldName(str):
-    """A name that the file `holder` gives, and not the user, to be looked for only if needed."""
+class FileReference(str):
+    """A file name found in the file `holder`. It is checked with `beside` when it is used."""
 
     holder: Path
 

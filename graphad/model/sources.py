@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from graphad.graph.graph import Graph
-from graphad.io.references import HeldName
+from graphad.io.references import FileReference
 
 
 def spec_file(graph: Graph) -> Path | None:
@@ -19,7 +19,7 @@ def spec_file(graph: Graph) -> Path | None:
 def data_file(graph: Graph) -> Path | None:
     """The file that the spec names, which is relative to the spec."""
     file, spec = graph.settings.get("data", {}).get("file"), spec_file(graph)
-    if isinstance(file, HeldName):
+    if isinstance(file, FileReference):
         return file.holder.parent / file
     return None if file is None else (spec.parent if spec else Path()) / os.path.expanduser(file)
 

@@ -1,4 +1,4 @@
-"""Fitting weights that were saved under other names, or for another head, to a graph."""
+"""Matching saved weights to a graph's parameters, under other names or with another head."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graphad.model.params import mismatch, sorted_out
 Rename = Mapping[str, str | None]
 
 
-def fitted(
+def match_weights(
     graph: Graph, values: Mapping[str, Any], rename: Rename | None, strict: bool
 ) -> dict[str, Array]:
     """The values by path. Unless `strict`, those that do not fit are left out, with a warning."""

@@ -1,4 +1,4 @@
-"""Members that users are not promised, and members that they cannot set."""
+"""Mixins for public classes: internal members hidden from `dir`, and read-only attributes."""
 
 from typing import ClassVar
 
@@ -6,7 +6,7 @@ from graphad.errors import GraphadError
 
 
 class Hiding:
-    """Leaves the names in `_INTERNAL` out of `dir`, and so out of completion and the promises."""
+    """Leaves the names in `_INTERNAL` out of `dir`, and so out of completion and the public API."""
 
     __slots__ = ()
     _INTERNAL: ClassVar[tuple[str, ...]] = ()

@@ -6,7 +6,7 @@ import pytest
 from spec_helpers import X, lines, load, refusal, round_trip, underlined
 
 import graphad as ga
-from graphad.dsl.loader import read_spec
+from graphad.dsl.loader import open_model
 
 BLOCK = X + "blocks:\n  f(a, units=3): dense(a, units)\n"
 H = lines("h: sum(x)")
@@ -148,7 +148,7 @@ def test_limits(text, words):
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(ga.GraphadError, match="cannot read the spec"):
-        read_spec(tmp_path / "absent.yaml")
+        open_model(tmp_path / "absent.yaml")
 
 
 def test_long_chains_and_ladders_need_no_recursion():

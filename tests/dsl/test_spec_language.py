@@ -7,7 +7,7 @@ import pytest
 from spec_helpers import SPECS, X, lines, load, refusal, round_trip, value
 
 import graphad as ga
-from graphad.dsl.loader import parse_value, read_spec
+from graphad.dsl.loader import open_model, parse_value
 from graphad.ops.derivatives import penalised
 
 TABLE = np.arange(12.0).reshape(3, 4)
@@ -18,13 +18,13 @@ def numbers(params):
 
 
 def test_resnet_has_the_parameters_of_torchvision():
-    graph = read_spec(SPECS / "resnet18.yaml")
+    graph = open_model(SPECS / "resnet18.yaml").graph
     assert numbers(graph[path] for path in graph.trainable) == 11_689_512
     assert {"layer2.0.downsample.1.running_var", "layer1.1.bn2.bias"} <= set(graph.params)
 
 
 def test_alphazero_penalises_its_kernels():
-    graph = read_spec(SPECS / "alphazero.yaml")
+    graph = open_model(SPECS / "alphazero.yaml").graph
     assert numbers(graph[path] for path in graph.trainable) == 1_672_328
     (penalty,) = (vertex for vertex in graph.expressions if vertex.op == "l2_penalty")
     assert numbers(penalised(penalty)) == 1_667_776

@@ -11,7 +11,7 @@ from jsonschema import Draft7Validator
 import graphad as ga
 from graphad.cli import main
 from graphad.dsl import document, sections
-from graphad.dsl.loader import read_spec
+from graphad.dsl.loader import open_model
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads(CliRunner().invoke(main, ["schema"]).stdout)
@@ -46,7 +46,7 @@ def test_it_is_a_schema_and_the_command_writes_it(tmp_path):
 
 @pytest.mark.parametrize("file", SPECS, ids=lambda file: file.stem)
 def test_bundled_specs_pass_as_typed_and_as_written(file):
-    assert complaints(file.read_text()) == complaints(read_spec(file).to_yaml()) == []
+    assert complaints(file.read_text()) == complaints(open_model(file).graph.to_yaml()) == []
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_both_have_the_same_keys_and_each_is_described(tmp_path, monkeypatch):
     (tmp_path / "w.npz").touch()
     lines = "inputs: {x: {shape: []}}\nmodels: {m: {file: m.yaml}}\nweights: {file: w.npz}"
     (tmp_path / "spec.yaml").write_text(spec_with(lines))
-    read_spec(tmp_path / "spec.yaml")
+    open_model(tmp_path / "spec.yaml")
 
     tops = SCHEMA["properties"].values()
     parts = [SCHEMA, *tops, *(top.get("additionalProperties") or {} for top in tops)]

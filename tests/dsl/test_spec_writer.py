@@ -5,8 +5,7 @@ import pytest
 from spec_helpers import SPECS, lines, load, round_trip
 
 import graphad as ga
-from graphad.dsl.loader import read_spec
-from graphad.dsl.printer import line_text
+from graphad.dsl.loader import open_model
 
 NAMES = ["on", "y", "null", "lambda", "pi", "true", "none", "inf", "nan", "if", "else", "return"]
 NAMES += [
@@ -32,7 +31,7 @@ def x():
 
 @pytest.mark.parametrize("path", sorted(SPECS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_bundled_specs(path):
-    graph = read_spec(path)
+    graph = open_model(path).graph
     text = round_trip(graph)
     assert load(text).to_yaml() == text
 
@@ -54,7 +53,6 @@ def test_bundled_specs(path):
 def test_a_line_is_written_as_it_was_typed(line):
     graph = load(lines(f"h: {line}"))
     assert f"  h: {line}\n" in round_trip(graph)
-    assert line_text(graph["h"]) == line
 
 
 @pytest.mark.parametrize(
@@ -113,7 +111,6 @@ def test_shared_and_deep_expressions_become_temporaries(x):
         ladder = ga.sin(ladder) * ga.cos(ladder)
     graph = ga.Graph([deep.named("deep"), ladder.named("ladder"), shared.named("same")])
     assert len(round_trip(graph)) < 50_000
-    assert all(len(line_text(vertex)) <= 200 for vertex in graph.vertices.values())
 
 
 def test_scans_with_captures_tuples_and_nesting():

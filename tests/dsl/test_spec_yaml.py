@@ -7,7 +7,7 @@ import yaml
 from spec_helpers import X, lines, load, refusal, underlined, value
 
 from graphad.dsl import document
-from graphad.dsl.loader import read_spec
+from graphad.dsl.loader import open_model
 
 PLAIN = "# é\ninputs:\n  été: [batch, 4]\nvertices:\n  h: relu(dense(été, 8))\n"
 
@@ -86,7 +86,7 @@ def test_the_right_spelling_is_shown(text, spelling):
 )
 def test_ways_to_save(content, tmp_path):
     (tmp_path / "model.yaml").write_bytes(content)
-    assert read_spec(tmp_path / "model.yaml") == load(PLAIN)
+    assert open_model(tmp_path / "model.yaml").graph == load(PLAIN)
 
 
 def test_anchors_and_merges():

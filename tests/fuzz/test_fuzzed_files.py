@@ -99,7 +99,8 @@ def test_forged_checkpoints(count):
 
     def resume(changes):
         tensors = {k: v for k, v in (arrays | changes[0]).items() if v is not None}
-        CHECKPOINT.write_bytes(checksummed.sealed(formats.CHECKPOINT, changes[1], tensors))
+        content = checksummed.checksummed_content(formats.CHECKPOINT, changes[1], tensors)
+        CHECKPOINT.write_bytes(content)
         train(resume=True, epochs=2)
 
     train()

@@ -10,7 +10,7 @@ import pygraphviz
 import pytest
 
 import graphad as ga
-from graphad.dsl.loader import read_spec
+from graphad.dsl.loader import open_model
 from graphad.viz import flow, markup
 
 SPECS = Path(__file__).parents[2] / "specs"
@@ -75,13 +75,13 @@ def test_backward_shows_where_gradients_flow_add_up_and_stop():
 
 
 def test_gradients_meet_at_a_carry_even_if_its_start_is_fixed():
-    picture = drawn(read_spec(SPECS / "predator_prey.yaml"), passes="backward", depth=2)
+    picture = drawn(open_model(SPECS / "predator_prey.yaml").graph, passes="backward", depth=2)
     assert "of 5 gradients" in words(picture.get_node("path.(carry)"))
     assert ("path.(carry)", "start") not in carrying(picture)
 
 
 def test_resnet_folds_to_a_page_and_opens_on_request():
-    graph = read_spec(SPECS / "resnet18.yaml")
+    graph = open_model(SPECS / "resnet18.yaml").graph
     picture = drawn(graph)
     assert len(picture) == 14
     assert words(picture.get_node("layer1")).startswith(
@@ -94,14 +94,14 @@ def test_resnet_folds_to_a_page_and_opens_on_request():
 
 
 def test_a_tied_weight_is_an_edge():
-    picture = drawn(read_spec(SPECS / "transformer.yaml"), passes="backward")
+    picture = drawn(open_model(SPECS / "transformer.yaml").graph, passes="backward")
     assert ("logits", "embed") in carrying(picture)
     assert words(picture.get_edge("logits", "embed")) == "embed.weight"
 
 
 @pytest.mark.parametrize("spec", sorted(SPECS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_bundled_spec_draws(spec):
-    graph = read_spec(spec)
+    graph = open_model(spec).graph
     svg = ElementTree.fromstring(ga.draw(graph, passes="both")._repr_svg_())
     assert {*graph.inputs, graph.loss} <= {text.strip() for text in svg.itertext()}
 
@@ -154,14 +154,14 @@ def test_only_equal_steps_fold_to_a_count():
 
 @pytest.mark.parametrize("radius", [0, 1, 2])
 def test_focus_is_a_neighbourhood(radius):
-    graph = read_spec(SPECS / "fork_cnn.yaml")
+    graph = open_model(SPECS / "fork_cnn.yaml").graph
     near = networkx.ego_graph(graph.to_networkx(), "v4b2", radius, undirected=True)
     boxes = [node for node in drawn(graph, focus="v4b2", radius=radius) if node[0] != "("]
     assert set(boxes) == set(near)
 
 
 def test_focus_opens_its_block_and_no_other():
-    picture = drawn(read_spec(SPECS / "resnet18.yaml"), focus="layer3.0")
+    picture = drawn(open_model(SPECS / "resnet18.yaml").graph, focus="layer3.0")
     inside = ["conv1", "bn1", "conv2", "bn2", "downsample.0", "downsample.1"]
     expected = {"layer2", "layer3.0", "layer3.1", *(f"layer3.0.{name}" for name in inside)}
     assert {node for node in picture if node[0] != "("} == expected
@@ -243,7 +243,7 @@ def test_refusals(tmp_path):
             ga.draw(graph, **options)
     with pytest.raises(ga.GraphadError, match="--focus"):
         ga.draw(
-            read_spec(SPECS / "resnet18.yaml"),
+            open_model(SPECS / "resnet18.yaml").graph,
             tmp_path / "a.svg",
             passes="both",
             level="primitives",

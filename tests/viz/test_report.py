@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.dsl.loader import read_spec
+from graphad.dsl.loader import open_model
 
 SPECS = Path(__file__).parents[2] / "specs"
 NET = """\
@@ -225,7 +225,7 @@ def test_hostile_names_stay_text(report):
 
 @pytest.mark.parametrize("name", ["alphazero", "predator_prey"])
 def test_unfolded_boxes_do_not_overlap_and_edges_go_round_them(report, name):
-    page = report(read_spec(SPECS / f"{name}.yaml"), depth=9, passes="forward")
+    page = report(open_model(SPECS / f"{name}.yaml").graph, depth=9, passes="forward")
     edges = "all => all.map(each => each.getBoundingClientRect().toJSON())"
     faces = page.eval_on_selector_all(".face", edges)
     for a, b in combinations(faces, 2):

@@ -16,21 +16,21 @@ _BARE_PATTERN = re.compile(r"(?<=[:,\[] )\*[^\s,\]}]*|(?<=\[)\*[^\s,\]}]*")
 _QUOTE_IT = "Inside {...} or [...], put an expression with brackets or colons in quotes."
 
 
-def explained(error: yaml.MarkedYAMLError, source: Source) -> GraphadError:
+def syntax_error(error: yaml.MarkedYAMLError, source: Source) -> GraphadError:
     mark = error.problem_mark or error.context_mark
     location = source.at(mark.line, mark.column) if mark else source.at(0, 0)
-    hint = respelling(location.text)
+    hint = suggested_fix(location.text)
     opened = error.context_mark
     if not hint and opened and re.search("flow|quoted|simple key", error.context or ""):
         # The parser notices an open bracket or a missing colon only on a later line.
         location = source.at(opened.line, opened.column)
         hint = missing_space(location.text) if "key" in str(error.context) else ""
-        hint = hint or respelling(location.text)
+        hint = hint or suggested_fix(location.text)
     hint = hint or "Check the indentation, the colons, and that brackets and quotes are closed."
     return GraphadError(f"this is not valid YAML: {error.problem}", hint, location)
 
 
-def respelling(line: str) -> str:
+def suggested_fix(line: str) -> str:
     """A hint with the line as YAML would read it rightly, if the line has a known mistake."""
     line = line[:1000]
     if "\t" in line[: len(line) - len(line.lstrip())]:
@@ -58,7 +58,7 @@ def missing_space(text: str) -> str:
 
 
 def cut_expression(location: Location) -> GraphadError:
-    hint = respelling(location.text) or f"Close its parentheses. {_QUOTE_IT}"
+    hint = suggested_fix(location.text) or f"Close its parentheses. {_QUOTE_IT}"
     return GraphadError("YAML ends this expression before its parentheses close", hint, location)
 
 
