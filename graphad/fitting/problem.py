@@ -23,7 +23,7 @@ from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.sparse import Build, Call, Colouring, Jacobian, joined
 from graphad.model.stages import Computation, Outputs
-from graphad.training.watching import origin_of
+from graphad.training.monitoring import origin_of
 
 _MOST_DENSE = 100  # free numbers, up to which no pattern is looked for
 _MOST_DENSITY = 0.1

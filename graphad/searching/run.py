@@ -23,7 +23,6 @@ from graphad.errors import GraphadError, GraphadWarning, describe, warn
 from graphad.model.model import Model, require_model, resumed
 from graphad.model.params import still_as_drawn
 from graphad.model.sources import portable, spec_file
-from graphad.optim import calls
 from graphad.searching.evolution import advanced, outcomes_of, trials_for
 from graphad.searching.folder import OWN, PLOT, earlier_search, lines_of, publish, save
 from graphad.searching.leakage import PROBE_ROWS, Causality
@@ -37,9 +36,10 @@ from graphad.searching.settings import (
 from graphad.searching.state import Progress, Recipe
 from graphad.searching.trial import Candidate, Record, Setup
 from graphad.searching.workers import usual_executor
-from graphad.training import seen
+from graphad.system import constraints
 from graphad.training.folder import BEST, Folder, fresh, latest
-from graphad.training.replacing import replacing
+from graphad.training.overwriting import replacing
+from graphad.training.provenance import unseen_share
 from graphad.training.rows import Rows, standardize
 from graphad.training.settings import require_updates, settings_for
 from graphad.training.trainer import STEPS
@@ -94,7 +94,7 @@ def search(
     graph = require_model(model, "search").graph
     if resume and overwrite:
         raise GraphadError("a search is either resumed or overwritten", "Ask for one of the two.")
-    calls.require({"workers": workers}, {"workers": calls.optional(calls.COUNT)})
+    constraints.require({"workers": workers}, {"workers": constraints.optional(constraints.COUNT)})
     if executor is not None and (workers or not hasattr(executor, "submit")):
         hint = "Pass a concurrent.futures executor, or else a number of workers."
         raise GraphadError(f"search cannot use executor={executor!r}, workers={workers}", hint)
@@ -170,7 +170,7 @@ def prepared(
     dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
     share = settings.validation + settings.test
     whole = Rows.of(graph, dataset.arrays)
-    _require_unseen(model, seen.stamp_of(whole), share)
+    _require_unseen(model, whole, share)
     rows, held = whole.split(share, model.seed, dataset.labels)
     dataset, held = dataset.filled(graph, rows.indices), held.shuffled(model.seed, 1)
     count = min(round(len(held) * settings.test / share), len(held) - 1)
@@ -189,11 +189,11 @@ def prepared(
     return setup, ancestor, test
 
 
-def _require_unseen(model: Model, stamp: str, share: float) -> None:
-    """Refuses a model that trained on the held-out rows, and warns if it may have."""
+def _require_unseen(model: Model, whole: Rows, share: float) -> None:
+    """Without a note of these rows in the model, its spec's `validation` is the best guess."""
     hint = "Start from the spec, or train with the same seed and a 'validation' as large as the "
     hint += "search's 'validation' and 'test' together."
-    if (spared := seen.share_unseen(model.graph, stamp, model.seed)) is not None:
+    if (spared := unseen_share(model.graph, whole.fingerprint, model.seed)) is not None:
         if share > spared + 1e-9:
             raise GraphadError(
                 "the model has trained on rows that the search would score it on: "
