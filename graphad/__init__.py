@@ -29,7 +29,7 @@ _HOMES = {
     "profile": "graphad.debug.profiling",
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",
-    "fit": "graphad.fitting",
+    "fit": "graphad.fitting.fit",
     "prune": "graphad.edit.pruning",
     "search": "graphad.searching.run",
     "load_data": "graphad.data.predicting",

@@ -12,7 +12,7 @@ from graphad.debug.gradcheck import gradcheck
 from graphad.debug.profiling import profile
 from graphad.edit.pruning import prune
 from graphad.errors import GraphadError, GraphadWarning
-from graphad.fitting import fit
+from graphad.fitting.fit import fit
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Size

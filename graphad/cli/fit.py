@@ -64,7 +64,7 @@ def command(
 
     The exit status is 1 if the fit does not converge.
     """
-    from graphad.fitting import fit
+    from graphad.fitting.fit import fit
 
     if out and out.exists() and not overwrite:
         raise saving.already_there(out)
@@ -107,7 +107,7 @@ def _has_correlations(found: Fit, beyond: int) -> bool:
 def _as_text(found: Fit) -> None:
     import numpy as np
 
-    from graphad.fitting.result import rows, spelt
+    from graphad.fitting.result import formatted, rows
 
     state = "converged" if found.converged else "did not converge"
     freedom = (
@@ -122,7 +122,7 @@ def _as_text(found: Fit) -> None:
     header = ["parameter", "estimate", "std. error", f"{100 * found.level:g}% from", "to"]
     width = len(header) if any(np.isfinite(line[2]) for line in lines) else 2
     cells = [
-        [name, *("-" if np.isnan(x) else spelt(x, numbers[1], 7) for x in numbers)][:width]
+        [name, *("-" if np.isnan(x) else formatted(x, numbers[1], 7) for x in numbers)][:width]
         for name, *numbers in shown
     ]
     printing.table(header[:width], cells, text_columns=1)

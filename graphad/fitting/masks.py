@@ -17,11 +17,11 @@ from graphad.ir.primitives.reductions import reduce
 from graphad.ir.transforms.dependence import Dependence
 
 
-class Measured:
-    """`measurements` has a mark for each array of them, which sets it apart from its other uses."""
+class Measurements:
+    """`marks` has a mark for each array of them, which sets it apart from its other uses."""
 
     def __init__(self, residuals: Node, varying: set[Node]) -> None:
-        self.measurements: list[Node] = []
+        self.marks: list[Node] = []
         self._varying, changed = varying, {}
 
         def sources(node: Node) -> Sequence[Node]:
@@ -38,7 +38,7 @@ class Measured:
 
     def is_masked(self) -> Node:
         """Where the residual is a zero that no measurement can change."""
-        return Dependence(self.measurements).is_firm_zero(self._residuals)
+        return Dependence(self.marks).is_firm_zero(self._residuals)
 
     def _side(self, side: Node, other: Node) -> Node:
         if side not in self._varying:
@@ -66,7 +66,7 @@ class Measured:
             is_measurement = node.is_float and node.prim is not full and not is_mask
             if is_measurement and node not in shared and not sources(node):
                 marked[node] = mark(node, key=(self, data))
-        self.measurements += marked.values()
+        self.marks += marked.values()
         return substitute([data], marked)[0]
 
 

@@ -1,8 +1,7 @@
-"""A model and its data as functions of one vector of free numbers."""
+"""A model and its data as functions of one vector: the variables, which the fit may move."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,29 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError, MissingRuleError
-from graphad.fitting.elements import names_of
-from graphad.fitting.terms import Terms, as_terms
+from graphad.errors import GraphadError
+from graphad.fitting.parameters import element_names
+from graphad.fitting.residuals import NoResiduals, ResidualForm, residual_form
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.vertex import Vertex, bounds_of
 from graphad.ir.node import Array, Node
-from graphad.ir.primitives import pointwise as p
 from graphad.model import computations, derivatives, nonfinite
 from graphad.model.compiling import Answer, Query
 from graphad.model.model import Model
 from graphad.model.sparse import Ask, Call, Colouring, Jacobian, joined
 from graphad.training.watching import origin_of
 
-_MOST_DENSE = 100  # free numbers, up to which no pattern is looked for
+_MOST_DENSE = 100  # variables, up to which no sparsity pattern is looked for
 _MOST_DENSITY = 0.1
 
 
-class _NoTerms(Exception):
-    pass
-
-
-class Vector:
-    """Nodes as one function of the free numbers, with its Jacobian."""
+class VectorFunction:
+    """Some nodes, flattened and joined, as a function of the variables."""
 
     shape: Any  # of the first node, once it has been called
 
@@ -40,6 +34,7 @@ class Vector:
         self, problem: Problem, vertex: Vertex, nodes: Callable[[Lowering], Sequence[Node]]
     ) -> None:
         self._problem, query = problem, functools.partial(problem.query, vertex)
+        self._is_of_loss = vertex is problem.loss
 
         def ask(lowering: Lowering) -> Answer:
             parts = nodes(lowering)
@@ -51,6 +46,7 @@ class Vector:
 
     def __call__(self, x: Array) -> Array:
         """NaN where an op refuses a point other than the first, as `cholesky` may."""
+        self._problem.evaluations += self._is_of_loss
         try:
             found = np.asarray(self._value(*self._problem.at(x))[0][0], "float64")
         except GraphadError:
@@ -62,7 +58,7 @@ class Vector:
 
     @functools.cached_property
     def pattern(self) -> Any:
-        """By all the elements of the free parameters, or None if it is too dense to find."""
+        """Its columns include the fixed elements. None if it is too dense to find."""
         return self._jacobian.pattern(self._problem.at(self._problem.start), self._problem.free)
 
     @functools.cached_property
@@ -74,13 +70,14 @@ class Vector:
         return Colouring.of(pattern)
 
     def jacobian(self, x: Array) -> Any:
+        """NumPy's array, or SciPy's sparse one if there is a colouring."""
         call, is_free = self._problem.at(x), self._problem.is_free
         self._problem.jacobians += 1
         found = self._jacobian.sparse(call, self.colouring) if self.colouring else None
         matrix = self._jacobian.dense(call) if found is None else found
         return matrix if is_free.all() else matrix[:, is_free]
 
-    def times(self, x: Array, directions: Array) -> Array:
+    def jvp(self, x: Array, directions: Array) -> Array:
         """The Jacobian times each row."""
         whole = np.zeros((len(directions), len(self._problem.is_free)))
         whole[:, self._problem.is_free] = directions
@@ -108,16 +105,14 @@ class Problem:
             _flat([np.broadcast_to(bounds_of(v)[end], v.shape) for v in self._params])[self.is_free]
             for end in (0, 1)
         )
-        self._value = Vector(self, self.loss, lambda lowering: [self.loss_of(lowering)])
-        self._gradient = Query(
-            graph,
-            *computations.value_and_gradients(graph, None, tuple(free), ()),
-            model.params,
-            **self._options(""),
-        )
+        # For each variable, the place of its parameter in `free`.
+        self.owners = np.searchsorted(self._edges, np.flatnonzero(self.is_free), "right")
         slopes = derivatives.ends(graph, None, tuple(free), is_hessian=True)[2]
-        self.slopes = Vector(self, self.loss, lambda lowering: slopes(lowering)[0])
-        self.weighted = Vector(self, self.loss, self._weighted)
+        of_loss = functools.partial(VectorFunction, self, self.loss)
+        self._value = self.function(self.loss)
+        self._value_and_grad = of_loss(lambda each: [each.values[self.loss], *slopes(each)[0]])
+        self.gradient = of_loss(lambda lowering: slopes(lowering)[0])
+        self.residuals = of_loss(lambda lowering: self.residual_form(lowering).weighted())
 
     @property
     def work(self) -> int:
@@ -136,42 +131,36 @@ class Problem:
         """For what is computed from the loss only once."""
         return self.query(self.loss, ask, "numpy")(*self.at(x))
 
-    def vector(self, vertex: Vertex) -> Vector:
-        return Vector(self, vertex, lambda lowering: [lowering.values[vertex]])
-
-    def loss_of(self, lowering: Lowering) -> Node:
-        loss: Node = lowering.values[self.loss]
-        return loss
+    def function(self, vertex: Vertex) -> VectorFunction:
+        return VectorFunction(self, vertex, lambda lowering: [lowering.values[vertex]])
 
     def anchors(self, lowering: Lowering) -> list[Node]:
         return derivatives.anchors_of(lowering, self._params)
 
-    def terms(self, lowering: Lowering) -> Terms:
-        if not (found := as_terms(self.loss_of(lowering), self.anchors(lowering))):
-            raise _NoTerms
-        return found
-
-    def _weighted(self, lowering: Lowering) -> list[Node]:
-        """The residuals. For squares, they are scaled so that their weights are 1."""
-        terms = self.terms(lowering)
-        scales = (p.sqrt(x.weights) if terms.corner == math.inf else 1 for x in terms.sources)
-        pairs = zip(terms.sources, scales, strict=True)
-        return [p.where(x.is_used, scale * x.residuals, 0) for x, scale in pairs]
+    def residual_form(self, lowering: Lowering) -> ResidualForm:
+        return residual_form(lowering.values[self.loss], self.anchors(lowering))
 
     @functools.cached_property
-    def corner(self) -> float | None:
-        """See `Terms`. None unless the loss is such a sum, with some weight and no negative one."""
+    def delta(self) -> float | None:
+        """See `ResidualForm`. None unless the loss has one, with some weight and none negative."""
 
         def ask(lowering: Lowering) -> Answer:
-            terms = self.terms(lowering)
-            return Answer([joined([each.weights for each in terms.sources])], notes=terms.corner)
+            form = self.residual_form(lowering)
+            return Answer([joined([block.weights for block in form.blocks])], notes=form.delta)
 
-        with contextlib.suppress(_NoTerms):
-            (weights,), corner = self.inspect(ask, self.start)
-            return float(corner) if weights.any() and (weights >= 0).all() else None
-        return None
+        try:
+            (weights,), delta = self.inspect(ask, self.start)
+        except NoResiduals:
+            return None
+        return float(delta) if weights.any() and (weights >= 0).all() else None
 
-    def require_sound_start(self) -> None:
+    def is_feasible(self, x: Array) -> bool:
+        return bool(((x >= self.low) & (x <= self.high)).all())
+
+    def clip(self, x: Array) -> Array:
+        return np.asarray(np.clip(x, self.low, self.high))
+
+    def check_start(self) -> None:
         if (is_outside := (self.start < self.low) | (self.start > self.high)).any():
             i = int(is_outside.argmax())
             raise GraphadError(
@@ -180,7 +169,6 @@ class Problem:
                 "Give it a starting value between them.",
                 self._params[self.owners[i]].location,
             )
-        self.at(self.start)
         if fault := origin_of(self.model, [self.data], self.loss.name):
             raise GraphadError(
                 "the loss is not finite at the starting values; "
@@ -193,16 +181,11 @@ class Problem:
     def all_names(self) -> list[str]:
         """Of the elements of the free parameters, with those that are fixed."""
         graph = self.model.graph
-        return [name for v in self._params for name in names_of(graph, v.name, v.shape)]
+        return [name for v in self._params for name in element_names(graph, v.name, v.shape)]
 
     @property
     def names(self) -> Array:
         return np.asarray(np.array(self.all_names, object)[self.is_free])
-
-    @functools.cached_property
-    def owners(self) -> Array:
-        """For each free number, the place of its parameter in `free`."""
-        return np.searchsorted(self._edges, np.flatnonzero(self.is_free), "right")
 
     def by_path(self, x: Array, fixed: float | None = None) -> dict[str, Array]:
         """With this number, or else their values, for the elements that are fixed."""
@@ -218,50 +201,27 @@ class Problem:
         return Call(self.data, self.model.seed, 0)
 
     def value(self, x: Array) -> float:
-        self.evaluations += 1
         return float(self._value(x)[0])
 
     def value_and_grad(self, x: Array) -> tuple[float, Array]:
-        self.evaluations += 1
-        try:
-            *gradients, value = self._gradient(*self.at(x))[0]
-        except GraphadError as error:
-            if isinstance(error, MissingRuleError) or np.array_equal(x, self.start):
-                raise
-            return math.nan, np.full(len(x), math.nan)
-        return float(value.item()), _flat(gradients)[self.is_free]
+        found = self._value_and_grad(x)
+        return float(found[0]), found[1:][self.is_free]
 
     def hessian(self, x: Array) -> Any:
-        found = self.slopes.jacobian(x)
+        found = self.gradient.jacobian(x)
         found = found if self.is_free.all() else found[self.is_free]
         return (found + found.T) / 2
 
-    def hessian_times(self, x: Array, directions: Array) -> Array:
-        return self.slopes.times(x, directions)[:, self.is_free]
-
-    def residuals(self, x: Array) -> Array:
-        self.evaluations += 1
-        return self.weighted(x)
-
-    def jacobian(self, x: Array) -> Any:
-        return self.weighted.jacobian(x)
+    def hvp(self, x: Array, directions: Array) -> Array:
+        return self.gradient.jvp(x, directions)[:, self.is_free]
 
     @functools.cached_property
-    def is_reached(self) -> Array:
-        """For each free number, whether a derivative of the loss could be other than zero."""
+    def is_used(self) -> Array:
+        """For each variable, whether the derivative of the loss by it can be other than zero."""
         pattern = self._value.pattern
-        reached = np.ones_like(self.is_free) if pattern is None else pattern.toarray()[0]
-        return np.asarray(reached[self.is_free])
+        used = np.ones_like(self.is_free) if pattern is None else pattern.toarray()[0]
+        return np.asarray(used[self.is_free])
 
 
 def _flat(arrays: Sequence[Array]) -> Array:
     return np.concatenate([each.ravel() for each in arrays]).astype(np.float64, copy=False)
-
-
-def is_dense(matrix: Any) -> bool:
-    """A Jacobian or a Hessian is NumPy's array, or else SciPy's sparse one."""
-    return isinstance(matrix, np.ndarray)
-
-
-def is_finite(matrix: Any) -> bool:
-    return bool(np.isfinite(matrix if is_dense(matrix) else matrix.data).all())

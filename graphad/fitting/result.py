@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphad.fitting.elements import names_of
+from graphad.fitting.parameters import element_names
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.system import capacity
@@ -52,8 +53,8 @@ class Fit:
         return correlation_of(self.covariance)
 
     def __repr__(self) -> str:
-        lines = (line for line, _ in zip(rows(self), range(_SHOWN + 1), strict=False))
-        shown = [f"{name} = {spelt(x, error, 6)} ± {error:.2g}" for name, x, error, *_ in lines]
+        lines = itertools.islice(rows(self), _SHOWN + 1)
+        shown = [f"{name} = {formatted(x, se, 6)} ± {se:.2g}" for name, x, se, *_ in lines]
         shown[_SHOWN:] = ["..."] * (len(shown) > _SHOWN) + ["not converged"] * (not self.converged)
         return f"<Fit: {', '.join(shown)}>"
 
@@ -68,10 +69,10 @@ def rows(fit: Fit) -> Iterator[tuple[str, float, float, float, float]]:
     """For each element: its name, estimate and standard error, and the ends of its interval."""
     for path, values in fit.params.items():
         columns = (each.flat for each in (values, fit.stderr[path], *fit.intervals[path]))
-        yield from zip(names_of(fit.model.graph, path, values.shape), *columns, strict=True)
+        yield from zip(element_names(fit.model.graph, path, values.shape), *columns, strict=True)
 
 
-def spelt(value: float, error: float, least: int) -> str:
+def formatted(value: float, error: float, least: int) -> str:
     """With at least so many digits, and enough to show three of the error."""
     if not (math.isfinite(value) and value and 0 < error < math.inf):
         return f"{value:.{least + 3 * math.isnan(error)}g}"

@@ -30,7 +30,7 @@ def test_many_rates_from_afar():
 
 
 def test_a_dense_hessian_too_large_to_hold_is_still_checked(monkeypatch):
-    monkeypatch.setattr("graphad.fitting.surfaces.MOST_FOR_HESSIAN", 10)
+    monkeypatch.setattr("graphad.fitting.objectives.MOST_FOR_HESSIAN", 10)
     counts = RANDOM.poisson(9, 150) + 1.0
     loss = "sum(rate - c * log(rate)) + cosh(mean(rate - c))"
     with pytest.warns(ga.GraphadWarning, match="too large to invert"):

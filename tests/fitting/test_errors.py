@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, sparse, stats
 
 import graphad as ga
-from graphad.fitting.factors import Factors
+from graphad.fitting.ldl import SparseLDL
 from tests.fitting.test_fit import DATA, LINE, X, Y, assert_found, fit, graphad
 
 RANDOM = np.random.default_rng(1)
@@ -202,7 +202,7 @@ def test_the_diagonal_of_a_sparse_inverse(density):
     root = sparse.random_array((200, 200), density=density, rng=0).sign()  # so that some cancel
     matrix = root.T @ root + sparse.diags_array([-1.0, 3, -1], offsets=[-1, 0, 1], shape=(200, 200))
     expected = np.diag(np.linalg.inv(matrix.toarray()))
-    np.testing.assert_allclose(Factors(matrix, 0).inverse_diagonal(), expected)
+    np.testing.assert_allclose(SparseLDL(matrix, 0).inverse_diagonal(), expected)
 
 
 def test_written_divisors_and_means_of_the_data_alone():

@@ -11,8 +11,8 @@ from scipy.sparse import linalg
 from graphad.ir.node import Array
 
 
-class Factors:
-    """Of the matrix with `shift` added to its diagonal."""
+class SparseLDL:
+    """The factors of the matrix with `shift` added to its diagonal."""
 
     def __init__(self, matrix: Any, shift: float | Array) -> None:
         shifted = sparse.csc_array(matrix + sparse.diags_array(shift + np.zeros(matrix.shape[0])))

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphad.errors import GraphadError
 from graphad.fitting.problem import Problem
-from graphad.fitting.terms import is_linear, varying_in
+from graphad.fitting.residuals import is_linear, varying_in
 from graphad.graph.lowering import Lowering
 from graphad.ir.analysis.cost import shape_of, size_of
 from graphad.ir.node import Node, ancestors, dependents
@@ -19,11 +19,11 @@ from graphad.ir.primitives.reductions import reduce
 from graphad.model.compiling import Answer
 
 
-def divisor(problem: Problem, likelihood: str) -> float:
+def loss_divisor(problem: Problem, likelihood: str) -> float:
     """It is an error if the loss is not what `likelihood` says."""
 
     def ask(lowering: Lowering) -> Answer:
-        loss = problem.loss_of(lowering)
+        loss = lowering.values[problem.loss]
         varying = varying_in(loss, problem.anchors(lowering))
         chains, factors = _means(loss, varying, problem.data, likelihood)
         if not chains:  # it reads the data only through their sums, as `k * mean(t) - log(k)` does
@@ -59,27 +59,27 @@ def divisor(problem: Problem, likelihood: str) -> float:
 def _means(
     loss: Node, varying: set[Node], data: Collection[str], likelihood: str
 ) -> tuple[set[tuple[Node, ...]], list[Node]]:
-    """The counts on each way down from the loss, and the fixed factors outside all means.
+    """The counts on each path down from the loss, and the fixed factors outside all means.
 
-    A way leads through single numbers and through what is linear, to the data that are added up.
+    A path leads through single numbers and through what is linear, to the data that are added up.
     """
 
     def below(node: Node) -> Sequence[Node]:
         is_open = is_linear(node, varying) or all(size_of(arg) == 1 for arg in node.args)
         return [arg for arg in node.args if is_open and arg in varying and arg.dtype != "tuple"]
 
-    ways: dict[Node, set[tuple[Node, ...]]] = {loss: {()}}
+    paths: dict[Node, set[tuple[Node, ...]]] = {loss: {()}}
     of_data = dependents(ancestors([loss]), _inputs(loss, data))
     chains: set[tuple[Node, ...]] = set()
     factors = []
     for node in reversed(ancestors([loss], below)):
-        here = ways[node]
+        here = paths[node]
         if _is_mean(node, varying, likelihood):
-            here = {(*way, node.args[1]) for way in here}
+            here = {(*path, node.args[1]) for path in here}
         elif node.prim is p.multiply and () in here and size_of(node) == 1:
             factors += [arg for arg in node.args if arg not in varying]
         for arg in below(node):
-            ways.setdefault(arg, set()).update(here)
+            paths.setdefault(arg, set()).update(here)
         if not below(node) and size_of(node) > 1 and (node in of_data or not data):
             chains |= here
     return chains, factors

@@ -21,7 +21,7 @@ _INDEXED = re.compile(r"([^\[\]]+)\[(.*)\]")
 _NUMBER = r"\s*(-?[0-9]+)?\s*"
 
 
-def classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
+def _classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
     """For the axes of an array that a column of classes indexes, the names of those."""
     section, found = graph.settings.get("data", {}), {}
     alike = {graph[path]}  # with what is made from it element by element
@@ -29,7 +29,7 @@ def classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
         if vertex.definition.broadcasts and vertex.shape == graph[path].shape:
             alike |= {vertex} if not alike.isdisjoint(vertex.operands) else set()
         for axis, index in (
-            pair for x in alike & {*vertex.operands} for pair in _indices(vertex, x)
+            pair for x in alike & {*vertex.operands} for pair in _index_operands(vertex, x)
         ):
             columns = np.atleast_1d(section.get("columns", {}).get(index.name, index.name))
             classes = section["classes"].get(columns[0], ()) if len(columns) == 1 else ()
@@ -38,7 +38,7 @@ def classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
     return found
 
 
-def _indices(vertex: Vertex, array: Vertex) -> list[tuple[int, Vertex]]:
+def _index_operands(vertex: Vertex, array: Vertex) -> list[tuple[int, Vertex]]:
     """The vertices with which it picks from the array, each with its axis."""
     given = vertex.arguments
     if vertex.op == "embedding" and given["weight"] is array:
@@ -55,9 +55,9 @@ def _indices(vertex: Vertex, array: Vertex) -> list[tuple[int, Vertex]]:
     return [(axis, index) for axis, index in pairs if isinstance(index, Vertex)]
 
 
-def names_of(graph: Graph, path: str, shape: Sequence[int]) -> list[str]:
+def element_names(graph: Graph, path: str, shape: Sequence[int]) -> list[str]:
     """Such as `rate`, `w[2, 0]` or `mass[Adelie]`."""
-    classes = classes_along(graph, path)
+    classes = _classes_along(graph, path)
     names = [path + "["]
     for axis, size in enumerate(shape):
         end = "]" if axis == len(shape) - 1 else ", "
@@ -65,22 +65,22 @@ def names_of(graph: Graph, path: str, shape: Sequence[int]) -> list[str]:
     return names if shape else [path]
 
 
-def chosen(graph: Graph, text: str) -> list[tuple[str, Any]]:
+def _selected(graph: Graph, text: str) -> list[tuple[str, Any]]:
     """The path and the index of each part that a glob, or a name such as `w[2]`, means."""
     indexed = _INDEXED.fullmatch(text)
     if not (indexed and indexed[1] in graph.params):
         paths = [graph[text].name] if text in graph.aliases else None
         return [(path, ...) for path in paths or matching(text, graph.params, "parameter")]
     path, shape = indexed[1], graph[indexed[1]].shape
-    classes = classes_along(graph, path)
+    classes = _classes_along(graph, path)
     items = [indexed[2]] if len(shape) == 1 else indexed[2].split(",")
     if len(items) > len(shape):
         raise GraphadError(f"'{text}' has too many indices for the shape {shape}")
     pairs = enumerate(zip(items, shape, strict=False))
-    return [(path, tuple(_place(text, x.strip(), n, classes.get(i, ())) for i, (x, n) in pairs))]
+    return [(path, tuple(_index(text, x.strip(), n, classes.get(i, ())) for i, (x, n) in pairs))]
 
 
-def _place(text: str, item: str, size: int, classes: Sequence[str]) -> int | slice:
+def _index(text: str, item: str, size: int, classes: Sequence[str]) -> int | slice:
     if item in classes:
         return classes.index(item)
     if ends := re.fullmatch(f"{_NUMBER}:{_NUMBER}", item):
@@ -93,7 +93,7 @@ def _place(text: str, item: str, size: int, classes: Sequence[str]) -> int | sli
 
 def assign(model: Model, values: Mapping[str, Any]) -> None:
     for text, value in values.items():
-        for path, index in chosen(model.graph, text):
+        for path, index in _selected(model.graph, text):
             array = converted(value, model.graph.dtype, f"the value for '{text}'")
             shape = model.params[path][index].shape
             if array.shape not in ((), shape):
@@ -104,6 +104,6 @@ def assign(model: Model, values: Mapping[str, Any]) -> None:
 def free_elements(graph: Graph, fixed: Iterable[str]) -> dict[str, Array]:
     """For each parameter that has any, a mask of the elements that the fit may move."""
     masks = {path: np.full(v.shape, path in graph.trainable) for path, v in graph.params.items()}
-    for path, index in (part for text in fixed for part in chosen(graph, text)):
+    for path, index in (part for text in fixed for part in _selected(graph, text)):
         masks[path][index] = False
     return {path: mask for path, mask in masks.items() if mask.any()}

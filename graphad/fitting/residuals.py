@@ -6,6 +6,7 @@ in which it was made. That is one observation, however often the loss reads it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,29 +23,38 @@ from graphad.ir.primitives.reductions import reduce, total
 _MOVES = p.negative, p.cast, mark, views.view, views.reshape, views.concat, gather
 
 
-class Source(NamedTuple):
+class NoResiduals(Exception):
+    """The loss is no sum of squares, nor an absolute or a Huber loss."""
+
+
+class ResidualBlock(NamedTuple):
     residuals: Node
     weights: Node  # of the function of each; they vary at most with what is NaN
-    shares: list[Node]  # the weights of each term that reads it, without the factors inside it
-    parts: list[Node]  # and which of its elements that term reads, as numbers above 0
-
-    @property
-    def is_used(self) -> Node:
-        return ~p.equal(self.weights, 0)
+    # For each term that reads it: that term's weights, without the factors inside it, and an array
+    # that is nonzero at the residuals that it reads.
+    terms: list[tuple[Node, Node]]
 
 
-class Terms(NamedTuple):
-    """The loss rises with the sum over the sources of `weights * function(residuals)`."""
+class ResidualForm(NamedTuple):
+    """The loss rises with the sum over the blocks of `weights * function(residuals)`."""
 
-    corner: float  # where the function turns from a parabola into a line: inf, 0 or Huber's delta
-    sources: list[Source]
+    delta: float  # the function is Huber's: inf stands for the square, and 0 for the absolute value
+    blocks: list[ResidualBlock]
     varying: set[Node]
 
+    def weighted(self) -> list[Node]:
+        """The residuals, with zeros for those without weight. Squares are scaled to weight 1."""
+        found = []
+        for residuals, weights, *_ in self.blocks:
+            scaled = p.sqrt(weights) * residuals if self.delta == math.inf else residuals
+            found.append(p.where(p.equal(weights, 0), 0, scaled))
+        return found
 
-def as_terms(loss: Node, params: Sequence[Node]) -> Terms | None:
+
+def residual_form(loss: Node, params: Sequence[Node]) -> ResidualForm:
     varying = varying_in(loss, params)
-    plainer = {node: plain for node in ancestors([loss]) if (plain := _respelt(node, varying))}
-    (loss,) = substitute([loss], plainer)
+    squares = {node: new for node in ancestors([loss]) if (new := _as_square(node, varying))}
+    (loss,) = substitute([loss], squares)
     while loss.prim in (p.sqrt, mark, views.reshape):
         loss = loss.args[0]
     if _is_norm(loss):
@@ -54,29 +64,29 @@ def as_terms(loss: Node, params: Sequence[Node]) -> Terms | None:
     def summands(node: Node) -> list[Node]:
         return [arg for arg in node.args if arg in varying and is_linear(node, varying)]
 
-    terms = {x: _opened(x) for x in ancestors([loss], summands) if not summands(x)}
-    corners = {corner for _, corner in terms.values()}
-    if loss not in varying or len(corners) > 1 or (corner := corners.pop()) is None:
-        return None
+    terms = {x: _unwrapped(x) for x in ancestors([loss], summands) if not summands(x)}
+    deltas = {delta for _, delta in terms.values()}
+    if loss not in varying or len(deltas) > 1 or (delta := deltas.pop()) is None:
+        raise NoResiduals
     # The loss is linear in its terms, so their weights are its derivatives by them.
-    shares = _pulled(loss, full_like(loss, 1), list(terms))
-    found: dict[Node, Source] = {}
+    shares = _transposed(loss, full_like(loss, 1), list(terms))
+    found: dict[Node, ResidualBlock] = {}
     for (inner, _), share in zip(terms.values(), shares, strict=True):
-        made = _origins(inner, varying, through_factors=corner in (0, float("inf")))
+        made = _origins(inner, varying, through_factors=delta in (0, math.inf))
         factors = _factors(inner, made)
-        weights = _pulled(inner, share * (factors if corner else p.sign(factors)), made)
-        parts = _pulled(inner, p.where(p.equal(share, 0), 0, p.sign(factors)), made)
+        weights = _transposed(inner, share * (factors if delta else p.sign(factors)), made)
+        parts = _transposed(inner, p.where(p.equal(share, 0), 0, p.sign(factors)), made)
         for node, weight, part in zip(made, weights, parts, strict=True):
             key = next((other for other in found if _are_opposite(node, other)), node)
-            old = found.get(key) or Source(key, zeros_like(weight), [], [])
-            found[key] = Source(key, old.weights + weight, [*old.shares, share], [*old.parts, part])
-    return Terms(corner, list(found.values()), varying)
+            old = found.get(key) or ResidualBlock(key, zeros_like(weight), [])
+            found[key] = ResidualBlock(key, old.weights + weight, [*old.terms, (share, part)])
+    return ResidualForm(delta, list(found.values()), varying)
 
 
-def _opened(term: Node) -> tuple[Node, float | None]:
-    """The residuals in it, and the corner of its function."""
+def _unwrapped(term: Node) -> tuple[Node, float | None]:
+    """The residuals in it, and the `delta` of its function if it has one."""
     if term.prim in (p.square, p.absolute):
-        return term.args[0], float("inf") if term.prim is p.square else 0
+        return term.args[0], math.inf if term.prim is p.square else 0
     if term.prim is p.where and term.origin and term.origin.op == "huber":
         size, delta = term.args[0].args
         return size.args[0], delta.attrs["value"]
@@ -99,24 +109,24 @@ def _origins(inner: Node, varying: set[Node], *, through_factors: bool) -> list[
     return [node for node in ancestors([inner], carried) if not carried(node)]
 
 
-def _standing_in(root: Node, nodes: Sequence[Node]) -> tuple[Node, Mapping[Node, Node]]:
+def _on_placeholders(root: Node, nodes: Sequence[Node]) -> tuple[Node, Mapping[Node, Node]]:
     """The root from placeholders, since one of the nodes may be made from another."""
-    stand_ins = {placeholder_like(node): node for node in nodes}
-    return substitute([root], {old: new for new, old in stand_ins.items()})[0], stand_ins
+    originals = {placeholder_like(node): node for node in nodes}
+    return substitute([root], {old: new for new, old in originals.items()})[0], originals
 
 
-def _pulled(root: Node, cotangent: Node, nodes: Sequence[Node]) -> list[Node]:
+def _transposed(root: Node, cotangent: Node, nodes: Sequence[Node]) -> list[Node]:
     """The transpose of the linear map from the nodes to the root."""
-    root, stand_ins = _standing_in(root, nodes)
-    found = autodiff.pull_back([(root, cotangent)], list(stand_ins))
-    return substitute([x or zeros_like(n) for x, n in zip(found, nodes, strict=True)], stand_ins)
+    root, originals = _on_placeholders(root, nodes)
+    found = autodiff.pull_back([(root, cotangent)], list(originals))
+    return substitute([x or zeros_like(n) for x, n in zip(found, nodes, strict=True)], originals)
 
 
 def _factors(root: Node, nodes: Sequence[Node]) -> Node:
     """By what each element of the root is the one that it came from."""
-    root, stand_ins = _standing_in(root, nodes)
-    (found,) = autodiff.push_forward([root], {each: full_like(each, 1) for each in stand_ins})
-    return substitute([found or zeros_like(root)], stand_ins)[0]
+    root, originals = _on_placeholders(root, nodes)
+    (found,) = autodiff.push_forward([root], {each: full_like(each, 1) for each in originals})
+    return substitute([found or zeros_like(root)], originals)[0]
 
 
 def _are_opposite(a: Node, b: Node) -> bool:
@@ -135,7 +145,7 @@ def _is_norm(node: Node) -> bool:
     return node.prim is custom_jvp and is_one_number and getattr(node.origin, "op", "") == "norm"
 
 
-def _respelt(node: Node, varying: set[Node]) -> Node | None:
+def _as_square(node: Node, varying: set[Node]) -> Node | None:
     """`r * r`, `w * r * r`, `r @ r` and `norm(r) ** 2`, with a square."""
     if node.prim is p.square and _is_norm(node.args[0]):
         return views.reshape(total(p.square(node.args[0].args[1])), shape=node.shape)

@@ -1,0 +1,148 @@
+"""`fit`: its settings, and the way from a model and its data to the result."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from graphad.data.reading import Source, inputs_for, read_data
+from graphad.errors import GraphadError, listing, warn
+from graphad.fitting import parameters
+from graphad.fitting.convergence import Status
+from graphad.fitting.inference import Inference
+from graphad.fitting.intervals import NotMinimum
+from graphad.fitting.likelihood import loss_divisor
+from graphad.fitting.multistart import starting_points
+from graphad.fitting.plotting import plot_fit, prediction_and_response
+from graphad.fitting.problem import Problem
+from graphad.fitting.result import Fit
+from graphad.fitting.solvers import Solution, best_of, solve
+from graphad.graph.lowering import needed, refuse_integer
+from graphad.graph.vertex import cuts_gradient, reachable
+from graphad.io.figures import format_of
+from graphad.ir.node import Array
+from graphad.model import computations
+from graphad.model.gradients import Paths, as_paths
+from graphad.model.model import Model, require_model
+from graphad.model.params import as_written
+from graphad.optim import calls
+from graphad.training.rows import Rows, standardize
+
+_DEFAULTS: dict[str, Any] = {"likelihood": None, "level": 0.95, "intervals": "auto", "derived": ()}
+_DEFAULTS |= {"fix": (), "starts": 1, "evaluations": 20_000, "dtype": "float64"}
+_DEMANDS: dict[str, calls.Demand] = {
+    "likelihood": ("'sum' or 'mean', as the loss is", lambda v: v in (None, "sum", "mean")),
+    "level": ("a number between 0 and 1", calls.number(1e-300, 1)),
+    "intervals": ("'auto' or 'profile'", lambda v: v in ("auto", "profile")),
+    "starts": calls.COUNT,
+    "evaluations": calls.COUNT,
+}
+_RESTARTS = 5  # from a lower loss that a profile came across
+
+
+def fit(
+    model: Model,
+    data: Source | None = None,
+    *,
+    start: Mapping[str, Any] | None = None,
+    fix: str | Iterable[str] | Mapping[str, Any] = (),
+    likelihood: Literal["sum", "mean"] | None = None,
+    level: float | None = None,
+    intervals: Literal["auto", "profile"] | None = None,
+    derived: Paths = None,
+    starts: int | None = None,
+    evaluations: int | None = None,
+    plot: str | os.PathLike[str] | None = None,
+) -> Fit:
+    """Minimises the loss, on a copy of the model in float64.
+
+    Args:
+        model: Its values are the starting point, and its parameters' `bounds` hold.
+        data: A file, a data frame, or arrays by input name: by default, the spec's file.
+        start: Other starting values, by path or by element, such as `w[2]`.
+        fix: Globs or elements to hold, beside what does not train; or a mapping to their values.
+        likelihood: Says that the loss is the sum, or the mean, of a negative log-likelihood.
+            Standard errors then come from its Hessian.
+        level: The coverage of the confidence intervals: by default, 0.95.
+        intervals: With `"profile"`, all follow the loss. By default, only those that need to.
+        derived: Vertices that get estimates, errors and intervals too.
+        starts: From how many starting points to search.
+        evaluations: Roughly how often to compute the loss, from each start, before giving up.
+        plot: A `.png`, `.svg` or `.pdf` file for the data, the curve and the residuals.
+
+    A fit that does not converge, or cannot tell parameters apart, is returned with a warning.
+    """
+    graph = require_model(model, "fit").graph
+    given: dict[str, Any] = {"likelihood": likelihood, "level": level, "intervals": intervals}
+    given |= {"starts": starts, "derived": as_paths(derived), "evaluations": evaluations}
+    settings = _DEFAULTS | graph.settings.get("fit", {})
+    settings |= {key: value for key, value in given.items() if value is not None}
+    calls.require(settings, _DEMANDS)
+    if graph.dtype != settings["dtype"]:
+        graph = graph.replace(dtype=settings["dtype"])
+    loss = computations.scalar(graph, None)
+    if plot is not None:
+        format_of(plot)
+        prediction_and_response(graph)
+    for path in settings["derived"]:
+        refuse_integer(graph[path])
+    dataset = read_data(graph, inputs_for(graph, [loss.name, *settings["derived"]]), data)
+    values = as_written(model.graph, model.params)
+    copy = Model(dataset.described(graph), values, seed=model.seed, backend=model.backend)
+    parameters.assign(copy, {**(start or {}), **(fix if isinstance(fix, Mapping) else {})})
+    fixed = [*settings["fix"], *(as_paths(fix) or ())]
+    if not (free := parameters.free_elements(copy.graph, fixed)):
+        raise GraphadError("the model has no parameters to fit", "Declare them under `params`.")
+    standardize(copy, Rows.of(graph, dataset.arrays))
+    problem = Problem(copy, dataset.arrays, free)
+    problem.check_start()
+    with np.errstate(all="ignore"):  # trial steps overflow
+        result, inference = _estimate(problem, settings)
+        if plot is not None:
+            plot_fit(result, problem, inference.covariance, dataset.learnt.get("columns", {}), plot)
+    for warning in inference.warnings:
+        warn(warning)
+    return result
+
+
+def _estimate(problem: Problem, settings: Mapping[str, Any]) -> tuple[Fit, Inference]:
+    def solved(start: Array) -> Solution:
+        return solve(problem, start, problem.evaluations + int(settings["evaluations"]))
+
+    vertices = [problem.model.graph[path] for path in settings["derived"]]
+    derived = {v.name: problem.function(v) for v in vertices if v.name not in problem.free}
+    divisor = loss_divisor(problem, settings["likelihood"]) if settings["likelihood"] else 0
+    count, profiles_all = int(settings["starts"]), settings["intervals"] == "profile"
+    found = [solved(x) for x in starting_points(problem, count)]
+    failure = _step_function_fault(problem)
+    for attempt in itertools.count():
+        best = best_of(found)
+        solution, reached = found[best[0]], sum(place < count for place in best)
+        if cause := failure or ("The loss keeps falling." if attempt > _RESTARTS else ""):
+            solution = solution._replace(status=Status(False, cause))
+        inference = Inference(problem, solution, divisor, settings["level"], profiles_all)
+        if count > 1:
+            tried = min(len(found), count)
+            inference.notes.append(f"{reached} of {tried} starts reached this loss.")
+        try:
+            return inference.result(derived, reached), inference
+        except NotMinimum as lower:
+            found.append(solved(lower.x))
+    raise AssertionError("what has not converged has no profile")
+
+
+def _step_function_fault(problem: Problem) -> str:
+    """Names the parameters that reach the loss only through jumps, such as comparisons."""
+    graph = problem.model.graph
+    smooth = set(reachable([problem.loss], lambda v: () if cuts_gradient(v) else v.operands))
+    through_jumps = set(needed(graph, [problem.loss])) - smooth
+    stuck = listing([path for path in problem.free if graph[path] in through_jumps])
+    return stuck and (
+        f"The gradient cannot move {stuck}, on which the loss depends only through a "
+        "comparison, a rounding or a cut. Smooth the step, as with sigmoid((t - at) / width), "
+        "or hold it with `fix`."
+    )
