@@ -25,7 +25,7 @@ _HOMES = {
     "Hook": "graphad.model.hooks",
     "load": "graphad.loading",
     "loads": "graphad.loading",
-    "gradcheck": "graphad.debug.gradcheck",
+    "gradcheck": "graphad.debug.gradcheck.check",
     "profile": "graphad.debug.profiling",
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from graphad import edit, hooks, optim
 from graphad.data.predicting import load_data, predict
 from graphad.debug.diagnosis.doctor import diagnose
-from graphad.debug.gradcheck import gradcheck
+from graphad.debug.gradcheck.check import gradcheck
 from graphad.debug.profiling import profile
 from graphad.edit.pruning import prune
 from graphad.errors import GraphadError, GraphadWarning

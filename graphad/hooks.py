@@ -1,10 +1,9 @@
 """Ready hooks, for `hooks=` wherever a model runs or trains."""
 
-from graphad.debug.hooks.changing import clip_gradient, reverse_gradient, scale_gradient
-from graphad.debug.hooks.guarding import nan_guard
+from graphad.debug.hooks.gradients import clip_gradient, reverse_gradient, scale_gradient
+from graphad.debug.hooks.monitors import nan_guard, trace
 from graphad.debug.hooks.recording import record
-from graphad.debug.hooks.summarizing import statistics
-from graphad.debug.hooks.tracing import trace
+from graphad.debug.hooks.statistics import statistics
 
 __all__ = [
     "clip_gradient",

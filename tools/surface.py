@@ -26,7 +26,7 @@ GIVEN = {
     "graph.vertex": ["Vertex"],
     "errors": ["Location"],
     "model.objective": ["Objective"],
-    "debug.gradcheck": ["GradientCheck", "Entry"],
+    "debug.gradcheck.check": ["GradientCheck", "Entry"],
     "debug.profiling": ["Profile", "Cost"],
     "training.run": ["Run"],
     "optim.optimizer": ["Optimizer", "Group"],
@@ -35,7 +35,7 @@ GIVEN = {
     "debug.diagnosis.findings": ["Diagnosis", "Finding"],
     "debug.diagnosis.figures": ["Figures"],
     "debug.hooks.recording": ["Recording"],
-    "debug.hooks.summarizing": ["Statistics"],
+    "debug.hooks.statistics": ["Statistics"],
     "searching.run": ["Search"],
     "viz.picture": ["Picture"],
 }

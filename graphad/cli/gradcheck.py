@@ -27,7 +27,7 @@ def command(
 
     It works in float64, and names the first vertex that disagrees.
     """
-    from graphad.debug.gradcheck import gradcheck
+    from graphad.debug.gradcheck.check import gradcheck
 
     options.say_if_random(model, data)
     result = gradcheck(model, data, wrt=wrt or None, training=training)

@@ -52,13 +52,17 @@ class Hook:
 class ChangingHook(Hook):
     """A ready hook that changes gradients, without which its run must not be resumed."""
 
-    label: str = ""
+    name: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}({', '.join(self._globs)})"
 
 
 class MeasuringHook(Hook, Hiding):
     """A hook that the program does not call out to: it is handed its readings afterwards."""
 
-    _INTERNAL = "begin", "measure", "receive", "skips"
+    _INTERNAL = "begin", "measure", "receive"
 
     def __init__(self, measure: Measure, match: Globs) -> None:
         super().__init__(match=match)

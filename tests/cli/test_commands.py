@@ -135,7 +135,7 @@ def test_a_warning_is_one_line():
 def test_gradcheck_has_status_1_for_a_disagreement(monkeypatch):
     assert answer("gradcheck line.yaml")["ok"] is True
     failure = SimpleNamespace(ok=False, vertex="guess", entries=[])
-    monkeypatch.setattr("graphad.debug.gradcheck.gradcheck", lambda *args, **kwargs: failure)
+    monkeypatch.setattr("graphad.debug.gradcheck.check.gradcheck", lambda *_, **kwargs: failure)
     assert answer("gradcheck line.yaml", 1)["vertex"] == "guess"
 
 

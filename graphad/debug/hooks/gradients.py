@@ -10,7 +10,7 @@ import numpy as np
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.model.hooks import ChangingHook, Globs, Hook, HookFunction
+from graphad.model.hooks import ChangingHook, Globs, Hook
 
 
 def clip_gradient(match: Globs, *, norm: float | None = None, value: float | None = None) -> Hook:
@@ -32,24 +32,19 @@ def clip_gradient(match: Globs, *, norm: float | None = None, value: float | Non
         length = math.sqrt(np.square(unit).sum(dtype="float64"))
         return unit * (norm / length) if length > norm / largest else gradient
 
-    return _hook("clip_gradient", clipped, match)
+    return ChangingHook(backward=clipped, match=match, name="clip_gradient")
 
 
 def scale_gradient(match: Globs, factor: float) -> Hook:
     """Multiplies a gradient by `factor`."""
     number = _finite(factor, "factor")
-    return _hook("scale_gradient", lambda vertex, gradient: gradient * number, match)
+    return ChangingHook(backward=lambda _, g: g * number, match=match, name="scale_gradient")
 
 
 def reverse_gradient(match: Globs, factor: float = 1.0) -> Hook:
     """Multiplies a gradient by `-factor`, so that what lies behind it works against the loss."""
     number = -_finite(factor, "factor")
-    return _hook("reverse_gradient", lambda vertex, gradient: gradient * number, match)
-
-
-def _hook(name: str, backward: HookFunction, match: Globs) -> Hook:
-    globs = Hook(match=match)._globs
-    return ChangingHook(backward=backward, match=match, label=f"{name}({', '.join(globs)})")
+    return ChangingHook(backward=lambda _, g: g * number, match=match, name="reverse_gradient")
 
 
 def _finite(number: object, name: str) -> float:

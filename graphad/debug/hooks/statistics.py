@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from graphad.data.writing import strict_json
-from graphad.debug.hooks.sampling import Place, SamplingHook, made
+from graphad.debug.hooks.recording import PathLike, PeriodicHook, make_folder
 from graphad.errors import GraphadError
 from graphad.ir.analysis.cost import size_of
 from graphad.ir.node import Node
@@ -20,8 +21,6 @@ from graphad.ir.primitives.reductions import reduce, total
 from graphad.ir.primitives.views import stack
 from graphad.model.hooks import Globs
 from graphad.model.measuring import Measure, Reading
-
-_HEAD = ("step", "pass", "vertex")
 
 
 def _sums(node: Node, *, extremes: bool = False) -> Node:
@@ -59,38 +58,38 @@ def _line(step: int, reading: Reading) -> dict[str, Any]:
     figures = {"mean": mean, "std": std, "norm": math.sqrt(finite) * math.hypot(mean, std)}
     figures |= dict(zip(("min", "max"), extremes, strict=False))
     return {
-        **dict(zip(_HEAD, (step, reading.which, reading.path), strict=True)),
+        **{"step": step, "pass": reading.which, "vertex": reading.path},
         **(figures if finite else dict.fromkeys(figures, math.nan)),
         "zero_share": zeros / (size or 1),
         "non_finite": int(size - finite),
     }
 
 
-class Statistics(SamplingHook):
+class Statistics(PeriodicHook):
     """`latest` has the lines of the last step that it kept."""
 
     latest: list[dict[str, Any]]
 
     def __init__(
-        self, measure: Measure, match: Globs, out: Place | None, every: int, board: Place | None
+        self, match: Globs, out: PathLike | None, every: int, extremes: bool, board: PathLike | None
     ) -> None:
-        super().__init__(measure, match, out, every)
+        super().__init__(Measure(_sums_and_extremes if extremes else _sums), match, out, every)
         self.latest = []
-        self._board = None if board is None else _Board(Path(board))
+        self._board = None if board is None else _EventFile(Path(board))
 
     def begin(self, folder: Path, step: int) -> None:
-        if not self._has_own_place:
+        if not self._has_own_path:
             self._out = folder / "statistics.jsonl"
             if self._out.is_file():
-                _cut(self._out, step)
+                _truncate(self._out, step)
 
     def receive(self, step: int, readings: Sequence[Reading]) -> None:
-        if self.skips(step):
+        if step % self._every:
             return
         self.latest = [_line(step, reading) for reading in readings]
         if self._out is not None:
             try:
-                with (made(self._out.parent) / self._out.name).open("a") as file:
+                with (make_folder(self._out.parent) / self._out.name).open("a") as file:
                     file.write("".join(strict_json(line) + "\n" for line in self.latest))
             except OSError as error:
                 raise GraphadError(f"cannot write '{self._out}': {error.strerror}") from None
@@ -98,7 +97,7 @@ class Statistics(SamplingHook):
             self._board.add(step, self.latest)
 
 
-def _cut(path: Path, step: int) -> None:
+def _truncate(path: Path, step: int) -> None:
     """Drops the lines from this step on, which are of a run that is replaced or went further."""
     with path.open("r+b") as file:
         length = 0
@@ -110,7 +109,7 @@ def _cut(path: Path, step: int) -> None:
         file.truncate(length)
 
 
-class _Board:
+class _EventFile:
     """An event file that is whole after every step, so that nothing needs closing."""
 
     def __init__(self, path: Path) -> None:
@@ -122,29 +121,27 @@ class _Board:
                 "Install it with `pip install tensorboardX`, "
                 'or `pip install ".[tensorboard]"` in a clone of graphad.',
             ) from None
-        self._open: Callable[[], Any] = lambda: EventsWriter(str(made(path) / "events"))
-        self._writer: Any = None
+        self._writer = functools.cache(lambda: EventsWriter(str(make_folder(path) / "events")))
 
     def add(self, step: int, lines: Sequence[dict[str, Any]]) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
         event = Event(step=step, wall_time=time.time())
         for line in lines:
-            for name in (key for key in line if key not in _HEAD):
+            for name in (key for key in line if key not in ("step", "pass", "vertex")):
                 tag = f"{line['vertex']}/{line['pass']}/{name}"
                 event.summary.value.add(tag=tag, simple_value=line[name])
-        self._writer = self._writer or self._open()
-        self._writer.write_event(event)
-        self._writer.flush()
+        self._writer().write_event(event)
+        self._writer().flush()
 
 
 def statistics(
     match: Globs = "*",
-    out: Place | None = None,
+    out: PathLike | None = None,
     *,
     every: int = 1,
     extremes: bool = False,
-    tensorboard: Place | None = None,
+    tensorboard: PathLike | None = None,
 ) -> Statistics:
     """The mean, std and norm of each matching vertex's value and gradient.
 
@@ -158,5 +155,4 @@ def statistics(
         extremes: Whether to add `min` and `max`, which about doubles the cost.
         tensorboard: A folder for the same figures as TensorBoard's scalars.
     """
-    measure = Measure(_sums_and_extremes if extremes else _sums)
-    return Statistics(measure, match, out, every, tensorboard)
+    return Statistics(match, out, every, extremes, tensorboard)

@@ -6,23 +6,23 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-TOLERANCE = 1e-6
+_TOLERANCE = 1e-6
 _ROUNDING = 1e-9  # of a difference, relative to the function's value
 _POWERS = (-6, -7, -5, -8, -4, -9, -3)  # of ten, for the steps; the first nearly always settles it
 
 
-class Verdict(NamedTuple):
+class Comparison(NamedTuple):
     error: float
     is_wrong: bool = False
-    is_skipped: bool = False
-    is_kink: bool = False
+    is_skipped: bool = False  # since differences say nothing, as at a kink
 
 
-def compare(function: Callable[[float], float], slopes: Sequence[float], size: float) -> Verdict:
-    """`slopes` are claims about the slope at 0, and `size` is that of the terms that they sum."""
-    middle = function(0)
+def compare(
+    function: Callable[[float], float], middle: float, slopes: Sequence[float], size: float
+) -> Comparison:
+    """`middle` is its value at 0, `slopes` are claims there, and `size` is that of their terms."""
     if not all(map(math.isfinite, (middle, *slopes))):
-        return Verdict(math.nan, is_wrong=True)
+        return Comparison(math.nan, is_wrong=True)
     central, bend, miss = {}, {}, {}
     for power in _POWERS:
         step = 10.0**power
@@ -30,9 +30,9 @@ def compare(function: Callable[[float], float], slopes: Sequence[float], size: f
         central[power] = (ahead - behind) / (2 * step)
         bend[power] = abs(ahead - 2 * middle + behind) / step
         miss[power] = max(abs(central[power] - slope) for slope in slopes)
-        scale = max(abs(central[power]), size, _ROUNDING * abs(middle) / TOLERANCE, 1e-300)
-        if miss[power] <= TOLERANCE * scale < math.inf:
-            return Verdict(miss[power] / scale)
+        scale = max(abs(central[power]), size, _ROUNDING * abs(middle) / _TOLERANCE, 1e-300)
+        if miss[power] <= _TOLERANCE * scale < math.inf:
+            return Comparison(miss[power] / scale)
     # Differences prove a slope wrong only if they agree with each other far better than with it.
     for power in _POWERS[:-2]:
         near = (power - 1, power, power + 1)
@@ -41,5 +41,5 @@ def compare(function: Callable[[float], float], slopes: Sequence[float], size: f
             if miss[power] < 1e-14 and not central[power]:
                 break  # terms that cancel exactly in the function leave rounding in its slope
             is_kink = min(bend[each] for each in near) > 0.01 * miss[power]
-            return Verdict(error, is_wrong=not is_kink, is_skipped=is_kink, is_kink=is_kink)
-    return Verdict(0, is_skipped=True, is_kink=True)
+            return Comparison(error, is_wrong=not is_kink, is_skipped=is_kink)
+    return Comparison(0, is_skipped=True)
