@@ -12,8 +12,8 @@ from graphad.graph.graph import Graph
 from graphad.graph.values import Body, Region, exact, mapped
 from graphad.graph.vertex import Vertex, reachable, vertices_in
 
-_CROWD = 60  # boxes side by side in one block, beyond which they are gathered into stretches
-_ENDS, _STRETCHES = 3, 12  # boxes that stay apart at each end of a crowd; stretches between them
+_MOST_SIBLINGS = 60  # boxes in one block, beyond which they are gathered into stretches
+_ENDS, _STRETCHES = 3, 12  # boxes that then stay apart at each end; stretches between them
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class Box:
     def trainable(self) -> int:
         return sum(math.prod(p.shape) for p in self.params if p.arguments["trainable"])
 
-    def around(self) -> Iterator[Box]:
+    def ancestors(self) -> Iterator[Box]:
         """The groups that hold it, innermost first."""
         box = self.parent
         while box is not None:
@@ -54,7 +54,7 @@ class Tree:
         self.root = Box("", "block")
         self.leaf_of: dict[Vertex, Box] = {}
         self._blocks = {"": self.root}
-        places = _places(graph)
+        places = _box_paths(graph)
         for prefix in dict.fromkeys(each for place in places.values() for each in prefixes(place)):
             self._blocks[prefix] = self._inside(Box(prefix, "block"), prefix.rpartition(".")[0])
         leaves: dict[str, Box] = {}
@@ -63,13 +63,13 @@ class Tree:
                 holder = place if place in self._blocks else place.rpartition(".")[0]
                 leaves[place] = self._inside(Box(place), holder)
             leaf = self.leaf_of[vertex] = leaves[place]
-            for box in (leaf, *leaf.around()):
+            for box in (leaf, *leaf.ancestors()):
                 (box.params if vertex.op == "param" else box.vertices).append(vertex)
         for block in self._blocks.values():
             block.children.sort(key=lambda box: box.result.serial)
             if block is not self.root and (steps := _equal_steps(block)):
                 block.kind, block.steps = "repeat", steps
-            _gather(block)
+            _abridge(block)
 
     def _inside(self, box: Box, block: str) -> Box:
         box.parent = self._blocks[block]
@@ -87,14 +87,8 @@ class Tree:
         """The vertex, after those that it needs and that have no box."""
         return reachable([vertex], lambda v: [s for s in sources(v) if s not in self.leaf_of])
 
-    def loops(self) -> list[tuple[Box, Box]]:
-        """For each carry of a loop, the box of the loop's result and that of the carry."""
-        graph = self.graph
-        ends = ((graph.forms[c.region], c) for _, c in carries(graph) if c.region)
-        return [(self.leaf_of[graph.homes[form][0]], self.leaf_of[carry]) for form, carry in ends]
 
-
-def _places(graph: Graph) -> dict[Vertex, str]:
+def _box_paths(graph: Graph) -> dict[Vertex, str]:
     """For all that gets a box or joins one, the path of that box."""
     places: dict[Vertex, str] = {}
     for vertex in graph.expressions:
@@ -130,12 +124,12 @@ def _equal_steps(block: Box) -> list[Box]:
     steps = [box for box in block.children if box.path != block.path]
     if len(steps) < 2 or any(box.path != f"{block.path}.{i}" for i, box in enumerate(steps)):
         return []
-    first, second, *others = map(_recipe, steps)
+    first, second, *others = map(_signature, steps)
     # The first step's line may also work out its argument.
     return steps if second <= first and all(each == second for each in others) else []
 
 
-def _recipe(step: Box) -> Counter[object]:
+def _signature(step: Box) -> Counter[object]:
     def plain(atom: Any) -> Any:
         return None if isinstance(atom, Vertex | Region) else exact(atom)
 
@@ -152,10 +146,10 @@ def _recipe(step: Box) -> Counter[object]:
     )
 
 
-def _gather(group: Box) -> None:
-    """Abridges a crowd. A stretch is contiguous in topological order, so it closes no cycle."""
+def _abridge(group: Box) -> None:
+    """Gathers many children into stretches, which are contiguous and so close no cycle."""
     boxes = group.children
-    if len(boxes) <= _CROWD:
+    if len(boxes) <= _MOST_SIBLINGS:
         return
     ends = 0 if group.kind == "stretch" else _ENDS
     middle = boxes[ends : len(boxes) - ends]
@@ -172,7 +166,7 @@ def _stretch(boxes: list[Box], parent: Box) -> Box:
         box.parent = stretch
         stretch.vertices += box.vertices
         stretch.params += box.params
-    _gather(stretch)  # recurses only as deep as the logarithm of the count
+    _abridge(stretch)  # recurses only as deep as the logarithm of the count
     return stretch
 
 

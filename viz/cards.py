@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from graphad.debug.diagnosis.findings import Diagnosis, Finding
 from graphad.graph.graph import Graph
-from graphad.viz import wording
+from graphad.viz import labels
 from graphad.viz.boxes import Box
-from graphad.viz.heat import Scale, ink_on
+from graphad.viz.colormap import Scale, ink_on
 from graphad.viz.markup import ALARM, FILLS, GRADIENT, INK, PARAMS, SOFT
 
-_SPOILT = "#fbe3e6"
+_NON_FINITE = "#fbe3e6"
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Card:
 
     def ink(self, color: str) -> str:
         """The colour, or one that can be read on the fill."""
-        return color if self.fill in (*FILLS.values(), _SPOILT) else ink_on(self.fill)
+        return color if self.fill in (*FILLS.values(), _NON_FINITE) else ink_on(self.fill)
 
 
 class Cards:
@@ -38,18 +38,18 @@ class Cards:
         self._results = {graph[path] for path in (*graph.outputs, graph.loss) if path}
         findings = () if diagnosis is None else diagnosis.findings
         self._origins = {graph[f.vertex]: f for f in findings if f.kind == "non_finite"}
-        self._spoilt = {graph[path] for f in self._origins.values() for path in f.affected}
+        self._affected = {graph[path] for f in self._origins.values() for path in f.affected}
         norms = [norm for norm in map(self._norm, boxes) if norm and math.isfinite(norm)]
         self.scale = Scale(norms) if norms else None
 
     def of(self, box: Box) -> Card:
         results = [vertex.name for vertex in box.vertices if vertex in self._results]
         role = "loss" if self._graph.loss in results else "output" if results else ""
-        tag = "  ".join(filter(None, [wording.count(box), role]))
-        rows = [(wording.ops(box), INK), (wording.shape(box), SOFT), (wording.params(box), PARAMS)]
+        tag = "  ".join(filter(None, [labels.count(box), role]))
+        rows = [(labels.ops(box), INK), (labels.shape(box), SOFT), (labels.params(box), PARAMS)]
         fill = FILLS["plain" if self.scale else _kind(box, role)]
-        card = Card(wording.title(box), tag, fill, [row for row in rows if row[0]], bool(role))
-        self._add_evidence(card, box)
+        card = Card(labels.title(box), tag, fill, [row for row in rows if row[0]], bool(role))
+        self._add_diagnosis(card, box)
         return card
 
     def _norm(self, box: Box) -> float | None:
@@ -59,18 +59,17 @@ class Cards:
         figures = self._diagnosis.gradients.get(box.result.name)
         return figures.norm if figures else None
 
-    def _add_evidence(self, card: Card, box: Box) -> None:
+    def _add_diagnosis(self, card: Card, box: Box) -> None:
         norm, members = self._norm(box), (*box.vertices, *box.params)
+        is_finite = math.isfinite(norm or 0)
         if norm is not None:
             card.rows.append((f"gradient norm {norm:.2g}", GRADIENT))
-            card.fill = self.scale.color(norm) if 0 < norm < math.inf and self.scale else card.fill
+            card.fill = self.scale.color(norm) if norm and is_finite and self.scale else card.fill
         if origin := next(filter(None, map(self._origins.get, members)), None):
-            card.fill, card.is_origin = _SPOILT, True
+            card.fill, card.is_origin = _NON_FINITE, True
             card.rows.append((_start(origin, box), ALARM))
-        elif not self._spoilt.isdisjoint(members) or (
-            self._origins and not math.isfinite(norm or 0)
-        ):
-            card.fill = _SPOILT
+        elif self._affected.intersection(members) or (self._origins and not is_finite):
+            card.fill = _NON_FINITE
             card.rows.append(("not finite, in consequence", SOFT))
 
 

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from graphad.debug.diagnosis.findings import Diagnosis
-from graphad.viz import markup, wording
+from graphad.viz import labels, markup
+from graphad.viz.backward import ReversePass
 from graphad.viz.boxes import Box
 from graphad.viz.cards import Cards
-from graphad.viz.flow import ReversePass
-from graphad.viz.heat import ink_on
+from graphad.viz.colormap import ink_on
 from graphad.viz.markup import ALARM, GRADIENT, INK, SOFT, Html, text
 from graphad.viz.outline import Link, Outline
 
@@ -35,7 +35,7 @@ class Drawing:
         carrying = [link for link in outline.links if reverse and reverse.is_used(link)]
         self.arrivals = Counter(link.source for link in carrying if not link.tied)
         self.notes = reverse.notes(outline.links) if reverse else {}
-        self.frames = {group for box in shown for group in box.around()}
+        self.frames = {group for box in shown for group in box.ancestors()}
 
     def source(self) -> str:
         # Backward edges run against the data, so flipping the page keeps each box in its place.
@@ -53,7 +53,7 @@ class Drawing:
                 if (box, has_source) not in stubs:
                     stubs.add((box, has_source))
                     stub = f"({'after' if has_source else 'before'} {box.path})"
-                    yield markup.node(stub, label=wording.MORE, shape="plain", style="")
+                    yield markup.node(stub, label=labels.MORE, shape="plain", style="")
                     yield self._link(link, *((box.path, stub) if has_source else (stub, box.path)))
         for result, carry in self.outline.loops():
             if result in self.shown and carry in self.shown:

@@ -1,10 +1,10 @@
-"""`draw`: from a model and the caller's wishes to a picture."""
+"""`draw`: checks the options, and makes the picture that they ask for."""
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from graphad.debug.diagnosis.findings import Diagnosis
@@ -15,12 +15,12 @@ from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model
 from graphad.system import collector
 from graphad.viz import history, report
+from graphad.viz.backward import ReversePass
 from graphad.viz.boxes import Tree
 from graphad.viz.dot import Drawing
-from graphad.viz.flow import ReversePass
-from graphad.viz.outline import folded, in_focus
+from graphad.viz.outline import Outline, folded, in_focus
 from graphad.viz.picture import MOST_BOXES, Picture, format_of
-from graphad.viz.programs import Listing
+from graphad.viz.programs import picture_of_program
 
 if TYPE_CHECKING:
     from graphad.data.reading import Source
@@ -73,17 +73,22 @@ def draw(
         raise GraphadError(f"'radius' must be a whole number, 0 or more, not {radius!r}")
     if out is not None and run is not None and not is_report:
         raise GraphadError("only the HTML report shows a training run", "Save it as .html.")
+    if level != "vertices" and data is not None and not is_report:  # which is refused as such
+        raise GraphadError(f"data colours vertices, not {level}", "Leave one of them out.")
     with collector.paused():
         tree = Tree(graph)
         focused = in_focus(tree, paths) if (paths := as_paths(focus)) else []
         if level != "vertices":
-            if data is not None and not is_report:  # which is refused as such
-                raise GraphadError(f"data colours vertices, not {level}", "Leave one of them out.")
-            picture = _program(graph, level, passes, focused, training)
+            picture = picture_of_program(graph, level, passes, focused, training)
         else:
             epochs = [] if run is None else history.epochs_of(run)
             diagnosis = _diagnosis(model, data, training)
-            picture = _vertices(tree, passes, depth, focused, radius, diagnosis, epochs)
+            outline = _outline(tree, depth, focused, diagnosis)
+            shown = outline.near(focused, radius) if focused else set(outline.boxes)
+            reverse = None if passes == "forward" else ReversePass(graph)
+            dot = Drawing(outline, shown, reverse, diagnosis, forward=passes != "backward").source()
+            page = partial(report.page, outline, reverse, passes, focused, diagnosis, epochs)
+            picture = Picture(dot, len(shown), page)
         if out is not None:
             picture.save(out)
     return picture
@@ -106,45 +111,14 @@ def _diagnosis(
     return diagnose(model, data, training=training)
 
 
-def _vertices(
-    tree: Tree,
-    passes: Passes,
-    depth: int | None,
-    focused: Sequence[Vertex],
-    radius: int,
-    diagnosis: Diagnosis | None,
-    epochs: Sequence[history.Epoch],
-) -> Picture:
-    graph = tree.graph
-    findings = () if diagnosis is None else diagnosis.findings
-    origins = [graph[f.vertex] for f in findings if f.kind == "non_finite" and depth is None]
-    outline = folded(
+def _outline(
+    tree: Tree, depth: int | None, focused: Sequence[Vertex], diagnosis: Diagnosis | None
+) -> Outline:
+    findings = () if diagnosis is None or depth else diagnosis.findings
+    return folded(
         tree,
         1 if depth is None and focused else depth,
         most=MOST_BOXES if depth or focused else _MOST_UNASKED,
         repeats=diagnosis is not None,  # with data, their steps are no longer alike
-        revealed=[*focused, *origins],
+        revealed=[*focused, *(tree.graph[f.vertex] for f in findings if f.kind == "non_finite")],
     )
-    shown = outline.near(focused, radius) if focused else set(outline.boxes)
-    reverse = None if passes == "forward" else ReversePass(graph)
-    drawing = Drawing(outline, shown, reverse, diagnosis, forward=passes != "backward")
-    page = functools.partial(report.page, outline, reverse, passes, focused, diagnosis, epochs)
-    return Picture(drawing.source(), len(shown), page)
-
-
-def _program(
-    graph: Graph, level: Level, passes: Passes, focused: Sequence[Vertex], training: bool
-) -> Picture:
-    listing = Listing(graph, backward=passes != "forward", training=training)
-    if level == "kernels":
-        listing.add_kernels()
-    else:
-        listing.add_primitives()
-    paths = {vertex.name for vertex in focused} if focused else None
-    cells = listing.chosen(paths, forward=passes != "backward")
-    if not cells:
-        raise GraphadError(
-            f"there are no {level} to draw",
-            "The work of a vertex may be fused into its reader's. Widen the focus.",
-        )
-    return Picture(listing.source(cells), len(cells))

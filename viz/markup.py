@@ -55,11 +55,10 @@ def edge(tail: object, head: object, **look: object) -> str:
     return f"{quoted(tail)} -> {quoted(head)} {attributes(**look)}"
 
 
-def frame(name: object, level: int, statements: Iterable[str], title: str = "") -> Iterator[str]:
+def frame(name: object, level: int, statements: Iterable[str]) -> Iterator[str]:
     yield f"subgraph {quoted(f'cluster_{name}')} {{"
     look = {"style": "rounded,filled", "color": "#cbd2d9", "fillcolor": _FRAMES[level % 2]}
-    label = text(title, SOFT, bold=True) or ""
-    yield f"graph {attributes(label=label, labelloc='t', labeljust='l', **look)}"
+    yield f"graph {attributes(label='', **look)}"
     yield from statements
     yield "}"
 

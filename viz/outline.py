@@ -10,7 +10,7 @@ from functools import cached_property
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.model.gradients import is_glob, matching
-from graphad.viz.boxes import Box, Tree, sources
+from graphad.viz.boxes import Box, Tree, carries, sources
 
 _PAGE = 30  # boxes that can be read together
 _TANGLE = 12  # links beyond one for each box, above which the eye cannot follow them
@@ -65,7 +65,9 @@ class Outline:
 
     def loops(self) -> list[tuple[Box, Box]]:
         """For each carry of an open loop, the box of the loop's result and that of the carry."""
-        ends = ((self.box_of[a.result], self.box_of[b.result]) for a, b in self.tree.loops())
+        graph, box_of = self.graph, self.box_of
+        forms = ((graph.forms[carry.region], carry) for _, carry in carries(graph) if carry.region)
+        ends = ((box_of[graph.homes[form][0]], box_of[carry]) for form, carry in forms)
         return [(result, carry) for result, carry in ends if result is not carry]
 
     def near(self, vertices: Iterable[Vertex], radius: int) -> set[Box]:
@@ -91,12 +93,12 @@ def folded(
 ) -> Outline:
     """Paths cut to `depth` parts: by default, the most that fit a page.
 
-    Crowds are abridged if there would be more than `most` boxes. Without a depth, `repeats` says
+    Stretches stay folded if there would be more than `most` boxes. Without a depth, `repeats` says
     whether those may open. The `revealed` vertices get boxes of their own in any case.
     """
     if depth is not None and (not isinstance(depth, int) or depth < 1):
         raise GraphadError(f"'depth' must be a whole number, 1 or more, not {depth!r}")
-    held = {group for vertex in revealed for group in tree.leaf_of[vertex].around()}
+    held = {group for vertex in revealed for group in tree.leaf_of[vertex].ancestors()}
 
     def cut(parts: int, *, repeats: bool, stretches: bool = True) -> Outline:
         def opens(box: Box) -> bool:

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import Watch, needed
 from graphad.graph.values import atoms, mapped
 from graphad.ir.analysis import cost
-from graphad.ir.node import tracing
 from graphad.ir.program import finish
-from graphad.system import collector
-from graphad.viz import wording
+from graphad.viz import labels
 from graphad.viz.boxes import Box, Tree
+from graphad.viz.lowering import lowered
 from graphad.viz.outline import folded
-from graphad.viz.trial import trial_lowering
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
     graph: Graph
     sizes: Mapping[str, int]  # for which the FLOPs are counted
     flops: Mapping[Box, int]
@@ -42,7 +37,7 @@ class Summary:
         vertices = [
             {
                 "name": box.path,
-                "ops": wording.ops(box),
+                "ops": labels.ops(box),
                 "shape": mapped(box.result.shape, lambda n: n if isinstance(n, int) else str(n)),
                 "parameters": box.trainable,
                 "flops": flops,
@@ -67,8 +62,7 @@ def summarize(graph: Graph, depth: int | None = None) -> Summary:
     used = {operand for vertex in graph.expressions for operand in vertex.operands}
     ends = [v for v in graph.vertices.values() if v.region is None and v not in used]
     ends += [graph[path] for path in (*graph.outputs, graph.loss) if path]
-    with collector.paused(), tracing(graph.dtype.name):
-        lowering = trial_lowering(graph, needed(graph, ends), Watch(set(ends)))
+    with lowered(graph, ends) as lowering:
         program = finish(list(atoms(tuple(lowering.values.values()))))
     flops = dict.fromkeys(outline.boxes, 0)
     for node in program.function.nodes:

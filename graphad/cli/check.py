@@ -21,7 +21,7 @@ def command(graph: Graph, depth: int | None, as_json: bool) -> None:
 
     FLOPs are those of one forward pass, with every size that comes from the data set to 1.
     """
-    from graphad.viz import wording
+    from graphad.viz import labels
     from graphad.viz.summary import summarize
 
     summary = summarize(graph, depth)
@@ -29,7 +29,7 @@ def command(graph: Graph, depth: int | None, as_json: bool) -> None:
         printing.json(summary.as_dict())
         return
     rows = [
-        [box.path, wording.ops(box), wording.shape(box), _count(box.trainable), _count(flops)]
+        [box.path, labels.ops(box), labels.shape(box), _count(box.trainable), _count(flops)]
         for box, flops in summary.flops.items()
     ]
     printing.table(["vertex", "ops", "shape", "parameters", "FLOPs"], rows, text_columns=3)

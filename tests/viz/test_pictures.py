@@ -11,7 +11,7 @@ import pytest
 
 import graphad as ga
 from graphad.dsl.loader import read_spec
-from graphad.viz import flow, markup
+from graphad.viz import backward, markup
 
 SPECS = Path(__file__).parents[2] / "specs"
 FORK = """
@@ -51,7 +51,7 @@ def test_forward_has_the_vertices_and_edges_of_the_graph():
 
 @pytest.mark.parametrize("most", [100, 0], ids=["traced", "too large to trace"])
 def test_visits_are_numbered_in_the_order_of_backward_hooks(monkeypatch, most):
-    monkeypatch.setattr(flow, "_MOST_TRACED", most)
+    monkeypatch.setattr(backward, "_MOST_TRACED", most)
     model, seen = ga.loads(FORK, backend="numpy"), []
     hook = ga.Hook(backward=lambda vertex, _: seen.append(vertex.name))
     with pytest.warns(ga.GraphadWarning):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import get_args
@@ -13,9 +13,10 @@ import numpy as np
 
 from graphad.data.fallback import lacks_data, read_or_random
 from graphad.data.reading import Source
-from graphad.debug.diagnosis import logits, magnitudes, origins, rows, units
+from graphad.debug.diagnosis import activations, batch_mixing, gradient_flow, logits, non_finite
 from graphad.debug.diagnosis.findings import Diagnosis, Finding, Kind
-from graphad.debug.diagnosis.observation import Examination, Observation, ends
+from graphad.debug.diagnosis.observation import Observation, Observer
+from graphad.debug.diagnosis.structure import ends
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
@@ -48,43 +49,39 @@ def diagnose(
         training: Whether to use batch statistics and dropout.
         ignore: Kinds of finding to leave out, each as `kind` or as `kind:glob` of vertices.
     """
-    graph, ignored = require_model(model, "diagnose").graph, _ignored(ignore)
+    graph, is_ignored = require_model(model, "diagnose").graph, _matcher(ignore)
     dataset = read_or_random(graph, ends(graph), data, model.seed)
     seen, numbers = _observed(standardized(model, dataset.arrays), dataset.arrays, bool(training))
     if dataset.kept is not None:
         numbers = np.flatnonzero(dataset.kept)[numbers].tolist()
 
-    found = [*origins.non_finite(graph, seen, numbers), *rows.findings(graph)]
-    found += [*logits.findings(graph), *origins.unreached(graph, seen)]
+    found = [*non_finite.findings(graph, seen, numbers), *batch_mixing.findings(graph)]
+    found += [*logits.findings(graph), *gradient_flow.unreached(graph, seen)]
     if seen.fault is None:  # or else the numbers tell only of that
-        flow = magnitudes.Flow(graph, seen.values, seen.gradients)
-        flat = list(units.findings(graph, seen.activities))
+        flow = gradient_flow.Flow(graph, seen)
+        flat = list(activations.findings(graph, seen.activities))
         found += [*flat, *flow.blocked([each.vertex for each in flat])]
         has_norms = any(vertex.op == "batchnorm" for vertex in graph.expressions)
         caveat = _RUNNING_STATISTICS if has_norms and not training else ""
         found += [replace(each, remedy=caveat + each.remedy) for each in flow.out_of_scale()]
     found.sort(key=lambda each: _KINDS.index(each.kind))
-    kept = [each for each in found if not _is_among(each, ignored)]
+    kept = [each for each in found if not is_ignored(each)]
     return Diagnosis(kept, seen.values, seen.gradients, lacks_data(graph, data))
 
 
-def _ignored(ignore: str | Iterable[str]) -> list[tuple[str, str]]:
+def _matcher(ignore: str | Iterable[str]) -> Callable[[Finding], bool]:
     pairs = [str(each).partition(":") for each in ([ignore] if isinstance(ignore, str) else ignore)]
     for kind, _, _ in pairs:
         if kind not in _KINDS:
             raise GraphadError(f"there is no kind of finding '{kind}'", did_you_mean(kind, _KINDS))
-    return [(kind, glob or "*") for kind, _, glob in pairs]
-
-
-def _is_among(finding: Finding, pairs: Iterable[tuple[str, str]]) -> bool:
-    return any(finding.kind == kind and fnmatchcase(finding.vertex, glob) for kind, glob in pairs)
+    return lambda f: any(f.kind == k and fnmatchcase(f.vertex, glob or "*") for k, _, glob in pairs)
 
 
 def _observed(
     model: Model, arrays: Mapping[str, Array], training: bool
 ) -> tuple[Observation, Sequence[int]]:
     """The first batch that is not finite, or else the first of all, and its rows' numbers."""
-    graph, examination = model.graph, Examination(model, training=training)
+    graph, observer = model.graph, Observer(model, training=training)
 
     def batch(numbers: Sequence[int]) -> dict[str, Array]:
         return {
@@ -94,10 +91,10 @@ def _observed(
         }
 
     first, *others = _batches(graph, arrays)
-    seen = examination.observe(batch(first))
+    seen = observer.observe(batch(first))
     for numbers in others if seen.fault is None else ():
-        if not examination.is_finite(batch(numbers)):
-            return examination.observe(batch(numbers)), numbers
+        if not observer.is_finite(batch(numbers)):
+            return observer.observe(batch(numbers)), numbers
     return seen, first
 
 

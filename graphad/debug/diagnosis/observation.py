@@ -1,4 +1,4 @@
-"""Both passes on real data, with each vertex summed up as the pass goes by."""
+"""Both passes on real data, with statistics of each vertex taken by hooks."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphad.debug.diagnosis import units
+from graphad.debug.diagnosis.activations import Activity, activations
 from graphad.debug.diagnosis.figures import Figures, figures_of
-from graphad.debug.diagnosis.structure import downstream
-from graphad.graph.graph import Graph
+from graphad.debug.diagnosis.structure import downstream, ends, variables
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
@@ -33,28 +32,17 @@ class Observation:
     sizes: Mapping[str, int]
     values: dict[str, Figures] = field(default_factory=dict)
     gradients: dict[str, Figures] = field(default_factory=dict)
-    activities: dict[Vertex, units.Activity] = field(default_factory=dict)
+    activities: dict[Vertex, Activity] = field(default_factory=dict)
     unreached: list[Vertex] = field(default_factory=list)  # variables with no path to the loss
     fault: NonFinite | None = None
-    spoilt_rows: dict[str, int] = field(default_factory=dict)  # the first not finite, by path
+    non_finite_rows: dict[str, int] = field(default_factory=dict)  # the first, by path
 
 
-def variables(graph: Graph) -> list[Vertex]:
-    """What is differentiated: the trainable parameters, or the float inputs if there are none."""
-    inputs = [vertex for vertex in graph.inputs.values() if vertex.dtype.kind == "f"]
-    return [graph[path] for path in graph.trainable] or inputs
-
-
-def ends(graph: Graph) -> Sequence[str]:
-    """What is computed: the loss, or the outputs if there is none."""
-    return [graph.loss] if graph.loss else graph.outputs
-
-
-class Examination:
+class Observer:
     def __init__(self, model: Model, *, training: bool) -> None:
         self._model, self._graph, self._training = model, model.graph, training
         self._variables = variables(model.graph) if model.graph.loss else []
-        self._activations = units.activations(model.graph)
+        self._activations = activations(model.graph)
         # An infinite gradient counts even if it is discarded further back, as in sqrt(relu(x)).
         moving = downstream(model.graph, self._variables)
         bases = (v.arguments[next(iter(v.arguments))] for v in moving if v.op in _STEEP)
@@ -97,8 +85,8 @@ class Examination:
 
     def observe(self, data: Mapping[str, Array]) -> Observation:
         seen = Observation(self._watched.sizes(data))
-        seen.activities = {vertex: units.Activity(vertex) for vertex in self._activations}
-        fed: dict[Vertex, list[units.Activity]] = defaultdict(list)
+        seen.activities = {vertex: Activity(vertex) for vertex in self._activations}
+        fed: dict[Vertex, list[Activity]] = defaultdict(list)
         for vertex, activity in seen.activities.items():
             fed[vertex.operands[0]].append(activity)
         parts: dict[tuple[str, bool], list[Array]] = defaultdict(list)
@@ -116,7 +104,7 @@ class Examination:
                 activity.see_argument(array)
             if "batch" in vertex.shape and not np.isfinite(array).all():
                 axis = vertex.shape.index("batch") - len(vertex.shape)
-                seen.spoilt_rows[vertex.name] = int(np.nonzero(~np.isfinite(array))[axis].min())
+                seen.non_finite_rows[vertex.name] = int(np.nonzero(~np.isfinite(array))[axis].min())
 
         def backward(vertex: Vertex, array: Array) -> None:
             note(vertex, array, is_gradient=True)

@@ -1,18 +1,20 @@
-"""Gradients that vanish, explode or are exactly zero, and the vertex at which that starts."""
+"""Gradients that vanish, explode, are zero or are cut, and the vertex at which that starts."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
-from graphad.debug.diagnosis.figures import Figures
 from graphad.debug.diagnosis.findings import Finding, finding
+from graphad.debug.diagnosis.observation import Observation
 from graphad.debug.diagnosis.structure import branch_weights, downstream, trains
 from graphad.errors import listing
 from graphad.graph.graph import Graph
+from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex, reachable
+from graphad.model import gradients
 
 # Of a layer's gradient norm to that where the reverse pass begins. As that is a ratio, neither the
 # scale of the loss nor how far it has converged matters.
@@ -27,45 +29,43 @@ _REMEDIES = {
 
 
 class Flow:
-    """For each named vertex, the reader from which it probably gets most of its gradient."""
+    """`main_reader` has, for each named vertex, the one that likely gives most of its gradient."""
 
-    def __init__(
-        self, graph: Graph, values: Mapping[str, Figures], gradients: Mapping[str, Figures]
-    ) -> None:
-        self.graph, self.values = graph, values
-        self.norms = {graph[path]: each.norm for path, each in gradients.items()}
+    def __init__(self, graph: Graph, seen: Observation) -> None:
+        self.graph, self.values = graph, seen.values
+        self.norms = {graph[path]: each.norm for path, each in seen.gradients.items()}
         self.backwards = list(graph.vertices.values())[::-1]
-        self.giver: dict[Vertex, Vertex] = {}
+        self.main_reader: dict[Vertex, Vertex] = {}
         self.layers: dict[Vertex, list[Vertex]] = {}
         for reader in (vertex for vertex in graph.vertices.values() if vertex in self.norms):
             if params := list(filter(trains, reader.params)):
                 self.layers[reader] = params
             for source in reader.inputs:
-                if self.norms[reader] >= self.norms[self.giver.get(source, reader)]:
-                    self.giver[source] = reader
+                if self.norms[reader] >= self.norms[self.main_reader.get(source, reader)]:
+                    self.main_reader[source] = reader
 
     def out_of_scale(self) -> Iterator[Finding]:
-        heads = self._heads()
+        baselines = self._baselines()
         # A sum over the rows is zero at an optimum, but the gradient of each row is not.
         of_rows = downstream(self.graph, self.graph.inputs.values())
-        victims: dict[str, list[Vertex]] = defaultdict(list)
+        affected: dict[str, list[Vertex]] = defaultdict(list)
         for layer in reversed(self.layers):
-            norm, start = self.norms[layer], self.norms.get(heads.get(layer, layer), 0)
+            norm, start = self.norms[layer], self.norms.get(baselines.get(layer, layer), 0)
             if 0 < norm < start * _VANISHED and layer in of_rows and layer.shape:
-                victims["vanishes"].append(layer)
+                affected["vanishes"].append(layer)
             elif 0 < start * _EXPLODED < norm < math.inf:
-                victims["explodes"].append(layer)
-        for verb, layers in victims.items():
+                affected["explodes"].append(layer)
+        for verb, layers in affected.items():
             worst = (min if verb == "vanishes" else max)(layers, key=self.norms.__getitem__)
             route = [worst]
-            while route[-1] is not heads[worst]:
-                route.append(self.giver[route[-1]])
-            yield self._drift(verb, route[::-1], layers)
+            while route[-1] is not baselines[worst]:
+                route.append(self.main_reader[route[-1]])
+            yield self._blame(verb, route[::-1], layers)
 
-    def _heads(self) -> dict[Vertex, Vertex]:
+    def _baselines(self) -> dict[Vertex, Vertex]:
         """For each vertex, the array that sets its scale: the first on the way from the loss.
 
-        Behind a small gain that ends a residual branch, as in LayerScale, the scale starts afresh,
+        Behind a small gain that ends a residual branch, as in LayerScale, there is a new baseline,
         if the gain itself has a gradient to grow by.
         """
         gains = {
@@ -73,19 +73,20 @@ class Flow:
             for end, gain in branch_weights(self.graph)
             if max(-self.values[gain.name].min, self.values[gain.name].max) < _SMALL_GAIN
         }
-        heads: dict[Vertex, Vertex] = {}
+        baselines: dict[Vertex, Vertex] = {}
         for vertex in self.backwards:
-            giver = self.giver.get(vertex, vertex)
-            if giver in heads:
-                least = self.norms.get(heads[giver], 0) * _VANISHED
-                ends = (end for end in giver.line() if end in gains) if gains else ()
+            reader = self.main_reader.get(vertex, vertex)
+            if reader in baselines:
+                least = self.norms.get(baselines[reader], 0) * _VANISHED
+                ends = (end for end in reader.line() if end in gains) if gains else ()
                 gates = {end for end in ends if self.norms.get(gains[end], 0) > least}
-                heads[vertex] = vertex if _is_behind(gates, vertex, giver) else heads[giver]
+                is_gated = _is_behind(gates, vertex, reader)
+                baselines[vertex] = vertex if is_gated else baselines[reader]
             elif vertex.shape:
-                heads[vertex] = vertex
-        return heads
+                baselines[vertex] = vertex
+        return baselines
 
-    def _drift(self, verb: str, route: Sequence[Vertex], victims: Sequence[Vertex]) -> Finding:
+    def _blame(self, verb: str, route: Sequence[Vertex], affected: Sequence[Vertex]) -> Finding:
         """Blames the first line on the route that takes a real share in the change."""
         sign = -1 if verb == "vanishes" else 1
         powers = [sign * math.log10(self.norms[vertex] or math.ulp(0)) for vertex in route]
@@ -93,7 +94,7 @@ class Flow:
         is_sudden = max(changes) > (powers[-1] - powers[0]) / 2
         least = max(changes) if is_sudden else max(changes) / 3
         index = next(index for index, change in enumerate(changes) if change >= least)
-        first, worst, names = route[index], route[-1], [vertex.name for vertex in victims]
+        first, worst, names = route[index], route[-1], [vertex.name for vertex in affected]
         how = "at once" if is_sudden else "step by step"
         return finding(
             self.graph,
@@ -106,20 +107,20 @@ class Flow:
             affected=tuple(names),
         )
 
-    def blocked(self, explained: Collection[str]) -> Iterator[Finding]:
+    def blocked(self, flat: Collection[str]) -> Iterator[Finding]:
         """Parameters that the pass reaches with nothing but zeros, unless a finding says why."""
-        starved: dict[Vertex, list[str]] = defaultdict(list)
+        blocked: dict[Vertex, list[str]] = defaultdict(list)
         blockers: dict[Vertex, Vertex] = {}
         for vertex in self.backwards:
-            if self.norms.get(vertex) == 0 and vertex in self.giver:
-                blockers[vertex] = blockers.get(self.giver[vertex], self.giver[vertex])
+            if self.norms.get(vertex) == 0 and (reader := self.main_reader.get(vertex)) is not None:
+                blockers[vertex] = blockers.get(reader, reader)
         for layer, params in self.layers.items():
             if layer.name in self.values and all(self.norms.get(p) == 0 for p in params):
-                starved[blockers.get(layer, layer)] += [param.name for param in params]
-        sick = downstream(self.graph, (self.graph[path] for path in explained))
-        for blocker, paths in starved.items():
+                blocked[blockers.get(layer, layer)] += [param.name for param in params]
+        explained = downstream(self.graph, (self.graph[path] for path in flat))
+        for blocker, paths in blocked.items():
             is_solved = blocker.name == self.graph.loss and self.values[blocker.name].norm == 0
-            if not (blocker in sick or is_solved or self._recovers(blocker)):
+            if not (blocker in explained or is_solved or self._recovers(blocker)):
                 yield finding(
                     self.graph,
                     blocker,
@@ -139,6 +140,27 @@ class Flow:
             for param in self.layers.get(blocker, ())
             if not param.name.endswith("bias")
         )
+
+
+def unreached(graph: Graph, seen: Observation) -> Iterator[Finding]:
+    """Parameters on which the loss does not depend, by the op that cuts them off if one does."""
+    if not (params := list(filter(trains, seen.unreached))):
+        return
+    cuts = gradients.cuts_of(needed(graph, [graph[str(graph.loss)]]))
+    users = {param: v for v in list(graph.vertices.values())[::-1] for param in v.params}
+    groups: dict[tuple[Vertex, bool], list[str]] = defaultdict(list)
+    for param in params:
+        groups[cuts.get(param, users.get(param, param)), param in cuts].append(param.name)
+    for (vertex, is_cut), paths in sorted(groups.items(), key=lambda group: not group[0][1]):
+        if is_cut:
+            what = f"cuts the gradient with {vertex.op}, so {listing(paths)} cannot learn"
+            remedy = f"Take the {vertex.op} off this path, or use a smooth stand-in for it."
+        else:
+            learners = "it" if vertex.op == "param" else listing(paths)
+            what = f"has no effect on the loss '{graph.loss}', so {learners} cannot learn"
+            remedy = "Use it on the way to the loss, or remove it."
+        remedy += " If this is meant, mark the parameters as not trainable."
+        yield finding(graph, vertex, "no_gradient", "backward", what, remedy, affected=(*paths,))
 
 
 def _is_behind(gates: Collection[Vertex], source: Vertex, reader: Vertex) -> bool:

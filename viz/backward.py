@@ -7,21 +7,20 @@ from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import Any
 
-from graphad.debug.diagnosis.observation import variables
+from graphad.debug.diagnosis.structure import variables
 from graphad.graph.graph import Graph
-from graphad.graph.lowering import Watch, needed
+from graphad.graph.lowering import needed
 from graphad.graph.site import Site, active
 from graphad.graph.values import atoms, exact, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.autodiff import tangent_sources
-from graphad.ir.node import Node, ancestors, tracing
+from graphad.ir.node import ancestors, tracing
 from graphad.ir.primitives.leaves import full_like, placeholder
 from graphad.ir.transforms import modes
 from graphad.model import computations
-from graphad.system import collector
 from graphad.viz.boxes import Box, carries
+from graphad.viz.lowering import lowered
 from graphad.viz.outline import Link
-from graphad.viz.trial import trial_lowering
 
 # Vertices. A larger graph is not differentiated as a whole, and the ops' own answers must do. They
 # err only by counting a vertex inside a form that the form's derivative passes by.
@@ -33,17 +32,15 @@ class ReversePass:
 
     def __init__(self, graph: Graph) -> None:
         loss = computations.scalar(graph, None)
-        self._wanted = _worth_a_gradient(graph)
+        self._required = _requiring_gradient(graph)
         self._passes: dict[Vertex, Collection[Vertex]] = {}
         self._cuts: dict[Vertex, str] = {}  # for an unnamed vertex, the op on its line that cuts it
         self._follow(graph, loss)
+        self._visited = self._required.intersection(self._passes)
         if len(graph.vertices) <= _MOST_TRACED:
-            visited = _with_gradient(graph, loss, self._wanted)
-        else:
-            visited = self._wanted.intersection(self._passes)
-        # A body's arguments have no names and so no hooks, but gradients meet at them all the same.
-        visited |= {v for v in self._passes if v.op == "argument" and v in self._wanted}
-        self._visited = visited
+            # A body's arguments have no names and so no hooks, but gradients meet at them too.
+            arguments = {vertex for vertex in self._visited if vertex.op == "argument"}
+            self._visited = arguments | _with_gradient(graph, loss, self._required)
 
     def visits(self, box: Box) -> bool:
         return not self._visited.isdisjoint(box.vertices)
@@ -65,14 +62,14 @@ class ReversePass:
     def is_used(self, link: Link) -> bool:
         """Whether a gradient flows along the link."""
         return any(
-            operand in self._passes.get(user, ()) and operand in self._wanted
+            operand in self._passes.get(user, ()) and operand in self._required
             for user, operand in link.uses
         )
 
     def cut(self, link: Link) -> str:
         """The op that keeps a gradient from a link that could carry one, or else ""."""
         for user, operand in () if self.is_used(link) else link.uses:
-            if operand in self._wanted and _is_float(operand):
+            if operand in self._required and _is_float(operand):
                 return user.op if user in self._passes else self._cuts.get(user, "")
         return ""
 
@@ -84,12 +81,12 @@ class ReversePass:
             if self.visits(link.reader) and not self.visits(link.source):
                 if not _is_float(result):
                     notes[link.source] = "has no gradient"
-                elif result not in self._wanted:
+                elif result not in self._required:
                     notes[link.source] = "needs no gradient"
         return notes
 
 
-def _worth_a_gradient(graph: Graph) -> set[Vertex]:
+def _requiring_gradient(graph: Graph) -> set[Vertex]:
     """The variables of the pass, and all that depends on one."""
     readers: dict[Vertex, list[Vertex]] = defaultdict(list)
     for vertex in graph.expressions:
@@ -143,18 +140,11 @@ def _tangents_reaching(vertex: Vertex) -> list[bool]:
     return [_is_float(v) and not reached.isdisjoint(atoms(nodes[v])) for v in vertex.operands]
 
 
-def _with_gradient(graph: Graph, loss: Vertex, wanted: set[Vertex]) -> set[Vertex]:
-    """The wanted vertices at which the real reverse pass arrives with a gradient."""
-    vertices = needed(graph, [loss])
-    named = {vertex for vertex in vertices if vertex.name in graph.vertices} & wanted
-    with collector.paused(), tracing(graph.dtype.name):
-        lowering = trial_lowering(graph, vertices, Watch({loss}, named))
-        owners: dict[Node, Vertex] = {
-            node: vertex
-            for vertex in named
-            for node in atoms(lowering.anchors[vertex])
-            if node.is_float
-        }
+def _with_gradient(graph: Graph, loss: Vertex, required: set[Vertex]) -> set[Vertex]:
+    """Those of `required` at which the real reverse pass arrives with a gradient."""
+    named = required.intersection(needed(graph, [loss]), graph.vertices.values())
+    with lowered(graph, [loss], named) as lowering:
+        owners = {x: v for v in named for x in atoms(lowering.anchors[v]) if x.is_float}
         value = lowering.values[loss]
         found = modes.vjp([value], [full_like(value, 1)], list(owners))
     return {vertex for vertex, gradient in zip(owners.values(), found, strict=True) if gradient}

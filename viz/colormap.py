@@ -19,7 +19,7 @@ class Scale:
     """Spans whole powers of ten, at least two, so that norms that are alike look alike."""
 
     def __init__(self, norms: Iterable[float]) -> None:
-        powers = [math.log10(norm) for norm in norms if 0 < norm < math.inf] or [0]
+        powers = [math.log10(norm) for norm in norms]
         self.high = math.ceil(max(powers))
         self.low = min(math.floor(min(powers)), self.high - 2)
 

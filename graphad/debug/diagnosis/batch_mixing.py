@@ -57,7 +57,7 @@ class _Walk:
         self.graph = graph
         # How far apart the rows are along an axis that they share with others, as `8*batch`.
         self.spacing: dict[Vertex, Dim] = {}
-        self.pooled: dict[Vertex, Vertex] = {}  # for what has no rows, the op that summed them up
+        self.reduced_by: dict[Vertex, Vertex] = {}  # for what has no rows, the op that took them
         ends = [graph[path] for path in graph.outputs if _batch_axes(graph[path])]
         ends += [v.operands[0] for v in graph.expressions if "target" in v.arguments and v.operands]
         self.predictions = {*reachable(ends), *before_layers(graph)}
@@ -66,12 +66,12 @@ class _Walk:
         for vertex in self.graph.expressions:
             axes = _batch_axes(vertex)
             with_rows = [each for each in vertex.operands if _batch_axes(each)]
-            pools = [self.pooled[each] for each in vertex.operands if each in self.pooled]
+            pools = [self.reduced_by[each] for each in vertex.operands if each in self.reduced_by]
             if vertex.definition.anchored or vertex.definition.reads:
                 continue  # in grad(sum(u), x), each row gets its own derivative
             if not axes:
                 if pools or (with_rows and "axis" in vertex.definition.parameters):
-                    self.pooled[vertex] = pools[0] if pools else vertex
+                    self.reduced_by[vertex] = pools[0] if pools else vertex
             elif pools and with_rows and vertex in self.predictions:
                 yield self._returning(pools[0], vertex)
             elif len(axes) == 1 and with_rows:
@@ -120,9 +120,9 @@ class _Walk:
         if len(operands) < 2 or any(len(_batch_axes(each)) > 1 for each in operands):
             return
         short, *_, long = sorted(operands, key=lambda each: len(each.type.shape))
-        is_meant = _shaper(long).op in _NEW_AXES and _shaper(short).op != "squeeze"
+        is_meant = _last_reshaping(long).op in _NEW_AXES and _last_reshaping(short).op != "squeeze"
         if len(short.shape) < len(long.shape) and not is_meant:
-            culprit = _shaper(short) if _shaper(short).op == "squeeze" else vertex
+            culprit = _last_reshaping(short) if _last_reshaping(short).op == "squeeze" else vertex
             cause = "after its squeeze, " if culprit is not vertex else ""
             yield _Mixing(
                 culprit,
@@ -133,7 +133,7 @@ class _Walk:
             )
 
 
-def _shaper(vertex: Vertex) -> Vertex:
+def _last_reshaping(vertex: Vertex) -> Vertex:
     """The last op behind the vertex that changed its shape."""
     while vertex.definition.broadcasts or vertex.op == "alias":
         same = [each for each in vertex.operands if each.type.shape == vertex.type.shape]
