@@ -154,3 +154,11 @@ def test_quantile_regression(seed):
     loss = "sum(maximum(0.9 * r, -0.1 * r))"
     found = fit_of(loss, "a: 0, b: 1", {"x": X, "y": y}, "r: y - a - b * x")
     assert found.converged and found.loss == pytest.approx(best.fun, 1e-5)
+
+
+def test_a_profile_that_finds_a_lower_minimum_restarts_the_fit():
+    problem = "(a ** 2 - 1) ** 2 + sum(x) * a / 125", "a: 1", {"x": X}
+    assert fit_of(*problem).params["a"] > 0
+    found = fit_of(*problem, likelihood="sum")
+    assert found.converged
+    assert_found(found, {"a": np.roots([4, 0, -4, 0.3]).min()})
