@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from graphad import edit, hooks, optim
 from graphad.data.predicting import load_data, predict
 from graphad.debug.diagnosis.doctor import diagnose
-from graphad.debug.gradcheck import gradcheck
+from graphad.debug.gradcheck.check import gradcheck
 from graphad.debug.profiling import profile
 from graphad.edit.pruning import prune
 from graphad.errors import GraphadError, GraphadWarning
-from graphad.fitting import fit
+from graphad.fitting.fit import fit
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Size
