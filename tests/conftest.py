@@ -12,6 +12,18 @@ def pytest_addoption(parser):
     parser.addoption("--cuda", choices=["simulated", "gpu"], help=help)
 
 
+def pytest_configure(config):
+    """A run on a GPU that is not there must not pass."""
+    if config.getoption("cuda") == "gpu":
+        from graphad.backends.cuda import device
+        from graphad.errors import GraphadError
+
+        try:
+            device.current()
+        except GraphadError as error:
+            raise pytest.UsageError(f"--cuda=gpu: {error}") from None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
     for mark in metafunc.definition.iter_markers("parametrize"):
@@ -48,14 +60,6 @@ def cuda(request, tmp_path_factory):
 
             patch.setenv("GRAPHAD_CACHE", str(tmp_path_factory.mktemp("kernels")))
             simulated.install(patch)
-        elif kind == "gpu":
-            from graphad.backends.cuda import device
-            from graphad.errors import GraphadError
-
-            try:
-                device.current()
-            except GraphadError as error:
-                pytest.skip(error.message)
         yield kind
         if kind == "simulated":
             gc.collect()

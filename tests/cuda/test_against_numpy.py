@@ -16,7 +16,8 @@ from tests.ops.test_catalogue import TOLERANCE, assert_close
 from tests.ops.trial import Trial
 
 pytestmark = pytest.mark.cuda
-DTYPES = ["float32", "float64"]
+# With `--dist loadgroup`, only one worker compiles the catalogue for each.
+DTYPES = [pytest.param(x, marks=pytest.mark.xdist_group(x)) for x in ("float32", "float64")]
 
 
 class Planned(Exception):
