@@ -73,26 +73,26 @@ def _joined() -> World:
         )
     host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
     cores = host.allgather(capacity.cores())
-    os.environ.update(share_of_host(host.Get_rank(), cores, dict(os.environ)))
+    take_share_of_host(host.Get_rank(), cores)
     host.Free()
 
-    from graphad.distributed.messages import MpiWorld  # only now, as NumPy reads its threads once
+    from graphad.distributed.messages import MpiWorld
 
     world = MpiWorld(pkl5.Intracomm(MPI.COMM_WORLD.Dup()))  # which takes pickles above 2 GB
     sys.excepthook = functools.partial(_uncaught, world, sys.excepthook)
     return world
 
 
-def share_of_host(
-    index: int, cores: Sequence[Collection[int]], given: dict[str, str]
-) -> dict[str, str]:
-    """The variables for one of a host's ranks, from the cores that each may use."""
+def take_share_of_host(index: int, cores: Sequence[Collection[int]]) -> None:
+    """The threads and the GPU for one of a host's ranks, from the cores that each may use."""
     sharing = sum(not set(cores[index]).isdisjoint(each) for each in cores)
     threads = str(max(len(cores[index]) // sharing, 1))
-    chosen = {name: given.get(name) or threads for name in ("GRAPHAD_THREADS", "OMP_NUM_THREADS")}
-    listed = given.get("CUDA_VISIBLE_DEVICES")
-    devices = [str(index)] if listed is None else listed.split(",")
-    return chosen | {"CUDA_VISIBLE_DEVICES": devices[index % len(devices)]}
+    for name in ("GRAPHAD_THREADS", "OMP_NUM_THREADS"):
+        os.environ[name] = os.environ.get(name) or threads
+
+    from graphad.backends.cuda import device  # only now, as NumPy reads its threads once
+
+    device.rank_on_host = index  # an MPI that knows CUDA has read CUDA_VISIBLE_DEVICES already
 
 
 def _uncaught(world: Any, show: Any, kind: type, error: BaseException, trace: Any) -> None:

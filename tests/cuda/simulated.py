@@ -31,6 +31,7 @@ HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 counts = collections.Counter()  # of what has happened, for tests to compare before and after
 kernels = {}  # every source that was compiled, by name
 limits = {"bytes": 1 << 34, "g++": []}
+chosen = {"device": 0}
 _live, _starts, _local = {}, [], threading.local()
 _streams = weakref.WeakValueDictionary()
 
@@ -95,7 +96,7 @@ def alloc(size):
 
 
 def alloc_pinned_memory(size):
-    counts["allocations"] += 1
+    counts.update({"allocations": 1, "bytes pinned": size})
     return bytearray(b"\xff" * size)
 
 
@@ -170,9 +171,13 @@ def memcpyAsync(dst, src, size, kind, stream):
 class Device(contextlib.nullcontext):
     compute_capability = "90"
 
-    def __init__(self, device=0):
+    def __init__(self, device=None):
         super().__init__()
-        self.id = device
+        self.id = chosen["device"] if device is None else device
+
+
+def setDevice(device):
+    chosen["device"] = device
 
 
 class ndarray:
@@ -370,7 +375,7 @@ cupy = _space(
         memory=_space(OutOfMemoryError),
         driver=_space(CUDADriverError=type("CUDADriverError", (RuntimeError,), {})),
         runtime=_space(
-            *(CUDARuntimeError, memcpyAsync),
+            *(CUDARuntimeError, memcpyAsync, setDevice),
             getDeviceCount=lambda: 1,
             memcpyHostToDevice=HOST_TO_DEVICE,
             memcpyDeviceToHost=DEVICE_TO_HOST,

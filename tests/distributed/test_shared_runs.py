@@ -1,15 +1,18 @@
 """Whole runs on ranks that are threads: hooks, faults, errors and disagreements."""
 
+import sys
 import threading
 
 import numpy as np
 import pytest
 
 import graphad as ga
+from graphad.backends.cuda import device
 from graphad.distributed import launch
 from graphad.distributed.world import ALONE
 from graphad.training import checkpoint
 from graphad.training.run import DivergedError
+from tests.cuda import simulated
 from tests.distributed.runs import SPEC, assert_same_lines, assert_same_run, rows
 from tests.distributed.threads import on_ranks, results_on_ranks
 
@@ -162,14 +165,21 @@ def test_a_launcher_is_noticed(monkeypatch, variables, is_launched):
 
 
 @pytest.mark.parametrize(
-    ("cores", "given", "threads", "device"),
+    ("cores", "given", "gpus", "threads", "gpu"),
     [
-        ([range(8)] * 3, {}, "2", "2"),
-        ([range(2)] * 3, {"CUDA_VISIBLE_DEVICES": "4,5,6"}, "1", "6"),
-        ([range(4), range(4), range(4, 8)], {"CUDA_VISIBLE_DEVICES": "0"}, "4", "0"),
-        ([range(8)] * 3, {"GRAPHAD_THREADS": "5", "CUDA_VISIBLE_DEVICES": ""}, "5", ""),
+        ([range(8)] * 3, {}, 4, "2", 2),
+        ([range(2)] * 3, {"CUDA_VISIBLE_DEVICES": "4,5,6"}, 3, "1", 2),
+        ([range(4), range(4), range(4, 8)], {}, 2, "4", 0),
+        ([range(8)] * 3, {"GRAPHAD_THREADS": "5"}, 1, "5", 0),
     ],
 )
-def test_the_third_rank_of_a_host_gets_its_share(cores, given, threads, device):
-    found = launch.share_of_host(2, cores, given)
-    assert (found["GRAPHAD_THREADS"], found["CUDA_VISIBLE_DEVICES"]) == (threads, device)
+def test_the_third_rank_of_a_host_gets_its_share(cores, given, gpus, threads, gpu, monkeypatch):
+    variables = dict(given)
+    monkeypatch.setattr("os.environ", variables)
+    monkeypatch.setitem(sys.modules, "cupy", simulated.cupy)
+    monkeypatch.setitem(simulated.chosen, "device", 0)
+    monkeypatch.setattr(simulated.cupy.cuda.runtime, "getDeviceCount", lambda: gpus)
+    monkeypatch.setattr(device, "rank_on_host", None)
+    launch.take_share_of_host(2, cores)
+    assert (variables["GRAPHAD_THREADS"], device.current.__wrapped__().id) == (threads, gpu)
+    assert variables.get("CUDA_VISIBLE_DEVICES") == given.get("CUDA_VISIBLE_DEVICES")

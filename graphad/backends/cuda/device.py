@@ -20,6 +20,7 @@ INSTALL = (
 )
 _OR_CPU = "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use backend='auto' for the CPU."
 _NO_DRIVER = 35  # cudaErrorInsufficientDriver
+rank_on_host: int | None = None  # of this process, once it has joined an MPI job
 
 
 def gist(error: BaseException) -> str:
@@ -30,7 +31,7 @@ def gist(error: BaseException) -> str:
 
 @functools.cache
 def current() -> Device:
-    """The GPU that is CuPy's current one when graphad first needs it."""
+    """The GPU of this MPI rank, or else CuPy's current one when graphad first needs it."""
     try:
         import cupy
     except ImportError as error:
@@ -39,6 +40,8 @@ def current() -> Device:
     try:
         if not runtime.getDeviceCount():
             raise GraphadError("CuPy finds no NVIDIA GPU", _OR_CPU)
+        if rank_on_host is not None:
+            runtime.setDevice(rank_on_host % runtime.getDeviceCount())
         return Device(cupy)
     except runtime.CUDARuntimeError as error:
         if error.status == _NO_DRIVER:
