@@ -233,6 +233,12 @@ def test_data_on_the_gpu_stays_there(cupy, counted):
     assert counts["bytes down"] <= 64
 
 
+def test_only_what_crosses_to_the_host_is_pinned(cupy, counted):
+    model, x = ga.loads(SPEC, backend="cuda"), np.ones((4000, 40))
+    assert counted(lambda: model.run({"x": cupy.asarray(x)}))["bytes pinned"] <= 256
+    assert counted(lambda: model.run({"x": x}))["bytes pinned"] > x.nbytes
+
+
 def test_data_on_the_gpu_serves_training_hooks_objectives_and_faults(cupy):
     data = {name: cupy.asarray(array) for name, array in DATA.items()}
     ours, theirs = trainers()

@@ -24,31 +24,42 @@ from graphad.ir.program import Program
 class Frame:
     """The memory of one call, at fixed addresses. A call from inside a hook has its own.
 
-    It holds the inputs that are not mirrors, the status word and the outputs, and so does a pinned
-    twin on the host. One copy goes each way.
+    It holds the inputs that are not mirrors, the status word and the outputs. What the host gives
+    or gets lies in the middle, and has a pinned twin there. One copy goes each way.
     """
 
     def __init__(
-        self, device: Device, assembly: Assembly, run: Run, passed: Sequence[int], updated: set[int]
+        self,
+        device: Device,
+        assembly: Assembly,
+        run: Run,
+        passed: Sequence[int],
+        updated: set[int],
+        resident: Sequence[int],
+        kept: int,
     ) -> None:
-        self.run, refs = run, assembly.inputs
+        self.run, self.resident, refs = run, resident, assembly.inputs
         self.arena: Arena | None = None  # the last that it used, held so that it stays allocated
-        self.starts: dict[int, int] = {}
-        end = 0
-        for index in sorted(passed, key=lambda i: (i in updated, -refs[i].buffer.size)):
-            self.starts[index] = end
+        starts: dict[int, int] = {}  # from the start of the twin
+        end = first = -sum(padded_bytes(refs[index].buffer) for index in resident)
+        for index in sorted(passed, key=lambda i: (i not in resident, i in updated)):
+            starts[index] = end
             end += padded_bytes(refs[index].buffer)
-        self.status_start, self.status_end = end, end + STATUS.buffer.itemsize
-        self.return_start = min((self.starts[i] for i in passed if i in updated), default=end)
+        self.status_end = end + STATUS.buffer.itemsize
+        self.return_start = min((starts[i] for i in passed if i in updated), default=end)
+        self.kept = [
+            (r.shape, r.buffer.dtype, assembly.place(r)[1]) for r in assembly.outputs[:kept]
+        ]
 
-        self.memory = device.allocate(end + assembly.result_bytes)
-        self.twin = device.pinned(end + assembly.result_bytes)
-        run.slots[RESULTS] = self.memory.ptr + end
-        for index, start in self.starts.items():
-            run.slots[FIRST_INPUT + index] = self.memory.ptr + start
-        self.inputs = {i: self._view(refs[i], start) for i, start in self.starts.items()}
+        self._memory = device.allocate(end - first + assembly.result_bytes)
+        self.address = self._memory.ptr - first
+        self.twin = device.pinned(end + (self.kept[-1][2] if kept else assembly.result_bytes))
+        run.slots[RESULTS] = self.address + end
+        for index, start in starts.items():
+            run.slots[FIRST_INPUT + index] = self.address + start
+        self.inputs = {i: self._view(refs[i], starts[i]) for i in passed if i not in resident}
         self.status, *self.outputs = (
-            self._view(ref, end + assembly.place(ref)[1]) for ref in (STATUS, *assembly.outputs)
+            self._view(r, end + assembly.place(r)[1]) for r in (STATUS, *assembly.outputs[kept:])
         )
 
     def _view(self, ref: Ref, start: int) -> Array:
@@ -65,7 +76,7 @@ class Executable:
         self._device = device = current()
         self.assembly = assembly = Assembly(program)
         self._updated = set(program.updated_places)
-        self._frames: list[Frame] = []
+        self._frames: dict[tuple[int, ...], list[Frame]] = {}  # by what stays on the GPU
         self._blas: Blas | None = None
         with device.turn():
             compiler.load(device, assembly.kernels)
@@ -76,69 +87,66 @@ class Executable:
             device.wait()
 
     def __call__(self, inputs: Sequence[Any], following: int = 0) -> list[Array]:
-        device = self._device
+        device, on_gpu = self._device, self._device.cupy.ndarray
+        resident = [index for index, each in enumerate(inputs) if isinstance(each, on_gpu)]
+        kept = following if resident else 0
         with device.turn():
-            frame = self._frames.pop() if self._frames else self._new_frame(inputs)
+            idle = self._frames.setdefault((kept, *resident), [])
+            frame = idle.pop() if idle else self._new_frame(inputs, resident, kept)
             arena = device.borrow(self.assembly.arena_bytes)
             if arena is not frame.arena:
                 frame.arena, frame.run.slots[ARENA] = arena, arena.memory.ptr
                 frame.run.forget_graphs()
             try:
-                return self._run(frame, inputs, following)
+                return self._run(frame, inputs)
             except BaseException:
                 device.wait()  # nothing may still be using the frame or the caller's arrays
                 raise
             finally:
                 device.give_back(arena)
-                self._frames.append(frame)
+                idle.append(frame)
 
-    def _new_frame(self, inputs: Sequence[Any]) -> Frame:
+    def _new_frame(self, inputs: Sequence[Any], resident: Sequence[int], kept: int) -> Frame:
         run = Run(self._device, self.assembly, self._blas)
         run.slots[FIXED] = self._fixed.ptr
         passed = [index for index, each in enumerate(inputs) if not isinstance(each, Mirror)]
-        return Frame(self._device, self.assembly, run, passed, self._updated)
+        return Frame(self._device, self.assembly, run, passed, self._updated, resident, kept)
 
-    def _run(self, frame: Frame, inputs: Sequence[Any], following: int) -> list[Array]:
+    def _run(self, frame: Frame, inputs: Sequence[Any]) -> list[Array]:
         device, assembly, run = self._device, self.assembly, frame.run
-        resident = [i for i in frame.inputs if isinstance(inputs[i], device.cupy.ndarray)]
-        kept = assembly.outputs[:following] if resident else []
         # From the pool of the caller's stream, on which the results will be used and freed.
-        block: Any = device.cupy.cuda.alloc(assembly.result_bytes) if kept else None
-        if resident:
+        block: Any = device.cupy.cuda.alloc(assembly.result_bytes) if frame.kept else None
+        if frame.resident:
             device.follow_caller()
-        self._send(frame, inputs, resident)
-        end = frame.status_start + assembly.place(kept[-1])[1] if kept else None
+        self._send(frame, inputs)
         try:
             run.walk(assembly.steps)
-            if kept:
+            if frame.kept:
                 device.copy(block.ptr, run.slots[RESULTS], assembly.result_bytes)
-            self._receive(frame, inputs, end)
+            # These are made while the GPU works.
+            results = [device.cupy.ndarray(*kind, block + start) for *kind, start in frame.kept]
+            self._receive(frame, inputs, None)
         except BaseException:  # such as Ctrl-C, after which the GPU still makes its update
             self._receive(frame, inputs, frame.status_end)
             raise
         run.raise_for(int(frame.status))
-        results = [
-            device.cupy.ndarray(ref.shape, ref.buffer.dtype, block + assembly.place(ref)[1])
-            for ref in kept
-        ]
-        return results + [array.copy() for array in frame.outputs[len(kept) :]]
+        return results + [array.copy() for array in frame.outputs]
 
-    def _send(self, frame: Frame, inputs: Sequence[Any], resident: Sequence[int]) -> None:
-        device, slots, start = self._device, frame.run.slots, frame.status_start
+    def _send(self, frame: Frame, inputs: Sequence[Any]) -> None:
+        device, slots = self._device, frame.run.slots
         for index, each in enumerate(inputs):
-            if index not in frame.inputs:
+            if isinstance(each, Mirror):
                 slots[FIRST_INPUT + index] = each.address()
-            elif index not in resident:
+            elif index in frame.inputs:
                 frame.inputs[index][...] = each
-                start = min(start, frame.starts[index])
+            else:
+                device.copy(slots[FIRST_INPUT + index], each.data.ptr, each.nbytes)
         frame.status[...] = 0
-        device.upload(frame.memory.ptr + start, frame.twin[start : frame.status_end])
-        for index in resident:
-            device.copy(slots[FIRST_INPUT + index], inputs[index].data.ptr, inputs[index].nbytes)
+        device.upload(frame.address, frame.twin[: frame.status_end])
 
     def _receive(self, frame: Frame, inputs: Sequence[Any], end: int | None) -> None:
         start = frame.return_start
-        self._device.download(frame.twin[start:end], frame.memory.ptr + start)
+        self._device.download(frame.twin[start:end], frame.address + start)
         self._device.wait()
         for index in self._updated:
             if index in frame.inputs:
