@@ -28,7 +28,6 @@ static inline float erfinvf(float y) { return (float)erfinv(y); }
 
 #define __int_as_float(x) __builtin_bit_cast(float, (int)(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
-static inline void atomicMax(long long* place, long long x) { if (x > *place) *place = x; }
 
 // One thread after another, the last first: kernels may rely on no order.
 #define RUNNER(name, ...)                                                    \

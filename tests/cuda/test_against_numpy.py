@@ -114,3 +114,20 @@ def test_a_long_float32_sum_does_not_drift_and_denormals_are_kept():
     found = _outputs("cuda", lambda x: [ga.sum(x), x[0] * 1e-38], np.full(1 << 20, 0.1, "float32"))
     assert found["y0"] == pytest.approx(0.1 * 2**20, 1e-6)
     assert found["y1"] == np.float32(0.1) * np.float32(1e-38) > 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "count", "width"), [(5, 1, 2), (3, 1025, 3), (700, 999, 2), (1 << 15, 1 << 17, 1)]
+)
+def test_scatter_adds_each_row_in_a_fixed_order(rows, count, width):
+    """To search all the mentions for each row would take minutes in the last case."""
+    table, indices = ga.input("table", [rows, width]), ga.input("indices", [count], "int")
+    added = ga.vjp(table[indices], table, ga.input("values", [count, width])).named("added")
+    model = ga.Model(ga.Graph([added], dtype="float64"), backend="cuda")
+    random, expected = np.random.default_rng(0), np.zeros((rows, width))
+    data = {"table": expected, "values": random.normal(size=(count, width))}
+    data["indices"] = random.integers(0, rows, count) * (random.random(count) < 0.7)
+    found = [model.run(data)["added"] for _ in range(3)]
+    np.add.at(expected, data["indices"], data["values"])
+    assert_close(found[0], expected, 1e-12, "added")
+    assert found[0].tobytes() == found[1].tobytes() == found[2].tobytes()

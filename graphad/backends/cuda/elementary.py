@@ -26,6 +26,13 @@ INLINE word floored(word a, word b) {{
   return b == 0 || b == -1 ? (word)((bits)a * (bits)b) : a / b - crosses(a % b, b);
 }}
 INLINE word whole(double x) {{ return fabs(x) < 0x1p63 ? (word)x : (word)(1ULL << 63); }}
+INLINE word first_from(word* sorted, word low, word high, word key) {{
+  while (low < high) {{
+    word middle = (low + high) / 2;
+    if (sorted[middle] < key) low = middle + 1; else high = middle;
+  }}
+  return low;
+}}
 INLINE word mix(word key, word counter) {{
   bits x = (bits)key + ((bits)counter + 1) * {random.INCREMENT:#x}ULL;
   {_ROUNDS}

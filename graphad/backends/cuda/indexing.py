@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
-from graphad.backends.cuda import elementary, sweeps
+from graphad.backends.cuda import elementary
 from graphad.backends.cuda.elementary import TYPES
 from graphad.backends.cuda.launch import Code
-from graphad.backends.planning.buffers import allocate
-from graphad.backends.planning.delivery import filled
+from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.steps import Kernel, Step
+
+_WAYS = 4  # sorted runs that one launch merges
 
 
 def check(step: Kernel, status: int) -> list[Step]:
@@ -31,29 +32,50 @@ def gather(step: Kernel) -> list[Step]:
 
 
 def scatter(step: Kernel) -> list[Step]:
-    """Each element adds its own values in order, from the first mention of its row to the last.
+    """Sorts the mentions by row, and then each element adds its own values in order.
 
-    Adding them atomically would round differently from run to run.
+    Adding them atomically would round differently from run to run. So that a row with many
+    mentions does not keep one thread busy, every run of sorted mentions is also added beforehand.
     """
     (values, indices), (table,) = step.inputs, step.outputs
-    count, dtype = math.prod(indices.shape), table.buffer.dtype
-    spans = allocate([2 * table.shape[0]], "int64")  # for each row: count - first, and last + 1
+    count, width = math.prod(indices.shape), math.prod(table.shape[1:])
+    wide = "float64" if table.buffer.dtype == "float32" else table.buffer.dtype  # sums drift
+    steps, keys = _sorted(step, indices, count)
+    run = math.isqrt(count) + 1
+    sums = allocate([count // run * width], wide)
+    for target in (sums, table):
+        code = Code(math.prod(target.shape))
+        n, w, r, key = *map(code.word, (count, width, run)), code.array(keys)
+        row, total = code.let("word", f"t / {w}"), code.let(TYPES[wide], "0")
+        term = f"{code.array(values)}[{key}[i] % {n} * {w} + t % {w}]"
+        start, end = f"{row} * {r}", f"({row} + 1) * {r}"
+        if target is table:
+            start = code.let("word", f"first_from({key}, 0, {n}, {row} * {n})")
+            end = code.let("word", f"first_from({key}, {start}, {n}, ({row} + 1) * {n})")
+            whole = f"{code.array(sums)}[(i += {r} - 1) / {r} * {w} + t % {w}]"
+            term = f"i % {r} == 0 && i + {r} <= {end} ? {whole} : {term}"
+        code.line(f"for (word i = {start}; i < {end}; i++) {{")
+        term = code.let(TYPES[wide], term)
+        code.line(f"{total} = {elementary.apply('add', wide, [total, term])};")
+        code.line("}")
+        code.line(f"{code.array(target)}[t] = {total};")
+        steps += code.launches(step.node)
+    return steps
 
-    marking = Code(count)
-    span = marking.let("word*", f"{marking.array(spans)} + 2 * {marking.array(indices)}[t]")
-    marking.line(f"atomicMax({span}, w1 - t);")
-    marking.line(f"atomicMax({span} + 1, t + 1);")
 
-    code = Code(math.prod(table.shape))
-    width = code.word(math.prod(table.shape[1:]))
-    wide = "float64" if dtype == "float32" else dtype  # long float32 sums drift
-    row, total = code.let("word", f"t / {width}"), code.let(TYPES[wide], "0")
-    span = code.let("word*", f"{code.array(spans)} + 2 * {row}")
-    code.line(f"for (word i = {code.word(count)} - {span}[0]; i < {span}[1]; i++) {{")
-    code.line(f"if ({code.array(indices)}[i] != {row}) continue;")
-    term = code.let(TYPES[wide], f"{code.array(values)}[i * {width} + t % {width}]")
-    code.line(f"{total} = {elementary.apply('add', wide, [total, term])};")
-    code.line("}")
-    code.line(f"{code.array(table)}[t] = {total};")
-    clearing = sweeps.launches(filled(step.node, spans, 0))
-    return [*clearing, *marking.launches(step.node), *code.launches(step.node)]
+def _sorted(step: Kernel, indices: Ref, count: int) -> tuple[list[Step], Ref]:
+    """A merge sort of `row * count + place`, in which each key finds its own next place."""
+    keys, code = allocate([count], "int64"), Code(count)
+    code.line(f"{code.array(keys)}[t] = {code.array(indices)}[t] * w1 + t;")
+    steps, length = code.launches(step.node), 1
+    while length < count:
+        code, merged = Code(count), allocate([count], "int64")
+        source, short, long = code.array(keys), code.word(length), code.word(length * _WAYS)
+        key, first = code.let("word", f"{source}[t]"), code.let("word", f"t - t % {long}")
+        place = code.let("word", first)
+        code.line(f"for (word i = {first}; i < smaller({first} + {long}, w1); i += {short}) {{")
+        code.line(f"{place} += first_from({source}, i, smaller(i + {short}, w1), {key}) - i;")
+        code.line("}")
+        code.line(f"{code.array(merged)}[{place}] = {key};")
+        steps, keys, length = steps + code.launches(step.node), merged, length * _WAYS
+    return steps, keys
