@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from graphad.ir.program import Program
 ARENA, FIXED, RESULTS, FIRST_INPUT = range(4)
 _Kernel = TypeVar("_Kernel", bound=Kernel)
 _MOST_CAPTURED = 20_000  # launches in one graph, into which loops are unrolled
+_MOST_MARGINS = 6  # in one kernel, whose arguments may take 4 kB
 _KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny_loops.launches}
 
 
@@ -89,8 +90,12 @@ class Assembly:
 
     def _lowered(self, steps: Iterable[Step]) -> list[Step]:
         found: list[Step] = []
-        for step in steps:
-            if isinstance(step, Sweep):
+        for _, (step, *others) in itertools.groupby(steps, sweeps.margin_of):
+            if others:
+                fills = cast(list[Sweep], [step, *others])
+                for start in range(0, len(fills), _MOST_MARGINS):
+                    found += sweeps.margins(fills[start : start + _MOST_MARGINS])
+            elif isinstance(step, Sweep):
                 found += sweeps.launches(step)
             elif isinstance(step, Repeat):
                 found.append(replace(step, body=self._lowered(step.body)))
