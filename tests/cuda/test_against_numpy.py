@@ -1,8 +1,6 @@
 """The op catalogue and the shared specs on the GPU back end, against the NumPy one."""
 
 import contextlib
-import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -40,18 +38,11 @@ def planned(calls):
     return kernels
 
 
-def compile_together(kernels):
-    """A translation unit for each program would take minutes."""
-    count, listed = min(os.cpu_count(), 8), list(kernels.items())
-    shares = [dict(listed[i::count]) for i in range(count)]
-    with ThreadPoolExecutor(count) as threads:
-        list(threads.map(compiler.load, [device.current()] * count, shares))
-
-
 @pytest.fixture(scope="module", params=DTYPES)
 def trials(request):
     found = {str(case): Trial(case, "cuda", request.param) for case in CASES}
-    compile_together(planned(trial.run for trial in found.values()))
+    # A translation unit for each program would take minutes.
+    compiler.load(device.current(), planned(trial.run for trial in found.values()))
     return found
 
 

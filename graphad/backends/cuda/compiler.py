@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from graphad import capacity
 from graphad.backends.cuda.device import INSTALL, Device, gist
 from graphad.backends.cuda.elementary import PRELUDE
 from graphad.backends.native import cache
@@ -16,6 +18,7 @@ from graphad.errors import GraphadError
 
 # Without fused multiply-adds, a value that two kernels compute is equal in both, as ties need.
 _OPTIONS = ("--std=c++17", "--fmad=false")
+_LEAST_KERNELS = 8  # that are worth a thread and a translation unit of their own
 
 
 def load(device: Device, kernels: Mapping[str, str]) -> None:
@@ -29,20 +32,28 @@ def load(device: Device, kernels: Mapping[str, str]) -> None:
         version = nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
         raise GraphadError(f"CuPy cannot load NVRTC: {gist(error)}", INSTALL) from None
-    sources = [kernels[name] for name in names]
-    identity = repr((version, device.architecture, _OPTIONS, PRELUDE, names))
-    key = "k" + hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
-    binary = cache.read(key)
-    if binary is None:
-        binary = compiled(nvrtc, sources, device.architecture)
-        cache.write(key, binary)
-    module = cuda.Module()
-    try:
-        module.load(binary)
-    except cuda.driver.CUDADriverError as error:
-        message = f"CuPy cannot load graphad's kernels on this GPU: {gist(error)}"
-        raise GraphadError(message, f"Update the NVIDIA driver. {INSTALL}") from None
-    device.functions |= {name: module.get_function(name) for name in names}
+
+    def binary_for(share: list[str]) -> bytes:
+        identity = repr((version, device.architecture, _OPTIONS, PRELUDE, share))
+        key = "k" + hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
+        binary = cache.read(key)
+        if binary is None:
+            binary = compiled(nvrtc, (kernels[name] for name in share), device.architecture)
+            cache.write(key, binary)
+        return binary
+
+    count = min(len(capacity.cores()), -(-len(names) // _LEAST_KERNELS))
+    shares = [names[start::count] for start in range(count)]
+    with ThreadPoolExecutor(count) as threads:
+        binaries = list(threads.map(binary_for, shares))
+    for share, binary in zip(shares, binaries, strict=True):
+        module = cuda.Module()
+        try:
+            module.load(binary)
+        except cuda.driver.CUDADriverError as error:
+            message = f"CuPy cannot load graphad's kernels on this GPU: {gist(error)}"
+            raise GraphadError(message, f"Update the NVIDIA driver. {INSTALL}") from None
+        device.functions |= {name: module.get_function(name) for name in share}
 
 
 def compiled(nvrtc: Any, sources: Iterable[str], architecture: int) -> bytes:
