@@ -39,8 +39,8 @@ test-cuda: .venv/installed-test .venv/installed-test-cuda
 # The same tests and the benchmark on a real GPU. The peers for a GPU get a .venv of their own.
 test-gpu:
 	test -d .venv-gpu || $(PYTHON) -m venv .venv-gpu
-	.venv-gpu/bin/python -m pip install --quiet --editable '.[cuda$(CUDA)]' pytest torch 'jax[cuda$(CUDA)]'
-	.venv-gpu/bin/pytest --cuda=gpu $(CUDA_TESTS)
+	.venv-gpu/bin/python -m pip install --quiet --editable '.[test,cuda$(CUDA)]' 'jax[cuda$(CUDA)]'
+	.venv-gpu/bin/pytest --cuda=gpu --numprocesses auto --maxprocesses 12 --dist loadgroup $(CUDA_TESTS)
 	.venv-gpu/bin/python -m benchmarks --backend cuda --quick
 
 lint: .venv/installed-lint
