@@ -5,35 +5,24 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
-from graphad.backends.cuda import elementary, indexing, loop_nests, products, tiny_loops
+from graphad.backends.cuda import indexing, loop_nests, products
+from graphad.backends.cuda.kernels import KERNELS, Abilities
 from graphad.backends.cuda.launch import STATUS, Call, Launch
 from graphad.backends.planning.arena import assign_offsets, padded_bytes
 from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.planner import plan
 from graphad.backends.planning.steps import CallOut, Check, Kernel, LoopNest, Product, Repeat, Step
-from graphad.ir.node import Node
 from graphad.ir.program import Program
 
 # Slots: the arena; the constants; the status word and then the outputs; and each input.
 ARENA, FIXED, RESULTS, FIRST_INPUT = range(4)
 _Kernel = TypeVar("_Kernel", bound=Kernel)
 _MOST_CAPTURED = 20_000  # launches in one graph, into which loops are unrolled
-_KERNELS = {"gather": indexing.gather, "scatter": indexing.scatter, "scan": tiny_loops.launches}
-
-
-class Abilities:
-    has_winograd = False
-    splits_products = False  # cuBLAS decides that
-
-    def fuses(self, node: Node) -> bool:
-        return elementary.knows(node.prim.name)
-
-    def has_kernel(self, node: Node) -> bool:
-        return node.prim.name in _KERNELS and (node.prim.name != "scan" or tiny_loops.is_tiny(node))
+_MOST_MARGINS = 6  # in one kernel, whose arguments may take 4 kB
 
 
 @dataclass(eq=False)
@@ -89,8 +78,12 @@ class Assembly:
 
     def _lowered(self, steps: Iterable[Step]) -> list[Step]:
         found: list[Step] = []
-        for step in steps:
-            if isinstance(step, LoopNest):
+        for _, (step, *others) in itertools.groupby(steps, loop_nests.margin_of):
+            if others:
+                fills = cast(list[LoopNest], [step, *others])
+                for start in range(0, len(fills), _MOST_MARGINS):
+                    found += loop_nests.margins(fills[start : start + _MOST_MARGINS])
+            elif isinstance(step, LoopNest):
                 found += loop_nests.launches(step)
             elif isinstance(step, Repeat):
                 found.append(replace(step, body=self._lowered(step.body)))
@@ -106,7 +99,7 @@ class Assembly:
                 found.append(_with_copies(step, is_dense, "arena", found))
             else:
                 assert isinstance(step, Kernel)
-                found += _KERNELS[step.node.prim.name](step)
+                found += KERNELS[step.node.prim](step)
         return found
 
 

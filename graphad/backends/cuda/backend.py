@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphad.backends.base import Backend, Runner
-from graphad.backends.cuda import arrays, assembly, executable, mirrors
+from graphad.backends.cuda import arrays, executable, mirrors
+from graphad.backends.cuda.kernels import KERNELS, Abilities
 from graphad.backends.planning.planner import plan
-from graphad.ir.node import Array
+from graphad.ir.node import Array, Primitive
 from graphad.ir.program import Program
 
 
@@ -20,7 +21,10 @@ class Cuda(Backend):
         return executable.Executable(program)
 
     def describe(self, program: Program) -> str:
-        return str(plan(program, assembly.Abilities()))
+        return str(plan(program, Abilities()))
+
+    def keeps_whole(self, composite: Primitive[...]) -> bool:
+        return bool(KERNELS[composite])
 
     def converted(self, value: Any, dtype: np.dtype[Any], what: str) -> Any:
         return arrays.converted(super().converted, value, dtype, what)

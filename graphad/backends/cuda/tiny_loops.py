@@ -18,9 +18,7 @@ _MOST_ARRAYS = 500  # a kernel's arguments may take 4 kB
 
 def is_tiny(node: Node) -> bool:
     arrays = len(node.args) + len(node.attrs["body"].results)
-    return arrays <= _MOST_ARRAYS and scalars.is_tiny(
-        node, lambda each: elementary.knows(each.prim.name)
-    )
+    return arrays <= _MOST_ARRAYS and scalars.is_tiny(node, elementary.fuses)
 
 
 def launches(step: Kernel) -> list[Step]:
