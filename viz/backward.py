@@ -15,8 +15,8 @@ from graphad.graph.values import atoms, exact, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.autodiff import tangent_sources
 from graphad.ir.dtypes import FLOAT
+from graphad.ir.leaves import full_like, placeholder
 from graphad.ir.node import ancestors, tracing
-from graphad.ir.primitives.leaves import full_like, placeholder
 from graphad.ir.transforms import modes
 from graphad.model import computations
 from graphad.viz.boxes import Box, carries

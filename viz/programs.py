@@ -15,8 +15,8 @@ from graphad.graph.graph import Graph
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
 from graphad.ir.function import Function, bodies_of
+from graphad.ir.leaves import full, full_like, leaf
 from graphad.ir.node import Node
-from graphad.ir.primitives.leaves import full, full_like, leaf
 from graphad.ir.program import Program, finish
 from graphad.model import computations, gradients
 from graphad.viz import labels, markup

@@ -12,9 +12,9 @@ from graphad.fitting.masks import Measurements
 from graphad.fitting.problem import Problem
 from graphad.fitting.residuals import ResidualForm
 from graphad.graph.lowering import Lowering
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node, ancestors
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import leaf
 from graphad.model.stages import Outputs
 
 MASKED, PENALTY = -1, -2

@@ -12,9 +12,9 @@ from graphad.graph.values import Body, Region
 from graphad.ir.autodiff import push_forward
 from graphad.ir.dtypes import INT64
 from graphad.ir.function import Function, closed_since
+from graphad.ir.leaves import iota, placeholder, placeholder_like
 from graphad.ir.node import Node, apart, current, next_serial, substitute
 from graphad.ir.primitives.fixed_points import Stopping, solved
-from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like
 from graphad.ir.primitives.loops import loop, only_if
 from graphad.ir.primitives.marks import custom_jvp, remat
 from graphad.ir.primitives.pointwise import cast

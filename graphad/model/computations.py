@@ -11,9 +11,9 @@ from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.dtypes import dtype_of
+from graphad.ir.leaves import full, full_like
 from graphad.ir.node import Node, stamped
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import full, full_like
 from graphad.ir.primitives.pointwise import is_nan, where
 from graphad.model import gradients
 from graphad.model.hooks import HookShape, hooked

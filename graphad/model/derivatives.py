@@ -9,12 +9,12 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, refuse_integer
 from graphad.graph.vertex import Vertex
 from graphad.ir.autodiff import tangent_sources
+from graphad.ir.leaves import full, full_like, leaf, placeholder_like, zeros_like
 from graphad.ir.node import Node, ancestors, size_of
 from graphad.ir.primitives import views
-from graphad.ir.primitives.custom import lacks_a_rule
-from graphad.ir.primitives.leaves import full, full_like, leaf, placeholder_like, zeros_like
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.batching import for_each_unit
+from graphad.ir.transforms.custom_rules import lacks_a_rule
 from graphad.model import gradients
 from graphad.model.computations import gradient_outputs, scalar, zeros_for
 from graphad.model.hooks import HookShape, hooked

@@ -10,9 +10,9 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op_with
 from graphad.graph.site import site
 from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
+from graphad.ir.leaves import as_node, full_like, zeros_like
 from graphad.ir.node import Node, add_terms
 from graphad.ir.primitives import marks, pointwise
-from graphad.ir.primitives.leaves import as_node, full_like, zeros_like
 from graphad.ir.primitives.reductions import total
 from graphad.ir.transforms import modes
 

@@ -14,8 +14,8 @@ from graphad.debug.diagnosis.structure import downstream, ends, variables
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import full_like
 from graphad.ir.node import Array
-from graphad.ir.primitives.leaves import full_like
 from graphad.model import gradients
 from graphad.model.hooks import Hook
 from graphad.model.jit import Jitted

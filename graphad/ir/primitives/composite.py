@@ -8,8 +8,8 @@ from typing import Any
 from graphad.ir.autodiff import push_forward
 from graphad.ir.dtypes import TUPLE
 from graphad.ir.function import Function
+from graphad.ir.leaves import placeholder_like
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, Primitive, current, substitute
-from graphad.ir.primitives.leaves import placeholder_like
 from graphad.ir.primitives.marks import results_of
 from graphad.ir.rules import Family
 

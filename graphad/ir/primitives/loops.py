@@ -17,6 +17,7 @@ import numpy as np
 from graphad.ir.autodiff import pull_back, push_forward
 from graphad.ir.dtypes import BOOL, FLOAT64, TUPLE, DType
 from graphad.ir.function import Function, closed
+from graphad.ir.leaves import leaf, placeholder, placeholder_like, zeros_like
 from graphad.ir.node import (
     EVALUATE,
     JVP,
@@ -27,7 +28,6 @@ from graphad.ir.node import (
     primitive,
     substitute,
 )
-from graphad.ir.primitives.leaves import leaf, placeholder, placeholder_like, zeros_like
 from graphad.ir.primitives.marks import pick, remat, results_of
 from graphad.ir.primitives.pointwise import cast
 from graphad.ir.primitives.views import reshape

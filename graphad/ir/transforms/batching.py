@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphad.ir.dtypes import INT64
+from graphad.ir.leaves import iota, placeholder, placeholder_like
 from graphad.ir.node import Node, size_of, stamped, substitute
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
-from graphad.ir.primitives.custom import custom_transpose, missing
 from graphad.ir.primitives.indexing import gather, in_range, scatter
-from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like
 from graphad.ir.primitives.linalg import solve
 from graphad.ir.primitives.loops import loop, opened
 from graphad.ir.primitives.marks import after, custom_jvp, pick, results_of
@@ -19,6 +18,7 @@ from graphad.ir.primitives.ordered import argsort, cumsum
 from graphad.ir.primitives.products import as_contraction, contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family, Rules
+from graphad.ir.transforms.custom_rules import custom_transpose, missing
 from graphad.ir.transforms.masking import linear_nodes
 
 _MOST_ELEMENTS = 1 << 26  # in all the arrays of one batch of directions
