@@ -306,10 +306,10 @@ def scan(
     name: str | None = None,
     **keywords: Any,
 ) -> Vertex:
-    """A loop with one set of parameters: every new carry, stacked along `axis` (by default 0).
+    """A loop with shared parameters. Returns the carry after each step, stacked along `axis`.
 
-    `f(carry)` gives the next carry `times` times, or `f(carry, item)` once for each item along
-    `axis` of `over`. The carry and `over` may be tuples.
+    `f(carry)` returns the next carry, and runs `times` times. With `over`, `f(carry, item)` runs
+    once for each item along `axis`, which is 0 by default. The carry and `over` may be tuples.
     """
 
 def cond(
@@ -325,7 +325,7 @@ def cond(
 def checkpoint(
     f: Callable[..., Any], *args: Any, name: str | None = None, **keywords: Any
 ) -> Vertex:
-    """`f(*args)`, which the reverse pass computes again instead of storing what is inside it."""
+    """`f(*args)`, recomputed in the backward pass instead of storing its intermediate values."""
 
 def fixed_point(
     f: Callable[..., Any],
@@ -338,16 +338,16 @@ def fixed_point(
 ) -> Vertex:
     """The `z` with `z = f(z)`, iterated from `start` and differentiated implicitly.
 
-    It ends when each element is within `tol * abs(z)` of its limit, judging by how fast its moves
-    shrink, or when only rounding moves it. `tol` is 1e-6 in float32 and 1e-12 in float64 if unset.
-    Not getting there in `max_steps`, 1000 if unset, is an error.
+    It stops when each element's estimated error is within `tol * abs(z)`, or only rounding changes
+    it. `tol` defaults to 1e-6 in float32 and 1e-12 in float64. It is an error not to converge
+    within `max_steps`, which defaults to 1000.
     """
 
 def grad(y: Value, x: Value, *, name: str | None = None) -> Vertex:
     """The gradient of the scalar `y` with respect to `x`: an input, a parameter or a vertex."""
 
 def jvp(y: Value, x: Value, dx: Value, *, name: str | None = None) -> Vertex:
-    """How `y` changes when `x` moves in the direction `dx`."""
+    """The Jacobian-vector product: the derivative of `y` as `x` moves in the direction `dx`."""
 
 def vjp(y: Value, x: Value, dy: Value, *, name: str | None = None) -> Vertex:
     """The gradient of `sum(y * dy)` with respect to `x`, with `dy` held fixed."""
@@ -362,7 +362,10 @@ def l2_penalty(
     *,
     name: str | None = None,
 ) -> Vertex:
-    """The sum of squares of the parameters behind `v` that match and whose layer is in `of`."""
+    """The sum of squares of the parameters that `v` depends on and whose paths fit `match`.
+
+    `of` restricts it to the parameters of those ops, such as `[dense]`.
+    """
 
 def l1_penalty(
     v: Value,
@@ -371,7 +374,7 @@ def l1_penalty(
     *,
     name: str | None = None,
 ) -> Vertex:
-    """The sum of magnitudes of the parameters that `l2_penalty` would cover."""
+    """The sum of absolute values of the parameters, selected as for `l2_penalty`."""
 
 def add(x: Value, y: Value, *, name: str | None = None) -> Vertex:
     """`x + y`."""
@@ -443,7 +446,7 @@ def identity(x: Value, *, name: str | None = None) -> Vertex:
     """`x` itself."""
 
 def power(x: Value, y: Value, *, name: str | None = None) -> Vertex:
-    """`x ** y`. It is an integer only for an integer raised to a written one, 0 or more."""
+    """`x ** y`. The result is an integer only if `x` is, and `y` is a constant integer >= 0."""
 
 def reciprocal(x: Value, *, name: str | None = None) -> Vertex:
     """`1 / x`."""
@@ -627,7 +630,7 @@ def count_nonzero(
     """How many elements are true, or not zero."""
 
 def ptp(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
-    """The largest element less the smallest."""
+    """The range: the maximum minus the minimum."""
 
 def nansum(
     x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None
@@ -698,7 +701,7 @@ def reshape(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) ->
     """The same elements in another shape, in which one size may be -1."""
 
 def ensure_size(x: Value, size: Dim, axis: int = -1, *, name: str | None = None) -> Vertex:
-    """`x` itself. Data that gives the axis another size is an error."""
+    """`x` unchanged. It is a run-time error if the axis does not have this size."""
 
 def size(x: Value, axis: int | None = None, *, name: str | None = None) -> Vertex:
     """How many elements `x` has for this data: along an axis, or else in all."""
@@ -722,7 +725,7 @@ def expand_dims(x: Value, axis: int | Sequence[int], *, name: str | None = None)
     """New axes of size 1, as indexing with `none` gives."""
 
 def squeeze(x: Value, axis: Axes = None, *, name: str | None = None) -> Vertex:
-    """Without the given axes, or all that are declared with size 1."""
+    """Removes the given axes, or by default all that are declared with size 1."""
 
 def broadcast_to(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
     """`x` repeated to fill a shape."""
@@ -763,7 +766,7 @@ def pad(
     *,
     name: str | None = None,
 ) -> Vertex:
-    """More elements round the edges: one width, `[before, after]`, or such a pair for each axis."""
+    """Pads the edges. `pad_width` is one width, `[before, after]`, or such a pair for each axis."""
 
 def diff(x: Value, n: int = 1, axis: int = -1, *, name: str | None = None) -> Vertex:
     """The differences between neighbours, taken `n` times. Of booleans, whether they differ."""
@@ -772,7 +775,7 @@ def take(x: Value, indices: Value, axis: int | None = None, *, name: str | None 
     """The slices at the indices along an axis. Repeated indices add up in the reverse pass."""
 
 def take_along_axis(x: Value, indices: Value, axis: int = -1, *, name: str | None = None) -> Vertex:
-    """For each place in `indices`, the element that it picks along the axis."""
+    """Picks one element along the axis for each entry of `indices`, as in NumPy."""
 
 def scatter_add(
     x: Value, indices: Value, values: Value, axis: int = 0, *, name: str | None = None
@@ -822,10 +825,10 @@ def eye(n: Dim, m: Dim | None = None, k: int = 0, *, name: str | None = None) ->
     """A matrix with ones on diagonal `k`."""
 
 def tril(x: Value, k: int = 0, *, name: str | None = None) -> Vertex:
-    """With zeros above diagonal `k` of the last two axes."""
+    """The lower triangle of the last two axes: `x` with zeros above diagonal `k`."""
 
 def triu(x: Value, k: int = 0, *, name: str | None = None) -> Vertex:
-    """With zeros below diagonal `k` of the last two axes."""
+    """The upper triangle of the last two axes: `x` with zeros below diagonal `k`."""
 
 def diagonal(
     x: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, *, name: str | None = None
@@ -879,9 +882,9 @@ def slogdet(a: Value, *, name: str | None = None) -> Vertex:
     """A tuple of the determinant's sign and the logarithm of its magnitude."""
 
 def eigh(a: Value, *, name: str | None = None) -> Vertex:
-    """A tuple of the rising eigenvalues and the eigenvectors, in columns, of the symmetric part.
+    """A tuple of the ascending eigenvalues and the eigenvectors (columns) of the symmetric part.
 
-    The vectors of equal eigenvalues have no derivative, which is reported.
+    The eigenvectors of repeated eigenvalues have no derivative, and graphad reports that.
     """
 
 def eigvalsh(a: Value, *, name: str | None = None) -> Vertex:
@@ -932,7 +935,7 @@ def log_sigmoid(x: Value, *, name: str | None = None) -> Vertex:
     """`log(sigmoid(x))`, without overflow."""
 
 def softmax(x: Value, axis: int | Sequence[int] = -1, *, name: str | None = None) -> Vertex:
-    """Shares that sum to 1 along an axis. A row that is all -inf gives zeros."""
+    """`exp(x) / sum(exp(x))` along an axis, without overflow. A row of all -inf gives zeros."""
 
 def log_softmax(x: Value, axis: int | Sequence[int] = -1, *, name: str | None = None) -> Vertex:
     """`log(softmax(x))`, without overflow."""
@@ -982,7 +985,7 @@ def lstm(
     *,
     name: str | None = None,
 ) -> Vertex:
-    """The states of a long short-term memory, from zeros. `reverse` starts at the last step."""
+    """An LSTM's hidden states, starting from zeros. `reverse` runs from the last step."""
 
 def gru(
     x: Value,
@@ -995,7 +998,7 @@ def gru(
     *,
     name: str | None = None,
 ) -> Vertex:
-    """The states of a gated recurrent unit, from zeros. `reverse` starts at the last step."""
+    """A GRU's hidden states, starting from zeros. `reverse` runs from the last step."""
 
 def conv1d(
     x: Value,
@@ -1138,7 +1141,7 @@ def mse(prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
     """The mean squared difference."""
 
 def mae(prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """The mean magnitude of the difference."""
+    """The mean absolute difference."""
 
 def huber(
     prediction: Value, target: Value, delta: float = 1.0, *, name: str | None = None
@@ -1146,9 +1149,10 @@ def huber(
     """Half the squared difference up to `delta`, and linear beyond."""
 
 def cross_entropy(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """Of logits with classes on the last axis, against integer labels or probabilities.
+    """The mean cross-entropy of logits, which have their classes on the last axis.
 
-    Probabilities must sum to 1 on that axis, or to 0 in a row that is to count for nothing.
+    `target` holds integer labels or probabilities. Probabilities must sum to 1 along that axis, or
+    to 0 in a row that should add nothing to the loss.
     """
 
 def bce_with_logits(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
@@ -1158,4 +1162,4 @@ def kl_div(log_prediction: Value, target: Value, *, name: str | None = None) -> 
     """The mean over all elements of `target * (log(target) - log_prediction)`, as in PyTorch."""
 
 def accuracy(logits: Value, labels: Value, *, name: str | None = None) -> Vertex:
-    """The share of rows whose first largest logit is the label's. A row with a NaN is wrong."""
+    """The fraction of rows whose argmax is the label. A row with a NaN counts as wrong."""

@@ -12,7 +12,15 @@ _WIDTH = 100  # of the quoted source line
 
 
 class Location(NamedTuple):
-    """A place in a spec or a Python file. Lines and columns count from 1; 0 is unknown."""
+    """A place in a spec or a Python file.
+
+    Attributes:
+        file: The file's name.
+        line: Counted from 1, or 0 if unknown.
+        column: Counted from 1, or 0 if unknown.
+        width: The number of characters that the message refers to.
+        text: The source line.
+    """
 
     file: str
     line: int
@@ -41,7 +49,13 @@ class Location(NamedTuple):
 
 
 class GraphadError(Exception):
-    """The base of every error that a user can cause: what is wrong, where, and what to do."""
+    """The base class of every error that bad input can cause.
+
+    Attributes:
+        message: What is wrong.
+        remedy: What to do about it.
+        location: The place in a spec or a Python file, or None.
+    """
 
     message: str
     remedy: str
@@ -76,7 +90,7 @@ class MissingRuleError(GraphadError):
 
 
 class GraphadWarning(UserWarning):
-    """The base of every warning."""
+    """The base class of graphad's warnings."""
 
 
 def is_ours(frame: FrameType) -> bool:

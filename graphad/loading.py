@@ -28,16 +28,17 @@ def load(
     seed: int | None = None,
     backend: str = "auto",
 ) -> Model:
-    """A model from a spec, a saved `.safetensors` or an `.onnx` file.
+    """Loads a model from a spec, a saved `.safetensors` file or an `.onnx` file.
 
     Args:
-        vars: Replaces vars of the spec.
+        vars: Overrides the spec's vars.
         params: A mapping, or a `.safetensors` or `.npz` file, such as PyTorch's weights. A
-            model that graphad saved also brings its encodings of tables, and its seed.
-        rename: Maps the first parts of names in `params` to those of paths. None drops them.
-        strict: If false, what is unknown or wrongly shaped in `params` is left out, and what is
-            missing keeps its starting value. One warning lists them.
-        seed: 0 unless given, or saved with the model.
+            model that graphad saved also supplies its column encodings and its seed.
+        rename: Maps prefixes of the names in `params` to prefixes of paths. None drops them.
+        strict: If false, weights that are unknown or of the wrong shape are skipped, and missing
+            ones keep their initial values. One warning lists them.
+        seed: By default, the seed saved with the model, or 0.
+        backend: As for `Model`.
     """
     return model_of(open_model(path, vars), params, rename, strict, seed, backend)
 
@@ -52,7 +53,7 @@ def loads(
     seed: int = 0,
     backend: str = "auto",
 ) -> Model:
-    """A model from the text of a spec, with the arguments of `load`."""
+    """Loads a model from the text of a spec. The other arguments are as for `load`."""
     return model_of(open_text(text, TEXT, vars, Path(TEXT)), params, rename, strict, seed, backend)
 
 

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 def command(model: ga.Model, as_json: bool, **settings: Any) -> None:
     """Train a model on a table.
 
-    DIR gets the last model as model.safetensors, the one with the lowest validation loss as
-    best.safetensors, a line for each epoch in metrics.jsonl, their plot as curves.png, and a
-    checkpoint from which --resume goes on exactly.
+    DIR gets the last model as model.safetensors, the best by `monitor` (by default, the
+    validation loss) as best.safetensors, a line for each epoch in metrics.jsonl, their plot as
+    curves.png, and a checkpoint from which --resume goes on exactly.
     """
     from graphad.training.run import DivergedError
 

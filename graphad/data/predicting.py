@@ -28,11 +28,11 @@ _BLANKS: dict[str, Any] = {"f": np.nan, "U": "", "b": False}  # for files withou
 def load_data(
     model: Model, data: Source | None = None, *, outputs: Paths = None
 ) -> dict[str, Array]:
-    """The arrays of a model's inputs, read from a file or a data frame as its spec says.
+    """Reads a model's inputs from a file or a data frame, and returns arrays by name.
 
     Args:
-        model: A trained one reads text and missing cells as it did in training. Any other
-            keeps the classes that it first meets.
+        model: A trained model encodes text and missing values as it did in training. An untrained
+            one remembers the classes in the first data that it reads.
         data: By default, the file that the spec names.
         outputs: Reads only the inputs that these vertices need.
     """
@@ -48,10 +48,10 @@ def load_data(
 def predict(
     model: Model, data: Source | None = None, *, training: bool = False
 ) -> dict[str, Array]:
-    """The outputs for a file or a data frame, which needs no targets.
+    """Computes the outputs for a file or a data frame, which needs no target column.
 
-    A target that was text comes first, under its column's name, as the likeliest class of each row.
-    There is a row for each of the data's: one that `missing: drop` skips is masked.
+    If the target was text, the first entry is each row's most likely class, under the target
+    column's name. Rows that `missing: drop` skips are masked, so that the rows still line up.
     """
     graph = model.graph
     try:

@@ -25,6 +25,16 @@ _NOBODY = "(copies)"
 
 
 class Cost(NamedTuple):
+    """The cost of one vertex in one pass.
+
+    Attributes:
+        vertex: Its path.
+        pass_: `"forward"` or `"backward"`.
+        seconds: Its time in one step.
+        flops: The operations carried out. Winograd's algorithm needs fewer than a direct sum.
+        bytes: The size of the arrays that it creates. Later vertices reuse that memory.
+    """
+
     vertex: str
     pass_: str  # "forward" or "backward"
     seconds: float
@@ -34,7 +44,13 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile(Hiding):
-    """What `profile` measured. It prints as a table, with the slowest first."""
+    """The result of `profile`. It prints as a table, slowest first.
+
+    Attributes:
+        costs: One `Cost` for each vertex and pass, in the order that they run.
+        peak_flops: The machine's measured peak, in FLOP/s.
+        arena_bytes: The memory that a step needs besides its inputs and results.
+    """
 
     costs: Sequence[Cost]  # in the order of running
     peak_flops: float  # in a second, as measured on these cores
@@ -43,6 +59,7 @@ class Profile(Hiding):
 
     @property
     def seconds(self) -> float:
+        """The time of one step."""
         return sum(cost.seconds for cost in self.costs)
 
     def table(self, most: int | None = None) -> str:
@@ -93,13 +110,15 @@ def profile(
     training: bool = False,
     repeats: int = 5,
 ) -> Profile:
-    """Times each vertex in each pass of the native gradient, or of the outputs if there is no loss.
+    """Times each vertex in each pass, in native code.
+
+    It profiles the gradient, or the outputs if there is no loss. Work that is fused into one kernel
+    is charged to the first of its vertices.
 
     Args:
-        model: Work that is fused counts for the first of its vertices.
-        data: Arrays by input name, or a file: by default the spec's, or else random inputs.
-        batch: Repeats or cuts the rows to this many: by default, to the spec's training batch.
-        training: Whether to use batch statistics and dropout.
+        data: Arrays by input name, or a file. By default the spec's file, or else random inputs.
+        batch: Repeats or truncates the data to this many rows. By default, the spec's batch size.
+        training: Whether to use dropout and batch statistics.
         repeats: How many steps to time.
     """
     from graphad.backends.native import timing

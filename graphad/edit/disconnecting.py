@@ -46,9 +46,9 @@ def edges_into(graph: Graph, target: str) -> dict[str, tuple[Vertex, list[Vertex
 
 
 def disconnect(model: Subject, source: str | Vertex, target: str | Vertex) -> Subject:
-    """Takes the smallest terms that read the source out of the target line's sums and concats.
+    """Removes the terms that use `source` from the sums and concats in `target`.
 
-    The outputs are those of the original with zeros in the place of those terms.
+    It removes the smallest such terms. The outputs are as if those terms were zero.
     """
     state = TrainState(model)
     graph, source, target = state.model.graph, path_of(source), path_of(target)

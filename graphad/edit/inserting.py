@@ -41,10 +41,10 @@ def insert(
     *,
     name: str | None = None,
 ) -> Subject:
-    """Adds a vertex that reads `after`, and that all others then read in its place.
+    """Adds a vertex between `after` and the vertices that use it.
 
-    `layer` is an expression in which `_` is `after`, or a function of that vertex. Its layers start
-    as the identity. In `_ + branch`, the branch ends in zeros.
+    `layer` is an expression in which `_` stands for `after`, or a function of that vertex. New
+    layers are initialised to the identity. In `_ + branch`, the branch's last weights are zeros.
     """
     if not (isinstance(layer, str) or callable(layer)):
         hint = 'Pass an expression such as "relu(dense(_, 32))", or a function of a vertex.'

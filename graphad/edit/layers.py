@@ -36,7 +36,7 @@ def convolution_on(line: Vertex) -> Vertex | None:
 def set_activation(
     model: Subject, path: str | Vertex, activation: str | Callable[..., Vertex]
 ) -> Subject:
-    """Replaces the outermost activation on a line. `identity` stands for none."""
+    """Replaces the outermost activation in a vertex's expression. `identity` means none."""
     graph, path = model_of(model).graph, path_of(path)
     if callable(activation):
         function, activation = activation, getattr(activation, "__name__", repr(activation))
@@ -56,9 +56,9 @@ def set_activation(
 
 
 def set_kernel(model: Subject, path: str | Vertex, kernel: int | Sequence[int]) -> Subject:
-    """Gives a convolution another kernel, by a border of zeros or by cropping.
+    """Changes a convolution's kernel size, by padding it with zeros or cropping it.
 
-    The padding follows, so that the result keeps its shape.
+    The convolution's padding is adjusted to keep the output shape.
     """
     graph, path = model_of(model).graph, path_of(path)
     line, layer = graph[path], convolution_on(graph[path])

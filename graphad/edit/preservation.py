@@ -12,7 +12,7 @@ from graphad.graph.vertex import bounds_of
 
 
 class FunctionChangedWarning(GraphadWarning):
-    """An edit could not keep the outputs, or make them those of the masked original."""
+    """An edit changed the model's outputs in a way that it normally would not."""
 
 
 def warn_of_change(reason: str) -> None:

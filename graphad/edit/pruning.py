@@ -43,16 +43,16 @@ def prune(
     protect: Paths = None,
     multiple: int = 1,
 ) -> Subject:
-    """A smaller `Model` or `Trainer`, without the least useful channels of all its layers.
+    """Returns a smaller `Model` or `Trainer`, without its least useful channels.
 
     Args:
-        model: It is left untouched.
-        fraction: The share to drop, of the channels that may go.
-        max_params: A budget of trainable numbers. Below 1, it is a share of the present count.
-        max_flops: The same for the operations of one forward pass.
-        data: On which to rank by activation times gradient. Without it, weights rank by norm.
-        protect: Vertices, globs allowed, that keep their widths.
-        multiple: A layer that shrinks keeps a multiple of this many channels.
+        model: It is not changed.
+        fraction: The fraction of the removable channels to drop.
+        max_params: A budget of trainable parameters. Below 1, a fraction of the current count.
+        max_flops: The same, for the FLOPs of one forward pass.
+        data: Used to rank channels by activation times gradient. Without it, by weight norm.
+        protect: Vertices or globs that keep their widths.
+        multiple: Each layer that shrinks keeps a multiple of this many channels.
     """
     old = model_of(model)
     graph = old.graph

@@ -43,9 +43,10 @@ def _can_read(reader: Vertex, source: Vertex) -> bool:
 
 
 def remove(model: Subject, path: str | Vertex) -> Subject:
-    """Takes out a vertex or a whole block, and whatever only it needed. Its readers read its input.
+    """Removes a vertex or a whole block, and anything that only it needed.
 
-    Of several inputs, that is the earliest that passes through no layer on the way.
+    The vertices that used it read its input instead. If it had several, they read the earliest one
+    that reached it without passing through a layer.
     """
     old, path = model_of(model), path_of(path)
     graph, vertex = old.graph, editable(old.graph, path)
@@ -90,10 +91,11 @@ def _is_layer(vertex: Vertex, lines: Collection[Vertex]) -> bool:
 def connect(
     model: Subject, source: str | Vertex, target: str | Vertex, *, name: str | None = None
 ) -> Subject:
-    """Adds an edge, which starts with weights of zero.
+    """Adds an edge from `source` to `target`, with initial weights of zero.
 
-    If the target's line has a concat, the source joins that. Otherwise a new vertex, which the
-    target's readers then read, adds a linear layer on the source to the target.
+    If the target's expression has a `concat`, the source is added to it. Otherwise a new vertex
+    adds a linear layer of the source to the target, and replaces the target wherever that was
+    used.
     """
     graph, source, target = model_of(model).graph, path_of(source), path_of(target)
     start, end = editable(graph, source), editable(graph, target)

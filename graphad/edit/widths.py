@@ -31,11 +31,11 @@ def resize(
     data: Source | None = None,
     axis: int | None = None,
 ) -> Subject:
-    """Gives a vertex another width, and with it every width that is tied to it.
+    """Changes a vertex's width, and every width that must match it.
 
-    New channels get random incoming and zero outgoing weights. Shrinking keeps the channels with
-    the largest activation times gradient on `data`, or without data the largest weights. `axis` is
-    by default the channel axis. The width of a `split` is that of all its parts.
+    New channels get random incoming weights and zero outgoing weights. Shrinking keeps the
+    channels with the largest activation times gradient on `data`, or without data the largest
+    weights. `axis` defaults to the channel axis. The width of a `split` is the total of its parts.
     """
     old, path = model_of(model), path_of(path)
     vertex, classes = old.graph[path], Classes(old.graph)

@@ -58,23 +58,24 @@ def fit(
     evaluations: int | None = None,
     plot: str | os.PathLike[str] | None = None,
 ) -> Fit:
-    """Minimises the loss, on a copy of the model in float64.
+    """Minimises the loss over all the data, and estimates standard errors and intervals.
+
+    It works on a float64 copy of the model. If the fit does not converge, or the parameters are not
+    identifiable, it warns and still returns the result.
 
     Args:
-        model: Its values are the starting point, and its parameters' `bounds` hold.
-        data: A file, a data frame, or arrays by input name: by default, the spec's file.
+        model: Its values are the starting point, and its parameters' `bounds` are respected.
+        data: A file, a data frame, or arrays by input name. By default, the spec's file.
         start: Other starting values, by path or by element, such as `w[2]`.
-        fix: Globs or elements to hold, beside what does not train; or a mapping to their values.
-        likelihood: Says that the loss is the sum, or the mean, of a negative log-likelihood.
+        fix: Globs or elements to hold constant, or a mapping from them to their values.
+        likelihood: `"sum"` or `"mean"` declares that the loss is a negative log-likelihood.
             Standard errors then come from its Hessian.
-        level: The coverage of the confidence intervals: by default, 0.95.
-        intervals: With `"profile"`, all follow the loss. By default, only those that need to.
-        derived: Vertices that get estimates, errors and intervals too.
-        starts: From how many starting points to search.
-        evaluations: Roughly how often to compute the loss, from each start, before giving up.
-        plot: A `.png`, `.svg` or `.pdf` file for the data, the curve and the residuals.
-
-    A fit that does not converge, or cannot tell parameters apart, is returned with a warning.
+        level: The confidence level, 0.95 by default.
+        intervals: `"profile"` profiles every interval. By default, only those that need it.
+        derived: Vertices that also get estimates, standard errors and intervals.
+        starts: The number of starting points.
+        evaluations: The approximate limit on loss evaluations for each start.
+        plot: A `.png`, `.svg` or `.pdf` file for a plot of the data, the curve and the residuals.
     """
     graph = require_model(model, "fit").graph
     given: dict[str, Any] = {"likelihood": likelihood, "level": level, "intervals": intervals}

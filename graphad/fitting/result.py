@@ -20,7 +20,24 @@ _SHOWN = 8
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """What `fit` found. A standard error that cannot be given is NaN, and `notes` says why."""
+    """The result of `fit`. A standard error that cannot be given is NaN, and `notes` says why.
+
+    Attributes:
+        model: A copy of the model, with the estimates.
+        params: The estimates by path: the free parameters, and then the derived vertices.
+        stderr: Their standard errors.
+        intervals: Their confidence intervals, each as `(low, high)`.
+        level: The confidence level.
+        names: The labels of the rows and columns of `covariance`, such as `rates[0]`.
+        loss: The final loss.
+        converged: Whether the estimates are at a minimum.
+        identifiable: Whether the data determine every parameter.
+        degrees_of_freedom: The residual degrees of freedom, or None.
+        method: The solver.
+        evaluations: The number of loss evaluations.
+        starts_at_best: How many of the starting points reached this loss.
+        notes: Remarks on the result.
+    """
 
     model: Model  # a copy, with the estimates
     params: dict[str, Array]  # the free ones and then the derived vertices, by path
@@ -41,6 +58,7 @@ class Fit:
 
     @functools.cached_property
     def covariance(self) -> Array:
+        """The covariance matrix, in the order of `names`. It is computed on first use."""
         count = len(self.names)
         capacity.require(32 * count**2, f"a covariance of {count:,} numbers", "Use `stderr`.")
         found = np.full((count, count), np.nan)
@@ -50,6 +68,7 @@ class Fit:
 
     @property
     def correlation(self) -> Array:
+        """The correlation matrix, in the order of `names`."""
         return correlation_of(self.covariance)
 
     def __repr__(self) -> str:

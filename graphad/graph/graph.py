@@ -26,14 +26,15 @@ if TYPE_CHECKING:
 
 
 class Graph(Hiding):
-    """A DAG of named vertices.
+    """An immutable graph of named vertices. `graph[path]` looks one up.
 
     Args:
-        outputs: What `Model.run` gives by default. Without them, the loss.
+        outputs: What `Model.run` returns by default. If omitted, the loss.
         loss: The scalar that `Model.value_and_grad` differentiates.
-        vertices: Others to keep, such as metrics, that neither outputs nor loss need.
-        dtype: `"float32"` or `"float64"`. If unset, float32 if there is a layer with weights.
-        settings: The `data`, `train`, `fit` and `search` of a spec. They do not count in `==`.
+        vertices: Extra vertices to keep, such as metrics.
+        dtype: `"float32"` or `"float64"`. By default, float32 if the graph has a layer with
+            weights, and otherwise float64.
+        settings: A spec's `data`, `train`, `fit` and `search` sections. `==` ignores them.
     """
 
     _INTERNAL = "expressions", "forms", "homes", "states_dtype"
@@ -83,7 +84,7 @@ class Graph(Hiding):
 
     @property
     def vertices(self) -> Mapping[str, Vertex]:
-        """Every named vertex by path, in topological order. Inputs are vertices; parameters not."""
+        """The named vertices by path, in topological order, with inputs but not parameters."""
         return self._vertices
 
     @property
@@ -93,6 +94,7 @@ class Graph(Hiding):
 
     @cached_property
     def inputs(self) -> Mapping[str, Vertex]:
+        """The input vertices, by name."""
         return MappingProxyType({k: v for k, v in self._vertices.items() if v.op == "input"})
 
     @cached_property
@@ -102,24 +104,27 @@ class Graph(Hiding):
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The paths of the outputs."""
         return self._outputs
 
     @property
     def loss(self) -> str | None:
+        """The path of the loss, or None."""
         return self._loss
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The float type that the graph computes in."""
         return self._dtype.dtype
 
     @property
     def settings(self) -> dict[str, Any]:
-        """A copy of the spec's sections that are no part of the graph, such as `data`."""
+        """A copy of the spec's `data`, `train`, `fit` and `search` sections."""
         return copy.deepcopy(self._settings)
 
     @cached_property
     def aliases(self) -> Mapping[str, str]:
-        """The path for each name of an imported file that could not be one itself."""
+        """Maps names from an imported file that are not valid paths to their paths."""
         names = self._settings.get("aliases", {}).items()
         return {name: path for path, name in names if path in self and name not in self}
 
@@ -136,7 +141,7 @@ class Graph(Hiding):
         return path in self._vertices or path in self._params
 
     def replace(self, **changes: Any) -> Graph:
-        """A copy with other `outputs` or `loss` (as paths), `dtype` or `settings`."""
+        """Returns a copy with other `outputs` or `loss` (as paths), `dtype` or `settings`."""
         if changes.keys() == {"settings"}:  # the vertices can be shared
             same, settings = Graph.__new__(Graph), copy.deepcopy(dict(changes["settings"] or {}))
             same._assemble(self._expressions, self._outputs, self._loss, self._dtype, settings)
@@ -150,13 +155,13 @@ class Graph(Hiding):
         )
 
     def to_yaml(self) -> str:
-        """A spec that loads back equal."""
+        """Returns the text of a spec that loads back as an equal graph."""
         from graphad.dsl.writer import to_yaml
 
         return to_yaml(self)
 
     def to_networkx(self) -> networkx.DiGraph[str]:
-        """The vertices by path, with `op`, `shape`, `dtype` and `params`; edges follow the data."""
+        """Returns a `DiGraph` of paths, each with `op`, `shape`, `dtype` and `params`."""
         import networkx
 
         digraph: networkx.DiGraph[str] = networkx.DiGraph()

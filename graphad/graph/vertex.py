@@ -47,8 +47,8 @@ def _operator(name: str, *, swapped: bool = False) -> Callable[[Vertex, Any], Ve
 class Vertex(Hiding):
     """A value in a graph. It supports NumPy's operators and indexing.
 
-    While a graph is being built, `name` is the name that the vertex was given, if any. In a
-    `Graph`, it is the whole path.
+    Attributes:
+        name: Its full path in a `Graph`. Before that, the name that you gave it, if any.
     """
 
     __slots__ = (
@@ -93,12 +93,15 @@ class Vertex(Hiding):
 
     @property
     def op(self) -> str:
-        """The name of the outermost op on its line."""
+        """The name of the outermost op in its expression."""
         return self.definition.name
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Numbers, and sizes that equal their names. A tuple has a shape for each part."""
+        """Its shape, or a tuple of shapes if its value is a tuple.
+
+        A named size compares equal to its name, as in `x.shape == ("batch", 4)`.
+        """
         if not self.short:
             return tuple(part.shape for part in self.type.parts) or self.type.shape
         return tuple(
@@ -108,19 +111,19 @@ class Vertex(Hiding):
 
     @property
     def dtype(self) -> Any:
-        """A NumPy dtype. A tuple has one for each part."""
+        """Its NumPy dtype, or a tuple of them if its value is a tuple."""
         kinds = [part.dtype for part in self.type.parts or [self.type]]
         dtypes = tuple((self.float_dtype if kind is FLOAT else kind).dtype for kind in kinds)
         return dtypes if self.type.parts else dtypes[0]
 
     @property
     def inputs(self) -> tuple[Vertex, ...]:
-        """The named vertices that its line reads."""
+        """The named vertices that its expression reads."""
         return tuple(vertex for vertex in self._reads() if vertex.op != "param")
 
     @property
     def params(self) -> tuple[Vertex, ...]:
-        """The parameters that its line reads."""
+        """The parameters that its expression reads."""
         return tuple(vertex for vertex in self._reads() if vertex.op == "param")
 
     def line(self) -> list[Vertex]:
@@ -131,7 +134,7 @@ class Vertex(Hiding):
         return dict.fromkeys(each for v in self.line() for each in v.operands if each.name)
 
     def named(self, name: str) -> Vertex:
-        """This expression as a named vertex."""
+        """Returns this expression as a vertex with the given name."""
         return OPS["alias"](self, name=name)
 
     def __getattr__(self, name: str) -> Vertex:

@@ -26,11 +26,16 @@ HookShape: TypeAlias = tuple[tuple[str, ...], bool, bool, Measure | None]
 
 @dataclass(frozen=True)
 class Hook:
-    """Called as `f(vertex, array)` for each named vertex whose path matches a glob.
+    """Inspects or replaces the values and gradients of named vertices.
 
-    `forward` gets values in topological order, and `backward` complete gradients in reverse order.
-    Returning an array replaces the value or gradient; returning `None` observes. The array is the
-    hook's to keep. Inside `scan`, a hook gets the iterations stacked and may only observe.
+    Each function is called as `f(vertex, array)`, and may keep the array. It returns an array to
+    replace it, or None to leave it. For a vertex inside `scan`, it receives all the iterations
+    stacked, and cannot replace them.
+
+    Attributes:
+        forward: Called with each value, in topological order.
+        backward: Called with each vertex's total gradient, in reverse order.
+        match: A glob of paths, or a list of globs.
     """
 
     forward: HookFunction | None = None

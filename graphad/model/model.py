@@ -33,15 +33,16 @@ _DRAWING = threading.Lock()
 class Model:
     """A graph with values for its parameters.
 
+    Every method that evaluates the model takes `training`, which turns on dropout and batch
+    statistics, and `step`, which selects the dropout masks. With `training=True` and no `step`,
+    each call draws new masks, and `value_and_grad` updates the running statistics. No other call
+    changes the model. Results are yours to keep or change.
+
     Args:
         graph: The structure.
-        params: Values by path, which are copied. Without them, they start from `seed`.
-        seed: Decides the starting values and the dropout masks.
+        params: Values by path, which are copied. By default they are initialised from `seed`.
+        seed: Determines the initial values and the dropout masks.
         backend: `"numpy"`, `"native"`, `"cuda"`, or `"auto"`: NumPy first, then native code.
-
-    Every method that evaluates takes `training` (batch statistics and dropout) and `step` (which
-    dropout masks). In training without a `step`, each call draws fresh masks, and `value_and_grad`
-    moves the running statistics. Nothing else changes the model. Results belong to the caller.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Model:
 
     @property
     def graph(self) -> Graph:
+        """The model's `Graph`."""
         return self._graph
 
     @property
@@ -77,10 +79,12 @@ class Model:
 
     @property
     def seed(self) -> int:
+        """The seed for initial values and dropout masks."""
         return self._seed
 
     @property
     def backend(self) -> str:
+        """The name of the back end."""
         return self._backend
 
     def run(
@@ -92,7 +96,10 @@ class Model:
         training: bool = False,
         step: int | None = None,
     ) -> dict[str, Any]:
-        """The outputs by name. They may be any vertices; only inputs that they need are read."""
+        """Computes the outputs, and returns them by name.
+
+        `outputs` may name any vertices. `data` needs only the inputs that they depend on.
+        """
         hooks = as_hooks(hooks) if hooks else ()
         key = (computations.values, as_paths(outputs), shapes_of(hooks), training)
         arrays, layout = self._call(key, data, step, None, hooks)
@@ -109,9 +116,10 @@ class Model:
         training: bool = False,
         step: int | None = None,
     ) -> tuple[Any, dict[str, Array]]:
-        """The loss, or the scalar vertex `of`, and its gradients by path.
+        """Returns the loss, or the scalar vertex `of`, and its gradients by path.
 
-        `wrt` lists parameters, inputs or vertices, globs allowed: by default, what trains.
+        `wrt` lists parameters, inputs or vertices, and accepts globs. It defaults to the trainable
+        parameters.
         """
         hooks = as_hooks(hooks) if hooks else ()
         moves = training and step is None
@@ -131,9 +139,9 @@ class Model:
         training: bool = False,
         step: int | None = None,
     ) -> tuple[Array, Array]:
-        """The value of `of` and its change when each path in `tangents` moves in that direction.
+        """Returns the value of `of`, and its Jacobian-vector product (forward mode).
 
-        Here and in `vjp` and `jacobian`, `of` is by default the loss, or else the one output.
+        `tangents` maps paths to directions. `of` defaults to the loss, or else the only output.
         """
         moved, extras = _directions(by_path(tangents, self._graph.aliases))
         key = (derivatives.jvp, as_paths(of), moved, training)
@@ -152,7 +160,10 @@ class Model:
         training: bool = False,
         step: int | None = None,
     ) -> tuple[Array, dict[str, Array]]:
-        """The value of `of`, and the gradients of `sum(of * cotangent)` by path."""
+        """Returns the value of `of`, and the gradients of `sum(of * cotangent)` by path.
+
+        `of` defaults to the loss, or else the only output.
+        """
         hooks = as_hooks(hooks)
         key = (derivatives.vjp, as_paths(of), as_paths(wrt), shapes_of(hooks), training)
         arrays, aux = self._call(key, data, step, {derivatives.COTANGENT: cotangent}, hooks)
@@ -168,9 +179,10 @@ class Model:
         step: int | None = None,
         sparse: bool = False,
     ) -> dict[str, Any]:
-        """By path, the derivatives with the axes of `of` first and then the variable's.
+        """Returns a Jacobian for each path, with the axes of `of` and then the variable's.
 
-        With `sparse`, here and in `hessian`, each is a SciPy sparse array with both sides flat.
+        `of` defaults to the loss, or else the only output. With `sparse=True`, each Jacobian is
+        flattened to a SciPy sparse matrix.
         """
         if sparse:
             paths, (row,) = self._sparse(data, as_paths(of), as_paths(wrt), False, training, step)
@@ -188,7 +200,10 @@ class Model:
         training: bool = False,
         step: int | None = None,
     ) -> dict[str, Array]:
-        """The Hessian times a vector, both by path. Paths that the vector lacks count as zeros."""
+        """Returns the Hessian-vector product, by path.
+
+        `vector` maps paths to arrays. Missing paths count as zeros.
+        """
         moved, extras = _directions(by_path(vector, self._graph.aliases))
         key = (derivatives.hvp, as_paths(of), as_paths(wrt), moved, training)
         return _by_path(self._graph, *self._call(key, data, step, extras))
@@ -203,7 +218,10 @@ class Model:
         step: int | None = None,
         sparse: bool = False,
     ) -> dict[str, dict[str, Any]]:
-        """`hessian[a][b]` has the axes of `a` and then those of `b`."""
+        """Returns the Hessian as blocks: `hessian[a][b]` has the axes of `a`, then of `b`.
+
+        With `sparse=True`, each block is flattened to a SciPy sparse matrix.
+        """
         if sparse:
             paths, rows = self._sparse(data, as_paths(of), as_paths(wrt), True, training, step)
             arrays = [block for row in rows for block in row]

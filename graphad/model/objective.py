@@ -52,7 +52,7 @@ class Objective:
         return self._start.copy()
 
     def flatten(self, arrays: Mapping[str, Any]) -> Array:
-        """The vector for parameters, or for gradients, by path."""
+        """Packs parameters or gradients, given by path, into one vector."""
         shapes = self._shapes.items()
         if wrong := [p for p, shape in shapes if p not in arrays or np.shape(arrays[p]) != shape]:
             raise GraphadError(f"missing or of the wrong shape: {listing(wrong)}")
@@ -60,7 +60,7 @@ class Objective:
         return np.concatenate(list(parts))
 
     def unflatten(self, x: Any) -> dict[str, Array]:
-        """Arrays by path, as `model.params.update` takes them."""
+        """Unpacks a vector into arrays by path, for `model.params.update`."""
         vector = converted(x, _FLOAT64, "the vector").copy()
         if vector.shape != self._start.shape:
             raise GraphadError(
@@ -70,6 +70,7 @@ class Objective:
         return {path: part.reshape(shape) for (path, shape), part in parts}
 
     def value_and_grad(self, x: Any) -> tuple[float, Array]:
+        """The loss at `x`, and its gradient as a vector."""
         with self._at(x) as model:
             value, gradients = model.value_and_grad(self._data, **self._options)
         return float(value), self.flatten(gradients)
@@ -80,6 +81,7 @@ class Objective:
             return self.flatten(model.hvp(self._data, self.unflatten(v), **self._options))
 
     def hessian(self, x: Any) -> Array:
+        """The Hessian matrix at `x`."""
         with self._at(x) as model:
             blocks = model.hessian(self._data, **self._options)
         sizes = {path: model.params[path].size for path in self._shapes}

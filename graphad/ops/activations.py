@@ -99,7 +99,7 @@ def log_sigmoid(x: Node) -> Node:
 
 @op
 def softmax(x: Node, axis: int | Sequence[int] = -1) -> Node:
-    """Shares that sum to 1 along an axis. A row that is all -inf gives zeros."""
+    """`exp(x) / sum(exp(x))` along an axis, without overflow. A row of all -inf gives zeros."""
     return normalized_exp(p.as_float(x), sorted_axes(axis, x.shape))
 
 

@@ -72,7 +72,7 @@ def identity(x: Node) -> Node:
 
 @elementwise
 def power(x: Node, y: Node) -> Node:
-    """`x ** y`. It is an integer only for an integer raised to a written one, 0 or more."""
+    """`x ** y`. The result is an integer only if `x` is, and `y` is a constant integer >= 0."""
     exponent = y.attrs["value"] if y.prim is full and not y.shape else None
     # A vertex or a size may turn out to be a constant too, but the result was declared without it.
     is_float = x.is_float or site().declared_dtype() is FLOAT

@@ -38,7 +38,10 @@ def call_block(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def block(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes a function of vertices a block: it takes a `name` and puts its own names under it."""
+    """Decorates a function of vertices so that it accepts `name=`.
+
+    The vertices and parameters that the function creates get paths under that name.
+    """
 
     @functools.wraps(function)
     def called(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
@@ -93,10 +96,10 @@ def scan(
     name: str | None = None,
     **keywords: Any,
 ) -> Vertex:
-    """A loop with one set of parameters: every new carry, stacked along `axis` (by default 0).
+    """A loop with shared parameters. Returns the carry after each step, stacked along `axis`.
 
-    `f(carry)` gives the next carry `times` times, or `f(carry, item)` once for each item along
-    `axis` of `over`. The carry and `over` may be tuples.
+    `f(carry)` returns the next carry, and runs `times` times. With `over`, `f(carry, item)` runs
+    once for each item along `axis`, which is 0 by default. The carry and `over` may be tuples.
     """
     keywords |= claimed(f, times=times, axis=axis)
     if axis is None or "axis" in keywords:

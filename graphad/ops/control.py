@@ -97,7 +97,7 @@ def _lower_checkpoint(f: BodyCall, args: Any) -> Node | tuple[Node, ...]:
 def checkpoint(
     f: Callable[..., Any], *args: Any, name: str | None = None, **keywords: Any
 ) -> Vertex:
-    """`f(*args)`, which the reverse pass computes again instead of storing what is inside it."""
+    """`f(*args)`, recomputed in the backward pass instead of storing its intermediate values."""
     given = tuple(map(unpacked, args))
     sources = [(each, lambda vertex: vertex.type) for each in given]
     with scopes.calling(vertices_of(given, keywords)) as call:
@@ -128,9 +128,9 @@ def fixed_point(
 ) -> Vertex:
     """The `z` with `z = f(z)`, iterated from `start` and differentiated implicitly.
 
-    It ends when each element is within `tol * abs(z)` of its limit, judging by how fast its moves
-    shrink, or when only rounding moves it. `tol` is 1e-6 in float32 and 1e-12 in float64 if unset.
-    Not getting there in `max_steps`, 1000 if unset, is an error.
+    It stops when each element's estimated error is within `tol * abs(z)`, or only rounding changes
+    it. `tol` defaults to 1e-6 in float32 and 1e-12 in float64. It is an error not to converge
+    within `max_steps`, which defaults to 1000.
     """
     limits = {
         key: freeze(constant_value(value) if isinstance(value, Vertex) else value)

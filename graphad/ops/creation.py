@@ -108,14 +108,14 @@ def eye(n: Dim, m: Dim | None = None, k: int = 0) -> Node:
 
 @op
 def tril(x: Node, k: int = 0) -> Node:
-    """With zeros above diagonal `k` of the last two axes."""
+    """The lower triangle of the last two axes: `x` with zeros above diagonal `k`."""
     laid_out(x, "..., rows, columns", "tril")
     return where(_above_diagonal(*x.shape[-2:]) <= k, x, leaves.zeros_like(x))
 
 
 @op
 def triu(x: Node, k: int = 0) -> Node:
-    """With zeros below diagonal `k` of the last two axes."""
+    """The upper triangle of the last two axes: `x` with zeros below diagonal `k`."""
     laid_out(x, "..., rows, columns", "triu")
     return where(_above_diagonal(*x.shape[-2:]) >= k, x, leaves.zeros_like(x))
 

@@ -47,7 +47,7 @@ def grad(y: Node, x: Node) -> Node:
 
 @derivative
 def jvp(y: Node, x: Node, dx: Node) -> Node:
-    """How `y` changes when `x` moves in the direction `dx`."""
+    """The Jacobian-vector product: the derivative of `y` as `x` moves in the direction `dx`."""
     _floats(y=y, x=x)
     return modes.jvp([y], {x: _direction("dx", dx, x)})[0] or zeros_like(y)
 
@@ -94,13 +94,16 @@ def _penalty(size: Callable[[Node], Node]) -> Callable[[Callable[..., Node]], Ca
 
 @_penalty(pointwise.square)
 def l2_penalty(v: Node, match: str = "*.weight", of: str | Sequence[str] | None = None) -> Node:
-    """The sum of squares of the parameters behind `v` that match and whose layer is in `of`."""
+    """The sum of squares of the parameters that `v` depends on and whose paths fit `match`.
+
+    `of` restricts it to the parameters of those ops, such as `[dense]`.
+    """
     return _known_layers(of)
 
 
 @_penalty(pointwise.absolute)
 def l1_penalty(v: Node, match: str = "*.weight", of: str | Sequence[str] | None = None) -> Node:
-    """The sum of magnitudes of the parameters that `l2_penalty` would cover."""
+    """The sum of absolute values of the parameters, selected as for `l2_penalty`."""
     return _known_layers(of)
 
 

@@ -169,7 +169,7 @@ def take(x: Node, indices: Node, axis: int | None = None) -> Node:
 
 @op
 def take_along_axis(x: Node, indices: Node, axis: int = -1) -> Node:
-    """For each place in `indices`, the element that it picks along the axis."""
+    """Picks one element along the axis for each entry of `indices`, as in NumPy."""
     axis = one_axis(axis, x.shape)
     if indices.ndim != x.ndim:
         raise OpError(

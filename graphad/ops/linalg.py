@@ -77,9 +77,9 @@ def slogdet(a: Node) -> tuple[Node, ...]:
 
 @op
 def eigh(a: Node) -> tuple[Node, ...]:
-    """A tuple of the rising eigenvalues and the eigenvectors, in columns, of the symmetric part.
+    """A tuple of the ascending eigenvalues and the eigenvectors (columns) of the symmetric part.
 
-    The vectors of equal eigenvalues have no derivative, which is reported.
+    The eigenvectors of repeated eigenvalues have no derivative, and graphad reports that.
     """
     return tuple(results_of(linalg.eigh(_symmetric(a, "eigh"))))
 

@@ -32,7 +32,7 @@ def mse(prediction: Node, target: Node) -> Node:
 
 @op
 def mae(prediction: Node, target: Node) -> Node:
-    """The mean magnitude of the difference."""
+    """The mean absolute difference."""
     return average(p.absolute(_residual(prediction, target, "mae")))
 
 
@@ -58,9 +58,10 @@ def _require_labels(logits: Node, labels: Node, name: str) -> None:
 
 @op
 def cross_entropy(logits: Node, target: Node) -> Node:
-    """Of logits with classes on the last axis, against integer labels or probabilities.
+    """The mean cross-entropy of logits, which have their classes on the last axis.
 
-    Probabilities must sum to 1 on that axis, or to 0 in a row that is to count for nothing.
+    `target` holds integer labels or probabilities. Probabilities must sum to 1 along that axis, or
+    to 0 in a row that should add nothing to the loss.
     """
     if target.is_float and target.shape == logits.shape and logits.ndim:
         terms = _weighted(_distributions(target), log_softmax(logits))
@@ -109,7 +110,7 @@ def kl_div(log_prediction: Node, target: Node) -> Node:
 
 @op
 def accuracy(logits: Node, labels: Node) -> Node:
-    """The share of rows whose first largest logit is the label's. A row with a NaN is wrong."""
+    """The fraction of rows whose argmax is the label. A row with a NaN counts as wrong."""
     _require_labels(logits, labels, "accuracy")
     labels = in_range(labels, low=0, end=logits.shape[-1], noun="label")
     return average(p.equal(argmax(logits, -1), labels) & ~any_(p.is_nan(logits), -1))

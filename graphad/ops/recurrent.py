@@ -60,7 +60,7 @@ def lstm(
     bias_ih: Node | None = None,
     bias_hh: Node | None = None,
 ) -> Node:
-    """The states of a long short-term memory, from zeros. `reverse` starts at the last step."""
+    """An LSTM's hidden states, starting from zeros. `reverse` runs from the last step."""
     cell = _Cell("lstm", x, units, 4, [weight_ih, weight_hh, bias_ih, bias_hh])
     memory = placeholder(cell.state.shape, cell.state.dtype)
     enter, forget, new, leave = (a + b for a, b in zip(cell.given, cell.fed_back, strict=True))
@@ -78,7 +78,7 @@ def gru(
     bias_ih: Node | None = None,
     bias_hh: Node | None = None,
 ) -> Node:
-    """The states of a gated recurrent unit, from zeros. `reverse` starts at the last step."""
+    """A GRU's hidden states, starting from zeros. `reverse` runs from the last step."""
     cell = _Cell("gru", x, units, 3, [weight_ih, weight_hh, bias_ih, bias_hh])
     reset, keep = (sigmoid(cell.given[i] + cell.fed_back[i]) for i in (0, 1))
     new = tanh(cell.given[2] + reset * cell.fed_back[2])

@@ -75,7 +75,7 @@ def count_nonzero(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
 
 @op
 def ptp(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
-    """The largest element less the smallest."""
+    """The range: the maximum minus the minimum."""
     return max_(x, axis, keepdims) - min_(x, axis, keepdims)
 
 

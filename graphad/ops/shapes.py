@@ -45,7 +45,7 @@ def reshape(x: Node, shape: Dim | Sequence[Dim]) -> Node:
 
 @op
 def ensure_size(x: Node, size: Dim, axis: int = -1) -> Node:
-    """`x` itself. Data that gives the axis another size is an error."""
+    """`x` unchanged. It is a run-time error if the axis does not have this size."""
     axis = one_axis(axis, x.shape)
     if not may_equal(x.shape[axis], size):
         raise OpError(
@@ -108,7 +108,7 @@ def expand_dims(x: Node, axis: int | Sequence[int]) -> Node:
 
 @op
 def squeeze(x: Node, axis: Axes = None) -> Node:
-    """Without the given axes, or all that are declared with size 1."""
+    """Removes the given axes, or by default all that are declared with size 1."""
     axes = some_axes(axis, x.shape)
     if axis is None:
         # By the declared shape: a batch of one must not lose its axis.
@@ -237,7 +237,7 @@ def pad(
     mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant",
     constant_values: float = 0,
 ) -> Node:
-    """More elements round the edges: one width, `[before, after]`, or such a pair for each axis."""
+    """Pads the edges. `pad_width` is one width, `[before, after]`, or such a pair for each axis."""
     rows = list(pad_width) if isinstance(pad_width, Sequence) else [pad_width]
     if any(is_below(n, 0) for row in rows for n in (row if isinstance(row, Sequence) else [row])):
         hint = "Crop with a slice instead, or give data for which no width is negative."

@@ -145,7 +145,7 @@ def rprop(
     weight_decay: float = 0.0,
     **options: Unpack[Options],
 ) -> Optimizer:
-    """Steps that grow while the sign holds, for whole batches (Riedmiller and Braun, 1993)."""
+    """Resilient backpropagation, for full-batch training (Riedmiller and Braun, 1993)."""
     return Optimizer.of("rprop", locals(), rules.decay, rules.rprop)
 
 
@@ -155,17 +155,20 @@ def lion(
     weight_decay: float = 0.0,
     **options: Unpack[Options],
 ) -> Optimizer:
-    """The sign of the momentum (Chen and others, 2023), and decoupled weight decay."""
+    """Lion: the sign of the momentum, with decoupled weight decay (Chen and others, 2023)."""
     return Optimizer.of("lion", locals(), rules.lion, rules.decay)
 
 
 def group(match: str | Sequence[str], **settings: Any) -> Group:
-    """Other settings, such as `lr`, for the parameters that match a glob. A later group wins."""
+    """Overrides settings, such as `lr`, for matching parameters. The last match wins."""
     return Group("group", {"match": match, **settings})
 
 
 def cosine(lr: float, steps: int | None = None, end: float = 0.0) -> Schedule:
-    """Half a cosine from `lr` to `end` over `steps` updates: by default, the rest of the run."""
+    """Decays from `lr` to `end` along half a cosine.
+
+    `steps` is the number of updates, and defaults to the rest of the run.
+    """
     return schedules.Cosine("cosine", locals())
 
 
@@ -175,5 +178,5 @@ def step_decay(lr: float, every: int, factor: float = 0.1) -> Schedule:
 
 
 def warmup(lr: float | Schedule, steps: int) -> Schedule:
-    """A straight rise over `steps` updates, after which `lr` begins."""
+    """Rises linearly for `steps` updates, and then follows `lr`, which may be a schedule."""
     return schedules.Warmup("warmup", locals())

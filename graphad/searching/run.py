@@ -47,10 +47,16 @@ from graphad.training.trainer import STEPS
 
 @dataclass
 class Search:
-    """What `search` found.
+    """The result of `search`.
 
-    `validation` and `test` have the best model's loss and metrics on those rows, by path. `history`
-    has the lines of `candidates.jsonl`, and `front` those on the front, with the best one last.
+    Attributes:
+        best: The winning model.
+        validation: Its loss and metrics on the validation rows, by path.
+        test: The same on the test rows. It is empty if there are none.
+        monitor: The path of the vertex used as the score.
+        history: The records in `candidates.jsonl`.
+        front: The records on the Pareto front of size and score, with the best last.
+        out: The search's folder.
     """
 
     out: Path

@@ -52,7 +52,14 @@ _REPLACE_HINT = (
 
 @dataclass
 class Run:
-    """What `train` did. `history` has the lines of `metrics.jsonl`, one for each whole epoch."""
+    """The result of `train`.
+
+    Attributes:
+        out: The run's folder.
+        history: The records in `metrics.jsonl`, one for each complete epoch.
+        best_epoch: The epoch saved as `best.safetensors`.
+        stopped_early: Whether `patience` ended the run.
+    """
 
     out: Path
     history: list[dict[str, Any]] = field(default_factory=list, repr=False)

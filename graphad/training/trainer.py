@@ -36,9 +36,12 @@ JOINED = "joined"  # the count at which an edit brought a parameter, if one did
 
 
 class Trainer(Fixed):
-    """Trains a model in place. A step that raises leaves model and optimiser as they were.
+    """Trains a model in place, one step at a time.
 
-    `total_steps` is the length of the run, for a schedule that does not state its own.
+    If a step raises an error, the model and the optimiser's state are unchanged.
+
+    Args:
+        total_steps: The length of the run. Only a `cosine` without `steps` needs it.
     """
 
     _SETTABLE = ("lr",)
@@ -61,15 +64,17 @@ class Trainer(Fixed):
 
     @property
     def model(self) -> Model:
+        """The model being trained."""
         return self._model
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimiser."""
         return self._optimizer
 
     @property
     def lr(self) -> float | Schedule:
-        """The learning rate. A new one holds from the next step, with the state that there is."""
+        """The learning rate. A new one applies from the next step, and keeps the state."""
         rate: float | Schedule = self._optimizer.arguments["lr"]
         return rate
 
@@ -87,7 +92,7 @@ class Trainer(Fixed):
         return int(self._state[STEPS])
 
     def step(self, batch: Mapping[str, Any] | None = None, *, hooks: Iterable[Hook] = ()) -> float:
-        """Updates the model on one batch, in training mode, and gives the loss before that."""
+        """Takes one training step on a batch, and returns the loss before the update."""
         hooks = as_hooks(hooks) if hooks else ()
         key = shapes_of(hooks) if hooks else ()
         with self._lock:

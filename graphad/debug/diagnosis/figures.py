@@ -14,7 +14,12 @@ _BINS = 32
 
 @dataclass(frozen=True)
 class Figures:
-    """`norm` is of all the elements. The other statistics are of the finite ones, or else NaN."""
+    """Summary statistics of one array.
+
+    `norm` covers all the elements. `mean`, `std`, `min` and `max` cover the finite ones, and are
+    NaN if there are none. `zeros`, `nans` and `infinities` are counts, and `histogram` has the
+    counts in equal bins from `min` to `max`.
+    """
 
     shape: tuple[int, ...]
     norm: float

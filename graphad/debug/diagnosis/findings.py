@@ -27,7 +27,19 @@ Pass = Literal["forward", "backward"]
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault. `vertex` is where it starts, and `affected` has the paths that suffer from it."""
+    """One problem that `diagnose` found.
+
+    Attributes:
+        kind: The type of problem, such as `"dead_units"`.
+        vertex: The path of the vertex where it starts.
+        pass_: `"forward"` or `"backward"`.
+        message: The cause.
+        remedy: What to do about it.
+        location: Where the vertex is defined.
+        affected: The paths that it affects.
+        op: The op at fault, if known.
+        row: The row of the data, counted from 0, if known.
+    """
 
     kind: Kind
     vertex: str
@@ -41,9 +53,11 @@ class Finding:
 
     @property
     def line(self) -> int | None:
+        """The line number of `location`, or None."""
         return self.location.line if self.location else None
 
     def as_dict(self) -> dict[str, Any]:
+        """Returns the finding as `graphad doctor --json` prints it."""
         return {
             "kind": self.kind,
             "vertex": self.vertex,
@@ -73,7 +87,14 @@ def finding(
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What `diagnose` found, origins first, and the statistics by path on which that rests."""
+    """The result of `diagnose`.
+
+    Attributes:
+        findings: The problems, with causes before their effects.
+        values: The `Figures` of each value, by path.
+        gradients: The `Figures` of each gradient, by path.
+        is_random: Whether the inputs were random.
+    """
 
     findings: Sequence[Finding]
     values: Mapping[str, Figures] = field(repr=False)
@@ -82,6 +103,7 @@ class Diagnosis:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no findings."""
         return not self.findings
 
     def __bool__(self) -> bool:

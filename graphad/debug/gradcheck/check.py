@@ -24,6 +24,15 @@ _BLAME_STEP, _BLAME_SHARE = 1e-6, 0.01
 
 
 class Entry(NamedTuple):
+    """The result of `gradcheck` for one variable.
+
+    Attributes:
+        path: The variable.
+        error: The relative error, or NaN if the value or the gradient is not finite.
+        skipped: The number of directions that finite differences could not check, as at a kink.
+        ok: Whether it passed.
+    """
+
     path: str
     error: float  # relative; NaN where the value or the gradient is not finite
     skipped: int  # directions in which differences say nothing, as at a kink
@@ -32,7 +41,13 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class GradientCheck:
-    """What `gradcheck` found. It is true if all agrees, and prints as a table."""
+    """The result of `gradcheck`. It is true if the check passed, and prints as a table.
+
+    Attributes:
+        entries: One `Entry` for each variable.
+        vertex: The first vertex whose derivative disagrees, or None.
+        location: Where that vertex is defined.
+    """
 
     entries: Sequence[Entry]
     vertex: str | None = None  # the first whose derivative disagrees
@@ -40,6 +55,7 @@ class GradientCheck:
 
     @property
     def ok(self) -> bool:
+        """Whether every derivative agrees with finite differences."""
         return all(entry.ok for entry in self.entries)
 
     def __bool__(self) -> bool:
@@ -68,12 +84,16 @@ def gradcheck(
     training: bool = False,
     seed: int | None = None,
 ) -> GradientCheck:
-    """Tests both modes of differentiation against finite differences, in float64.
+    """Compares forward and reverse mode with finite differences, in float64.
 
-    `of` is any float vertex: by default the loss, or else the outputs. `wrt` is by default the
-    trainable parameters, or else the float inputs. `data` is by default the spec's file, or else
-    random, from `seed` or the model's. What `stop_gradient` cuts is held fixed, and at a kink a
-    point nearby is checked instead.
+    The results of `stop_gradient` are held constant. At a kink, a nearby point is checked instead.
+
+    Args:
+        data: By default the spec's file, or else random inputs.
+        wrt: By default the trainable parameters, or else the float inputs.
+        of: Any float vertex. By default the loss, or else the outputs.
+        training: Whether to use dropout and batch statistics.
+        seed: For the random inputs. By default, the model's.
     """
     require_model(model, "gradcheck")
     seed = model.seed if seed is None else checked_seed(seed)

@@ -14,7 +14,7 @@ from graphad.model.hooks import ChangingHook, Globs, Hook
 
 
 def clip_gradient(match: Globs, *, norm: float | None = None, value: float | None = None) -> Hook:
-    """Limits each element of a gradient to `value` in size, and then its whole norm to `norm`."""
+    """Clips each element of a vertex's gradient to `value`, and then its norm to `norm`."""
     if norm is None and value is None:
         raise GraphadError("clip_gradient needs a limit", "Give it norm= or value=.")
     for name, limit in (("norm", norm), ("value", value)):
@@ -42,7 +42,7 @@ def scale_gradient(match: Globs, factor: float) -> Hook:
 
 
 def reverse_gradient(match: Globs, factor: float = 1.0) -> Hook:
-    """Multiplies a gradient by `-factor`, so that what lies behind it works against the loss."""
+    """Multiplies a vertex's gradient by `-factor`, as in adversarial training."""
     number = -_finite(factor, "factor")
     return ChangingHook(backward=lambda _, g: g * number, match=match, name="reverse_gradient")
 

@@ -14,10 +14,11 @@ from graphad.model.measuring import Measure, vetted
 
 
 def nan_guard(match: Globs = ()) -> Hook:
-    """Raises an error that says where it began if a result, a loss or a gradient is not finite.
+    """Raises an error that names the origin if a result, loss or gradient is not finite.
 
-    The values and gradients of the vertices in `match` must be finite too, even if nothing comes of
-    them. In an array, -inf passes as a mask. A training step that raises changes nothing.
+    The values and gradients of the vertices in `match` must be finite too, even if they are later
+    discarded. `-inf` in an array is allowed, as a mask. A training step that raises changes
+    nothing.
     """
     return MeasuringHook(Measure(vetted, is_strict=True), match)
 

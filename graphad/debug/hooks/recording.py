@@ -42,7 +42,12 @@ def _identity(node: Node) -> Node:
 
 
 class Recording(PeriodicHook):
-    """`values` and `gradients` have the arrays of the last step that it kept, by path."""
+    """The hook that `hooks.record` returns.
+
+    Attributes:
+        values: The values at the last recorded step, by path.
+        gradients: The gradients at that step, by path.
+    """
 
     values: dict[str, Array]
     gradients: dict[str, Array]

@@ -66,7 +66,11 @@ def _line(step: int, reading: Reading) -> dict[str, Any]:
 
 
 class Statistics(PeriodicHook):
-    """`latest` has the lines of the last step that it kept."""
+    """The hook that `hooks.statistics` returns.
+
+    Attributes:
+        latest: The records of the last step that it kept, one for each vertex and pass.
+    """
 
     latest: list[dict[str, Any]]
 

@@ -11,10 +11,10 @@ from graphad.ops.custom.external import ExternalOp
 
 
 def op(function: Function) -> CustomOp:
-    """Makes a function of vertices an op, which specs can call by its name.
+    """Decorates a function of vertices so that specs can call it by name.
 
-    Without rules it is a block. With a `forward` or a `reverse` rule, also written with ops, it is
-    one vertex, and must get all that it uses as arguments.
+    To define its derivative, decorate a rule with `@f.reverse` or `@f.forward`. An op with a rule
+    must receive every parameter and input that it uses as an argument.
     """
     return ComposedOp(function)
 
@@ -26,10 +26,13 @@ def external(*, shape: Function | None = None) -> Callable[[Function], CustomOp]
 
 
 def external(function: Function | None = None, /, *, shape: Function | None = None) -> Any:
-    """Makes a function of NumPy arrays an op, whose rules take NumPy arrays too.
+    """Wraps a function of NumPy arrays as an op.
 
-    `shape` gives the result's shape from those of the arrays. Without it, the function must work
-    element by element, and its arrays are broadcast together.
+    Define its derivatives with `@f.reverse` and `@f.forward`. These rules take NumPy arrays too.
+
+    Args:
+        shape: Computes the result's shape from the shapes of the arrays. Without it, the function
+            must be elementwise, and its arrays are broadcast together.
     """
     if function is None:
         return lambda function: ExternalOp(function, shape)
