@@ -26,7 +26,7 @@ class Location(NamedTuple):
     line: int
     column: int = 0
     width: int = 0
-    text: str = ""  # the whole source line
+    text: str = ""
 
     def __str__(self) -> str:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part)

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from graphad.errors import abridge
 from graphad.graph.vertex import Vertex, reachable
-from graphad.ir.dtypes import BOOL, INT64, TUPLE
+from graphad.ir.dtypes import BOOL, INT64
 from graphad.viz.boxes import Box, sources
 
 TIMES, MORE = "\N{MULTIPLICATION SIGN}", "\N{HORIZONTAL ELLIPSIS}"
-_SILENT = ("alias", "argument", TUPLE)
+_SILENT = ("alias", "argument", "tuple")
 _OPERATORS = ("add", "subtract", "multiply", "divide", "negative", "power", "index")
 _MOST_OPS, _MOST_PARAMS = 4, 2
 

@@ -36,10 +36,10 @@ class Cost(NamedTuple):
     """
 
     vertex: str
-    pass_: str  # "forward" or "backward"
+    pass_: str
     seconds: float
-    flops: float  # that are carried out: Winograd's method does fewer than a convolution stands for
-    bytes: int  # of the arrays that it makes, which later ones reuse once they are dead
+    flops: float
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class Profile(Hiding):
         arena_bytes: The memory that a step needs besides its inputs and results.
     """
 
-    costs: Sequence[Cost]  # in the order of running
-    peak_flops: float  # in a second, as measured on these cores
-    arena_bytes: int  # the memory that a step needs beside its inputs and results
+    costs: Sequence[Cost]
+    peak_flops: float
+    arena_bytes: int
     _INTERNAL = ("table",)
 
     @property

@@ -39,19 +39,19 @@ class Fit:
         notes: Remarks on the result.
     """
 
-    model: Model  # a copy, with the estimates
-    params: dict[str, Array]  # the free ones and then the derived vertices, by path
+    model: Model
+    params: dict[str, Array]
     stderr: dict[str, Array]
-    intervals: dict[str, tuple[Array, Array]]  # that cover the share `level`
+    intervals: dict[str, tuple[Array, Array]]
     level: float
-    names: list[str]  # of the rows and columns of `covariance`, such as `rates[0]`
+    names: list[str]
     loss: float
     converged: bool
-    identifiable: bool  # whether the data tell all the parameters apart
-    degrees_of_freedom: int | None  # of the residuals
+    identifiable: bool
+    degrees_of_freedom: int | None
     method: str
     evaluations: int
-    starts_at_best: int  # how many of the starting points led to this loss
+    starts_at_best: int
     notes: list[str]
     _covariance: Callable[[], Array] | None = field(repr=False)  # of the free elements
     _is_free: Array = field(repr=False)

@@ -49,7 +49,7 @@ class Finding:
     location: Location | None = None
     affected: tuple[str, ...] = ()
     op: str | None = None
-    row: int | None = None  # of the data, counted from 0
+    row: int | None = None
 
     @property
     def line(self) -> int | None:
@@ -99,7 +99,7 @@ class Diagnosis:
     findings: Sequence[Finding]
     values: Mapping[str, Figures] = field(repr=False)
     gradients: Mapping[str, Figures] = field(repr=False)
-    is_random: bool = False  # whether the inputs were, for want of data
+    is_random: bool = False
 
     @property
     def ok(self) -> bool:

@@ -34,8 +34,8 @@ class Entry(NamedTuple):
     """
 
     path: str
-    error: float  # relative; NaN where the value or the gradient is not finite
-    skipped: int  # directions in which differences say nothing, as at a kink
+    error: float
+    skipped: int
     ok: bool
 
 
@@ -50,7 +50,7 @@ class GradientCheck:
     """
 
     entries: Sequence[Entry]
-    vertex: str | None = None  # the first whose derivative disagrees
+    vertex: str | None = None
     location: Location | None = None
 
     @property
