@@ -1,4 +1,4 @@
-"""Ready hooks, for `hooks=` wherever a model runs or trains."""
+"""Built-in hooks, for `hooks=` wherever a model runs or trains."""
 
 from graphad.debug.hooks.gradients import clip_gradient, reverse_gradient, scale_gradient
 from graphad.debug.hooks.monitors import nan_guard, trace

@@ -14,7 +14,9 @@ from graphad.graph.lowering import Lowering
 from graphad.ir.leaves import full, leaf
 from graphad.ir.node import Node, ancestors, dependents, shape_of, size_of
 from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.marks import mark
 from graphad.ir.primitives.reductions import reduce
+from graphad.ir.primitives.views import view
 from graphad.model.stages import Outputs
 
 
@@ -106,7 +108,7 @@ def _is_mean(node: Node, varying: set[Node], likelihood: str) -> bool:
 def _sums(node: Node) -> list[Node]:
     """The sums that it is, one inside the other, but for signs and changes of shape or dtype."""
     found = []
-    while node.attrs.get("kind") == "sum" or node.prim.name in ("negative", "view", "cast", "mark"):
+    while node.attrs.get("kind") == "sum" or node.prim in (p.negative, view, p.cast, mark):
         found += [node] if node.prim is reduce else []
         node = node.args[0]
     return found

@@ -36,14 +36,6 @@ class DType:
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype_of, (self.name,)
 
-    def __hash__(self) -> int:  # TEMPORARY
-        return hash(self.name)
-
-    def __eq__(self, other: object) -> bool:  # TEMPORARY
-        if isinstance(other, str) and other in _BY_NAME:
-            raise SystemExit(f"DTYPE COMPARED WITH {other}")
-        return self is other or (NotImplemented if isinstance(other, np.dtype) else False)
-
 
 # In order of promotion.
 BOOL = DType("bool", "b")

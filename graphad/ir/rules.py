@@ -15,7 +15,7 @@ class Family(Enum):
 
     SOURCE = "has no arguments"
     POINTWISE = "computes each element from the same element of its arguments"
-    MOVE = "copies, picks or combines the elements of its float arguments"
+    MOVE = "is linear: it copies or adds up the elements of its float arguments"
     PRODUCT = "is linear in each of its two arguments"
     MATRIX = "works on the last two axes, for each index of the others"
     LOOP = "runs a body again and again"

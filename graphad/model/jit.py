@@ -38,7 +38,7 @@ _RETRY_PLAIN = 256  # calls, after which masks that one odd batch brought are dr
 
 
 @dataclass
-class Fallback:
+class MaskingState:
     """Whether the last call needed masks, so that the next one starts with them.
 
     The two programs may round differently, so a run that must resume exactly saves this.
@@ -53,10 +53,10 @@ class Jitted:
     Args:
         stored: The arrays, such as parameters, that keep their addresses from call to call.
         reproducible: Whether `auto` must keep to one back end from the first call.
-        calls: How often the like computation ran on the model from which this one was made.
+        calls: The count of calls, inherited from the model that this one was made from.
         follows_data: Whether the outputs stay on the GPU when the data is there.
         report: Is told the origin of what is not finite even in the last program.
-        fallback: A trainer's own, which goes by the step and not by the count of calls.
+        masking_state: A trainer's own, which goes by the step and not by the count of calls.
     """
 
     def __init__(
@@ -71,14 +71,17 @@ class Jitted:
         calls: int = 0,
         follows_data: bool = False,
         report: Callable[[NonFinite], None] = warn_of_result,
-        fallback: Fallback | None = None,
+        masking_state: MaskingState | None = None,
     ) -> None:
         self.graph, self._computation, self._stored = graph, computation, stored
         self._training, self._reproducible = training, reproducible
         self._backend = backends.get(backend)
         self._report = refuse if computation.is_strict else report
         self.calls, self._follows_data = calls, follows_data
-        self._fallback, self._counts_steps = fallback or Fallback(), fallback is not None
+        self._masking_state, self._counts_steps = (
+            masking_state or MaskingState(),
+            masking_state is not None,
+        )
         self.vertices = needed(graph, computation.targets)
         self.inputs = required_inputs(graph, self.vertices, computation.watch)
         self._expected = [(vertex.name, given_dtype(vertex)) for vertex in self.inputs]
@@ -140,10 +143,13 @@ class Jitted:
     def _run(
         self, data: Any, seed: int, step: int, extras: Mapping[Any, Any] | None
     ) -> tuple[list[Array], Simplified]:
-        given, fallback = self._arrays(data), self._fallback
+        given, masking_state = self._arrays(data), self._masking_state
         shapes = tuple(map(_SHAPE, given.values()))
         self.calls += 1
-        skips = fallback.needs_masks and (step if self._counts_steps else self.calls) % _RETRY_PLAIN
+        skips = (
+            masking_state.needs_masks
+            and (step if self._counts_steps else self.calls) % _RETRY_PLAIN
+        )
         for masking in _ALL[1:] if skips else _ALL:
             compiled = self._compiled.get((shapes, masking)) or self.compile(shapes, masking)
             if extras:
@@ -155,7 +161,7 @@ class Jitted:
             except MemoryError:
                 raise memory_needs.exhausted(compiled.source.program) from None
             if masking is not _LAST:
-                fallback.needs_masks = masking is _MASKED
+                masking_state.needs_masks = masking is _MASKED
             return arrays, compiled.source
         raise AssertionError("the last runner stops at nothing")
 

@@ -85,7 +85,7 @@ class AllRows(BatchJitted):
         self.paths, self._size, self._world, self._seed = paths, batch, world, model.seed
 
     def values(self, rows: Rows) -> dict[str, float]:
-        self._fallback.needs_masks = False  # which a resumed run would not know
+        self._masking_state.needs_masks = False  # which a resumed run would not know
         arrays, _ = self(rows, self._seed, 0)
         return {path: float(x.item()) for path, x in zip(self.paths, arrays, strict=True)}
 

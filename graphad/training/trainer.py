@@ -18,7 +18,7 @@ from graphad.ir.node import Array, Node, stamped
 from graphad.ir.primitives.assertions import tested
 from graphad.model import computations, gradients, nonfinite
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
-from graphad.model.jit import Fallback, Jitted
+from graphad.model.jit import Jitted, MaskingState
 from graphad.model.model import Model, require_model
 from graphad.model.params import unstandardized
 from graphad.model.stages import Computation, Outputs
@@ -124,7 +124,7 @@ class Trainer(Fixed):
             "backend": self._model.backend,
             "reproducible": True,
         }
-        options |= {"report": self._report, "fallback": self._fallback}
+        options |= {"report": self._report, "masking_state": self._masking_state}
         return self._new_jitted(graph, Computation([target], watch, build), self._stored, **options)
 
     def _warn_of_raw_inputs(self) -> None:
@@ -168,7 +168,7 @@ class Trainer(Fixed):
         return f"<Trainer with {self._optimizer} after {self.steps:,} steps>"
 
     def __getstate__(self) -> tuple[Model, Optimizer, int | None, State]:
-        masked = {MASKED: np.ones(())} if self._fallback.needs_masks else {}
+        masked = {MASKED: np.ones(())} if self._masking_state.needs_masks else {}
         return self._model, self._optimizer, self._total_steps, {**self._state, **masked}
 
     def __setstate__(self, state: tuple[Model, Optimizer, int | None, State]) -> None:
@@ -181,7 +181,7 @@ class Trainer(Fixed):
             raise GraphadError(f"the model has no trainable parameters{but}")
         copies = {key: np.array(array) for key, array in arrays.items() if key != MASKED}
         self._state = backends.get(self._model.backend).store(copies, on_host=[STEPS])
-        self._fallback = Fallback(needs_masks=MASKED in arrays)
+        self._masking_state = MaskingState(needs_masks=MASKED in arrays)
         self._stored: Mapping[Any, Array] = ChainMap[Any, Array](self._model.params, self._state)
         self._jits = Cache(4)
         self._lock = threading.RLock()

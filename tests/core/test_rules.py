@@ -6,7 +6,7 @@ import pkgutil
 import pytest
 
 import graphad
-from graphad.ir.node import PRIMITIVES, Primitive
+from graphad.ir.node import PRIMITIVES, TRANSPOSE, Primitive
 from graphad.ir.rules import Family, Rules
 
 
@@ -44,6 +44,12 @@ def test_no_rule_is_left_out(primitive):
     )
     message = "\n".join([f"Register a rule for {primitive}, or decline one, in:", *lines])
     assert not left_out(primitive), message
+
+
+def test_what_moves_elements_is_linear():
+    """Masking runs such a primitive on arrays of 0 and 1, to see which elements reach which."""
+    moves = filter(Family.MOVE.has, PRIMITIVES.values())
+    assert not [each for each in moves if not TRANSPOSE.has_rule(each)], "Choose Family.NONE."
 
 
 def test_listing():

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from graphad import capacity
 from graphad.backends.cuda.device import INSTALL, Device, gist
 from graphad.backends.cuda.elementary import PRELUDE
 from graphad.backends.native import cache
 from graphad.errors import GraphadError
+from graphad.system import capacity
 
 # Without fused multiply-adds, a value that two kernels compute is equal in both, as ties need.
 _OPTIONS = ("--std=c++17", "--fmad=false")

@@ -96,7 +96,7 @@ class Weights:
         if path is None or path in self.values:
             path = self.paths.fresh(name)
         self.values[path], self.origins[path] = array, name
-        init = 1.0 if self._uses[name] & _SCALES and array.ndim == 1 else None  # if started afresh
+        init = 1.0 if self._uses[name] & _SCALES and array.ndim == 1 else None  # for a new start
         with scopes.at(self.location, path):
             return ops.param(name=path, shape=array.shape, init=init, trainable=trains)
 
