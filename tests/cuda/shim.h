@@ -1,8 +1,6 @@
 // What NVRTC provides, so that g++ can compile the kernels' source for the CPU.
 #define __global__
 #define __device__
-#define __shared__ static
-#define __syncthreads()
 #define __launch_bounds__(threads)
 
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
@@ -31,7 +29,7 @@ static inline float erfinvf(float y) { return (float)erfinv(y); }
 #define __int_as_float(x) __builtin_bit_cast(float, (int)(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
 
-// One thread after another, the last first: a thread may read only what later ones have shared.
+// One thread after another, the last first: kernels may rely on no order.
 #define RUNNER(name, ...)                                                    \
   extern "C" void run_##name(long long* w, unsigned blocks, unsigned size) { \
     blockDim.x = size;                                                       \

@@ -101,43 +101,6 @@ def test_long_reductions_that_share_a_nest(shape, narrow, monkeypatch):
         assert_close(found[name], expected, 1e-12, name)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_loop_nests_in_fours_whatever_the_alignment(dtype, monkeypatch):
-    def build(x):
-        edges = ga.pad(x, [(1, 2), (0, 1), (4, 4)]), ga.pad(x, [(0, 0), (0, 0), (1, 3)])
-        turned = ga.transpose(x, [2, 1, 0])[:4, :, :] * x[:, :, :4]
-        odd = ga.reshape(x, [-1])[: 3 * 301]  # so that the items of the loop lie askew
-        rows = ga.scan(lambda a, row: a * row[:300], odd[:300], over=ga.reshape(odd, [3, 301]))
-        shifted = [x[..., start : start + 8] + x[..., :1] for start in range(5)]
-        return [
-            *edges,
-            turned,
-            rows,
-            *shifted,
-            x > 0,
-            x[..., ::-1] * ga.arange(12),
-            x[..., ::3] * 2,
-        ]
-
-    monkeypatch.setattr(loop_nests, "LARGE", 8)
-    trap = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
-    monkeypatch.setitem(simulated.limits, "g++", trap)
-    x = np.random.default_rng(0).normal(size=(4, 25, 12)).astype(dtype)
-    assert any("Four" in each for each in planned([lambda: _outputs("cuda", build, x)]).values())
-    found = _outputs("cuda", build, x)
-    for name, expected in _outputs("numpy", build, x).items():
-        np.testing.assert_array_equal(found[name], expected, name)
-
-
-def test_the_margins_of_a_padded_array_take_one_launch():
-    def build(x):
-        return [ga.pad(x, [(1, 2), (3, 1), (1, 1)])]
-
-    x = np.random.default_rng(0).normal(size=(4, 5, 6))
-    assert len(planned([lambda: _outputs("cuda", build, x)])) == 2
-    np.testing.assert_array_equal(*(_outputs(each, build, x)["y0"] for each in ("cuda", "numpy")))
-
-
 def test_fills_that_overlap_or_are_many():
     def build(x):
         return [ga.grad(ga.sum(x[::2, 1::2]), x), ga.concat([x[0], *[ga.zeros([5, 6])] * 150])]

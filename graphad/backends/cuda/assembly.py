@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from graphad.ir.program import Program
 ARENA, FIXED, RESULTS, FIRST_INPUT = range(4)
 _Kernel = TypeVar("_Kernel", bound=Kernel)
 _MOST_CAPTURED = 20_000  # launches in one graph, into which loops are unrolled
-_MOST_MARGINS = 6  # in one kernel, whose arguments may take 4 kB
 
 
 @dataclass(eq=False)
@@ -78,12 +77,8 @@ class Assembly:
 
     def _lowered(self, steps: Iterable[Step]) -> list[Step]:
         found: list[Step] = []
-        for _, (step, *others) in itertools.groupby(steps, loop_nests.margin_of):
-            if others:
-                fills = cast(list[LoopNest], [step, *others])
-                for start in range(0, len(fills), _MOST_MARGINS):
-                    found += loop_nests.margins(fills[start : start + _MOST_MARGINS])
-            elif isinstance(step, LoopNest):
+        for step in steps:
+            if isinstance(step, LoopNest):
                 found += loop_nests.launches(step)
             elif isinstance(step, Repeat):
                 found.append(replace(step, body=self._lowered(step.body)))

@@ -20,7 +20,6 @@ typedef long long word;
 typedef unsigned long long bits;
 #define INLINE static __device__ inline
 #define GENERIC template <class T> INLINE
-template <class T> struct alignas(sizeof(T) < 4 ? 4 : 16) Four {{ T at[4]; }};
 GENERIC T larger(T a, T b) {{ return a > b || a != a ? a : b; }}
 GENERIC T smaller(T a, T b) {{ return a < b || a != a ? a : b; }}
 GENERIC bool crosses(T rest, T b) {{ return (rest < 0 && b > 0) || (rest > 0 && b < 0); }}

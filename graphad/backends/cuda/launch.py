@@ -1,8 +1,7 @@
 """A kernel being written, and the step that launches it.
 
-Every argument is one 64-bit word. A thread reads only from later threads of its block, so tests can
-run them one by one, the last first. Each returns at once if the status word is set, so nothing is
-updated or indexed after an alarm or a failed check.
+Every argument is one 64-bit word. Threads never meet, so they may run in any order. Each returns at
+once if the status word is set, so nothing is updated or indexed after an alarm or a failed check.
 """
 
 from __future__ import annotations
@@ -20,7 +19,7 @@ from graphad.ir.node import Node
 
 ALARM = -1  # as a status; above 0 it is the number of a check that failed
 STATUS = Ref(Buffer(1, INT64, "status"), (), ())
-BLOCK = 256  # threads
+BLOCK = 128  # threads
 
 
 @dataclass(eq=False)
