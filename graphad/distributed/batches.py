@@ -16,8 +16,8 @@ import numpy as np
 from graphad.backends.base import Runner
 from graphad.distributed.partition import Builder, Share
 from graphad.distributed.placement import Placement, Task, Value, needs_others
-from graphad.distributed.sharding import SUM, Form
 from graphad.distributed.world import ALONE, World
+from graphad.ir.analysis.sharding import SUM, Form
 from graphad.ir.dtypes import FLOAT32, INT64
 from graphad.ir.node import Array, shape_of, tracing
 from graphad.ir.primitives.leaves import full, leaf

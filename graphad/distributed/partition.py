@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from graphad.distributed.collectives import all_gather, all_reduce
 from graphad.distributed.messages import ROOM
 from graphad.distributed.placement import Placement, Task, Value
-from graphad.distributed.sharding import SUM, Form
 from graphad.distributed.world import World
+from graphad.ir.analysis.sharding import SUM, Form
 from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphad.ir.function import Function
 from graphad.ir.node import Node, current, shape_of, size_of, tracing

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from graphad.distributed.sharding import SUM, Form, Sharding, is_broadcast, keeps_sums, shardings
+from graphad.ir.analysis.sharding import SUM, Form, Sharding, is_broadcast, keeps_sums, shardings
 from graphad.ir.function import Function
 from graphad.ir.node import Node, size_of
 from graphad.ir.primitives.leaves import full, is_number

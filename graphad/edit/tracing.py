@@ -18,7 +18,7 @@ from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.leaves import full, placeholder
 from graphad.ir.primitives.marks import pick
-from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.products import contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family, Rules
@@ -157,7 +157,7 @@ CHANNELS: Rules[Callable[..., Axes]] = Rules(
     "channels", _pinned, "edits cannot change the widths that pass through it"
 )
 CHANNELS.declines(Family.SOURCE, Family.MATRIX, Family.LOOP, Family.COMPOSITE, Family.OPAQUE)
-CHANNELS.declines(Family.IDENTITY, Family.CUSTOM, pick, scatter, cumsum, argsort, convolve)
+CHANNELS.declines(Family.IDENTITY, Family.CUSTOM, pick, scatter, cumsum, cumprod, argsort, convolve)
 CHANNELS.register(Family.MARK, in_range)(lambda use, node, x, *_: x)
 CHANNELS.register(full)(lambda use, node: [None] * node.ndim)
 

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from graphad.errors import OpError
 from graphad.graph.values import Body, Region
 from graphad.ir.autodiff import push_forward
-from graphad.ir.dtypes import INT64
-from graphad.ir.function import Function, closed_since
+from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.function import Function, bodies_of, closed_since
 from graphad.ir.node import Node, apart, current, next_serial, substitute
-from graphad.ir.primitives.fixed_points import Stopping, solved
-from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like
-from graphad.ir.primitives.loops import loop, only_if
-from graphad.ir.primitives.marks import custom_jvp, remat
+from graphad.ir.primitives.assertions import require
+from graphad.ir.primitives.fixed_points import Stopping, fixed_point, solved
+from graphad.ir.primitives.leaves import as_node, iota, placeholder, placeholder_like, zeros_like
+from graphad.ir.primitives.loops import gate_kind, loop, only_if, scan
+from graphad.ir.primitives.marks import after, custom_jvp, remat
 from graphad.ir.primitives.pointwise import cast
+from graphad.ir.primitives.views import reshape
 from graphad.ir.sizes import Dim
+from graphad.ir.transforms.batching import batched
+from graphad.ir.transforms.masking import linear_nodes
 
 
 @dataclass
@@ -51,13 +55,55 @@ class BodyCall:
     def looped(self, carries: Sequence[Node], sequences: Sequence[Node], length: Dim) -> list[Node]:
         """Every new carry, stacked."""
         states = {placeholder_like(carry): carry for carry in carries}
-        items = {placeholder(each.shape[1:], each.dtype): each for each in sequences}
-        iteration = placeholder((), INT64)
-        frame = Frame(True, length, iteration, items | {iteration: iota(length=length)})
-        results = self._following(list(states), list(items), frame)
+        items, frame = _over(sequences, length)
+        results = self._following(list(states), items, frame)
         outputs = loop(states, frame.items, [*results, *results, *frame.exports.values()], length)
         self.lowering.receive(frame, outputs[2 * len(results) :])
         return outputs[len(results) : 2 * len(results)]
+
+    def mapped(self, sequences: Sequence[Node], length: Dim) -> list[Node]:
+        """Its results for each item, stacked."""
+        items, frame = _over(sequences, length)
+        results = self.lowering.enter(self.body, items, frame)
+        wanted = [*results, *frame.exports.values()]
+        if any(map(_decides_its_steps, linear_nodes(wanted, frame.items))):
+            outputs = loop({}, frame.items, wanted, length)
+        else:
+            outputs = batched(wanted, frame.items, length)
+        self.lowering.receive(frame, outputs[len(results) :])
+        return outputs[: len(results)]
+
+    def looped_while(
+        self,
+        test: BodyCall,
+        carries: Sequence[Node],
+        max_steps: int,
+        explain: Callable[[], OpError],
+    ) -> list[Node]:
+        """The first carry of which the test is false. What is watched is from the last step."""
+
+        def holds(args: Sequence[Node], frame: Frame) -> Node:
+            (answer,) = self.lowering.enter(test.body, args, frame)
+            return cast(reshape(answer, shape=()), dtype=BOOL)
+
+        first = holds(carries, Frame(is_repeated=True))
+        gate, steps = placeholder((), BOOL), placeholder((), INT64)
+        states = {placeholder_like(carry): carry for carry in carries}
+        frame = Frame(is_repeated=True, iteration=steps)
+        results = self._following(list(states), [], frame)
+        goes_on = holds(results, frame)
+        # On the gate, which every derivative of the loop keeps.
+        check = require(cast(goes_on & (steps >= max_steps - 1), dtype=INT64), explain=explain)
+        kept = {placeholder_like(each): zeros_like(each) for each in frame.exports.values()}
+        outputs = loop(
+            {gate: first, steps: as_node(0)} | states | kept,
+            {},
+            [after(goes_on, check), steps + 1, *results, *frame.exports.values()],
+            max_steps,
+            gate=gate,
+        )[2:]
+        self.lowering.receive(frame, outputs[len(results) :])
+        return outputs[: len(results)]
 
     def solved(self, starts: Sequence[Node], stopping: Stopping) -> list[Node]:
         """The arguments that it gives back unchanged. What is watched is watched there."""
@@ -95,6 +141,20 @@ class BodyCall:
         function, outer = closed_since(start, results)
         rules = (functools.partial(_recomputing, function, i) for i in range(len(results)))
         return [custom_jvp(y, *outer, rule=rule) for y, rule in zip(results, rules, strict=True)]
+
+
+def _over(sequences: Sequence[Node], length: Dim) -> tuple[list[Node], Frame]:
+    """A placeholder for the items of each sequence, and the frame of a body that takes them."""
+    items = {placeholder(each.shape[1:], each.dtype): each for each in sequences}
+    iteration = placeholder((), INT64)
+    return list(items), Frame(True, length, iteration, items | {iteration: iota(length=length)})
+
+
+def _decides_its_steps(node: Node) -> bool:
+    """Then each item must take its own."""
+    if node.prim is fixed_point or (node.prim is scan and gate_kind(node) == "carry"):
+        return True
+    return any(_decides_its_steps(each) for body in bodies_of(node) for each in body.nodes)
 
 
 def _recomputing(function: Function, index: int, result: Node, *rest: Any) -> Node | None:

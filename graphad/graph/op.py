@@ -39,6 +39,7 @@ class Op:
 
     broadcasts = False  # elementwise, so `(n, 1)` against `(n,)` is refused
     has_body = False  # takes a `Body`, which lowering turns into a callable
+    has_carry = False  # its body's results are its own arguments in the next step
     passes_arguments = False  # its bodies are called once, with the very values that it was given
     is_public = True
     is_flat = False  # its float result passes no gradient

@@ -38,7 +38,7 @@ current = _scope.get
 
 
 @contextmanager
-def _inside(scope: Scope) -> Iterator[Any]:
+def _entered(scope: Scope) -> Iterator[Any]:
     token = _scope.set(scope)
     try:
         yield scope.call
@@ -48,18 +48,22 @@ def _inside(scope: Scope) -> Iterator[Any]:
 
 def calling(arguments: Sequence[Vertex]) -> AbstractContextManager[Call]:
     """What is made inside belongs to a new call."""
-    call, position, meter = current()
-    return _inside(Scope(Call(arguments, call), position, meter))
+    return inside(Call(arguments, current().call))
+
+
+def inside(call: Call) -> AbstractContextManager[Call]:
+    _, position, meter = current()
+    return _entered(Scope(call, position, meter))
 
 
 def at(location: Location, path: str) -> AbstractContextManager[object]:
     """What is made inside comes from this part of this line."""
     call, _, meter = current()
-    return _inside(Scope(call, (location, path), meter))
+    return _entered(Scope(call, (location, path), meter))
 
 
 def metered(meter: Meter) -> AbstractContextManager[object]:
-    return _inside(current()._replace(meter=meter))
+    return _entered(current()._replace(meter=meter))
 
 
 def here() -> Location:

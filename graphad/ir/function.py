@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError, OpError
+from graphad.ir.autodiff import push_forward
 from graphad.ir.node import (
     EVALUATE,
     Node,
@@ -37,6 +38,16 @@ class Function:
 
     def inline(self, args: Sequence[Node], phase: str = "") -> list[Node]:
         return substitute(self.results, dict(zip(self.params, args, strict=True)), phase)
+
+    def jvp(self, args: Sequence[Node], tangents: Sequence[Node | None]) -> list[Node | None]:
+        """The tangents of its results on these arguments."""
+        given = {param: t for param, t in zip(self.params, tangents, strict=True) if t}
+        seeds = {param: placeholder_like(param) for param in given}
+        pushed = push_forward(self.results, seeds)
+        outside = dict(zip(self.params, args, strict=True))
+        outside |= {seeds[param]: tangent for param, tangent in given.items()}
+        found = iter(substitute(list(filter(None, pushed)), outside))
+        return [tangent and next(found) for tangent in pushed]
 
     def __call__(self, *arrays: Any) -> list[Any]:
         """Evaluates each node once, and drops each value after its last use."""

@@ -173,6 +173,8 @@ class Primitive(Generic[_P]):
     is_costly = False  # better stored than computed again
     # (node, its arguments) -> the results, from primitives that programs can hold
     expand: Callable[[Node, Sequence[Node]], list[Node]] | None = None
+    # (node, shape, walks, starts) -> something simpler than that view of the node, or None
+    viewed: Callable[..., Node | None] | None = None
     close: Callable[..., list[Node]]  # for a loop: see `loops.Opened`
 
     def __init__(self, build: Callable[_P, Node], family: Family, name: str = "") -> None:
@@ -231,7 +233,7 @@ def primitive(family: Family) -> Callable[[Callable[_P, Node]], Primitive[_P]]:
 
 def in_programs(prim: Primitive[...]) -> bool:
     """Whether it is still there once a program has been simplified."""
-    return not (prim.is_mark or prim.expand or prim.family is Family.CUSTOM)
+    return not (prim.is_mark or prim.expand or prim.family in (Family.CUSTOM, Family.PLANNED))
 
 
 # (*arrays, **attributes) -> the array, or a sequence of them

@@ -24,6 +24,7 @@ class Family(Enum):
     IDENTITY = "gives its first argument, and stays in a program"
     MARK = "gives its first argument, and is erased before a program runs"
     CUSTOM = "stands for a user's derivative rule, and never reaches a program"
+    PLANNED = "is made by the planner, and met by nothing before it"
     NONE = "is like no other"
 
     def has(self, primitive: Member) -> bool:
@@ -50,7 +51,7 @@ class Rules(Generic[_Rule]):
         name: str,
         default: _Rule,
         consequence: str,
-        meets: Callable[[Any], bool] = lambda primitive: True,
+        meets: Callable[[Any], bool] = lambda primitive: primitive.family is not Family.PLANNED,
     ) -> None:
         self.name, self.default, self.consequence, self.meets = name, default, consequence, meets
         self.entries: dict[str | Family, _Rule] = {}

@@ -9,12 +9,10 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, refuse_integer
 from graphad.graph.vertex import Vertex
 from graphad.ir.autodiff import tangent_sources
-from graphad.ir.node import Node, ancestors, size_of
-from graphad.ir.primitives import views
-from graphad.ir.primitives.custom import lacks_a_rule
-from graphad.ir.primitives.leaves import full, full_like, leaf, placeholder_like, zeros_like
+from graphad.ir.node import Node, ancestors
+from graphad.ir.primitives.leaves import full_like, leaf, placeholder_like, zeros_like
 from graphad.ir.transforms import modes
-from graphad.ir.transforms.batching import for_each_unit
+from graphad.ir.transforms.jacobians import jacobian_blocks
 from graphad.model import gradients
 from graphad.model.computations import gradient_outputs, scalar, zeros_for
 from graphad.model.hooks import HookShape, hooked
@@ -156,36 +154,3 @@ def _slopes(
     found = modes.vjp([value], [full_like(value, 1)], anchors)
     slopes = [slope or zeros_like(anchor) for slope, anchor in zip(found, anchors, strict=True)]
     return slopes, ([v.name for v in variables], _warning(lowering, target, variables, found))
-
-
-def jacobian_blocks(outputs: Sequence[Node], anchors: Sequence[Node]) -> list[list[Node]]:
-    """The Jacobian, in the mode with fewer directions unless a custom op lacks the rule for it."""
-    is_forward = sum(map(size_of, anchors)) <= sum(map(size_of, outputs))
-    rows = _in_mode(outputs, anchors, is_forward=is_forward)
-    if lacks_a_rule([block for row in rows for block in row]):
-        return _in_mode(outputs, anchors, is_forward=not is_forward)
-    return rows
-
-
-def _in_mode(
-    outputs: Sequence[Node], anchors: Sequence[Node], *, is_forward: bool
-) -> list[list[Node]]:
-    sources, ends = (anchors, outputs) if is_forward else (outputs, anchors)
-    seeds = [placeholder_like(source) for source in sources]
-    if is_forward:
-        found = modes.jvp(outputs, dict(zip(anchors, seeds, strict=True)))
-    else:
-        found = modes.vjp(outputs, seeds, anchors)
-    nodes = [node or zeros_like(end) for node, end in zip(found, ends, strict=True)]
-    stacks = for_each_unit(nodes, seeds)
-
-    def block(output: int, anchor: int) -> Node:
-        source, end = (anchor, output) if is_forward else (output, anchor)
-        shape = outputs[output].shape + anchors[anchor].shape
-        if 0 in shape:
-            return full(value=0, shape=shape, dtype=ends[end].dtype)
-        start = sum(map(size_of, seeds[:source]))
-        part = views.narrow(stacks[end], 0, start, size_of(seeds[source]))
-        return views.reshape(views.move_axis(part, 0, -1) if is_forward else part, shape=shape)
-
-    return [[block(i, j) for j in range(len(anchors))] for i in range(len(outputs))]

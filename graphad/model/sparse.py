@@ -21,7 +21,7 @@ from graphad.ir.primitives.leaves import leaf, placeholder_like, zeros_like
 from graphad.ir.primitives.pointwise import cast, promote
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.batching import batched
-from graphad.model.derivatives import jacobian_blocks
+from graphad.ir.transforms.jacobians import jacobian_blocks
 from graphad.model.jit import Jitted
 from graphad.model.stages import Outputs
 

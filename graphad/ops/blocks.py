@@ -82,7 +82,7 @@ def _lower_scan(
     return tuple(stacks) if isinstance(carry, tuple) else stacks[0]
 
 
-@form(_lower_scan, has_body=True)
+@form(_lower_scan, has_body=True, has_carry=True)
 def scan(
     f: Callable[..., Any],
     carry: Any,
@@ -110,25 +110,28 @@ def scan(
         found = f"has the lengths {list(dict.fromkeys(lengths))}" if lengths else "has no length"
         raise OpError(f"is a scan that {found}", "Give it times=n, or over=xs.")
 
-    def item_type(sequence: Vertex) -> Type:
-        shape = list(sequence.type.shape)
-        del shape[axis]
-        return Type(tuple(shape), sequence.type.dtype)
-
     def step(carry: Any, *item: Any) -> Any:
         return f(carry, *item, **keywords)
 
-    items = [] if over == () else [(over, item_type)]
+    items = [] if over == () else [(over, functools.partial(item_type, axis))]
     call, body, carry = trace_recurrence(step, carry, items, keywords)
-    stacks = []
-    for start in _parts(carry):
-        shape = list(start.type.shape)
-        shape.insert(one_axis(axis, start.type.shape, extra=1), lengths[0])
-        stacks.append(Type(tuple(shape), start.type.dtype))
+    stacks = [stack_type(start, axis, lengths[0]) for start in _parts(carry)]
     arguments = {"body": body, "carry": carry, "over": over, "axis": axis}
     arguments |= {"times": lengths[0]} if over == () else {}
     type_ = Type((), TUPLE, tuple(stacks)) if isinstance(carry, tuple) else stacks[0]
     return scopes.make("scan", arguments, type_, name, call)
+
+
+def item_type(axis: int, sequence: Vertex) -> Type:
+    shape = list(sequence.type.shape)
+    del shape[axis]
+    return Type(tuple(shape), sequence.type.dtype)
+
+
+def stack_type(item: Vertex, axis: int, length: Dim) -> Type:
+    shape = list(item.type.shape)
+    shape.insert(one_axis(axis, item.type.shape, extra=1), length)
+    return Type(tuple(shape), item.type.dtype)
 
 
 # A vertex or a tuple of them, and the type that a body sees for each.

@@ -1,7 +1,8 @@
-"""Branches, recomputation and implicit layers."""
+"""Branches, loops that end by themselves, maps, recomputation and implicit layers."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,22 +17,29 @@ from graphad.ir.dtypes import BOOL, FLOAT32, FLOAT64, TUPLE, promoted
 from graphad.ir.node import Node
 from graphad.ir.primitives.fixed_points import Stopping
 from graphad.ir.primitives.pointwise import cast, where
-from graphad.ir.primitives.views import reshape
+from graphad.ir.primitives.views import move_axis, reshape
 from graphad.ops.blocks import (
     claimed,
+    item_type,
     parameters_taken,
+    stack_type,
     trace_body,
     trace_recurrence,
     unpacked,
     vertices_of,
 )
+from graphad.ops.checks import one_axis
 
 _TOLERANCES = {FLOAT32: 1e-6, FLOAT64: 1e-12}
-_USUAL_STEPS = 1000
+_USUAL_STEPS, _MOST_STEPS = 1000, 10000
 
 
 def _packed(results: Sequence[Node]) -> Node | tuple[Node, ...]:
     return tuple(results) if site().declared_dtype() is TUPLE else results[0]
+
+
+def _own_type(vertex: Vertex) -> Type:
+    return vertex.type
 
 
 def _type_of(result: Any) -> Type:
@@ -70,7 +78,7 @@ def cond(
             f"branches on an array of shape {c.shape}",
             "cond needs one boolean: use any or all. To choose for each element, use where.",
         )
-    sources = [(each, lambda vertex: vertex.type) for each in given]
+    sources = [(each, _own_type) for each in given]
     with scopes.calling(vertices_of([c, *given], keywords)) as call:
         first, yes = trace_body(call, _given(f, keywords, g), sources)
         second, no = trace_body(call, _given(g, keywords, f), sources)
@@ -99,10 +107,84 @@ def checkpoint(
 ) -> Vertex:
     """`f(*args)`, which the reverse pass computes again instead of storing what is inside it."""
     given = tuple(map(unpacked, args))
-    sources = [(each, lambda vertex: vertex.type) for each in given]
+    sources = [(each, _own_type) for each in given]
     with scopes.calling(vertices_of(given, keywords)) as call:
         body, result = trace_body(call, _given(f, keywords), sources)
     return scopes.make("checkpoint", {"f": body, "args": given}, _type_of(result), name, call)
+
+
+def _step_limit(max_steps: Any) -> int:
+    limit = freeze(constant_value(max_steps) if isinstance(max_steps, Vertex) else max_steps)
+    if type(limit) is not int or not 0 < limit < 2**50:
+        raise OpError(f"needs a whole number, 1 or more, for 'max_steps', not {max_steps!r}")
+    return limit
+
+
+def _lower_while(
+    test: BodyCall, f: BodyCall, carry: Any, max_steps: int = _MOST_STEPS
+) -> Node | tuple[Node, ...]:
+    def explain() -> OpError:
+        hint = "Raise max_steps, or look for why the test stays true."
+        return OpError(f"is a while_loop that has not ended after {max_steps:,} steps", hint)
+
+    return _packed(f.looped_while(test, list(atoms(carry)), max_steps, explain))
+
+
+@form(_lower_while, has_body=True, has_carry=True)
+def while_loop(
+    test: Callable[..., Any],
+    f: Callable[..., Any],
+    carry: Any,
+    max_steps: int = 10000,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """Replaces the carry by `f(carry)` while the scalar `test(carry)` is true, and gives the last.
+
+    The carry may be a tuple. It is an error if the test is still true after `max_steps` steps.
+    """
+    limit, step = _step_limit(max_steps), _given(f, keywords, test)
+    call, body, carry = trace_recurrence(step, unpacked(carry), [], keywords)
+    with scopes.inside(call):
+        condition, answer = trace_body(call, _given(test, keywords, f), [(carry, _own_type)])
+    if isinstance(answer, tuple) or any(size != 1 for size in answer.type.shape):
+        raise OpError(
+            f"has a test that gives the shape {mapped(answer, lambda v: v.shape)}",
+            "while_loop needs one boolean: use any or all.",
+        )
+    arguments: dict[str, Any] = {"test": condition, "f": body, "carry": carry}
+    arguments |= {"max_steps": limit} if limit != _MOST_STEPS else {}
+    return scopes.make("while_loop", arguments, _type_of(carry), name, call)
+
+
+def _lower_vmap(f: BodyCall, arrays: Any, axis: int = 0) -> Node | tuple[Node, ...]:
+    sequences = [move_axis(each, axis, 0) for each in atoms(arrays)]
+    stacks = f.mapped(sequences, sequences[0].shape[0])
+    return _packed([move_axis(each, 0, axis) for each in stacks])
+
+
+@form(_lower_vmap, has_body=True)
+def vmap(
+    f: Callable[..., Any], *arrays: Any, axis: int = 0, name: str | None = None, **keywords: Any
+) -> Vertex:
+    """`f` of the arrays' items along `axis`, stacked along that axis, with one set of parameters.
+
+    The items are computed together, not in a loop. Further keywords go to `f` whole.
+    """
+    if type(axis) is not int:
+        raise OpError(f"needs a whole number for 'axis', not {axis!r}")
+    given = tuple(map(unpacked, arrays))
+    lengths = list({v.type.shape[one_axis(axis, v.type.shape)]: 0 for v in atoms(given)})
+    if len(lengths) != 1:
+        found = f"arrays of the lengths {lengths}" if lengths else "no array"
+        raise OpError(f"maps over {found}", "Give what all items share as a keyword.")
+    sources = [(each, functools.partial(item_type, axis)) for each in given]
+    with scopes.calling(vertices_of(given, keywords)) as call:
+        body, result = trace_body(call, _given(f, keywords), sources)
+    types = mapped(result, lambda y: stack_type(y, axis if y.type.shape else 0, lengths[0]))
+    stacks = Type((), TUPLE, types) if isinstance(result, tuple) else types
+    return scopes.make("vmap", {"f": body, "arrays": given, "axis": axis}, stacks, name, call)
 
 
 def _lower_fixed_point(
@@ -116,7 +198,7 @@ def _lower_fixed_point(
     return _packed(f.solved(starts, stopping))
 
 
-@form(_lower_fixed_point, has_body=True)
+@form(_lower_fixed_point, has_body=True, has_carry=True)
 def fixed_point(
     f: Callable[..., Any],
     start: Any,
@@ -139,8 +221,7 @@ def fixed_point(
     }
     if type(limits.get("tol", 0)) not in (int, float) or not limits.get("tol", 0) >= 0:
         raise OpError(f"needs a constant number, 0 or more, for 'tol', not {tol!r}")
-    if type(limits.get("max_steps", 1)) is not int or not 0 < limits.get("max_steps", 1) < 2**50:
-        raise OpError(f"needs a whole number, 1 or more, for 'max_steps', not {max_steps!r}")
+    _step_limit(limits.get("max_steps", 1))
     keywords |= claimed(f, **limits)
 
     def as_float(vertex: Vertex) -> Vertex:

@@ -10,11 +10,14 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op_with
 from graphad.graph.site import site
 from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
-from graphad.ir.node import Node, add_terms
+from graphad.ir.dtypes import FLOAT
+from graphad.ir.node import Node, add_terms, current
 from graphad.ir.primitives import marks, pointwise
-from graphad.ir.primitives.leaves import as_node, full_like, zeros_like
+from graphad.ir.primitives.leaves import as_node, full, full_like, zeros_like
 from graphad.ir.primitives.reductions import total
+from graphad.ir.sizes import Size
 from graphad.ir.transforms import modes
+from graphad.ir.transforms.jacobians import jacobian_blocks
 
 derivative = op_with(anchored=("x",))
 
@@ -57,6 +60,24 @@ def vjp(y: Node, x: Node, dy: Node) -> Node:
     """The gradient of `sum(y * dy)` with respect to `x`, with `dy` held fixed."""
     _floats(y=y, x=x)
     return modes.vjp([y], [_direction("dy", dy, y)], [x])[0] or zeros_like(x)
+
+
+@derivative
+def jacobian(y: Node, x: Node) -> Node:
+    """The derivatives of `y` with respect to `x`, with the axes of `y` and then those of `x`."""
+    _floats(y=y, x=x)
+    shape = y.shape + x.shape
+    if open_sizes := [size for size in shape if isinstance(size, Size)]:
+        site().needs_number(open_sizes[0])
+    if open_sizes or current().float is FLOAT:  # only its type is wanted
+        return full(value=0, shape=shape, dtype=x.dtype)
+    return pointwise.cast(jacobian_blocks([y], [x])[0][0], dtype=x.dtype)
+
+
+@derivative
+def hessian(y: Node, x: Node) -> Node:
+    """The second derivatives of the scalar `y`, with the axes of `x` twice."""
+    return jacobian(grad(y, x), x)
 
 
 @op_with(broadcasts=True, is_flat=True)
@@ -111,6 +132,14 @@ def _known_layers(of: str | Sequence[str] | None) -> Node:
         if name not in layers:
             raise OpError(f"names '{name}', which is no layer", did_you_mean(name, layers))
     return as_node(0.0)
+
+
+@channels(jacobian, hessian)
+def _matrix_channels(use: Use) -> list[Axis]:
+    x, y = use.axes("x"), use.axes("y")
+    if use.vertex.op == "hessian":
+        use.pin(*y)
+    return [use.join(axis) for axis in (*(x if use.vertex.op == "hessian" else y), *x)]
 
 
 @channels(grad, jvp, vjp)

@@ -8,7 +8,7 @@ import scipy.optimize
 import torch
 
 import graphad as ga
-from graphad.ir.transforms import batching
+from graphad.ir.transforms import jacobians
 from tests.core.random_graphs import as_graph, random_data, random_lines
 
 pytestmark = pytest.mark.parametrize("backend", ["numpy", "native"])
@@ -55,7 +55,7 @@ def net(backend, batch):
 @pytest.mark.parametrize("batch", [0, 1, 40])
 @pytest.mark.parametrize("most", [100, 10**8], ids=["in rounds", "at once"])
 def test_the_jacobian_in_either_mode_matches_pytorch(backend, batch, most, monkeypatch):
-    monkeypatch.setattr(batching, "_MOST_ELEMENTS", most)
+    monkeypatch.setattr(jacobians, "_MOST_ELEMENTS", most)
     model, data, tensors = net(backend, batch)
     if not batch:
         with pytest.warns(ga.GraphadWarning, match="no effect"):

@@ -6,8 +6,8 @@ import pytest
 import graphad as ga
 from graphad.backends.reference import NumPy, Reference
 from graphad.distributed.jit import SharedJitted
-from graphad.distributed.sharding import is_broadcast
 from graphad.distributed.world import ALONE
+from graphad.ir.analysis.sharding import is_broadcast
 from graphad.model import computations
 from graphad.training.ranks import SharedTrainer
 from graphad.training.rows import Rows

@@ -35,7 +35,7 @@ from graphad.backends.planning.steps import (
     Step,
     Transform,
 )
-from graphad.ir.dtypes import DType
+from graphad.ir.dtypes import INT64, DType
 from graphad.ir.node import Array
 from graphad.ir.program import Program
 
@@ -65,7 +65,6 @@ class Assembly:
         self._place_outputs(planned.outputs)
 
         self.cycles = 0.0  # of work that threads could share
-        self.call_outs: dict[int, Kernel] = {}
         self.rows: list[Launch] = []
         self._tables: list[Array] = []  # kept alive for their addresses
         self._lay_out(steps, 1)
@@ -84,7 +83,18 @@ class Assembly:
                 found.append(transforms.launch(step, self._threads))
             elif isinstance(step, Recompute):
                 found.append(recompute.launch(step, self._threads))
-            elif isinstance(step, Kernel) and not step.may_stop:
+            elif isinstance(step, Check):
+                found.append(indexing.check(step))
+            elif isinstance(step, CallOut):
+                found.append(
+                    Launch(
+                        step.node,
+                        jit.kernel(control.leave),
+                        [*step.inputs, *step.outputs],
+                        fallbacks=[step],
+                    )
+                )
+            elif isinstance(step, Kernel):
                 found.append(KERNELS[step.node.prim](step))
             else:
                 found.append(step)
@@ -128,18 +138,13 @@ class Assembly:
             elif isinstance(step, Launch):
                 self.cycles += times * step.cycles * (step.chunks > 1)
                 self.rows.append(step)
-            elif isinstance(step, Check | CallOut):
-                self.call_outs[len(self.rows)] = step
-                leaving = Launch(step.node, jit.kernel(control.leave), [])
-                self.rows.append(indexing.check(step) if isinstance(step, Check) else leaving)
 
     def _repeat(self, step: Repeat, times: int) -> None:
         cursors: list[int | Ref] = []
         for item, sequence, _ in step.cursors:
             self._places[item] = self._new_slot(), 0
             stride = sequence.strides[0] * item.itemsize
-            first = sequence.narrowed(0, (step.length - 1) * step.reverse, 1)
-            cursors += [self._places[item][0], first, -stride if step.reverse else stride]
+            cursors += [self._places[item][0], sequence, stride]
         counter, head, iterate = self._new_slot(), len(self.rows), jit.kernel(control.iterate)
         self.rows.append(Launch(step.node, iterate, []))
         if step.gate:
@@ -148,7 +153,16 @@ class Assembly:
         if step.gate:  # a carry that is false stays so, and ends the loop
             is_item = step.gate.buffer.kind == "cursor"
             self.rows[head + 1].words = [step.gate, len(self.rows) + (not is_item)]
-        rest = [step.length, head + 1, len(self.rows) + 1, len(step.cursors), *cursors]
+        count = step.count or Ref(Buffer(1, INT64, "constant", step.length), (), ())
+        rest = [
+            count,
+            step.length,
+            int(step.reverse),
+            head + 1,
+            len(self.rows) + 1,
+            len(step.cursors),
+            *cursors,
+        ]
         self.rows[head].words = [counter, 0, *rest]
         self.rows.append(Launch(step.node, iterate, [counter, 1, *rest]))
 

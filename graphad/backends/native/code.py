@@ -29,6 +29,10 @@ class Type(NamedTuple):
         return self.scalar in ("float", "double")
 
     @property
+    def itemsize(self) -> int:
+        return BYTES[self.scalar]
+
+    @property
     def suffix(self) -> str:
         """As in the names of intrinsics."""
         scalar = {"float": "f32", "double": "f64"}.get(self.scalar, self.scalar)
@@ -173,6 +177,7 @@ class Loop:
 
     def __init__(self, index: Value, state: Sequence[Value]) -> None:
         self.index, self.state = index, list(state)
+        self.goes_on: Value | None = None  # ends the loop early if it is false
 
 
 class Code:
@@ -274,7 +279,8 @@ class Code:
         loop = Loop(current[0], current[1:])
         yield loop
         following = [current[0] + step, *loop.state]
-        self.line(f"br {following[0] < stop}, label %{body}, label %{after}")
+        goes_on = (following[0] < stop) & loop.goes_on if loop.goes_on else following[0] < stop
+        self.line(f"br {goes_on}, label %{body}, label %{after}")
         phis = [
             f"phi {first.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
             for first, later in zip(initial, following, strict=True)
@@ -332,11 +338,11 @@ def step_function(code: Code) -> Iterator[Entry]:
 
 CALL_OUT = -1
 # A frame's slots hold addresses and loop counters. Inputs follow these, and then what a plan adds.
-ABSOLUTE, ARENA, ALARM, FIRST_INPUT = range(4)
+ABSOLUTE, ARENA, ALARM, FAILURE, FIRST_INPUT = range(5)
 
 
 def alarm_unless_finite(slots: Value, *values: Value) -> None:
-    """It tests their sum. Should only that overflow, the careful run finds nothing to report."""
+    """It tests their sum. Should only that overflow, the masked run finds nothing to report."""
     terms = list(values)
     while len(terms) > 1:
         terms.append(terms.pop(0) + terms.pop(0))

@@ -16,20 +16,23 @@ def leave(target: Target) -> str:
 def iterate(target: Target) -> str:
     """Stands before and after a loop's body: moves the cursors to the next item, or ends the loop.
 
-    Arguments: the counter's slot, 0 before the body or 1 after it, the length, the first step of
-    the body and the first after the loop, the number of cursors; and for each of those its slot,
-    its first item and its stride.
+    Arguments: the counter's slot, 0 before the body or 1 after it, where the number of iterations
+    is, the most of them, whether they go backwards, the first step of the body and the first after
+    the loop, the number of cursors; and for each of those its slot, its sequence and its stride.
     """
     code = Code()
     with step_function(code) as (args, _, _):
-        counter, goes_on, length, body, after, count = args.several(6)
+        counter, goes_on = args.several(2)
+        length = args.array()[0].at_most(args.word())
+        reverse, body, after, count = args.several(4)
         time = (args.slots[counter] + 1) * goes_on
         with code.when(time >= length):
             code.leave(after)
         args.slots[counter] = time
-        with code.loop(6, 6 + count * 4, 4) as each:
+        place = reverse.differs(0).select(length - 1 - time, time)
+        with code.loop(9, 9 + count * 4, 4) as each:
             slot, base, offset, stride = (args.words[each.index + i] for i in range(4))
-            args.slots[slot] = args.slots[base] + offset + time * stride
+            args.slots[slot] = args.slots[base] + offset + place * stride
         code.leave(body)
     return code.text()
 

@@ -35,6 +35,37 @@ _ERF = (
     *(1.128379177, 0.6366189196, 0.102783854, -0.0191816146, -9.665871443e-05),
     *(0.001592664799, -0.0005864476854, 0.0001030618224, -7.451451757e-06),
 )
+# Chebyshev fits of erfinv(x) / x to 4e-16, for w = -log(1 - x * x): in w - 3.125 up to w = 6.25,
+# in sqrt(w) - 3.25 up to w = 16, and in sqrt(w) - 5.05 beyond.
+_ERFINV = (
+    (
+        *(1.6536545626831027, 0.2401581824255883, -0.00603367087142785),
+        *(-0.000740702534154477, 0.00018673420802464837, -1.3882523394405316e-05),
+        *(-1.3654691850603575e-06, 4.234788173782339e-07, -2.9070382262927266e-08),
+        *(-4.11266082002324e-09, 1.0512181539804126e-09, -5.414287198084716e-11),
+        *(-1.2976885526532075e-11, 2.6304834740560442e-12, -8.118399443074353e-14),
+        *(-4.001237735091896e-14, 6.596407712420834e-15, -4.0282154327661744e-17),
+        *(-1.3016928016796445e-16, 1.557432024623325e-17, 1.150022252066253e-18),
+        *(-3.4996044354754177e-19, -1.113483769832702e-21, 3.240704459379902e-21),
+    ),
+    (
+        *(3.0838856104922208, 1.0052589676941652, 0.00537091455357168),
+        *(-0.003751208508215561, 0.0024914420969817607, -0.0016882755357337071),
+        *(0.0009532893637435638, -0.00035503780975963814, 2.4031257015092525e-05),
+        *(6.828708654753377e-05, -4.731898412011245e-05, 1.2465167157087251e-05),
+        *(2.9257291901789823e-06, -3.986084395214756e-06, 1.4987130784186127e-06),
+        *(-2.7004219280868947e-08, -2.713451105439456e-07, 1.3104351499972014e-07),
+        *(6.969241977629694e-10, -1.5102695423335065e-08),
+    ),
+    (
+        *(4.90042105144364, 1.0102850175977713, -0.00016985809145229853),
+        *(-0.00020031200664603828, 7.1240314425356e-05, -1.8374536573707365e-05),
+        *(4.193863060707981e-06, -9.070835471023614e-07, 2.0157555719899256e-07),
+        *(-5.4939464203837277e-08, 2.193600376020932e-08, -1.1194623916256623e-08),
+        *(5.629926273472595e-09, -2.6436500138368226e-09, 1.2063669627543017e-09),
+        *(-3.803325230413569e-10, 9.251194941591488e-13, 2.7520836691204922e-11),
+    ),
+)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -115,6 +146,15 @@ def erf(x: Value) -> Value:
     return expm1(-size * _polynomial(size, _ERF)).intrinsic("copysign", x)
 
 
+def erfinv(narrow: Value) -> Value:
+    x = narrow.converted("fpext", "double")
+    w = -log((1.0 - x) * (1.0 + x))
+    root = w.intrinsic("sqrt")
+    near, far, farthest = map(_polynomial, (w - 3.125, root - 3.25, root - 5.05), _ERFINV)
+    ratio = (w < 6.25).select(near, (w < 16.0).select(far, farthest))
+    return (w.equals(math.inf).select(w, ratio) * x).converted("fptrunc", narrow.type.scalar)
+
+
 def _from_c(name: str) -> Callable[..., Value]:
     """The C library's function, one lane at a time and in double precision."""
 
@@ -183,7 +223,7 @@ FUNCTIONS: Rules[Any] = Rules(
     "native code calls out to NumPy, and cannot fuse it",
     Family.POINTWISE.has,
 )
-FUNCTIONS.declines("erfinv", "polygamma")
+FUNCTIONS.declines("polygamma")  # which the planner spells out
 FUNCTIONS.update(
     {
         "cast": cast,
@@ -215,6 +255,7 @@ FUNCTIONS.update(
         "sigmoid": sigmoid,
         "softplus": lambda x: x.at_least(0) + log1p(exp(-x.intrinsic("fabs"))),
         "erf": erf,
+        "erfinv": erfinv,
         "mix": _mix,
         "power": _from_c("pow"),
         "gammaln": lambda x: x.equals(-math.inf).select(x, _from_c("lgamma")(x)),  # as in SciPy

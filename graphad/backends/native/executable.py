@@ -12,7 +12,7 @@ import numpy as np
 
 from graphad.backends.native import driver, jit, memory, pool
 from graphad.backends.native.assembly import Assembly
-from graphad.backends.native.code import ALARM, ARENA, FIRST_INPUT
+from graphad.backends.native.code import ALARM, ARENA, FAILURE, FIRST_INPUT
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import ALIGNMENT
 from graphad.backends.planning.buffers import Ref
@@ -103,9 +103,10 @@ class Executable:
 
     def _stopped(self, frame: Frame, stop: int) -> None:
         if frame.slots[ALARM]:
-            frame.slots[ALARM] = 0
+            frame.slots[ALARM] = frame.slots[FAILURE] = 0
             raise NotFinite
-        step = self.assembly.call_outs[stop]
+        step = self.assembly.rows[stop].fallbacks[frame.slots[FAILURE]]
+        frame.slots[FAILURE] = 0
         results = results_on_numpy(step.node, [self._array(ref, frame) for ref in step.inputs])
         for ref, value in zip(step.outputs, results, strict=False):
             self._array(ref, frame)[...] = value

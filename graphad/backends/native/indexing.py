@@ -28,7 +28,8 @@ _MOST_TERMS = 256  # that float32 adds up before its drift would show
 def check(step: Kernel) -> Launch:
     indices, attrs = step.inputs[0], step.node.attrs
     bounds = attrs.get("low", 0), attrs.get("end", 1)
-    return Launch(step.node, jit.kernel(_check), [indices, math.prod(indices.shape), *bounds])
+    words: list[Any] = [indices, math.prod(indices.shape), *bounds]
+    return Launch(step.node, jit.kernel(_check), words, fallbacks=[step])
 
 
 def _check(target: jit.Target) -> str:
@@ -66,11 +67,12 @@ def _gather(target: jit.Target) -> str:
 
 
 def scatter(step: Kernel) -> Launch:
-    (values, indices), (table,) = step.inputs, step.outputs
+    """Also for `add_to_rows`, whose table holds what to add to."""
+    (values, indices, *base), (table,) = step.inputs, step.outputs
     count, rows, width = math.prod(indices.shape), table.shape[0], math.prod(table.shape[1:])
     words: list[Any] = [values, indices, table, count, rows, width]
     if table.buffer.dtype is not FLOAT32 or count <= _MOST_TERMS:
-        return Launch(step.node, jit.kernel(_scatter, table.buffer.dtype), words)
+        return Launch(step.node, jit.kernel(_scatter, table.buffer.dtype, not base), words)
     words += [allocate([rows], INT64), allocate([min(count, rows), width], FLOAT64)]
     return Launch(step.node, jit.kernel(_wide_scatter), words)
 
@@ -93,13 +95,14 @@ def _add(row: Value, kind: str, source: Value, source_kind: str, width: Value, l
         done = column.index
 
 
-def _scatter(target: jit.Target, dtype: DType) -> str:
+def _scatter(target: jit.Target, dtype: DType, clears: bool) -> str:
     code, scalar = Code(), SCALARS[dtype]
     with step_function(code) as (args, _, _):
         values, indices, table = args.array(), args.array(), args.array()
         count, rows, width = args.several(3)
         pitch = width * BYTES[scalar]
-        _clear(table, rows * pitch)
+        if clears:
+            _clear(table, rows * pitch)
         with code.loop(0, count) as each:
             row, source = table.plus(indices[each.index] * pitch), values.plus(each.index * pitch)
             _add(row, scalar, source, scalar, width, target.lanes(BYTES[scalar]))

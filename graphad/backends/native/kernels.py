@@ -4,18 +4,30 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphad.backends.native import elementary, indexing, tiny_loops
+from graphad.backends.native import elementary, indexing, linalg, ordered, tiny_loops
+from graphad.backends.planning.in_place import add_to_rows
 from graphad.backends.planning.planner import takes_a_kernel
 from graphad.ir.node import Node
 from graphad.ir.primitives.indexing import gather, scatter
 from graphad.ir.primitives.loops import scan
-from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.rules import Family, Rules
 
 # A `Kernel` step, whose arrays are contiguous -> its `Launch`
 KERNELS: Rules[Any] = Rules("native kernel", None, "native code calls out to NumPy", takes_a_kernel)
-KERNELS.update({gather: indexing.gather, scatter: indexing.scatter, scan: tiny_loops.launch})
-KERNELS.declines(Family.MATRIX, Family.OPAQUE, cumsum, argsort)
+KERNELS.update(
+    {
+        gather: indexing.gather,
+        scatter: indexing.scatter,
+        add_to_rows: indexing.scatter,
+        cumsum: ordered.running,
+        cumprod: ordered.running,
+        argsort: ordered.argsort,
+        scan: tiny_loops.launch,
+        Family.MATRIX: linalg.launch,
+    }
+)
+KERNELS.declines(Family.OPAQUE)
 KERNELS.declines(Family.COMPOSITE)  # which then expands
 
 

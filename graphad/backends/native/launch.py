@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphad.backends.planning.buffers import Ref
-from graphad.backends.planning.steps import Step
+from graphad.backends.planning.steps import Kernel, Step
 from graphad.ir.node import Array
 
 # Work is counted in processor cycles, roughly.
@@ -21,6 +21,8 @@ class Launch(Step):
     cycles: float = 0
     scratch: int = 0  # bytes that each thread needs
     flops: float = 0
+    # What NumPy does if it calls out: the one that the slot `FAILURE` names, by default the first.
+    fallbacks: Sequence[Kernel] = ()
 
     def sources(self) -> list[Ref]:
         return [word for word in self.words if isinstance(word, Ref)]

@@ -1,13 +1,16 @@
-"""A scan over a few numbers, as one function whose carries stay in registers."""
+"""Tiny loops as LLVM."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from graphad.backends.native import elementary, jit
 from graphad.backends.native.code import (
-    BYTES,
+    CALL_OUT,
+    FAILURE,
     SCALARS,
+    Arguments,
     Code,
     Type,
     Value,
@@ -15,77 +18,84 @@ from graphad.backends.native.code import (
     step_function,
 )
 from graphad.backends.native.launch import Launch
-from graphad.backends.planning import scalars
+from graphad.backends.planning import tiny_loops
+from graphad.backends.planning.buffers import Ref, allocate
+from graphad.backends.planning.machine import Iteration
 from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import DType
-from graphad.ir.function import Function
-from graphad.ir.node import Array, Node, size_of
-from graphad.ir.primitives import loops
+from graphad.ir.node import Array, Node, shape_of
+
+_ZEROS = ("0x0000000000000000", "0")
 
 
 def is_tiny(node: Node) -> bool:
-    return scalars.is_tiny(node, elementary.fuses)
+    return tiny_loops.costs(node, elementary.fuses) is not None
 
 
-def launch(step: Kernel) -> Launch:
-    words = [*step.inputs, *step.outputs, step.node.attrs["length"]]
-    text = _generate(step.node)
-    return Launch(step.node, jit.address_of(lambda: text, text), words)
-
-
-def _generate(node: Node) -> str:
-    body: Function = node.attrs["body"]
-    count, code = node.attrs["carries"], Code()
+def launch(step: Kernel, loop: Node | None = None) -> Launch:
+    """Of the step's scan, or of another scan that gives the same arrays."""
+    code, loop = Code(), loop or step.node
     with step_function(code) as (args, _, _):
-        given = [(args.array(), param) for param in body.params]
-        starts, sequences, invariants = loops.groups(node, given)
-        targets, length = [args.array() for _ in body.results], args.word()
-        fixed = [_load(place, param) for place, param in invariants]
-        with code.loop(0, length, 1, scalars.flat([_load(*start) for start in starts])) as loop:
-            time = length - 1 - loop.index if node.attrs["reverse"] else loop.index
-            items = [_load(place.plus(time * _bytes(param)), param) for place, param in sequences]
-            carries = _shaped(loop.state, body.params[:count])
-            results = scalars.evaluate(_Arithmetic(args.slots), body, [*carries, *items, *fixed])
-            for i in range(count, len(results)):
-                _store(targets[i].plus(time * _bytes(body.results[i])), results[i])
-            loop.state = scalars.flat(results[:count])
-        for target, carry in zip(targets, _shaped(loop.state, body.params[:count]), strict=False):
-            _store(target, carry)
-    return code.text()
+        inputs, outputs = [args.array() for _ in step.inputs], [args.array() for _ in step.outputs]
+        machine = _Machine(args, step)
+        tiny_loops.write(machine, loop, inputs, outputs, args.word())
+    text = code.text()
+    words = [*step.inputs, *step.outputs, loop.attrs["length"], *machine.arrays]
+    return Launch(step.node, jit.address_of(lambda: text, text), words, fallbacks=machine.fallbacks)
 
 
-class _Arithmetic:
-    def __init__(self, slots: Value) -> None:
-        self._slots = slots
+class _Machine:
+    def __init__(self, args: Arguments, step: Kernel) -> None:
+        self._args, self._code = args, args.slots.code
+        self.arrays: list[Ref] = []  # that it needs beside the step's
+        self.fallbacks = [step]
 
     def number(self, value: float, dtype: DType) -> Value:
-        return self._slots.code.like(value, Type(SCALARS[dtype]))
+        return self._code.like(value, Type(SCALARS[dtype]))
 
     def apply(self, op: str, dtype: DType, args: Sequence[Value]) -> Value:
         # The reverse pass of indexing adds many zeros, which LLVM must keep for the sake of -0.0.
-        terms = [arg for arg in args if arg.name != "0x0000000000000000"]
+        terms = [arg for arg in args if arg.name not in _ZEROS]
         return terms[0] if op == "add" and len(terms) == 1 else elementary.apply(op, dtype, args)
 
     def test(self, value: Value) -> None:
-        alarm_unless_finite(self._slots, value)
+        alarm_unless_finite(self._args.slots, value)
 
+    def fail_if(
+        self, condition: Value, check: Node | None = None, args: Sequence[Array] = ()
+    ) -> None:
+        with self._code.when(condition):
+            if check:
+                refs = [allocate(shape_of(arg), arg.dtype) for arg in check.args]
+                for ref, values in zip(refs, args, strict=True):
+                    place = self._array(ref)
+                    for offset, value in enumerate(values.flat):
+                        self.store(place, offset, value)
+                self.fallbacks.append(Kernel(check, refs, []))
+                self._args.slots[FAILURE] = len(self.fallbacks) - 1
+            self._code.leave(CALL_OUT)
 
-def _shaped(items: Sequence[Value], likes: Sequence[Node]) -> list[Array]:
-    remaining = iter(items)
-    return [scalars.array([next(remaining) for _ in range(size_of(like))], like) for like in likes]
+    def _array(self, ref: Ref) -> Value:
+        self.arrays.append(ref)
+        return self._args.array()
 
+    def scratch(self, size: int, dtype: DType) -> Value:
+        return self._array(allocate([size], dtype))
 
-def _bytes(node: Node) -> int:
-    return size_of(node) * BYTES[SCALARS[node.dtype]]
+    def moved(self, place: Value, index: Value, stride: int, dtype: DType) -> Value:
+        return place.plus(index * (stride * dtype.itemsize))
 
+    def load(self, place: Value, offset: int, dtype: DType) -> Value:
+        return place.plus(offset * dtype.itemsize).load(Type(SCALARS[dtype]))
 
-def _load(place: Value, like: Node) -> Array:
-    type = Type(SCALARS[like.dtype])
-    return scalars.array(
-        [place.plus(i * BYTES[type.scalar]).load(type) for i in range(size_of(like))], like
-    )
+    def store(self, place: Value, offset: int, value: Value) -> None:
+        place.plus(offset * value.type.itemsize).store(value)
 
-
-def _store(place: Value, array: Array) -> None:
-    for index, value in enumerate(array.flat):
-        place.plus(index * BYTES[value.type.scalar]).store(value)
+    def loop(
+        self, count: Value, state: list[Any], iteration: Iteration, gate: int | None = None
+    ) -> list[Any]:
+        count = count if gate is None else state[gate].select(count, 0)
+        with self._code.loop(0, count, 1, state) as loop:
+            loop.state = iteration(loop.index, loop.state)
+            loop.goes_on = None if gate is None else loop.state[gate]
+        return loop.state

@@ -40,7 +40,8 @@ def deliver(steps: list[Step], moves: Sequence[tuple[Ref, Ref]]) -> list[Step]:
 
     A target may be something that the steps read, such as a parameter or a loop's carry.
     """
-    made = {buffer for step in steps for buffer in step.writes()}
+    ends = {target.buffer for _, target in moves}  # a carry may have been added to in place
+    made = {buffer for step in steps for buffer in step.writes()} - ends
     staged: list[tuple[Ref, Ref]] = []
     for source, target in moves:
         if source == target or 0 in target.shape:
@@ -53,7 +54,7 @@ def deliver(steps: list[Step], moves: Sequence[tuple[Ref, Ref]]) -> list[Step]:
         made.discard(source.buffer)
         staged.append((source, target))
 
-    steps = _without_dead_stores(steps, {source.buffer for source, _ in staged})
+    steps = _without_dead_stores(steps, {source.buffer for source, _ in staged} | ends)
     first_write: dict[Buffer, int] = {}
     last_read: dict[Buffer, int] = {}
     for index, step in enumerate(steps):

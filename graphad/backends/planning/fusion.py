@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphad.backends.planning.buffers import Ref
+from graphad.backends.planning.in_place import add_to_view
 from graphad.backends.planning.steps import Instruction, LoopNest, Step, Store
 from graphad.ir.function import Function
 from graphad.ir.node import Node, shape_of, size_of
@@ -54,6 +55,9 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
                 stored.add(node.args[0])
         elif is_fusible(node) or node.prim in (reduce, scatter_view, concat):
             uses.update(set(node.args))
+        elif node.prim is add_to_view:
+            stored.add(node.args[0])
+            uses[node.args[1]] += 1
         else:
             stored.update(node.args)
 

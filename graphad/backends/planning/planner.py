@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,14 +9,16 @@ from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple, Protocol
 
-from graphad.backends.planning import fusion, products, winograd
+from graphad.backends.planning import fusion, in_place, products, winograd
 from graphad.backends.planning.buffers import Buffer, Ref, allocate, memory_order
 from graphad.backends.planning.delivery import copy_of, deliver, filled, reduction_of
 from graphad.backends.planning.printing import listing
+from graphad.backends.planning.rewrites import for_kernels
 from graphad.backends.planning.steps import (
     CallOut,
     Check,
     Cursor,
+    Instruction,
     Kernel,
     LoopNest,
     Product,
@@ -39,7 +40,7 @@ from graphad.ir.primitives.assertions import require, tested
 from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.leaves import constant, full, iota, leaf
 from graphad.ir.primitives.marks import after, pick
-from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.pointwise import is_pointwise
 from graphad.ir.primitives.products import contract, convolve, given_roles
 from graphad.ir.primitives.reductions import reduce
@@ -52,7 +53,7 @@ from graphad.ir.primitives.views import (
     scatter_view,
     view,
 )
-from graphad.ir.program import Program, rewritten
+from graphad.ir.program import Program
 from graphad.ir.rules import Family, Rules
 
 
@@ -79,10 +80,8 @@ class Plan(NamedTuple):
 
 
 def plan(program: Program, abilities: Abilities) -> Plan:
-    function = program.function
     uses_winograd = abilities.has_winograd and not program.is_masked
-    if any(node.prim.family is Family.PRODUCT or node.is_tuple for node in function.nodes):
-        function = rewritten(function, functools.partial(products.expand, uses_winograd))
+    function = for_kernels(program.function, uses_winograd=uses_winograd)
     inputs = {node: _fresh(node, "input") for node in function.params}
     outputs = [_fresh(node, "output") for node in function.results]
     outputs = outputs[: len(outputs) - len(program.updated)]
@@ -102,10 +101,16 @@ class _Planner:
         self.steps: list[Step] = []
         self.products: dict[Buffer, Product] = {}  # by what they write
         self.already_tested: set[Buffer] = set()
+        self.may_overwrite: set[Node] = set()
+        self.carries: set[Node] = set()
         self.layouts = _preferred_layouts(function)
 
     def steps_into(self, targets: Sequence[Ref]) -> list[Step]:
         fused = fusion.fused_nodes(self.function, self._fuses)
+        self.may_overwrite = in_place.may_overwrite(self.function, fused.__contains__)
+        # A carry may be added to where it is, if the sum is the next one.
+        pairs = zip(self.function.params, self.function.results, targets, strict=False)
+        self.carries = {x for x, y, target in pairs if self.refs[x] is target and _origin(y) is x}
         for node in self.function.nodes:
             if node.prim is not full and node not in fused:
                 self.refs[node] = self._planned(node)
@@ -150,7 +155,7 @@ def as_kernel(planner: _Planner, node: Node) -> Any:
     """One step of its own: the back end's kernel if it has one, and else a call out to NumPy."""
     inputs = [planner.ref(arg) for arg in node.args]
     outputs = [allocate(shape, dtype) for shape, dtype in result_types(node)]
-    if planner.abilities.has_kernel(node):
+    if node.prim is loops.scan or planner.abilities.has_kernel(node):
         planner.steps.append(Kernel(node, [planner.contiguous(x) for x in inputs], outputs))
     else:
         planner.steps.append(CallOut(node, inputs, outputs))
@@ -161,7 +166,9 @@ def as_kernel(planner: _Planner, node: Node) -> Any:
 PLANNING: Rules[Callable[[_Planner, Node], Any]] = Rules(
     "planning", as_kernel, "it is one step, for which each back end may have a kernel", in_programs
 )
-PLANNING.declines(Family.MATRIX, Family.OPAQUE, Family.COMPOSITE, gather, scatter, cumsum, argsort)
+PLANNING.declines(
+    Family.MATRIX, Family.OPAQUE, Family.COMPOSITE, gather, scatter, cumsum, cumprod, argsort
+)
 PLANNING.declines(Family.POINTWISE, leaf, full)  # unless it fuses; and these need no step
 
 
@@ -300,7 +307,7 @@ def _convolve(planner: _Planner, node: Node) -> Ref:
     )
 
     def planned(function: Function, target: Ref, gate: Ref | None) -> Step:
-        function = rewritten(function, functools.partial(products.expand, False))
+        function = for_kernels(function, uses_winograd=False)
         body = _Planner(function, [a, b], planner.abilities).steps_into([target])
         return Repeat(node, 1, False, [], [replace(step, node=node) for step in body], gate)
 
@@ -315,6 +322,52 @@ def _in_range(planner: _Planner, node: Node) -> Ref:
     inputs = [planner.contiguous(planner.ref(arg)) for arg in node.args]
     planner.steps.append(Check(node, inputs, []))
     return inputs[0]
+
+
+def _origin(node: Node) -> Node:
+    """The array that it is, but for moves and additions in place."""
+    while node.prim.family in (Family.PLANNED, Family.IDENTITY) or node.prim in (view, reshape):
+        node = node.args[0]
+    return node
+
+
+def _to_add_to(planner: _Planner, node: Node, *, is_contiguous: bool) -> Ref:
+    """The memory of its first argument if that is free, and else a copy."""
+    base, source = planner.ref(node.args[0]), node.args[0]
+    while source.prim in (view, reshape) or source.prim.family is Family.IDENTITY:
+        source = source.args[0]
+    is_own = source in planner.carries or bool(source.args)
+    is_whole = base.buffer.kind == "arena" and size_of(node) == base.footprint == base.buffer.size
+    if (
+        node in planner.may_overwrite
+        and is_own
+        and is_whole
+        and (base.is_contiguous or not is_contiguous)
+    ):
+        planner.products.pop(base.buffer, None)
+        planner.already_tested.discard(base.buffer)
+        return base
+    return planner.contiguous(base, force=True)
+
+
+@PLANNING.register(in_place.add_to_rows)
+def _add_to_rows(planner: _Planner, node: Node) -> Ref:
+    inputs = [planner.contiguous(planner.ref(arg)) for arg in node.args[1:]]
+    base = _to_add_to(planner, node, is_contiguous=True)
+    planner.steps.append(Kernel(node, [*inputs, base], [base]))
+    return base
+
+
+@PLANNING.register(in_place.add_to_view)
+def _add_to_view(planner: _Planner, node: Node) -> Ref:
+    base = _to_add_to(planner, node, is_contiguous=False)
+    nest, value, _ = planner.expression(node.args[1])
+    inside, nest.node = base.viewed(nest.shape, **node.attrs), node
+    total = nest.add(Instruction("add", node.dtype, (nest.load(inside), value)))
+    nest.stores.append(Store(inside, total))
+    # Not with an earlier loop nest, which may still have to read the old elements.
+    planner.steps.append(fusion.reordered(nest, memory_order([inside], len(nest.shape))))
+    return base
 
 
 @PLANNING.register(loops.scan)
@@ -336,11 +389,12 @@ def _scan(planner: _Planner, node: Node) -> Any:
     args = [*carries, *(item_of(each, is_written=False) for each in sequences), *invariants]
     targets = [*carries, *(item_of(each, is_written=True) for each in results[len(starts) :])]
     body = _Planner(node.attrs["body"], args, planner.abilities).steps_into(targets)
-    gate = loops.gate_of(node, args)
-    if gate:
+    gate, kind = loops.gate_of(node, args), loops.gate_kind(node)
+    if kind == "item":
         planner.steps += [filled(node, stack, 0) for stack in results[len(starts) :]]
     course = node.attrs["length"], node.attrs["reverse"]
-    planner.steps.append(Repeat(node, *course, cursors, body, gate))
+    gates = (None, gate) if kind == "count" else (gate, None)
+    planner.steps.append(Repeat(node, *course, cursors, body, *gates))
     return results
 
 

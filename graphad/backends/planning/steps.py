@@ -10,6 +10,7 @@ from graphad.backends.planning.buffers import Buffer, Ref
 from graphad.backends.planning.cook_toom import Matrix
 from graphad.ir.dtypes import DType
 from graphad.ir.node import Node
+from graphad.ir.rules import Family
 
 
 @dataclass(eq=False)
@@ -99,6 +100,10 @@ class Kernel(Step):
 
     def targets(self) -> Sequence[Ref]:
         return self.outputs
+
+    @property
+    def may_stop(self) -> bool:
+        return self.node.prim.family in (Family.LOOP, Family.MATRIX)
 
 
 @dataclass(eq=False)
@@ -202,6 +207,7 @@ class Repeat(Step):
     cursors: Sequence[Cursor]
     body: list[Step]
     gate: Ref | None  # a boolean, without which an iteration is skipped
+    count: Ref | None = None  # an integer: only so many of the first iterations run
 
     @property
     def bodies(self) -> Sequence[list[Step]]:
@@ -209,7 +215,7 @@ class Repeat(Step):
 
     def sources(self) -> list[Ref]:
         read = [cursor.sequence for cursor in self.cursors if not cursor.is_written]
-        return [*read, self.gate] if self.gate else read
+        return [*read, *filter(None, [self.gate, self.count])]
 
     def targets(self) -> list[Ref]:
         return [cursor.sequence for cursor in self.cursors if cursor.is_written]

@@ -10,7 +10,7 @@ from graphad.ir.function import Function, bodies_of
 from graphad.ir.node import Node, in_programs, shape_of, size_of
 from graphad.ir.primitives.indexing import in_range
 from graphad.ir.primitives.marks import pick
-from graphad.ir.primitives.ordered import argsort
+from graphad.ir.primitives.ordered import argsort, cumprod
 from graphad.ir.primitives.products import contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family, Rules
@@ -32,7 +32,7 @@ FLOPS: Rules[Callable[[Node], int]] = Rules(
     in_programs,
 )
 FLOPS.declines(Family.SOURCE, Family.MOVE, Family.IDENTITY, Family.OPAQUE, pick, in_range, argsort)
-FLOPS.register(Family.POINTWISE)(size_of)
+FLOPS.register(Family.POINTWISE, cumprod)(size_of)
 FLOPS.register(reduce)(lambda node: size_of(node.args[0]))
 FLOPS.register(Family.MATRIX)(lambda node: size_of(node.args[-1]) * shape_of(node.args[0])[-1])
 FLOPS.register(Family.LOOP, Family.COMPOSITE)(lambda node: _inner_work(node).flops)

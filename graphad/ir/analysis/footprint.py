@@ -13,7 +13,7 @@ from graphad.ir.primitives.indexing import in_range
 from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.loops import scan
 from graphad.ir.primitives.marks import pick
-from graphad.ir.primitives.ordered import argsort
+from graphad.ir.primitives.ordered import argsort, cumprod
 from graphad.ir.primitives.products import contract, convolve, unfolded
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.primitives.views import reshape, view
@@ -90,7 +90,7 @@ MEMORY: Rules[Callable[[Node], Memory]] = Rules(
     "memory", _with_dense_arguments, "it takes a new array, and copies of views", in_programs
 )
 MEMORY.declines(Family.SOURCE, Family.MOVE, Family.MATRIX, Family.OPAQUE)
-MEMORY.declines(contract, argsort, in_range)
+MEMORY.declines(contract, cumprod, argsort, in_range)
 MEMORY.register(Family.POINTWISE, reduce)(lambda node: Memory())
 MEMORY.register(Family.IDENTITY, view, full, pick)(lambda node: Memory(is_view=True))
 

@@ -31,7 +31,7 @@ from graphad.ir.primitives.custom import opaque
 from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.loops import groups, scan
 from graphad.ir.primitives.marks import pick
-from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.products import as_contraction, contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.program import rewritten
@@ -166,7 +166,7 @@ def _matrices(walk: _Walk, node: Node, *args: Node) -> Any:
     return _mixing(walk, node, *args, kept=range(args[0].ndim - 2))
 
 
-@SPARSITY.register(cumsum)
+@SPARSITY.register(cumsum, cumprod)
 def _along_one_axis(walk: _Walk, node: Node, x: Node) -> Any:
     return _mixing(walk, node, x, kept=[a for a in range(x.ndim) if a != node.attrs["axis"]])
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphad.ir.autodiff import push_forward
 from graphad.ir.dtypes import TUPLE
 from graphad.ir.function import Function
-from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, Primitive, current, substitute
+from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, Primitive, current
 from graphad.ir.primitives.leaves import placeholder_like
 from graphad.ir.primitives.marks import results_of
 from graphad.ir.rules import Family
@@ -44,10 +43,4 @@ TRANSPOSE.declines(Family.COMPOSITE)
 @JVP.register(Family.COMPOSITE)
 def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     fallback: Function = node.attrs["fallback"]
-    given = {param: t for param, t in zip(fallback.params, tangents, strict=True) if t}
-    seeds = {param: placeholder_like(param) for param in given}
-    pushed = push_forward(fallback.results, seeds)
-    outside = dict(zip(fallback.params, node.args, strict=True))
-    outside |= {seeds[param]: tangent for param, tangent in given.items()}
-    found = iter(substitute(list(filter(None, pushed)), outside))
-    return [tangent and next(found) for tangent in pushed]
+    return fallback.jvp(node.args, tangents)

@@ -2,20 +2,26 @@
 
 Its arguments are the first carries, the sequences and the invariants; its body maps carries, items
 and invariants to the next carries and the items of the results. It gives the last carries and the
-stacked results. An iteration whose gate, one of the carries or items, is false passes the carries
-on and stacks zeros; so a branch is a scan of one iteration, and a loop can end early.
+stacked results. One argument may be a gate, which decides which iterations run:
+
+- a boolean item skips its iteration, which stacks zeros. A branch is such a scan of length 1.
+- a boolean carry ends the loop. If that is to be differentiated, the next carry counts the steps.
+- an integer invariant is the number of iterations to run, of the first ones.
+
+With the last two, the stacks hold anything where nothing ran, so that only the steps cost time.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from graphad.ir.autodiff import pull_back, push_forward
-from graphad.ir.dtypes import BOOL, FLOAT64, TUPLE, DType
+from graphad.ir.dtypes import BOOL, FLOAT64, INT64, TUPLE, DType
 from graphad.ir.function import Function, closed
 from graphad.ir.node import (
     EVALUATE,
@@ -27,15 +33,23 @@ from graphad.ir.node import (
     primitive,
     substitute,
 )
-from graphad.ir.primitives.leaves import leaf, placeholder, placeholder_like, zeros_like
+from graphad.ir.primitives.leaves import (
+    as_node,
+    iota,
+    leaf,
+    placeholder,
+    placeholder_like,
+    zeros_like,
+)
 from graphad.ir.primitives.marks import pick, remat, results_of
-from graphad.ir.primitives.pointwise import cast
-from graphad.ir.primitives.views import reshape
+from graphad.ir.primitives.pointwise import cast, floor_divide
+from graphad.ir.primitives.views import Walks, narrow, pad, reshape, view
 from graphad.ir.rules import Family
-from graphad.ir.sizes import Dim, Shape, is_below
+from graphad.ir.sizes import Dim, Shape, is_below, product
 
 _T = TypeVar("_T")
 _MOST_TERMS = 1024  # that float32 adds up before its drift would show
+MOST_STORED_BYTES, _LEAST_CHUNKED = 1 << 28, 9  # beyond both, a derivative runs the loop again
 
 
 @primitive(Family.LOOP)
@@ -78,10 +92,12 @@ def loop(
     """Scans an open body: `results` (next carries first) in terms of placeholders and outer nodes.
 
     `carries` maps placeholders to first values and `items` maps them to sequences. Whatever does
-    not depend on a placeholder is computed once, outside.
+    not depend on a placeholder is computed once, outside. A gate is a placeholder or a count.
     """
     params = [*carries, *items]
     body, outer = closed(params, results)
+    if gate and gate not in params:
+        body, outer = Function([*body.params, placeholder_like(gate)], body.results), [*outer, gate]
     node = scan(
         *(*carries.values(), *items.values(), *outer),
         body=body,
@@ -89,7 +105,7 @@ def loop(
         items=len(items),
         length=length,
         reverse=reverse,
-        gate=params.index(gate) if gate else None,
+        gate=[*params, *outer].index(gate) if gate else None,
     )
     return results_of(node)
 
@@ -108,6 +124,31 @@ def gate_of(node: Node, params: Sequence[_T]) -> _T | None:
     return None if index is None else params[index]
 
 
+def gate_kind(node: Node) -> str:
+    """One of "carry", "item" and "count", or empty if it has no gate."""
+    kinds = groups(node, range(len(node.args)))
+    names = zip(("carry", "item", "count"), kinds, strict=True)
+    return next((name for name, places in names if node.attrs["gate"] in places), "")
+
+
+def _last_item(node: Node, shape: Shape, walks: Walks, starts: Shape) -> Node | None:
+    """A view of the last item of a stacked carry, as one of the carry, so that none is stored."""
+    looped, index = node.args[0], node.attrs["index"]
+    if looped.prim is not scan or looped.attrs["gate"] is not None or looped.attrs["reverse"]:
+        return None
+    count, results, length = looped.attrs["carries"], looped.attrs["body"].results, node.shape[:1]
+    if index < count or results[index] not in results[:count] or not isinstance(length[0], int):
+        return None
+    if starts[0] != length[0] - 1 or any(walk and walk[0] == 0 for walk in walks):
+        return None
+    last = results_of(looped)[results.index(results[index])]
+    inner = tuple(walk and (walk[0] - 1, walk[1]) for walk in walks)
+    return view(last, shape=shape, walks=inner, starts=starts[1:])
+
+
+pick.viewed = _last_item
+
+
 class Opened(NamedTuple):
     """A body on fresh placeholders and the outer nodes, for a transform to close again."""
 
@@ -123,7 +164,7 @@ def opened(node: Node) -> Opened:
     count, end = node.attrs["carries"], node.attrs["carries"] + node.attrs.get("items", 0)
     params = [placeholder_like(param) for param in body.params[:end]]
     pairs, invariants = list(zip(params, node.args, strict=False)), node.args[end:]
-    close = functools.partial(node.prim.close, node, params)
+    close = functools.partial(node.prim.close, node, [*params, *invariants])
     results = body.inline([*params, *invariants])
     return Opened(dict(pairs[:count]), dict(pairs[count:]), invariants, results, close)
 
@@ -146,6 +187,8 @@ def _(
     state, sequences = args[:carries], args[carries : carries + items]
     types: list[Any] = [((length, *each.shape), each.dtype) for each in body.results[carries:]]
     stacks = [np.zeros(*type) for type in types]
+    if gate is not None and gate >= carries + items:
+        length, gate = min(length, int(args[gate])), None
     for step in range(length)[:: -1 if reverse else 1]:
         given = (*state, *(each[step] for each in sequences), *args[carries + items :])
         if gate is not None and not given[gate]:
@@ -159,16 +202,76 @@ def _(
     return [*state, *stacks]
 
 
+def _is_excerpt(node: Node) -> bool:
+    """Whether it is far smaller than its first argument, which then need not be stored for it."""
+    is_move = node.prim.family is Family.MOVE
+    return is_move and is_below(4 * product(node.shape) + 64, product(node.args[0].shape))
+
+
 def residuals(
-    tangents: Sequence[Node], seeds: Iterable[Node], inputs: Iterable[Node]
+    tangents: Sequence[Node], seeds: Iterable[Node], carries: Sequence[Node], items: Sequence[Node]
 ) -> list[Node]:
     """Of what the tangents compute from the inputs, the values better stored than recomputed."""
     nodes = ancestors(tangents)
-    plain = dependents(nodes, inputs) - dependents(nodes, seeds)
+    plain = dependents(nodes, [*carries, *items]) - dependents(nodes, seeds)
     plain -= dependents(nodes, [node for node in nodes if node.prim is remat])
     stored = {node for node in plain if node.prim.is_costly or node.prim in (pick, leaf)}
+    moving = dependents(nodes, carries)
+    stored |= {node for node in plain if _is_excerpt(node) and node.args[0] in moving}
     used = ancestors(tangents, lambda node: () if node in stored else node.args)
     return [node for node in used if node in stored]
+
+
+def _count(node: Node) -> Node | None:
+    """How many of its iterations run, unless all do or some are skipped."""
+    kind, gate = gate_kind(node), node.attrs["gate"]
+    if kind == "carry":
+        return results_of(node)[int(gate) + 1]
+    return node.args[int(gate)] if kind == "count" else None
+
+
+def _is_too_long(node: Node, stored: Sequence[Node]) -> bool:
+    """Whether the values that its derivative needs are better computed again than all stored."""
+    sizes = (product(each.shape) * each.dtype.itemsize for each in stored if not each.is_tuple)
+    length, size = node.attrs["length"], sum(sizes)
+    if not isinstance(length, int) or not isinstance(size, int) or gate_kind(node) == "item":
+        return False
+    return length >= _LEAST_CHUNKED and length * size > MOST_STORED_BYTES
+
+
+def _in_chunks(node: Node, count: Node | None) -> Function:
+    """The loop as one over chunks, each of which runs again, so a root of its length is stored."""
+    params = [placeholder_like(arg) for arg in (*node.args, *([count] if count else []))]
+    body: Function = node.attrs["body"]
+    starts, sequences, invariants = groups(node, params[: len(node.args)])
+    length, reverse, key = node.attrs["length"], node.attrs["reverse"], object()
+    size = math.isqrt(length)
+    chunks = -(-length // size)
+
+    def chunked(x: Node) -> Node:
+        x = pad(x, [(0, chunks * size - length), *[(0, 0)] * (x.ndim - 1)])
+        return reshape(x, shape=(chunks, size, *x.shape[1:]))
+
+    carries = {placeholder_like(start): start for start in starts}
+    blocks = {placeholder((size, *x.shape[1:]), x.dtype): chunked(x) for x in sequences}
+    first, steps = placeholder((), INT64), params[-1] if count else as_node(length)
+    inner = [placeholder_like(x) for x in body.params[: len(starts) + len(sequences)]]
+    again = [remat(x, key=key) for x in (*carries, *blocks)]
+    given = list(zip(inner, again, strict=True))
+    results = loop(
+        dict(given[: len(starts)]),
+        dict(given[len(starts) :]),
+        body.inline([*inner, *invariants]),
+        size,
+        reverse,
+        steps - first if count or length % size else None,
+    )
+    used = floor_divide(steps + (size - 1), size) if count else None
+    found = loop(
+        carries, blocks | {first: iota(length=chunks) * size}, results, chunks, reverse, used
+    )
+    stacks = (reshape(x, shape=(chunks * size, *x.shape[2:])) for x in found[len(starts) :])
+    return Function(params, [*found[: len(starts)], *(narrow(x, 0, 0, length) for x in stacks)])
 
 
 @JVP.register(scan)
@@ -190,8 +293,12 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
     live = moving + [i for i in range(len(carries), len(pushed)) if pushed[i]]
     results = [pushed[i] or zeros_like(body.results[i]) for i in live]
 
-    stored = residuals(results, seeds.values(), [*carries, *items])
-    gate = gate_of(node, body.params)
+    stored = residuals(results, seeds.values(), carries, items)
+    count = _count(node)
+    if _is_too_long(node, [each for each in stored if each not in items]):
+        extra = [count] if count else []
+        return _in_chunks(node, count).jvp([*node.args, *extra], [*tangents, *[None] * len(extra)])
+    gate = None if count else gate_of(node, body.params)
     stored += [gate] if gate and gate not in stored else []
     new = [each for each in stored if each not in items]
     # This differs from `node` only in its results, so the two become one loop in a program.
@@ -210,7 +317,7 @@ def _(node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
         substitute(results, recalled | fixed),
         node.attrs["length"],
         node.attrs["reverse"],
-        gate and recalled[gate],
+        recalled[gate] if gate else count,
     )
     by_index = dict(zip(live, outputs, strict=True))
     return [by_index.get(index) for index in range(len(pushed))]
@@ -253,7 +360,7 @@ def _(node: Node, cotangents: Mapping[int, Node], linear: Sequence[bool]) -> lis
         ),
         node.attrs["length"],
         not node.attrs["reverse"],
-        gate_of(node, body.params),
+        _count(node) or gate_of(node, body.params),
     )
     by_param = dict(zip([*carries, *sums, *stacked], outputs, strict=True))
     by_param |= {param: cast(by_param[param], dtype=param.dtype) for param in sums}

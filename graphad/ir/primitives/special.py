@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graphad.ir.dtypes import FLOAT32
+from graphad.ir.dtypes import FLOAT32, FLOAT64
 from graphad.ir.node import Node
+from graphad.ir.primitives.leaves import full, full_like
 from graphad.ir.primitives.marks import cleaned, custom_jvp
 from graphad.ir.primitives.pointwise import (
     Pointwise,
     absolute,
+    cast,
     equal,
     exp,
+    log,
+    power,
+    rint,
     scipy_special,
     sqrt,
     square,
@@ -27,6 +33,8 @@ _ERFC = (
     *(0.2256355989, 0.226419997, 0.2020510814, 0.1927598262, 0.08123014821),
     *(0.08584988917, 0.08581966839, -0.1411985694, 0.04143242262),
 )
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+_MOST_ORDER = 100  # of `polygamma` as a series, whose factorials must fit
 
 
 def direction(x: Node, length: Node) -> Node:
@@ -61,6 +69,46 @@ erfinv = Pointwise("erfinv", scipy_special("erfinv"),
 gammaln = Pointwise("gammaln", scipy_special("gammaln"), lambda t, y, x: t * polygamma(0, x))
 polygamma = Pointwise("polygamma", _polygamma, None, lambda t, y, n, x: t * polygamma(n + 1, x))
 # fmt: on
+
+
+def as_series(node: Node) -> Node:
+    """`polygamma` from primitives that run in vectors: a recurrence, then Stirling's series."""
+    if node.args[0].prim is not full or (n := int(node.args[0].attrs["value"])) > _MOST_ORDER:
+        return node
+    x, sign = cast(node.args[1], dtype=FLOAT64), (-1.0) ** (n + 1)
+    z, shift = where(x < 0, 1 - x, x), 10 + n
+    r = 1 / (z + shift)
+    terms = [
+        b * math.factorial(2 * k + n - 1) / math.factorial(2 * k)
+        for k, b in enumerate(_BERNOULLI, 1)
+    ]
+    scale = float(math.factorial(n))
+    y = r * (scale / 2 + r * _polynomial(square(r), terms))
+    y = power(r, float(n)) * (scale / n + y) if n else y + log(r)
+    for k in reversed(range(shift)):
+        y = y + scale * power(1 / (z + k), n + 1.0)
+
+    # Below 0, the reflection formula, with the derivatives of the cotangent as polynomials in it.
+    angle = math.pi * (x - rint(x))
+    sine, cosine = (
+        _polynomial(square(angle), [(-1) ** k / math.factorial(2 * k + odd) for k in range(12)])
+        for odd in (1, 0)
+    )
+    slope = np.polynomial.Polynomial([0, math.pi])
+    for _ in range(n):
+        slope = slope.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
+    y = where(
+        x < 0, -y - _polynomial(cosine / (angle * sine), list(map(float, slope.coef))), sign * y
+    )
+    is_pole = equal(x, rint(x)) & (x <= 0 if n else x < 0)
+    return cast(where(is_pole, sign * math.inf if n else math.nan, y), dtype=node.dtype)
+
+
+def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    total = full_like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
 
 
 def normal_cdf(x: Node) -> Node:

@@ -34,6 +34,8 @@ def view(x: Node, *, shape: Shape, walks: Walks, starts: Shape) -> Node:
     walks = tuple(None if size == 1 else walk for size, walk in zip(shape, walks, strict=True))
     if shape == x.shape and not any(starts) and walks == _straight(shape):
         return x
+    if x.prim.viewed and (simpler := x.prim.viewed(x, shape, walks, starts)):
+        return simpler
     return view.node((x,), shape, x.dtype, shape=shape, walks=walks, starts=starts)
 
 

@@ -5,51 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from graphad.ir.dtypes import INT64
-from graphad.ir.node import Node, size_of, stamped, substitute
-from graphad.ir.primitives import pointwise as p
+from graphad.ir.node import Node, stamped, substitute
 from graphad.ir.primitives import views
 from graphad.ir.primitives.custom import custom_transpose, missing
 from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like
 from graphad.ir.primitives.linalg import solve
-from graphad.ir.primitives.loops import loop, opened
+from graphad.ir.primitives.loops import gate_kind, gate_of, loop, opened, scan
 from graphad.ir.primitives.marks import after, custom_jvp, pick, results_of
-from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.products import as_contraction, contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family, Rules
+from graphad.ir.sizes import Dim
 from graphad.ir.transforms.masking import linear_nodes
 
-_MOST_ELEMENTS = 1 << 26  # in all the arrays of one batch of directions
 
-
-def for_each_unit(outputs: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
-    """The outputs, stacked for each way to put a single 1 among zeros in the placeholders."""
-    count = sum(map(size_of, seeds))
-    each = sum(map(size_of, linear_nodes(outputs, dict.fromkeys(seeds))))
-    rounds = max(min(-(-count * each // _MOST_ELEMENTS), count), 1)
-    size = -(-count // rounds)
-
-    def for_units(units: Node) -> list[Node]:
-        given, start = {}, 0
-        for seed in seeds:
-            shape = (size, size_of(seed))
-            is_one = p.equal(views.spread(units, shape, [0]), iota(length=shape[1]) + start)
-            given[seed] = views.reshape(p.cast(is_one, dtype=seed.dtype), shape=(size, *seed.shape))
-            start += size_of(seed)
-        return batched(outputs, given, size)
-
-    if rounds == 1:
-        return for_units(iota(length=size))
-    units = placeholder((size,), INT64)
-    all_units = views.reshape(iota(length=rounds * size), shape=(rounds, size))
-    stacks = loop({}, {units: all_units}, for_units(units), rounds)
-    joined = (views.reshape(x, shape=(rounds * size, *x.shape[2:])) for x in stacks)
-    return [views.narrow(x, 0, 0, count) for x in joined]
-
-
-def batched(outputs: Sequence[Node], seeds: Mapping[Node, Node], size: int) -> list[Node]:
+def batched(outputs: Sequence[Node], seeds: Mapping[Node, Node], size: Dim) -> list[Node]:
     """The outputs with a first axis of this size, when the keys of `seeds` have one.
 
     They have the derivatives of the original, marks and users' rules included.
@@ -64,7 +36,7 @@ def batched(outputs: Sequence[Node], seeds: Mapping[Node, Node], size: int) -> l
 
 
 class Batch:
-    def __init__(self, new: dict[Node, Any], size: int) -> None:
+    def __init__(self, new: dict[Node, Any], size: Dim) -> None:
         self.new, self.size = new, size  # the batched form of each node that has one
 
     def lifted(self, node: Node) -> Node:
@@ -96,7 +68,7 @@ def _alike(batch: Batch, node: Node, /, *args: Node, **changes: Any) -> Any:
     return results_of(found) if node.is_tuple else found
 
 
-@BATCHING.register(views.concat, cumsum, argsort)
+@BATCHING.register(views.concat, cumsum, cumprod, argsort)
 def _along_one_axis(batch: Batch, node: Node, *args: Node) -> Any:
     return _alike(batch, node, *args, axis=node.attrs["axis"] + 1)
 
@@ -169,8 +141,8 @@ def _solve(batch: Batch, node: Node, a: Node, b: Node) -> Any:
 
 @BATCHING.register(Family.LOOP)
 def _loop(batch: Batch, node: Node, *args: Node) -> Any:
-    gate = node.attrs.get("gate")
-    if gate is not None and (gate < node.attrs["carries"] or args[gate] in batch.new):
+    gate = gate_of(node, args) if node.prim is scan else None
+    if gate and (gate in batch.new or gate_kind(node) == "carry"):
         return _in_a_loop(batch, node, *args)  # each takes its own branch, and its own steps
     body = opened(node)
     moving = [*body.carries, *(param for param, arg in body.items.items() if arg in batch.new)]
@@ -189,7 +161,7 @@ def _mapped(
     function: Callable[..., Sequence[Node | None]],
     args: Sequence[Node | None],
     are_batched: Sequence[bool],
-    size: int,
+    size: Dim,
 ) -> list[Any]:
     """A function of single nodes, on arguments of which some are batched. None stays None."""
     single = [

@@ -8,10 +8,20 @@ from graphad.ir.node import Node, ancestors
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.checks import unless
 from graphad.ir.primitives.indexing import scatter
-from graphad.ir.primitives.ordered import cumsum
+from graphad.ir.primitives.ordered import cumprod, cumsum
 from graphad.ir.primitives.products import contract
 
-_GROWING = (p.add, p.subtract, p.multiply, p.square, p.negative, p.absolute, cumsum, contract)
+_GROWING = (
+    p.add,
+    p.subtract,
+    p.multiply,
+    p.square,
+    p.negative,
+    p.absolute,
+    cumsum,
+    cumprod,
+    contract,
+)
 
 
 def exact(result: Node, since: int) -> Node:

@@ -17,10 +17,18 @@ from graphad.ir.node import (
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import gather, in_range, scatter
-from graphad.ir.primitives.leaves import constant, full, iota, leaf, zeros_like
-from graphad.ir.primitives.loops import scan
+from graphad.ir.primitives.leaves import (
+    constant,
+    full,
+    full_like,
+    iota,
+    leaf,
+    placeholder,
+    zeros_like,
+)
+from graphad.ir.primitives.loops import gate_kind, loop, scan
 from graphad.ir.primitives.marks import pick
-from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.products import as_contraction, contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family, Rules
@@ -175,6 +183,14 @@ def _contract(w: Writer, node: Node) -> str:
     return w.b.reshape(w.b("MatMul", left, right), (*lead, *rows, columns), node.shape)
 
 
+def _running_product(x: Node, axis: int) -> Node:
+    factors = views.move_axis(x, axis, 0)
+    so_far, factor = (placeholder(factors.shape[1:], x.dtype) for _ in range(2))
+    results = [so_far * factor] * 2
+    stack = loop({so_far: full_like(so_far, 1)}, {factor: factors}, results, x.shape[axis])[1]
+    return views.move_axis(stack, 0, axis)
+
+
 def _argsort(w: Writer, node: Node) -> str:
     """By value, and then again so that NaN goes last. Equal elements keep their order."""
     b, (x,), axis = w.b, node.args, node.attrs["axis"]
@@ -189,7 +205,9 @@ def _argsort(w: Writer, node: Node) -> str:
     return b("GatherElements", first, order(gaps), axis=axis)
 
 
-def _scan(w: Writer, node: Node) -> list[str]:
+def _scan(w: Writer, node: Node) -> Any:
+    if gate_kind(node) == "count":
+        return _refuse(w, node)
     b, body, count = w.b, node.attrs["body"], node.attrs["carries"]
     end, given = count + node.attrs["items"], [w.whole(arg) for arg in node.args]
     params = list(body.params[:end])
@@ -267,6 +285,7 @@ EXPORT.update(
         scatter: lambda w, node: moves.summed_into_rows(w.b, node, w.whole),
         reduce: _reduce,
         cumsum: lambda w, n: w.b("CumSum", w.whole(n.args[0]), w.b.constant(n.attrs["axis"])),
+        cumprod: lambda w, node: w.instead(node, lambda x: _running_product(x, **node.attrs)),
         argsort: _argsort,
         contract: _contract,
         convolve: lambda w, node: w.instead(node, lambda a, b: as_contraction(a, b, **node.attrs)),

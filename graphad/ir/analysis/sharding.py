@@ -8,7 +8,7 @@ whose length is a multiple of the batch can be cut, so no rule needs to know wha
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from graphad.ir.node import (
@@ -20,7 +20,7 @@ from graphad.ir.node import (
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.marks import after, pick
-from graphad.ir.primitives.ordered import argsort, cumsum
+from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.products import contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.primitives.views import Walks, concat, reshape, scatter_view, view
@@ -48,6 +48,14 @@ def shardings(node: Node, rows: int) -> list[Sharding]:
     return list(filter(is_even, SHARDING[node.prim](node)))
 
 
+def on_rows(node: Node, args: Sequence[Node]) -> Node:
+    """The node, which is a sum over the rows, on arguments that hold only some of them."""
+    attrs = dict(node.attrs)
+    if node.prim is convolve:
+        attrs["form"] = attrs["form"]._replace(image=(args[0].shape[0], *attrs["form"].image[1:]))
+    return node.prim(*args, **attrs)
+
+
 def keeps_sums(node: Node) -> bool:
     """Whether it gives a partial sum when all its arguments are partial sums."""
     if node.prim in (reduce, scatter_view):
@@ -66,7 +74,7 @@ SHARDING: Rules[Callable[[Node], Iterable[Sharding]]] = Rules(
 )
 SHARDING.declines(Family.SOURCE, Family.COMPOSITE)
 SHARDING.declines(Family.OPAQUE)  # a user's function may look at other rows, whatever it claims
-SHARDING.declines(Family.LOOP, pick, after)  # `placement.py` follows the parts through these
+SHARDING.declines(Family.LOOP, pick, after)  # whose users follow the parts through these
 
 
 def _alike(node: Node, axes: Iterable[int]) -> Iterator[Sharding]:
@@ -84,7 +92,7 @@ def _matrices(node: Node) -> Iterator[Sharding]:
     return _alike(node, range(len(stacks.pop()) if len(stacks) == 1 else 0))
 
 
-@SHARDING.register(concat, cumsum, argsort)
+@SHARDING.register(concat, cumsum, cumprod, argsort)
 def _along_one_axis(node: Node) -> Iterator[Sharding]:
     return _alike(node, (axis for axis in range(node.ndim) if axis != node.attrs["axis"]))
 

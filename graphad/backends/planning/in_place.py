@@ -1,0 +1,138 @@
+"""Adding a few elements to a large array without passing over all of it.
+
+The transpose of `w[i]` or of a slice is an array that is nearly all zeros. Where that is only added
+to another, the planner adds the elements alone, and into that other array if nothing else needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphad.ir.function import Function
+from graphad.ir.node import EVALUATE, Node, primitive, size_of
+from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.indexing import scatter
+from graphad.ir.primitives.views import (
+    Walks,
+    inverse_walks,
+    overlapping_axes,
+    reshape,
+    scatter_view,
+    view,
+)
+from graphad.ir.rules import Family
+from graphad.ir.sizes import Shape
+
+LEAST_SIZE = 65  # of an array for which this is worth it
+_MOST_TERMS = 256  # that float32 adds up before its drift would show
+_DEPTH = 24  # of the sums and reshapes among which such elements are looked for
+
+
+@primitive(Family.PLANNED)
+def add_to_rows(base: Node, values: Node, indices: Node) -> Node:
+    """`base + scatter(values, indices)`"""
+    return add_to_rows.node((base, values, indices), base.shape, base.dtype)
+
+
+@EVALUATE.register(add_to_rows)
+def _(base: Any, values: Any, indices: Any) -> Any:
+    np.add.at(result := np.array(base), indices, values)
+    return result
+
+
+@primitive(Family.PLANNED)
+def add_to_view(base: Node, x: Node, *, walks: Walks, starts: Shape) -> Node:
+    """`base + scatter_view(x)`, for a view that does not overlap itself."""
+    return add_to_view.node((base, x), base.shape, base.dtype, walks=walks, starts=starts)
+
+
+@EVALUATE.register(add_to_view)
+def _(base: Any, x: Any, **walk: Any) -> Any:
+    return base + EVALUATE[scatter_view](x, shape=base.shape, fill=0, **walk)
+
+
+def rewritten_sum(node: Node) -> Node:
+    """A sum or a difference, with its nearly empty terms added to the others."""
+    if size_of(node) < LEAST_SIZE or not node.is_float:
+        return node
+    a, b = node.args
+    if _is_sparse(b):
+        return _added(a, b, is_negated=node.prim is p.subtract)
+    return _added(b, a) if node.prim is p.add and _is_sparse(a) else node
+
+
+def _undone(node: Node) -> Callable[[Node], Node] | None:
+    """What takes an array like the node to one like its argument, if that only moves elements."""
+    if node.prim is reshape:
+        return lambda x: reshape(x, shape=node.args[0].shape)
+    if node.prim is not view or any(node.attrs["starts"]):
+        return None
+    shape = node.args[0].shape
+    walks = inverse_walks(node.shape, shape, node.attrs["walks"])
+    if walks is None or size_of(node) != size_of(node.args[0]):
+        return None
+    return lambda x: view(x, shape=shape, walks=walks, starts=(0,) * node.ndim)
+
+
+def _is_sparse(node: Node, depth: int = _DEPTH) -> bool:
+    """Whether it is zero but for a few elements, which `_added` can reach."""
+    if node.prim is scatter:
+        values, indices = node.args
+        return 2 * size_of(values) <= size_of(node) and size_of(indices) <= _MOST_TERMS
+    if node.prim is scatter_view:
+        is_plain = not (
+            node.attrs["fill"] or overlapping_axes(node.args[0].shape, node.attrs["walks"])
+        )
+        return is_plain and 2 * size_of(node.args[0]) <= size_of(node)
+    is_passed_on = node.prim in (p.negative, add_to_rows, add_to_view) or bool(_undone(node))
+    is_passed_on = is_passed_on or (node.prim is p.cast and node.args[0].is_float)
+    return bool(depth) and is_passed_on and _is_sparse(node.args[0], depth - 1)
+
+
+def _added(base: Node, term: Node, *, is_negated: bool = False) -> Node:
+    def values(x: Node) -> Node:
+        x = p.cast(x, dtype=base.dtype)
+        return -x if is_negated else x
+
+    if term.prim in (p.negative, p.cast):
+        return _added(base, term.args[0], is_negated=is_negated != (term.prim is p.negative))
+    if undo := _undone(term):
+        return term.prim(_added(undo(base), term.args[0], is_negated=is_negated), **term.attrs)
+    args = term.args
+    if term.prim in (add_to_rows, add_to_view):
+        base, args = _added(base, args[0], is_negated=is_negated), args[1:]
+    if term.prim in (scatter, add_to_rows):
+        return add_to_rows(base, values(args[0]), args[1])
+    return add_to_view(
+        base, values(args[0]), walks=term.attrs["walks"], starts=term.attrs["starts"]
+    )
+
+
+def may_overwrite(function: Function, is_deferred: Callable[[Node], bool]) -> set[Node]:
+    """The additions after which nothing reads the array that they add to.
+
+    A deferred node has no memory, so its arguments are read whenever it is.
+    """
+    additions = [node for node in function.nodes if node.prim.family is Family.PLANNED]
+    if not additions:
+        return set()
+    reads: dict[Node, set[Node]] = {}  # the arrays behind each node that has none of its own
+    last_reader: dict[Node, Node | None] = {}
+
+    def behind(*nodes: Node) -> set[Node]:
+        return set().union(*(reads.get(each, [each]) for each in nodes))
+
+    for node in function.nodes:
+        if node.prim in (view, reshape) or node.prim.family is Family.IDENTITY or is_deferred(node):
+            reads[node] = behind(*node.args) | {node}
+        last_reader.update(dict.fromkeys(behind(*node.args), node))
+    last_reader.update(dict.fromkeys(behind(*function.results)))
+    return {
+        node
+        for node in additions
+        if all(last_reader[each] is node for each in behind(node.args[0]))
+        and behind(node.args[0]).isdisjoint(behind(*node.args[1:]))
+    }
