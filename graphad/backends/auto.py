@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 
 from graphad.backends import memory_needs
-from graphad.backends.base import Backend, Runner
+from graphad.backends.base import Backend, Bound, Runner
 from graphad.backends.native.backend import Native
 from graphad.backends.reference import NumPy, Reference
 from graphad.errors import GraphadError, warn
@@ -27,19 +27,20 @@ _LONG_WAIT = 3.0
 
 
 class Tiered:
-    def __init__(self, program: Program, *, reproducible: bool, is_warm: bool) -> None:
-        self._program = program
-        self._runner: Runner
-        self._numpy_calls_left = 0 if reproducible else _numpy_calls(program, is_warm=is_warm)
-        if self._numpy_calls_left:
-            self._runner = Reference(program)
+    def __init__(self, program: Program, numpy_calls: int) -> None:
+        self._program, self._calls_left = program, numpy_calls
+        self._runner: Runner = Reference(program)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        if self._numpy_calls_left >= 0:
-            if not self._numpy_calls_left:
-                self._runner = _settled().compile(self._program, reproducible=True, is_warm=False)
-            self._numpy_calls_left = max(self._numpy_calls_left - 1, -1)
+        if self._calls_left >= 0:
+            if not self._calls_left:
+                self._runner = _compiled(self._program)
+            self._calls_left = max(self._calls_left - 1, -1)
         return self._runner(inputs)
+
+
+def _compiled(program: Program) -> Runner:
+    return _settled().compile(program, reproducible=True, is_warm=False)
 
 
 def _numpy_calls(program: Program, *, is_warm: bool) -> int:
@@ -72,7 +73,11 @@ def _settled() -> Backend:
 
 class Auto(Backend):
     def compile(self, program: Program, *, reproducible: bool, is_warm: bool) -> Runner:
-        return Tiered(program, reproducible=reproducible, is_warm=is_warm)
+        calls = 0 if reproducible else _numpy_calls(program, is_warm=is_warm)
+        return Tiered(program, calls) if calls else _compiled(program)
+
+    def bind(self, runner: Runner, arguments: Sequence[Array]) -> Bound:
+        return (NumPy() if isinstance(runner, Tiered) else _settled()).bind(runner, arguments)
 
     def describe(self, program: Program) -> str:
         return _settled().describe(program)

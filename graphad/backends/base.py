@@ -12,11 +12,14 @@ import numpy as np
 from graphad.errors import GraphadError
 from graphad.graph.arrays import converted
 from graphad.ir.node import Array, Primitive
+from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.program import Program
 
 # Takes C-ordered arrays of the inputs' dtypes, overwrites those that the program updates, and gives
 # outputs that belong to the caller. It raises `NotFinite` before any update if an assertion fails.
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+# Gives None in place of raising `NotFinite`. Its next call may overwrite the outputs.
+Bound: TypeAlias = Callable[[], list[Array] | None]
 
 
 class Backend(ABC):
@@ -28,6 +31,17 @@ class Backend(ABC):
 
         `is_warm` says that a similar program was called repeatedly, so most kernels exist.
         """
+
+    def bind(self, runner: Runner, arguments: Sequence[Array]) -> Bound:
+        """The runner on arrays that stay where they are."""
+
+        def run() -> list[Array] | None:
+            try:
+                return runner(arguments)
+            except NotFinite:
+                return None
+
+        return run
 
     def describe(self, program: Program) -> str:
         """What it runs for the program."""

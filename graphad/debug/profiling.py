@@ -128,9 +128,9 @@ def profile(
     else:
         raise GraphadError("a gradient is not finite on this data", "graphad doctor says where.")
     grouped: dict[tuple[str, str], list[Cost]] = {}
-    for node, *figures in steps:
-        vertex = node.origin.path if node and node.origin else _NOBODY
-        key = vertex, "forward" if node and node.phase in ("forward", "tangent") else "backward"
+    for origin, phase, *figures in steps:
+        vertex = origin.path if origin else _NOBODY
+        key = vertex, "forward" if phase in ("forward", "tangent") else "backward"
         grouped.setdefault(key, []).append(Cost._make([*key, *figures]))
     costs = [_sum(*key, parts) for key, parts in grouped.items()]
     return Profile(costs, timing.peak_flops(dtype_of(graph.dtype)), stepper.assembly.arena_bytes)

@@ -35,7 +35,7 @@ class BatchJitted(Jitted):
 
     _batch: Batch
 
-    def _arrays(self, data: Any) -> dict[Any, Array]:
+    def arrays(self, data: Any) -> dict[Any, Array]:
         """Only their shapes: the runner reads the rows that it needs."""
         self._batch = data
         shapes = {vertex.name: list(data.arrays[vertex.name].shape) for vertex in self.inputs}
@@ -48,7 +48,7 @@ class BatchJitted(Jitted):
         return False
 
     def _rows(self, part: slice) -> dict[Any, Array]:
-        return super()._arrays(self._batch[part].data())
+        return super().arrays(self._batch[part].data())
 
     def _read(self, part: slice, keys: Sequence[Any], arguments: Sequence[Array]) -> list[Array]:
         return list(map(self._rows(part).get, keys, arguments))

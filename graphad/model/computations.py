@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,14 +11,17 @@ from graphad.graph.graph import Graph, require_scalar
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
-from graphad.ir.dtypes import dtype_of
-from graphad.ir.node import Node, stamped
+from graphad.ir.dtypes import FLOAT64, dtype_of
+from graphad.ir.node import Node, size_of, stamped, substitute
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import full, full_like
-from graphad.ir.primitives.pointwise import is_nan, where
+from graphad.ir.primitives.leaves import full, full_like, leaf
+from graphad.ir.primitives.pointwise import is_nan, promote, where
+from graphad.ir.primitives.views import concat, narrow, reshape
 from graphad.model import gradients
 from graphad.model.hooks import HookShape, hooked
 from graphad.model.stages import Computation, Outputs
+
+VECTOR = "the vector"
 
 
 def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShape]) -> Computation:
@@ -86,6 +90,25 @@ def value_and_gradients(
         return replace(outputs, effects=[checked, *outputs.effects], updates=updates)
 
     return Computation([target], Watch({target}, set(variables), *hooked(graph, hooks)), build)
+
+
+def flat_gradient(graph: Graph, of: str) -> Computation:
+    """The gradient and then the value in one vector, from the parameters in the leaf `VECTOR`."""
+    by_path = value_and_gradients(graph, [of], None, ())
+
+    def build(lowering: Lowering) -> Outputs:
+        outputs = by_path.build(lowering)
+        flat = [reshape(node, shape=(size_of(node),)) for node in outputs.nodes]
+        *starts, end = itertools.accumulate(map(size_of, flat[:-1]), initial=0)
+        vector = leaf(key=VECTOR, shape=(end,), dtype=FLOAT64)
+        parts = {}
+        for path, start, node in zip(graph.trainable, starts, outputs.nodes, strict=False):
+            own = leaf(key=path, shape=node.shape, dtype=FLOAT64)
+            parts[own] = reshape(narrow(vector, 0, start, size_of(own)), shape=own.shape)
+        joined, *effects = substitute([concat(*promote(flat), axis=0), *outputs.effects], parts)
+        return Outputs([joined], effects, aux=outputs.aux)
+
+    return by_path._replace(build=build)
 
 
 def gradient_outputs(

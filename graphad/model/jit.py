@@ -12,7 +12,7 @@ import numpy as np
 
 from graphad import backends
 from graphad.backends import memory_needs
-from graphad.backends.base import Runner
+from graphad.backends.base import Bound, Runner
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed, required_inputs
@@ -140,7 +140,7 @@ class Jitted:
     def _run(
         self, data: Any, seed: int, step: int, extras: Mapping[Any, Any] | None
     ) -> tuple[list[Array], Simplified]:
-        given, fallback = self._arrays(data), self._fallback
+        given, fallback = self.arrays(data), self._fallback
         shapes = tuple(map(_SHAPE, given.values()))
         self.calls += 1
         skips = fallback.needs_masks and (step if self._counts_steps else self.calls) % _RETRY_PLAIN
@@ -168,14 +168,14 @@ class Jitted:
         extras: Mapping[Any, Any] | None = None,
     ) -> tuple[Simplified, list[Array]]:
         """A program and its arguments, for those who run it in a way of their own."""
-        given = self._arrays(data)
+        given = self.arrays(data)
         compiled = self.compile(tuple(map(_SHAPE, given.values())), masking)
         return compiled.source, compiled.arguments(given | dict(extras or {}), seed, step)
 
     def sizes(self, data: Any) -> dict[str, int]:
-        return sizes_from(self.inputs, [array.shape for array in self._arrays(data).values()])
+        return sizes_from(self.inputs, [array.shape for array in self.arrays(data).values()])
 
-    def _arrays(self, data: Any) -> dict[Any, Array]:
+    def arrays(self, data: Any) -> dict[Any, Array]:
         if type(data) is dict:  # most calls bring arrays that need no conversion
             arrays: dict[Any, Any] = {}
             for name, dtype in self._expected:
@@ -220,3 +220,37 @@ class Jitted:
             for place, value in zip(program.updated_places, results[count:], strict=True):
                 arguments[place][...] = value
         return results[:count]
+
+
+class Repeated:
+    """Calls of a `Jitted` at the least cost, where only the contents of its arrays change.
+
+    The next call may overwrite the outputs. None means that even the masked program has failed.
+    """
+
+    def __init__(self, jitted: Jitted, seed: int, step: int, extras: Mapping[Any, Array]) -> None:
+        self._jitted, self._seed, self._step, self._extras = jitted, seed, step, extras
+        self._given: dict[Any, Array] = {}
+        self._bound: dict[Masking, Bound] = {}
+        self._masked_calls = 0  # before the plain program is tried again
+        self.aux: Any = None
+
+    def __call__(self, data: Any) -> list[Array] | None:
+        given = self._jitted.arrays(data)
+        if any(map(operator.is_not, given.values(), self._given.values())) or not self._bound:
+            self._given, self._bound = given, {}
+        if self._masked_calls:
+            self._masked_calls -= 1
+        elif outputs := (self._bound.get(_PLAIN) or self._bind(_PLAIN))():
+            return outputs
+        else:
+            self._masked_calls = _RETRY_PLAIN
+        return (self._bound.get(_MASKED) or self._bind(_MASKED))()
+
+    def _bind(self, masking: Masking) -> Bound:
+        compiled = self._jitted.compile(tuple(map(_SHAPE, self._given.values())), masking)
+        self._bound[masking] = compiled.bind(
+            {**self._given, **self._extras}, self._seed, self._step
+        )
+        self.aux = compiled.source.aux
+        return self._bound[masking]

@@ -10,10 +10,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphad.errors import GraphadError, listing
+from graphad.errors import GraphadError, listing, warn
 from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
+from graphad.model import computations
+from graphad.model.jit import Jitted, Repeated
 from graphad.model.params import Params
 
 _FLOAT64 = np.dtype("float64")
@@ -26,6 +28,10 @@ class Model(Protocol):
     def graph(self) -> Graph: ...
     @property
     def params(self) -> Params: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def backend(self) -> str: ...
     def value_and_grad(self, data: Any) -> tuple[Any, dict[str, Array]]: ...
     def hvp(self, data: Any, vector: Mapping[str, Any]) -> dict[str, Array]: ...
     def hessian(self, data: Any) -> dict[str, dict[str, Any]]: ...
@@ -40,11 +46,17 @@ class Objective:
     def __init__(self, model: Model, data: Any, options: Mapping[str, Any]) -> None:
         if not model.graph.trainable:
             raise GraphadError("the model has no trainable parameters")
-        self._model, self._data, self._options = model, data, options
+        self._model, self._data, self._options = model, {} if data is None else data, options
         self._shapes = {path: model.params[path].shape for path in model.graph.trainable}
         self._edges = list(itertools.accumulate(model.params[path].size for path in self._shapes))
         self._start = self.flatten(model.params)
         self._lock = threading.Lock()
+        self._vector = self._start.copy()
+        computation = computations.flat_gradient(model.graph, options["of"])
+        settings = {"training": options["training"], "backend": model.backend, "reproducible": True}
+        jitted = Jitted(model.graph, computation, model.params, **settings)
+        extras = {computations.VECTOR: self._vector}
+        self._gradient = Repeated(jitted, model.seed, options["step"], extras)
 
     @property
     def x0(self) -> Array:
@@ -61,16 +73,21 @@ class Objective:
 
     def unflatten(self, x: Any) -> dict[str, Array]:
         """Arrays by path, as `model.params.update` takes them."""
-        vector = converted(x, _FLOAT64, "the vector").copy()
-        if vector.shape != self._start.shape:
-            raise GraphadError(
-                f"the vector needs the shape {self._start.shape}, not {vector.shape}"
-            )
+        vector = self._checked(x).copy()
         parts = zip(self._shapes.items(), np.split(vector, self._edges[:-1]), strict=True)
         return {path: part.reshape(shape) for (path, shape), part in parts}
 
     def value_and_grad(self, x: Any) -> tuple[float, Array]:
-        with self._at(x) as model:
+        vector = self._vector
+        if type(x) is not np.ndarray or x.dtype is not _FLOAT64 or x.shape != vector.shape:
+            x = self._checked(x)
+        with self._lock:  # solvers and samplers call this millions of times
+            vector[...] = x
+            if outputs := self._gradient(self._data):
+                if warning := self._gradient.aux[1]:
+                    warn(warning)
+                return outputs[0].item(-1), outputs[0][:-1].copy()
+        with self._at(x) as model:  # which says what is not finite
             value, gradients = model.value_and_grad(self._data, **self._options)
         return float(value), self.flatten(gradients)
 
@@ -86,6 +103,14 @@ class Objective:
         return np.block(
             [[blocks[a][b].reshape(sizes[a], sizes[b]) for b in sizes] for a in self._shapes]
         )
+
+    def _checked(self, x: Any) -> Array:
+        vector = converted(x, _FLOAT64, "the vector")
+        if vector.shape != self._start.shape:
+            raise GraphadError(
+                f"the vector needs the shape {self._start.shape}, not {vector.shape}"
+            )
+        return vector
 
     @contextmanager
     def _at(self, x: Any) -> Iterator[Model]:

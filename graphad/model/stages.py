@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphad.backends.base import Backend, Runner
+from graphad.backends.base import Backend, Bound, Runner
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import RANDOM_KEY, Lowering, Watch
 from graphad.graph.vertex import Vertex
@@ -125,6 +125,9 @@ class Compiled:
             # Data that is a view of a parameter would change while it is still being read.
             arguments[index] = array.copy() if _owner(array) in self._updated else array
         return arguments
+
+    def bind(self, given: Mapping[Any, Array], seed: int, step: int) -> Bound:
+        return self._backend.bind(self.runner, self.arguments(given, seed, step))
 
     def __str__(self) -> str:
         return self._backend.describe(self.source.program)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from graphad.backends import memory_needs
-from graphad.backends.base import Backend, Runner
-from graphad.ir.node import Primitive
+from graphad.backends.base import Backend, Bound, Runner
+from graphad.ir.node import Array, Primitive
 from graphad.ir.program import Program
 
 
@@ -17,6 +20,9 @@ class Native(Backend):
         native = Executable(program)
         memory_needs.require(program, memory_needs.on_native(program, native.assembly.arena_bytes))
         return native
+
+    def bind(self, runner: Any, arguments: Sequence[Array]) -> Bound:
+        return runner.bind(arguments) or super().bind(runner, arguments)
 
     def describe(self, program: Program) -> str:
         from graphad.backends.native.kernels import Abilities

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from operator import is_not
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphad.backends.base import Bound
 from graphad.backends.native import driver, jit, memory, pool
 from graphad.backends.native.assembly import Assembly
 from graphad.backends.native.code import ALARM, ARENA, FAILURE, FIRST_INPUT
@@ -94,6 +96,28 @@ class Executable:
             if arena is not None:
                 memory.give_back(arena)
         return results
+
+    def bind(self, inputs: Sequence[Array]) -> Bound | None:
+        """For a program so small that the work around a call would count."""
+        assembly = self.assembly
+        if assembly.large_outputs or assembly.arena_bytes > _OWN_ARENA_BYTES:
+            return None
+        frame, block = Frame(assembly, len(inputs), self._pool), memory.aligned(self._record_bytes)
+        frame.point_at(inputs)
+        frame.known[:], frame.slots[assembly.record_slot] = inputs, address(block)
+        record: Any = np.ndarray((), assembly.record, block)
+        results = [record[name] for name in self._fields]
+        start, end = functools.partial(self._run, frame.address, 0), self._end
+
+        def run() -> list[Array] | None:
+            if (stop := start()) != end:
+                try:
+                    self._finish(frame, stop)
+                except NotFinite:
+                    return None
+            return results
+
+        return run
 
     def _finish(self, frame: Frame, stop: int) -> None:
         while stop != self._end:

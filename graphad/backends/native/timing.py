@@ -11,17 +11,22 @@ from typing import NamedTuple
 
 from graphad.backends.native import driver, jit, pool
 from graphad.backends.native.code import BYTES, INT, POINTER, SCALARS, Code, Type
+from graphad.backends.native.elementary import fuses
 from graphad.backends.native.executable import CALLER, Executable, Frame
+from graphad.backends.native.launch import Launch
+from graphad.backends.planning import tiny_loops
 from graphad.backends.planning.buffers import Buffer
 from graphad.ir.dtypes import DType
-from graphad.ir.node import Array, Node
+from graphad.ir.node import Array, Origin
+from graphad.ir.primitives.loops import scan
 from graphad.ir.program import Program
 
 _CHAINS, _ROUNDS = 12, 1 << 20  # of dependent multiply-adds: enough to hide their latency
 
 
 class Timed(NamedTuple):
-    node: Node | None
+    origin: Origin | None
+    phase: str
     seconds: float
     flops: float
     bytes: int  # of the arrays that it is the first to touch
@@ -64,8 +69,24 @@ class Stepper(Executable):
             size = sum(
                 each.size * each.itemsize for each in new if each.kind in ("arena", "output")
             )
-            steps.append(Timed(row.node, sorted(seconds)[repeats // 2], row.flops * runs, size))
+            phase, median = row.node.phase if row.node else "", sorted(seconds)[repeats // 2]
+            for origin, share in _shares(row):
+                steps.append(
+                    Timed(
+                        origin, phase, median * share, row.flops * runs * share, round(size * share)
+                    )
+                )
         return steps
+
+
+def _shares(row: Launch) -> list[tuple[Origin | None, float]]:
+    """A tiny loop is one function, so its time is divided by the work of the nodes inside."""
+    costs = (
+        row.node and row.node.prim is scan and row.fallbacks and tiny_loops.costs(row.node, fuses)
+    )
+    if not costs or not costs.total():
+        return [(row.node.origin if row.node else None, 1)]
+    return [(node.origin, cost / costs.total()) for node, cost in costs.items()]
 
 
 def _multiply_adds(target: jit.Target, dtype: DType) -> str:
