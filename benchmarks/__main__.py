@@ -15,9 +15,15 @@ from pathlib import Path
 import graphad.dsl
 from benchmarks import report
 from benchmarks.engines import ENGINES, OURS
+from benchmarks.groups import positive
 from benchmarks.measure import measure
+from benchmarks.scientific import command as scientific
 from benchmarks.workloads import WORKLOADS, Workload
 
+GROUP = argparse.ArgumentParser("python -m benchmarks", add_help=False, allow_abbrev=False)
+GROUP.add_argument(
+    "--group", choices=["networks", "scientific"], default="networks", help="each has its --help"
+)
 PEERS = [name for name in ENGINES if name != OURS]
 TOO_LONG_FOR_QUICK = ("resnet18:16", "fork_cnn:32")
 AHEAD_ON_A_GPU = ("mlp_small", "burgers", "mixture", "predator_prey", "fork_cnn")
@@ -33,14 +39,8 @@ def workloads_named(text):
     return [each for each in listed if str(each) == text] or [Workload(spec, int(batch), goal=1)]
 
 
-def positive(text):
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
-
-
 def parse_options(arguments):
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, parents=[GROUP])
     add = parser.add_argument
     listed = ", ".join(map(str, WORKLOADS))
     add(
@@ -75,9 +75,12 @@ def parse_options(arguments):
 
 
 def main(arguments=None):
-    options = parse_options(arguments)
     for module in (graphad, graphad.dsl):  # as pip did for the peers; a checkout may lack bytecode
         compileall.compile_dir(Path(module.__file__).parent, quiet=1)
+    chosen, arguments = GROUP.parse_known_args(arguments)
+    if chosen.group == "scientific":
+        return scientific.main(arguments)
+    options = parse_options(arguments)
     setting, results = report.setting(options.peers) | {"train": options.train}, {}
     setting["gpu"] = options.gpu
     for count, workload in enumerate(options.workloads, 1):

@@ -28,6 +28,9 @@ class Problem(NamedTuple):
     trains: bool = False
     on_gpu: bool = False
 
+    def prepare(self, engine):
+        return ENGINES[engine].prepare(self)
+
 
 def judged_by_its_fall(step):
     """Engines take different numbers of steps, so they are compared on their first three."""

@@ -49,7 +49,14 @@ def make_problem(workload, trains=False, on_gpu=False):
 def measure(workload, peers, repeats, time_limit, trains=False, on_gpu=False):
     """The figures by engine."""
     problem = make_problem(workload, trains, on_gpu)
-    figures = {name: Figures() for name in (OURS, *peers) if ENGINES[name].suits(problem)}
+    engines = [name for name in (OURS, *peers) if ENGINES[name].suits(problem)]
+    dtype = next(iter(problem.trainable.values())).dtype.name
+    return race(problem, engines, dtype, repeats, time_limit, on_gpu)
+
+
+def race(problem, engines, dtype, repeats, time_limit, on_gpu=False):
+    """`problem` is anything that pickles, and whose `prepare(engine)` gives `step` and `unpack`."""
+    figures = {name: Figures() for name in engines}
     workers, early_calls, durations = {}, {}, {name: [] for name in figures}
 
     def for_each_engine(action):
@@ -70,7 +77,7 @@ def measure(workload, peers, repeats, time_limit, trains=False, on_gpu=False):
         if name != OURS and not figures[OURS].failure:
             results = (pickle.loads(gradients_file(folder, n).read_bytes()) for n in (name, OURS))
             figures[name].disagreement = error = disagreement(*results)
-            if not error <= AGREEMENT[next(iter(problem.trainable.values())).dtype.name]:
+            if not error <= AGREEMENT[dtype]:
                 raise EngineFailure("disagrees", f"differs from graphad by {error:.2g}")
 
     def take_turn(name):
@@ -110,6 +117,8 @@ def full_speed(calls, step):
 def disagreement(theirs, ours):
     """The largest relative distance between the losses, or the gradients of one parameter."""
     (their_loss, their_gradients), (loss, gradients) = theirs, ours
+    if their_gradients is None:  # an engine that times the function alone
+        return float(abs(their_loss / loss - 1))
     # A gradient that is mathematically zero holds only rounding, so it is judged beside the rest.
     floor = 1e-3 * np.linalg.norm([np.linalg.norm(g) for g in gradients.values()])
     distances = [

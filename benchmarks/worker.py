@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.engines import ENGINES, OURS
+from benchmarks.engines import OURS
 
 PROBLEM_FILE = "problem.pickle"
 _WARM_UP_SECONDS = 0.3
@@ -60,7 +60,7 @@ def main(engine, folder):
         print(json.dumps(fields), file=answers, flush=True)
 
     with Path(folder, PROBLEM_FILE).open("rb") as file:
-        step, unpack = ENGINES[engine].prepare(pickle.load(file))
+        step, unpack = pickle.load(file).prepare(engine)
     # graphad's default back end starts on NumPy, and compiles in a later call.
     answer(calls=warm_up(step, slow_calls=2 if engine == OURS else 1))
     for request in map(json.loads, sys.stdin):
