@@ -36,15 +36,16 @@ class Kalman(Program):
 
     def casadi(self, ca, motion, sensing, log_drift, log_noise, readings):
         drift, noise = ca.diag(ca.exp(log_drift)), ca.diag(ca.exp(log_noise))
-        mean, spread, likelihood = ca.SX.zeros(self.states), ca.SX.eye(self.states), 0
-        for reading in ca.horzsplit(readings.T):
-            mean, spread = motion @ mean, motion @ spread @ motion.T + drift
-            error, shared = reading - sensing @ mean, sensing @ spread
-            expected = shared @ sensing.T + noise
-            gain, factor = ca.solve(expected, shared).T, ca.chol(expected).T
-            likelihood -= ca.sumsqr(ca.solve(factor, error)) / 2 + ca.sum1(ca.log(ca.diag(factor)))
-            mean, spread = mean + gain @ error, spread - gain @ shared
-        return likelihood
+        state = [ca.SX.sym("mean", self.states), ca.SX.sym("spread", self.states, self.states)]
+        reading, fixed = ca.SX.sym("reading", self.sensors), [motion, sensing, log_drift, log_noise]
+        mean, spread = motion @ state[0], motion @ state[1] @ motion.T + drift
+        error, shared = reading - sensing @ mean, sensing @ spread
+        expected = shared @ sensing.T + noise
+        gain, factor = ca.solve(expected, shared).T, ca.chol(expected).T
+        cost = ca.sumsqr(ca.solve(factor, error)) / 2 + ca.sum1(ca.log(ca.diag(factor)))
+        results = [mean + gain @ error, spread - gain @ shared, cost]
+        run = ca.Function("step", [*state, reading, *fixed], results).mapaccum("run", self.steps, 2)
+        return -ca.sum2(run(np.zeros(self.states), np.eye(self.states), readings.T, *fixed)[2])
 
 
 def _log_normal(xp, x, covariance):
@@ -65,7 +66,7 @@ class SortLoop(Program):
 
     def function(self, xp, scales, shocks):
         def step(x, shock):
-            return x / 2 + xp.cumsum(xp.sort(x + scales * shock), axis=0) / self.size
+            return xp.cumsum(xp.sort(x / 2 + scales * shock), axis=0) / self.size
 
         return xp.mean(xp.scan(step, xp.zeros([self.size]), over=shocks) ** 2)
 

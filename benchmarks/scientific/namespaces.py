@@ -44,9 +44,10 @@ class Jax:
         jax.config.update("jax_enable_x64", True)
         self._jax = jax
         self._homes = jax.numpy, jax.numpy.linalg, jax.nn, jax.scipy.special, jax.scipy.linalg
+        self.cond, self.stop_gradient = jax.lax.cond, jax.lax.stop_gradient
 
     def __getattr__(self, name):
-        for home in (*self._homes, self._jax.lax):
+        for home in self._homes:
             if hasattr(home, name):
                 return getattr(home, name)
         raise AttributeError(f"JAX has no {name}")
