@@ -89,7 +89,7 @@ def table(rows):
 
 
 def milliseconds(seconds):
-    return f"{seconds * 1e3:.{3 if seconds < 0.9995 else 4}g}"
+    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
 
 
 def step_cells(figures, titles):
