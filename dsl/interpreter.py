@@ -10,17 +10,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from graphad.dsl import calls, limits, operators, plugins
-from graphad.dsl.blocks import Block, Line, fewest_calls
+from graphad.dsl.blocks import Block, Line, min_calls
 from graphad.dsl.expressions import Expression, Formula, Items, callee
 from graphad.dsl.locating import located
 from graphad.dsl.names import MISSING, Scope, Word
 from graphad.dsl.operators import OPERATORS
-from graphad.dsl.ordering import mentions, ordered
+from graphad.dsl.ordering import referenced_names, topological_order
 from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.calls import join
 from graphad.graph.op import Op, constant_value
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex
 from graphad.ir.primitives.leaves import Data
 from graphad.ops.blocks import call_block
 
@@ -37,17 +37,24 @@ class Context(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, blocks: Mapping[str, Block], shared: Scope) -> None:
-        self.blocks = blocks
+    def __init__(
+        self, blocks: Mapping[str, Block], shared: Scope, custom_ops: Mapping[str, Op] = CUSTOM_OPS
+    ) -> None:
+        self.blocks, self.custom_ops = blocks, custom_ops
         self.shared = shared  # what every block sees
         self.models: Mapping[str, Any] = {}  # other files, which are called as blocks are
         self.budget = limits.Budget()
         self._active: list[str] = []  # the blocks that are being called
         self._recursive_calls = 0  # since a block was last called from outside any recursion
 
+    def lookup(self, name: str) -> Any:
+        """The block, model or op that a call of this name means, or None."""
+        own = self.blocks.get(name) or self.models.get(name)
+        return own or calls.op_named(name, self.custom_ops)
+
     def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
         """Makes a named vertex of each line, and puts it in the scope."""
-        for name in ordered(lines, scope, self.blocks):
+        for name in topological_order(lines, scope, self.lookup):
             path = prefix if scopes.is_temporary(name) else join(prefix, name)
             scope.values[name] = self._vertex(lines[name].formula, scope, path, name)
 
@@ -56,7 +63,7 @@ class Interpreter:
             value = self._line_value(formula, scope, path, name)
             if not isinstance(formula, Expression) or isinstance(formula.tree, ast.Name):
                 self.budget.count_vertex()
-            return scopes.named(calls.settled(value), name)
+            return scopes.named(calls.resolve_words(value), name)
 
     def _line_value(self, formula: Formula, scope: Scope, path: str, name: str = "") -> Any:
         if isinstance(formula, Items) and self._is_chain(formula, scope, name):
@@ -64,7 +71,7 @@ class Interpreter:
         return self.value(formula, scope, path)
 
     def _is_chain(self, formula: Items, scope: Scope, name: str) -> bool:
-        paths = set(mentions(formula, self.blocks))
+        paths = set(referenced_names(formula, self.lookup))
         if "_" in paths or any(path.startswith(f"{name}.") for path in paths):
             return True
         if not any(isinstance(scope.find(path), Vertex) for path in paths):
@@ -101,7 +108,7 @@ class Interpreter:
     def constant(self, formula: Formula, scope: Scope, path: str = "") -> Any:
         """The value of a var or a setting, in which nothing is left to compute."""
         with located(formula.location, path):
-            return _computed(self.value(formula, scope, path, words=True))
+            return _constant_values(self.value(formula, scope, path, words=True))
 
     def evaluate(self, node: ast.expr, context: Context, *, words: bool = False) -> Any:
         match node:
@@ -128,12 +135,12 @@ class Interpreter:
                 parts = (node.lower, node.upper, node.step)
                 bounds = [part and self.evaluate(part, context) for part in parts]
                 with context.at(node):
-                    return slice(*_computed(calls.settled(bounds)))
+                    return slice(*_constant_values(calls.resolve_words(bounds)))
         assert isinstance(node, ast.Subscript)
         value, key = self.evaluate(node.value, context), self.evaluate(node.slice, context)
         with context.at(node):
             self.budget.count_vertex()
-            return operators.index(value, calls.settled(key))
+            return operators.index(value, calls.resolve_words(key))
 
     def _name(self, node: ast.Name, context: Context, words: bool) -> Any:
         try:
@@ -170,7 +177,7 @@ class Interpreter:
         for sign, operand in zip(node.ops, node.comparators, strict=True):
             right = self.evaluate(operand, context, words=isinstance(left, str))
             is_of_words = isinstance(left, str | None) and isinstance(right, str | None)
-            pair = calls.settled([left, right], None if is_of_words else ())
+            pair = calls.resolve_words([left, right], None if is_of_words else ())
             results.append(self._apply(sign, node, context, *pair))
             left = right
         return functools.reduce(
@@ -179,7 +186,7 @@ class Interpreter:
 
     def _apply(self, sign: ast.AST, node: ast.expr, context: Context, *operands: Any) -> Any:
         with context.at(node):
-            value = operators.apply(OPERATORS[type(sign)], *map(calls.settled, operands))
+            value = operators.apply(OPERATORS[type(sign)], *map(calls.resolve_words, operands))
             if isinstance(value, Vertex):
                 self.budget.count_vertex()
             return value
@@ -187,7 +194,9 @@ class Interpreter:
     def _holds(self, node: ast.expr, context: Context) -> bool:
         value = self.evaluate(node, context)
         with context.at(node):
-            known = constant_value(value) if isinstance(value, Vertex) else calls.settled(value)
+            known = (
+                constant_value(value) if isinstance(value, Vertex) else calls.resolve_words(value)
+            )
             if value is not None and not isinstance(known, int | float | str):
                 raise GraphadError(
                     "`if` chooses while the spec loads, so its condition must be one constant",
@@ -223,10 +232,9 @@ class Interpreter:
     def _callee(self, node: ast.Name, context: Context) -> Block | Op | Callable[..., Any]:
         name = context.expression.name(node)
         is_plain = "." not in name and not isinstance(context.scope.find(name), str)
-        known = is_plain and (
-            self.blocks.get(name) or self.models.get(name) or calls.op_named(name)
+        return (is_plain and self.lookup(name)) or self._function(
+            self._function_word(node, context)
         )
-        return known or self._function(self._function_word(node, context))
 
     def _function_word(self, node: ast.Name, context: Context) -> Word:
         """The name itself, unless it is an argument or a var that holds another."""
@@ -237,14 +245,14 @@ class Interpreter:
         return held if isinstance(held, Word) else word
 
     def _function(self, word: Word) -> Block | Op | Callable[..., Any]:
-        function = self.blocks.get(word) or self.models.get(word) or calls.op_named(word)
-        function = function or calls.constant_function(word)
+        function = self.lookup(word) or calls.constant_function(word)
         if function is None:
             plugins.load_installed()
-            function = calls.op_named(word)
+            function = self.lookup(word)
         if function is None:
             tail = word.rpartition(".")[2]  # as in np.sum
-            hint = did_you_mean(tail, [*self.blocks, *self.models, *calls.callable_ops()])
+            names = [*self.blocks, *self.models, *OPS, *self.custom_ops]
+            hint = did_you_mean(tail, filter(self.lookup, names))
             hint += " For an op of your own, give the file that defines it with --plugin."
             if word == "input":
                 hint = "Declare data under `inputs`."
@@ -260,13 +268,15 @@ class Interpreter:
             return function(*args, **kwargs)
         times = None
         if function.name == "repeat":
-            times = _computed(kwargs.get("times", args[2] if len(args) > 2 else None))
-        made = calls.call_op(function, args, kwargs, lambda word: self._for_form(word, path, times))
+            times = _constant_values(kwargs.get("times", args[2] if len(args) > 2 else None))
+        made = calls.call_op(
+            function, args, kwargs, lambda word: self._as_callable(word, path, times)
+        )
         if isinstance(made, Vertex) and made.type.parts:
             self.budget.count_vertex(len(made.type.parts))
         return made
 
-    def _for_form(self, word: Word, path: str, times: Any) -> Callable[..., Any]:
+    def _as_callable(self, word: Word, path: str, times: Any) -> Callable[..., Any]:
         """A block or an op as the Python function that a form takes."""
         function: Any = self._function(word)
         steps = itertools.count()
@@ -279,16 +289,16 @@ class Interpreter:
                 return self._invoke(function, join(path, str(step)), list(args), kwargs)
 
         if isinstance(function, Block) or word in self.models:
-            vars(called)["__signature__"] = function.signature
+            vars(called)["__signature__"] = function.signature.for_python()
         elif isinstance(function, Op):
             vars(called)["__signature__"] = inspect.signature(function.public)
         return called
 
     def _call_block(self, block: Block, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        scope = Scope(block.bind(args, kwargs, scopes.subject("call")), self.shared)
+        scope = Scope(block.signature.bind(args, kwargs), self.shared)
 
         def body(*_: Any) -> Any:
-            for name, default in block.defaults.items():
+            for name, default in block.signature.defaults.items():
                 if default and name not in scope.values:
                     context = Context(block.header, scope, path)
                     scope.values[name] = self.evaluate(default, context, words=True)
@@ -296,8 +306,8 @@ class Interpreter:
             with located(block.result.location, path):
                 return self._line_value(block.result, scope, path)
 
-        self._refuse_runaway(block)
-        self.budget.expect(fewest_calls(block, self.blocks))
+        self._limit_recursion(block)
+        self.budget.expect(min_calls(block, self.blocks))
         self._active.append(block.name)
         try:
             # A temporary has no path, so what such a block names stands under the call around it.
@@ -306,7 +316,7 @@ class Interpreter:
         finally:
             self._active.pop()
 
-    def _refuse_runaway(self, block: Block) -> None:
+    def _limit_recursion(self, block: Block) -> None:
         stack = [*self._active, block.name]
         if len(set(stack)) == len(stack):
             self._recursive_calls = 0
@@ -324,10 +334,10 @@ def _word(node: ast.Name, context: Context) -> Word:
     return Word.at(context.expression.name(node), context.expression.locate(node), context.scope)
 
 
-def _computed(value: Any) -> Any:
+def _constant_values(value: Any) -> Any:
     """With the value of each vertex in its place."""
     if type(value) in (list, tuple):
-        return type(value)(map(_computed, value))
+        return type(value)(map(_constant_values, value))
     if not isinstance(value, Vertex):
         return value
     known = constant_value(value)

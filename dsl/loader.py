@@ -20,12 +20,13 @@ from graphad.dsl.files import Files, Opened
 from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import CONSTANTS, MISSING, Scope, Word
-from graphad.dsl.ordering import mentions, ordered
+from graphad.dsl.ordering import referenced_names, topological_order
 from graphad.dsl.source import Source, read_text
 from graphad.errors import GraphadError, Location, abridge, did_you_mean, listing
 from graphad.graph import scopes
 from graphad.graph.graph import Graph
-from graphad.graph.vertex import OPS, Vertex
+from graphad.graph.op import Op
+from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex
 from graphad.io.formats import SPEC
 from graphad.ir.sizes import Size
 from graphad.model import encodings, storage
@@ -34,28 +35,13 @@ from graphad.system import capacity, collector
 
 TEXT = "<spec>"  # in place of the name of a file, for a spec that a program gives
 _FORMAT_LINE = re.compile(r"(?m)^\ufeff?graphad: +([1-9][0-9]*)\b")
-_KEYS: tuple[str, ...] = (
-    "graphad",
-    "dtype",
-    "vars",
-    "inputs",
-    "params",
-    "blocks",
-    "vertices",
-    "outputs",
-    "loss",
-)
-_KEYS += ("models", "weights", "aliases", "custom_ops")
+_KEYS = ["graphad", "dtype", "vars", "inputs", "params", "blocks", "vertices", "outputs", "loss"]
+_KEYS += ["models", "weights", "aliases", "custom_ops"]
 _PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl")
 _PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds")
 # Understood where a whole YAML value is a constant, as in `trainable: no`.
 _YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
 _YAML_WORDS |= {"true": True, "false": False}
-
-
-def read_spec(path: str | os.PathLike[str], vars: Mapping[str, Any] | None = None) -> Graph:
-    """The graph of a spec file. `vars` replaces some of its vars."""
-    return open_text(read_text(path), os.fspath(path), vars, Path(path)).graph
 
 
 def parse_spec(text: str, filename: str, vars: Mapping[str, Any] | None = None) -> Graph:
@@ -68,21 +54,21 @@ def open_model(
     vars: Mapping[str, Any] | None = None,
     opened: list[Path] | None = None,
     *,
-    shows_doubts: bool = False,
+    shows_ambiguities: bool = False,
 ) -> Opened:
-    """A spec, a saved model or an ONNX file. `opened` gathers those that lead to others.
+    """A spec, a saved model or an ONNX file. `opened` collects the `models` opened so far.
 
-    A caller that shows the doubts about an ONNX file itself gets no warning of them.
+    A caller that shows the ambiguities of an ONNX file itself gets no warning of them.
     """
     suffix = Path(path).suffix.lower()
     if suffix == ".onnx":
         if vars:
             raise GraphadError(f"'{path}' has no vars to set", "Only a spec has them.")
-        graph, values, doubts, data = onnx.read(path)
+        graph, values, ambiguities, data = onnx.read(path)
         graph = _with_data(graph, data, os.fspath(path)) if data else graph
-        if not shows_doubts:
-            onnx.warn_of(doubts, path)
-        return Opened(graph, lambda: values, doubts=doubts)
+        if not shows_ambiguities:
+            onnx.warn_of(ambiguities, path)
+        return Opened(graph, lambda: values, ambiguities=ambiguities)
     if suffix in _PICKLES:
         raise GraphadError(
             f"'{path}' is named as a PyTorch pickle, which graphad never opens: it can run code",
@@ -106,7 +92,7 @@ def _with_data(graph: Graph, text: str, filename: str) -> Graph:
     scope = Scope({}, Scope(CONSTANTS))
     reader = sections.Reader(Interpreter({}, scope), scope, graph.inputs, Path(filename), ())
     with located(Location(filename, 1, 1)):
-        section = sections.read_settings({"data": _composed(text, filename)}, reader)
+        section = sections.read_settings({"data": _parse_yaml(text, filename)}, reader)
     return graph.replace(settings=graph.settings | section)
 
 
@@ -116,8 +102,9 @@ def with_weights(opened: Opened, file: str | os.PathLike[str], *, is_whole: bool
     The seed says which rows were held out.
     """
     _, spec, seed = storage.read_head(file)
-    if spec is not None and "\ndata:" in spec:
-        trained = parse_spec(spec, os.fspath(file))
+    root = _parse_yaml(spec or "", os.fspath(file))
+    if "data" in document.entries(root, "the spec"):
+        trained = _load(root, None, None, []).graph
         graph = encodings.inherited(opened.graph, trained, os.fspath(file), is_whole=is_whole)
         opened = opened._replace(graph=graph)
     return opened._replace(seed=seed) if is_whole and seed is not None else opened
@@ -133,14 +120,15 @@ def open_text(
     """A spec, which may name the files that lie beside `file`."""
     if not isinstance(text, str):
         raise GraphadError(f"a spec is text, not {type(text).__name__}")
-    with collector.paused(), located(Location(filename, 1, 1)):
-        hint = "Keep large arrays in a .safetensors file, and use repeat or scan."
-        capacity.require(limits.BYTES_PER_CHARACTER * len(text), "reading the spec", hint)
-        loader = _Loader(_composed(text, filename), file, [] if opened is None else opened)
-        with (
-            scopes.metered(loader.interpreter.budget.count_constant),
-            plugins.only(loader.custom_ops()),
-        ):
+    return _load(_parse_yaml(text, filename), vars, file, [] if opened is None else opened)
+
+
+def _load(
+    root: Node, vars: Mapping[str, Any] | None, file: Path | None, opened: list[Path]
+) -> Opened:
+    with collector.paused(), located(Location(root.location.file, 1, 1)):
+        loader = _Loader(root, file, opened)
+        with scopes.metered(loader.interpreter.budget.count_constant):
             return loader.load(vars or {})
 
 
@@ -148,7 +136,7 @@ def parse_value(text: str) -> Any:
     """The VALUE of `--set NAME=VALUE`: a constant if it spells one, and otherwise the text."""
     constants = Scope(CONSTANTS)
     formula = parse(_as_quoted(text, Location("--set", 1)), or_text=True)
-    return calls.settled(Interpreter({}, constants).constant(formula, constants), None)
+    return calls.resolve_words(Interpreter({}, constants).constant(formula, constants), None)
 
 
 def _as_quoted(text: str, location: Location) -> Scalar:
@@ -162,15 +150,17 @@ class _Loader:
         self.variables = Scope({}, Scope(CONSTANTS))
         self.shared = Scope({}, self.variables)  # adds the sizes and the params
         self.top = Scope({}, self.shared)  # the inputs, params and vertices, by path
-        self.interpreter = Interpreter(parse_blocks(self.spec.get("blocks")), self.shared)
+        blocks = parse_blocks(self.spec.get("blocks"))
+        self.interpreter = Interpreter(blocks, self.shared, self._custom_ops())
         self.keys: dict[str, Scalar] = {}
         self.sizes: set[str] = set()  # of the inputs so far
 
     def load(self, overrides: Mapping[str, Any]) -> Opened:
-        if "vertices" not in self.spec:
-            hint = "List them under `vertices`, each as `name: expression`."
-            raise GraphadError("the spec has no vertices", hint, self.root.location)
         inputs, params, vertices = map(self._declarations, ("inputs", "params", "vertices"))
+        if not (vertices or self.spec.keys() >= {"vertices", "outputs"}):
+            hint = "List them under `vertices`, each as `name: expression`."
+            location = self.spec.get("vertices", self.root).location
+            raise GraphadError("the spec has no vertices", hint, location)
         lines = parse_lines(vertices)
         self._evaluate_vars(overrides)
         dtype = self._dtype()
@@ -187,7 +177,7 @@ class _Loader:
             self.top.values[name] = self._input(name, key, node, name in standardized)
         for name, (key, node) in params.items():
             self.top.values[name] = self.shared.values[name] = self._param(name, key, node)
-        self.shared.unseen = {*inputs, *lines}
+        self.shared.hidden = {*inputs, *lines}
         self.interpreter.run(lines, self.top)
 
         aliases = settings["aliases"] = self._aliases()
@@ -208,17 +198,20 @@ class _Loader:
                 'Write each as `path: "other name"`, or remove it.',
                 self.spec["aliases"].location,
             )
-        opened = Opened(graph, files.values(graph, roots, self.spec.get("weights")))
+        values = files.values(graph, roots, self.spec.get("weights"))
+        opened = Opened(graph, values, weight_files=files.weight_files)
         if files.weights is None:
             return opened
         with located(self.spec["weights"].location):
             return with_weights(opened, files.weights[0], is_whole=files.weights[1])
 
-    def custom_ops(self) -> list[Scalar] | None:
+    def _custom_ops(self) -> Mapping[str, Op]:
         """The spec inside a saved file lists them all, so no op of the user's can change it."""
         if "custom_ops" in self.spec:
-            return document.scalars(self.spec["custom_ops"], "the name of an op")
-        return None if self.file else []
+            return plugins.custom_ops(
+                document.scalars(self.spec["custom_ops"], "the name of an op")
+            )
+        return CUSTOM_OPS if self.file else {}
 
     def _open(self, path: Path) -> Opened:
         self.opened.append(path)
@@ -241,12 +234,8 @@ class _Loader:
             name = declared_name(typed, key)
             first = self.keys.setdefault(name, key)
             if name in declared or first is not key:
-                raise GraphadError(
-                    f"'{name}' is defined twice, on lines {first.location.line} and "
-                    f"{key.location.line}",
-                    "Inputs, params and vertices each need a name of their own.",
-                    key.location,
-                )
+                hint = "Inputs, params and vertices each need a name of their own."
+                raise document.defined_twice(f"'{name}'", first, key, hint)
             if scopes.is_temporary(name) and section != "vertices":
                 message = f"'{name}' is the name of a temporary, which has no path"
                 raise GraphadError(message, "Choose another name.", key.location)
@@ -272,7 +261,7 @@ class _Loader:
             declared_name(name, key): Line(key, parse(node, or_text=True))
             for name, (key, node) in entries.items()
         }
-        for name in ordered(lines, self.variables, self.interpreter.blocks):
+        for name in topological_order(lines, self.variables, self.interpreter.lookup):
             try:
                 value = self.interpreter.constant(lines[name].formula, self.variables, name)
             except GraphadError as error:
@@ -288,21 +277,17 @@ class _Loader:
         if "dtype" not in self.spec:  # saved files of format 1 may leave out float32
             return None if self.file else "float32"
         node = self.spec["dtype"]
-        return sections.choice(
-            node, str(self._constant(node, "dtype")), "dtype", ("float32", "float64")
-        )
+        name = str(self._constant(node, "dtype"))
+        return sections.choice(node, name, "dtype", ("float32", "float64"))
 
     def _input(self, name: str, key: Scalar, node: Node, standardize: bool) -> Vertex:
-        is_mapping = isinstance(node, document.Mapping)
-        given = {"shape": node}
-        if is_mapping:
-            given = document.fields(node, f"the input '{name}'", ("shape", "dtype"))
+        given = document.fields(node, f"the input '{name}'", ("shape", "dtype"), short="shape")
         if "shape" not in given or (isinstance(node, Scalar) and node.is_empty):
             hint = "Write one such as [batch, 64], or [] for a single number."
             raise GraphadError(f"the input '{name}' has no shape", hint, key.location)
         formula = parse(given["shape"])
         # A name that is no var is a size, and so is a var that holds such a name.
-        for word in mentions(formula, self.interpreter.blocks):
+        for word in referenced_names(formula, self.interpreter.lookup):
             held = self.variables.find(word)
             if held is MISSING or isinstance(held, str):
                 size = word if held is MISSING else held
@@ -311,7 +296,7 @@ class _Loader:
         shape = self.interpreter.constant(formula, self.shared, name)
         dtype = self._constant(given["dtype"], name) if "dtype" in given else "float"
         with located(key.location, name):
-            shape, dtype = calls.settled(shape), calls.settled(dtype, None)
+            shape, dtype = calls.resolve_words(shape), calls.resolve_words(dtype, None)
             vertex: Vertex = OPS["input"].public(name, shape, dtype, standardize=standardize)
         self._add_sizes(vertex)
         return vertex
@@ -328,9 +313,7 @@ class _Loader:
         self.shared.values |= {k: v for k, v in sizes.items() if k not in self.variables.values}
 
     def _param(self, name: str, key: Scalar, node: Node) -> Vertex:
-        given = {"value": node}
-        if isinstance(node, document.Mapping):
-            given = document.fields(node, f"the parameter '{name}'", _PARAM_KEYS)
+        given = document.fields(node, f"the parameter '{name}'", _PARAM_KEYS, short="value")
         arguments = {
             field: self._constant(value, name, self.shared if field == "shape" else None)
             for field, value in given.items()
@@ -338,15 +321,14 @@ class _Loader:
         with located(key.location, name):
             op = OPS["param"]
             for field, value in arguments.items():
-                arguments[field] = calls.settled(value, calls.words_of(op, op.parameters[field]))
+                arguments[field] = calls.resolve_words(
+                    value, calls.words_of(op, op.parameters[field])
+                )
             return op(name=name, **arguments)
 
     def _outputs(self, lines: Mapping[str, Line]) -> list[Vertex]:
         if "outputs" in self.spec:
             return list(map(self._find, document.scalars(self.spec["outputs"], "a vertex")))
-        if not lines:
-            hint = "List them under `vertices`, each as `name: expression`."
-            raise GraphadError("the spec has no vertices", hint, self.spec["vertices"].location)
         unused = (name for name in lines if name not in self.top.used)
         return [self.top.values[name] for name in unused if not scopes.is_temporary(name)]
 
@@ -362,10 +344,13 @@ class _Loader:
         return vertex
 
 
-def _composed(text: str, filename: str) -> Node:
+def _parse_yaml(text: str, filename: str) -> Node:
     """The tree of a spec whose format is known. A later one may break any rule of this one."""
+    hint = "Keep large arrays in a .safetensors file, and use repeat or scan."
     try:
-        root = document.compose(Source(text, filename))
+        with collector.paused(), located(Location(filename, 1, 1)):
+            capacity.require(limits.BYTES_PER_CHARACTER * len(text), "reading the spec", hint)
+            root = document.compose(Source(text, filename))
     except GraphadError:
         if stated := _FORMAT_LINE.search(text):
             line = text.count("\n", 0, stated.start(1)) + 1

@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from graphad.dsl import document
-from graphad.dsl.calls import op_named, settled
+from graphad.dsl.calls import resolve_words
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse, parse_expression
 from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
 from graphad.errors import GraphadError, abridge, did_you_mean
-from graphad.io.references import HeldName
+from graphad.io.references import FileReference
+from graphad.optim.config import FACTORIES, bind, from_config
+from graphad.optim.optimizer import Optimizer
+from graphad.system.constraints import UnknownArgumentError
 
 
 @dataclass
@@ -59,7 +62,7 @@ def _file(reader: Reader, node: Node, key: str) -> str:
     name = reader.text(node, "a file name")
     if reader.holder is None or reader.is_set(node):
         return name
-    held = HeldName(name.replace("\\", "/"))
+    held = FileReference(name.replace("\\", "/"))
     held.holder = reader.holder
     return held
 
@@ -128,7 +131,7 @@ class Number:
     fits: Callable[[float], bool]
 
     def __call__(self, reader: Reader, node: Node, key: str) -> Any:
-        value = settled(reader.constant(node))
+        value = resolve_words(reader.constant(node))
         if type(value) not in (int, float) or not self.fits(value):
             message = f"'{key}' must be {self.noun}, not {abridge(repr(value), 40)}"
             raise GraphadError(message, location=node.location)
@@ -143,51 +146,47 @@ def flag(reader: Reader, node: Node, key: str) -> bool:
 
 def _optimizer(reader: Reader, node: Node, key: str) -> dict[str, Any]:
     """A call of `ga.optim`, with calls among its arguments, as nested names and arguments."""
-    from graphad.optim import calls
-    from graphad.optim.optimizer import Optimizer
-
     expression = parse_expression(document.scalar(node, "a call such as adam(lr=1e-3)"))
 
     def constant(tree: ast.expr) -> Any:
         return reader.interpreter.constant(replace(expression, tree=tree), reader.variables)
 
-    def value(tree: ast.expr) -> Any:
-        if isinstance(tree, ast.IfExp):
-            return value(tree.body if settled(constant(tree.test)) else tree.orelse)
-        if isinstance(tree, ast.List | ast.Tuple):
-            return list(map(value, tree.elts))
-        if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name):
-            name = expression.name(tree.func)
-            if name in calls.makers() or not (op_named(name) or name in reader.interpreter.blocks):
-                return call(tree)
-        return _plain(settled(constant(tree)))
+    def chosen(tree: ast.expr) -> ast.expr:
+        while isinstance(tree, ast.IfExp):
+            tree = tree.body if resolve_words(constant(tree.test)) else tree.orelse
+        return tree
+
+    def argument(tree: ast.expr) -> Any:
+        match tree := chosen(tree):
+            case ast.List(items) | ast.Tuple(items):
+                return list(map(argument, items))
+            case ast.Call(ast.Name() as function):
+                name = expression.name(function)
+                if name in FACTORIES or not reader.interpreter.lookup(name):
+                    return call(tree)
+        return _plain(resolve_words(constant(tree)))
 
     def call(tree: ast.expr) -> dict[str, Any]:
-        if isinstance(tree, ast.IfExp):
-            return call(tree.body if settled(constant(tree.test)) else tree.orelse)
         made = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
         typed = expression.name(made.func) if isinstance(made.func, ast.Name) else expression.text
         held = reader.variables.values.get(typed)
-        name = choice(node, held if isinstance(held, str) else typed, "optimizer", calls.makers())
+        name = choice(node, held if isinstance(held, str) else typed, "optimizer", FACTORIES)
         keywords = {expression.name(each): each for each in made.keywords}
         with located(expression.locate(tree)):
-            given = {keyword: value(each.value) for keyword, each in keywords.items()}
-            plain = {
-                "name": name,
-                "arguments": calls.bound(name, list(map(value, made.args)), given),
-            }
+            given = {keyword: argument(each.value) for keyword, each in keywords.items()}
+            config = {"name": name, "arguments": bind(name, list(map(argument, made.args)), given)}
             try:
-                calls.rebuilt(plain)
-            except calls.UnknownArgumentError as error:
+                from_config(config)
+            except UnknownArgumentError as error:
                 error.location = expression.locate(keywords.get(error.key, tree))
                 raise
-        return plain
+        return config
 
-    described = call(expression.tree)
-    if not isinstance(calls.rebuilt(described), Optimizer):
+    config = call(chosen(expression.tree))
+    if not isinstance(from_config(config), Optimizer):
         hint = "A schedule or a group goes inside one, as in adam(lr=cosine(1e-3))."
-        raise GraphadError(f"{described['name']} is no optimiser", hint)
-    return described
+        raise GraphadError(f"{config['name']} is no optimiser", hint)
+    return config
 
 
 def _mutations(reader: Reader, node: Node, key: str) -> dict[str, float]:
@@ -285,7 +284,7 @@ SECTIONS: dict[str, dict[str, Read]] = {
 }
 
 
-def _refuse_loose_arguments(train: Node | None) -> None:
+def _refuse_misplaced_arguments(train: Node | None) -> None:
     """An optimiser's arguments are often written beside it, as other tools have them."""
     for name, (key, value) in document.entries(train, "train").items():
         argument = "lr" if name in ("learning_rate", "learning-rate", "rate") else name
@@ -298,7 +297,7 @@ def _refuse_loose_arguments(train: Node | None) -> None:
 
 def read_settings(spec: Mapping[str, Node], reader: Reader) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    _refuse_loose_arguments(spec.get("train"))
+    _refuse_misplaced_arguments(spec.get("train"))
     for section, table in SECTIONS.items():
         for key, (_, node) in document.entries(spec.get(section), section, table).items():
             with located(node.location):

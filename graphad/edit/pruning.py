@@ -9,17 +9,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphad.data.reading import Source
-from graphad.edit.carrying import Subject, model_of
-from graphad.edit.choosing import droppable
-from graphad.edit.classes import Change, Classes, flat_axes
-from graphad.edit.rebuilding import Rebuilding
-from graphad.edit.utility import utility_of
+from graphad.edit.channels import Change, Classes, flat_axes
+from graphad.edit.rewriting import Rewriter
+from graphad.edit.saliency import saliency_of
+from graphad.edit.selection import droppable
+from graphad.edit.state import Subject, model_of
 from graphad.edit.widths import applied, is_count
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
 from graphad.model.gradients import Paths, as_paths, is_glob, matching
-from graphad.optim import calls
+from graphad.system import constraints
 
 
 def count_params(graph: Graph) -> int:
@@ -62,9 +62,12 @@ def prune(
             "pruning needs to know how far to go",
             "Give --fraction, --max-params or --max-flops (in Python: fraction, max_params, ...).",
         )
-    demands = dict.fromkeys(given, calls.optional(calls.POSITIVE))
-    demands |= {"fraction": calls.optional(calls.SHARE), "multiple": (calls.COUNT[0], is_count)}
-    calls.require({**given, "multiple": multiple}, demands)
+    demands = dict.fromkeys(given, constraints.optional(constraints.POSITIVE))
+    demands |= {
+        "fraction": constraints.optional(constraints.SHARE),
+        "multiple": (constraints.COUNT[0], is_count),
+    }
+    constraints.require({**given, "multiple": multiple}, demands)
     classes = Classes(graph)
     may_go = classes.is_free & ~protected(classes, protect)
     if not may_go.any():
@@ -78,7 +81,7 @@ def prune(
         members, counts = np.unique(layer, return_counts=True)
         sizes[members] = counts
     choices = np.flatnonzero(may_go)
-    worth = utility_of(old, classes, data)[choices] / sizes[choices]
+    worth = saliency_of(old, classes, data)[choices] / sizes[choices]
     order = list(droppable(classes, choices[np.argsort(worth, kind="stable")].tolist()))
 
     def change(count: int) -> Change:
@@ -97,7 +100,7 @@ def prune(
         return sum(math.prod(each.shape(graph[path])) for path in graph.trainable)
 
     def flops(each: Change) -> int:
-        return count_flops(Rebuilding(graph, each).run())
+        return count_flops(Rewriter(graph, each).run())
 
     goals = [0]
     if fraction is not None:

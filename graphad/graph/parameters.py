@@ -14,6 +14,7 @@ from graphad.errors import OpError, abridge, did_you_mean
 from graphad.graph.lengths import counted
 from graphad.graph.values import atoms, exact, freeze, freeze_array, mapped
 from graphad.graph.vertex import Vertex
+from graphad.ir.dtypes import DType
 from graphad.ir.node import Node
 from graphad.ir.primitives.leaves import Data, as_node
 from graphad.ir.primitives.pointwise import promote
@@ -57,6 +58,7 @@ class Parameter:
         if self.kind == "any":
             return freeze(value)
         if self.kind == "option":
+            value = value.name if isinstance(value, DType) else value
             value = mapped(freeze(value), lambda v: self._constant(v, evaluate))
             return self._option(value)
         if isinstance(value, (Vertex, *self._switches)):

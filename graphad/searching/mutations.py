@@ -9,17 +9,17 @@ import numpy as np
 
 from graphad import edit
 from graphad.data.dataset import batch_axis
-from graphad.edit.carrying import Learnt
-from graphad.edit.classes import Classes
+from graphad.edit.channels import Classes
 from graphad.edit.disconnecting import edges_into
 from graphad.edit.layers import activation_on, convolution_on
+from graphad.edit.state import TrainState
 from graphad.edit.structure import line_of
 from graphad.edit.widths import nearest_width
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.vertex import Vertex
-from graphad.optim import calls
+from graphad.optim.config import to_config
 from graphad.searching.settings import Settings
 from graphad.training.settings import settings_for
 from graphad.training.trainer import Trainer
@@ -102,9 +102,7 @@ class Mutations:
         if place == 1 and batch_axis(vertex) == 0 and self.random.random() < 0.5:
             layer = f"batchnorm({layer})"
         text = f"{activation}({layer})"
-        if (
-            self.random.random() < 0.5
-        ):  # a branch that ends in zeros learns only if this has a slope
+        if self.random.random() < 0.5:  # the activation first, or the branch has no slope at zero
             text = f"_ + {layer.replace('(_,', f'({activation}(_),')}"
         return edit.insert(self.trainer, vertex.name, text), f"insert {text} after {vertex.name}"
 
@@ -132,9 +130,9 @@ class Mutations:
         """The spec holds the rate, so that a saved candidate trains on as it did."""
         settings, factor = self.graph.settings, 1 + self.random.uniform(-_RATE_STEP, _RATE_STEP)
         call = settings.setdefault("train", {}).setdefault("optimizer", {"name": "adam"})
-        full = calls.described(settings_for(self.graph, {}).optimizer)
+        full = to_config(settings_for(self.graph, {}).optimizer)
         while isinstance(rate := full["arguments"]["lr"], dict):  # a schedule
             call, full = call["arguments"]["lr"], rate
         rate = call.setdefault("arguments", {})["lr"] = float(f"{rate * factor:.3g}")
         graph = self.graph.replace(settings=settings)
-        return Learnt(self.trainer).given_to(self.trainer, graph), f"lr {rate}"
+        return TrainState(self.trainer).bound_to(graph), f"lr {rate}"

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from graphad.edit.layers import ACTIVATIONS
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.model.gradients import Paths, as_paths, matching
-from graphad.optim import calls
+from graphad.optim.config import to_config
 from graphad.optim.optimizer import Optimizer
+from graphad.system import constraints
 from graphad.training.settings import settings_for
 
 
@@ -43,76 +43,66 @@ MUTATIONS = {
     **dict.fromkeys(["grow", "shrink", "insert"], 2.0),
     **dict.fromkeys(["kernel", "activation", "remove", "connect", "disconnect", "lr"], 1.0),
 }
-_DEFAULTS: dict[str, Any] = {
-    "population": 16,
-    "generations": 10,
-    "elites": 2,
-    "tournament": 2,
-    "epochs": 2,
-    "changes": 2,
-    "crossover": 0.2,
-    "mutations": MUTATIONS,
-    "width_step": 0.2,
-    "activations": ("relu", "gelu", "silu", "tanh"),
-    "protect": (),
-    "max_params": None,
-    "monitor": None,
-    "validation": None,
-    "test": 0.0,
-}
-_WHOLE: calls.Demand = "a whole number, 0 or more", lambda n: calls.number()(n) and n % 1 == 0
-_DEMANDS: dict[str, calls.Demand] = {
-    **dict.fromkeys(["population", "generations", "tournament", "epochs"], calls.COUNT),
+_WHOLE: constraints.Constraint = (
+    "a whole number, 0 or more",
+    lambda n: constraints.number()(n) and n % 1 == 0,
+)
+_DEMANDS: dict[str, constraints.Constraint] = {
+    **dict.fromkeys(["population", "generations", "tournament", "epochs"], constraints.COUNT),
     **dict.fromkeys(["elites", "changes"], _WHOLE),
-    "crossover": ("a chance from 0 to 1", lambda n: calls.number()(n) and n <= 1),
-    "width_step": calls.POSITIVE,
-    "max_params": calls.optional(calls.COUNT),
-    "validation": ("a share above 0 and below 1", lambda n: calls.SHARE[1](n) and n > 0),
-    "test": calls.SHARE,
+    "crossover": ("a chance from 0 to 1", lambda n: constraints.number()(n) and n <= 1),
+    "width_step": constraints.POSITIVE,
+    "max_params": constraints.optional(constraints.COUNT),
+    "validation": ("a share above 0 and below 1", lambda n: constraints.SHARE[1](n) and n > 0),
+    "test": constraints.SHARE,
     "mutations": (
         "a list of mutations, or their weights by name, 0 or more",
-        lambda given: isinstance(given, Mapping) and all(map(calls.number(), given.values())),
+        lambda given: isinstance(given, Mapping) and all(map(constraints.number(), given.values())),
     ),
 }
 
 
-@dataclass(frozen=True)
-class Settings:
-    population: int
-    generations: int
-    elites: int
-    tournament: int
-    epochs: int
-    changes: int
-    crossover: float
-    mutations: dict[str, float]
-    width_step: float
-    activations: list[str]
-    protect: list[str]  # the paths that the globs match
-    max_params: int | None
-    monitor: str
-    validation: float
-    test: float
+class Settings(NamedTuple):
+    """The fields with defaults are the keys of the spec's section. The others are training's."""
+
     sign: int  # by which the monitored vertex is the lower the better
     batch: int
     shuffle: bool
     reported: tuple[str, ...]  # the loss, and then the metrics
+    population: int = 16
+    generations: int = 10
+    elites: int = 2
+    tournament: int = 2
+    epochs: int = 2
+    changes: int = 2
+    crossover: float = 0.2
+    mutations: Mapping[str, float] = MUTATIONS
+    width_step: float = 0.2
+    activations: Sequence[str] = ("relu", "gelu", "silu", "tanh")
+    protect: Sequence[str] = ()  # the paths that the globs match
+    max_params: int | None = None
+    monitor: str = ""
+    validation: Any = None  # a share, by default that of `train`
+    test: float = 0.0
 
     def fixed(self) -> dict[str, Any]:
         """What a resumed search must keep, as plain data."""
-        kept = {k: v for k, v in asdict(self).items() if k in _DEFAULTS and k != "generations"}
+        kept = {key: getattr(self, key) for key in _DEFAULTS if key != "generations"}
         return kept | {"monitor": f"{'min' if self.sign > 0 else 'max'}({self.monitor})"}
+
+
+_DEFAULTS = Settings._field_defaults
 
 
 def plain(given: Mapping[str, Any]) -> dict[str, Any]:
     """A caller's settings, as a spec's would be read. `None` stands for the spec's own."""
-    calls.refuse_unknown("search", given, list(Overrides.__annotations__))
-    found = {key: calls.described(value) for key, value in given.items() if value is not None}
+    constraints.refuse_unknown("search", given, list(Overrides.__annotations__))
+    found = {key: to_config(value) for key, value in given.items() if value is not None}
     found |= {
         key: list(as_paths(found[key]) or ()) for key in {"protect", "activations"} & {*found}
     }
     if isinstance(mutations := found.get("mutations"), Mapping):
-        found["mutations"] = {name: calls.described(each) for name, each in mutations.items()}
+        found["mutations"] = {name: to_config(each) for name, each in mutations.items()}
     elif isinstance(mutations, str | list | set):
         found["mutations"] = dict.fromkeys(as_paths(mutations) or (), 1.0)
     if not isinstance(given.get("optimizer"), Optimizer | Mapping | None):
@@ -128,7 +118,7 @@ def beyond_the_spec(graph: Graph, overrides: Mapping[str, Any]) -> dict[str, Any
 
 
 def training_as(graph: Graph, overrides: Mapping[str, Any]) -> Graph:
-    """A candidate's own spec says how it trains."""
+    """The graph with the overrides of `train` in its spec, from which candidates train."""
     settings = graph.settings
     for key in (key for key in _OF_TRAINING if key in overrides):
         settings.setdefault("train", {})[key] = overrides[key]
@@ -138,11 +128,11 @@ def training_as(graph: Graph, overrides: Mapping[str, Any]) -> Graph:
 def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
     own = {key: value for key, value in overrides.items() if key not in _OF_TRAINING}
     chosen = _DEFAULTS | graph.settings.get("search", {}) | own
-    calls.refuse_unknown("search", chosen, list(_DEFAULTS))
+    constraints.refuse_unknown("search", chosen, list(_DEFAULTS))
     train = settings_for(graph, {})
     if chosen["validation"] is None:
         chosen["validation"] = train.validation or 0.2
-    calls.require(chosen, _DEMANDS)
+    constraints.require(chosen, _DEMANDS)
     if chosen["elites"] >= chosen["population"]:
         if "elites" in {*overrides, *graph.settings.get("search", {})}:
             raise GraphadError(
@@ -169,14 +159,10 @@ def search_settings(graph: Graph, overrides: Mapping[str, Any]) -> Settings:
             graph[path].location,
         )
     globs = as_paths(chosen["protect"]) or ()
-    chosen["protect"] = [
-        path for glob in globs for path in matching(glob, graph.vertices, "vertex")
-    ]
+    chosen["protect"] = [p for glob in globs for p in matching(glob, graph.vertices, "vertex")]
     chosen["mutations"] = {name: float(chosen["mutations"].get(name, 0)) for name in MUTATIONS}
-    whole = [key for key, demand in _DEMANDS.items() if demand in (calls.COUNT, _WHOLE)]
+    whole = [key for key, demand in _DEMANDS.items() if demand in (constraints.COUNT, _WHOLE)]
     chosen |= {key: int(chosen[key]) for key in whole}
     chosen["max_params"] = chosen["max_params"] and int(chosen["max_params"])
-    chosen |= {
-        key: getattr(train, key) for key in ("monitor", "sign", "batch", "shuffle", "reported")
-    }
-    return Settings(**chosen)
+    chosen["monitor"] = train.monitor
+    return Settings(train.sign, train.batch, train.shuffle, train.reported, **chosen)

@@ -22,11 +22,11 @@ from graphad.model.jit import Fallback, Jitted
 from graphad.model.model import Model, require_model
 from graphad.model.params import unstandardized
 from graphad.model.stages import Computation, Outputs
-from graphad.optim.calls import COUNT
 from graphad.optim.optimizer import UPDATE, Optimizer, Updates
 from graphad.optim.schedules import Given, Schedule
 from graphad.system.attributes import Fixed
 from graphad.system.caches import Cache
+from graphad.system.constraints import COUNT
 
 # By path and name. An array is shaped like its parameter, or is one number.
 State = dict[tuple[str, str], Array]

@@ -11,7 +11,7 @@ import graphad as ga
 from benchmarks.scaling import chain_spec, ladder_spec
 from graphad.ir.dtypes import FLOAT64
 from graphad.ir.function import Function
-from graphad.ir.node import tracing
+from graphad.ir.node import EVALUATE, tracing
 from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.pointwise import sin
 
@@ -47,7 +47,7 @@ def test_the_evaluator_runs_each_node_once_and_frees_it_after_its_last_use(monke
         made.append(weakref.ref(result := np.sin(x)))
         return result
 
-    monkeypatch.setattr(sin, "evaluate", counted)
+    monkeypatch.setitem(EVALUATE.entries, "sin", counted)
     with tracing(FLOAT64):
         x = y = placeholder((3,), FLOAT64)
         for _ in range(20):

@@ -9,6 +9,7 @@ import pytest
 from editable_graphs import masked, noting, outputs, random_model, shaken, zeroed
 
 import graphad as ga
+from graphad.ir.dtypes import FLOAT
 from graphad.model.samples import random_inputs
 
 SPECS = Path(__file__).parents[2] / "specs"
@@ -35,7 +36,7 @@ def some_edit(model, kind, random):
     def having(*ops):
         return pick([v for v in floats if any(e.op in ops for e in v.line())] or floats)
 
-    floats = [v for v in graph.vertices.values() if v.shape and v.type.dtype == "float"]
+    floats = [v for v in graph.vertices.values() if v.shape and v.type.dtype is FLOAT]
     vertex = pick(floats)
     is_image = len(vertex.shape) == 4
     width = vertex.shape[1 if is_image else -1]

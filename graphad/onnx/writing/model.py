@@ -17,7 +17,7 @@ from graphad.ir.dtypes import BOOL, FLOAT64, INT64, dtype_of
 from graphad.ir.node import Array, Masking, Node, tracing
 from graphad.ir.program import simplify
 from graphad.ir.sizes import Dim, Size
-from graphad.onnx import DATA_KEY, FIXED_KEY
+from graphad.onnx.metadata import DATA_KEY, FIXED_KEY
 from graphad.onnx.reading.files import FILE_BYTES, nested
 from graphad.onnx.writing.builder import Builder, declared
 from graphad.onnx.writing.primitives import Writer, magnified

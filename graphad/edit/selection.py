@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from graphad.edit.classes import Classes
+from graphad.edit.channels import Classes
 from graphad.ir.node import Array
 
 
@@ -25,10 +25,10 @@ def droppable(classes: Classes, order: Iterable[int]) -> Iterator[int]:
             yield each
 
 
-def dropping(classes: Classes, counts: Array, amount: int, utility: Array) -> Array | None:
-    """The copies of each class when the least useful go, whose `counts` add up to `amount`."""
+def dropping(classes: Classes, counts: Array, amount: int, saliency: Array) -> Array | None:
+    """The copies of each class, after dropping the least salient with `amount` positions in all."""
     choices = np.flatnonzero((counts > 0) & classes.is_free)
-    choices = choices[::-1][np.argsort((utility[choices] / counts[choices])[::-1], kind="stable")]
+    choices = choices[::-1][np.argsort((saliency[choices] / counts[choices])[::-1], kind="stable")]
     copies = np.ones(len(counts), int)
     if not len(choices):
         return None
@@ -44,7 +44,7 @@ def dropping(classes: Classes, counts: Array, amount: int, utility: Array) -> Ar
     sets = {frozenset(classes.of(axis).tolist()) for axis in classes.all_axes}
     at_risk = [each for each in sets if each <= set(choices.tolist())]
     limits = np.array([np.isin(choices, list(each)) for each in at_risk], float)
-    cost = utility[choices] / (utility[choices].max() or 1)
+    cost = saliency[choices] / (saliency[choices].max() or 1)
     dropped = _solved(cost, sizes, amount, 1, limits.reshape(len(at_risk), len(choices)))
     if dropped is None:
         return None
@@ -53,7 +53,7 @@ def dropping(classes: Classes, counts: Array, amount: int, utility: Array) -> Ar
 
 
 def growing(classes: Classes, counts: Array, amount: int, order: Array) -> Array | None:
-    """The same for new classes. Each copies the last in `order` of the classes that are alike."""
+    """The same for adding. Of classes that lie on the same axes, the last in `order` is copied."""
     choices = np.array([*dict.fromkeys(order[::-1].tolist())], int)
     choices = choices[classes.can_grow[choices] & (counts[choices] > 0)]
     if not len(choices):
