@@ -16,7 +16,7 @@ from graphad.graph import initial, scopes
 from graphad.graph.op import Op
 from graphad.graph.parameters import Parameter
 from graphad.graph.vertex import CUSTOM_OPS, OPS
-from graphad.ir.primitives.leaves import Data
+from graphad.ir.leaves import Data
 from graphad.ir.sizes import check_shape
 
 EMPTY = "__empty"  # spells the constants that no list can, such as one of shape (0, 3)

@@ -21,7 +21,7 @@ from graphad.graph import scopes
 from graphad.graph.calls import join
 from graphad.graph.op import Op, constant_value
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex
-from graphad.ir.primitives.leaves import Data
+from graphad.ir.leaves import Data
 from graphad.ops.blocks import call_block
 
 

@@ -12,7 +12,7 @@ from graphad.dsl.operators import ATOM, COMPARISON, OPERATORS, POWER, UNARY, Ope
 from graphad.graph.parameters import REQUIRED
 from graphad.graph.values import Slice
 from graphad.graph.vertex import OPS, Vertex
-from graphad.ir.primitives.leaves import Data
+from graphad.ir.leaves import Data
 from graphad.ir.sizes import Size
 
 _SIGNS = {sign.op: sign for sign in OPERATORS.values()}

@@ -19,7 +19,7 @@ from graphad.graph.values import Body, Region
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, vertices_in
 from graphad.io.formats import SPEC
 from graphad.ir.dtypes import BOOL, INT64
-from graphad.ir.primitives.leaves import Data
+from graphad.ir.leaves import Data
 from graphad.ir.sizes import Size
 from graphad.system import collector
 

@@ -15,8 +15,8 @@ from graphad.graph.values import atoms, exact, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.autodiff import tangent_sources
 from graphad.ir.dtypes import BOOL, FLOAT, INT64, dtype_of
+from graphad.ir.leaves import full_like, placeholder
 from graphad.ir.node import Node, ancestors, tracing
-from graphad.ir.primitives.leaves import full_like, placeholder
 from graphad.ir.transforms import modes
 from graphad.model import computations
 from graphad.system import collector

@@ -15,8 +15,8 @@ from graphad.graph.lowering import Watch, needed
 from graphad.graph.values import atoms
 from graphad.ir.dtypes import dtype_of
 from graphad.ir.function import Function, bodies_of
+from graphad.ir.leaves import full, full_like, leaf
 from graphad.ir.node import Node, tracing
-from graphad.ir.primitives.leaves import full, full_like, leaf
 from graphad.ir.program import Program, finish
 from graphad.model import computations, gradients
 from graphad.system import collector

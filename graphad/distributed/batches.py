@@ -19,8 +19,8 @@ from graphad.distributed.placement import Placement, Task, Value, needs_others
 from graphad.distributed.world import ALONE, World
 from graphad.ir.analysis.sharding import SUM, Form
 from graphad.ir.dtypes import FLOAT32, INT64
+from graphad.ir.leaves import full, leaf
 from graphad.ir.node import Array, shape_of, tracing
-from graphad.ir.primitives.leaves import full, leaf
 from graphad.ir.program import Program, finish
 
 _SAME = "same"  # the form of a whole value that comes with the work on any batch

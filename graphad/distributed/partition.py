@@ -13,10 +13,10 @@ from graphad.distributed.world import World
 from graphad.ir.analysis.sharding import SUM, Form
 from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64
 from graphad.ir.function import Function
+from graphad.ir.leaves import full, leaf, placeholder, zeros_like
 from graphad.ir.node import Node, current, shape_of, size_of, tracing
 from graphad.ir.primitives import views
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import full, leaf, placeholder, zeros_like
 from graphad.ir.primitives.loops import scan
 from graphad.ir.primitives.marks import after, callback, pick, results_of
 from graphad.ir.primitives.products import convolve

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 from graphad.ir.analysis.sharding import SUM, Form, Sharding, is_broadcast, keeps_sums, shardings
 from graphad.ir.function import Function
+from graphad.ir.leaves import full, is_number
 from graphad.ir.node import Node, size_of
-from graphad.ir.primitives.leaves import full, is_number
 from graphad.ir.primitives.loops import groups, scan
 from graphad.ir.primitives.marks import after, pick
 from graphad.ir.primitives.pointwise import add

@@ -20,8 +20,8 @@ from graphad.graph import scopes
 from graphad.graph.graph import Graph
 from graphad.graph.values import atoms
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, cuts_gradient, reachable
+from graphad.ir.leaves import Data
 from graphad.ir.node import Array
-from graphad.ir.primitives.leaves import Data
 from graphad.model.model import Model
 
 _STEMS = ("_", "_source")

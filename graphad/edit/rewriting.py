@@ -17,7 +17,7 @@ from graphad.graph.site import Wanted
 from graphad.graph.values import Region, mapped
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.dtypes import FLOAT
-from graphad.ir.primitives.leaves import Data
+from graphad.ir.leaves import Data
 from graphad.system import collector
 
 _BY_ELEMENT = {"init", "bounds"}  # the arguments of a parameter that may have its shape

@@ -13,8 +13,8 @@ from graphad.edit.channels import Classes
 from graphad.errors import GraphadError
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import full_like
 from graphad.ir.node import Array, Node
-from graphad.ir.primitives.leaves import full_like
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import permute
 from graphad.model import computations, gradients

@@ -13,10 +13,10 @@ from graphad.graph.channels import Axis, Opaque, Use
 from graphad.graph.site import Site
 from graphad.graph.vertex import OPS, Type, Vertex
 from graphad.ir.dtypes import FLOAT
+from graphad.ir.leaves import full, placeholder
 from graphad.ir.node import Node, ancestors, tracing
 from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import gather, in_range, scatter
-from graphad.ir.primitives.leaves import full, placeholder
 from graphad.ir.primitives.marks import pick
 from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.products import contract, convolve

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphad.ir.dtypes import BOOL
+from graphad.ir.leaves import full
 from graphad.ir.node import Node, ancestors, substitute
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.marks import mark
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family

@@ -11,9 +11,9 @@ from graphad.errors import GraphadError
 from graphad.fitting.problem import Problem
 from graphad.fitting.terms import is_linear, varying_in
 from graphad.graph.lowering import Lowering
+from graphad.ir.leaves import full, leaf
 from graphad.ir.node import Node, ancestors, dependents, shape_of, size_of
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import full, leaf
 from graphad.ir.primitives.reductions import reduce
 from graphad.model.stages import Outputs
 

@@ -11,9 +11,9 @@ from graphad.fitting.masks import Measured
 from graphad.fitting.problem import Problem
 from graphad.fitting.terms import Terms
 from graphad.graph.lowering import Lowering
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node, ancestors
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import leaf
 from graphad.model.stages import Outputs
 
 MASKED, PENALTY = -1, -2

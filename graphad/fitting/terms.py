@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphad.ir import autodiff
+from graphad.ir.leaves import full_like, is_number, leaf, placeholder_like, zeros_like
 from graphad.ir.node import Node, ancestors, dependents, substitute
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import gather
-from graphad.ir.primitives.leaves import full_like, is_number, leaf, placeholder_like, zeros_like
 from graphad.ir.primitives.marks import custom_jvp, mark
 from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.reductions import reduce, total

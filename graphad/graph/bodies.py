@@ -12,10 +12,10 @@ from graphad.graph.values import Body, Region
 from graphad.ir.autodiff import push_forward
 from graphad.ir.dtypes import BOOL, INT64
 from graphad.ir.function import Function, bodies_of, closed_since
+from graphad.ir.leaves import as_node, iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.node import Node, apart, current, next_serial, substitute
 from graphad.ir.primitives.assertions import require
 from graphad.ir.primitives.fixed_points import Stopping, fixed_point, solved
-from graphad.ir.primitives.leaves import as_node, iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.primitives.loops import gate_kind, loop, only_if, scan
 from graphad.ir.primitives.marks import after, custom_jvp, remat
 from graphad.ir.primitives.pointwise import cast

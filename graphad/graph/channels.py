@@ -13,8 +13,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from graphad.graph.vertex import OPS, Vertex
+from graphad.ir.leaves import Data
 from graphad.ir.node import Array
-from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Dim, Size
 
 GLUED = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphad.graph.values import Region, mapped
 from graphad.graph.vertex import Vertex
-from graphad.ir.primitives.leaves import Data
+from graphad.ir.leaves import Data
 
 
 def digests(vertices: Sequence[Vertex], salts: Mapping[Vertex, str]) -> dict[str, str]:

@@ -16,8 +16,8 @@ from graphad.graph.values import Body, Region, atoms, mapped
 from graphad.graph.vertex import Vertex, cuts_gradient, held_in_float64, reachable, vertices_in
 from graphad.ir import sizes as symbolic
 from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, dtype_of
+from graphad.ir.leaves import as_node, full, is_literal, is_number, leaf, placeholder
 from graphad.ir.node import Node, Origin, current, next_serial
-from graphad.ir.primitives.leaves import as_node, full, is_literal, is_number, leaf, placeholder
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import after, callback, mark, tap
 from graphad.ir.primitives.pointwise import cast

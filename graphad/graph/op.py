@@ -19,9 +19,9 @@ from graphad.graph.vertex import CUSTOM_OPS, OPS, Type, Vertex, reachable, verti
 from graphad.ir.analysis import cost, footprint
 from graphad.ir.dtypes import FLOAT, FLOAT64, TUPLE
 from graphad.ir.function import Function
+from graphad.ir.leaves import placeholder
 from graphad.ir.node import Masking, Node, tracing
 from graphad.ir.primitives.assertions import NotFinite
-from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.program import finish
 from graphad.ir.sizes import Shape, Size, is_below, product
 

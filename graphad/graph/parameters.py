@@ -15,8 +15,8 @@ from graphad.graph.lengths import counted
 from graphad.graph.values import atoms, exact, freeze, freeze_array, mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.dtypes import DType
+from graphad.ir.leaves import Data, as_node
 from graphad.ir.node import Node
-from graphad.ir.primitives.leaves import Data, as_node
 from graphad.ir.primitives.pointwise import promote
 from graphad.ir.primitives.views import stack
 from graphad.ir.sizes import Size

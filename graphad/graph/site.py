@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from graphad.errors import OpError
 from graphad.graph.initial import Init
 from graphad.ir.dtypes import INT64, DType
+from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, current
-from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.pointwise import as_float
 from graphad.ir.sizes import Dim, Shape, Size
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphad.errors import OpError
 from graphad.graph.lengths import as_written
-from graphad.ir.primitives.leaves import Data
+from graphad.ir.leaves import Data
 
 
 class Slice(NamedTuple):

@@ -16,8 +16,8 @@ from graphad.graph.calls import Call, members_along
 from graphad.graph.lengths import Length, counted
 from graphad.graph.values import Region, atoms, freeze, freeze_array, mapped
 from graphad.ir.dtypes import BOOL, FLOAT, FLOAT32, INT64, DType
+from graphad.ir.leaves import Data
 from graphad.ir.node import ancestors, next_serial
-from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Shape, Size
 from graphad.system.attributes import Hiding
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphad.errors import GraphadError, OpError
 from graphad.ir.autodiff import push_forward
+from graphad.ir.leaves import full, placeholder_like
 from graphad.ir.node import (
     EVALUATE,
     Node,
@@ -17,7 +18,6 @@ from graphad.ir.node import (
     dependents,
     substitute,
 )
-from graphad.ir.primitives.leaves import full, placeholder_like
 
 # A function, the slots of its arguments, the slots that are dead after it, and its node.
 _Step = tuple[Callable[..., Any], list[int], list[int], Node]

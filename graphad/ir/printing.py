@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from graphad.ir.function import Function, bodies_of
+from graphad.ir.leaves import full, leaf
 from graphad.ir.node import Node, result_types
-from graphad.ir.primitives.leaves import full, leaf
 
 _COMMENT_COLUMN = 56
 _PLAIN = (int, float, str, tuple, type(None))

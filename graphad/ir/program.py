@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphad.ir.dtypes import FLOAT32
 from graphad.ir.function import Function
+from graphad.ir.leaves import full, leaf, placeholder_like
 from graphad.ir.node import (
     Node,
     ancestors,
@@ -14,7 +15,6 @@ from graphad.ir.node import (
     stamped,
     tracing,
 )
-from graphad.ir.primitives.leaves import full, leaf, placeholder_like
 from graphad.ir.primitives.loops import gate_of, groups, loop, scan
 from graphad.ir.primitives.marks import pick
 from graphad.ir.printing import listing

@@ -12,9 +12,9 @@ from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import mapped
 from graphad.graph.vertex import Vertex
 from graphad.ir.dtypes import FLOAT64, dtype_of
+from graphad.ir.leaves import full, full_like, leaf
 from graphad.ir.node import Node, size_of, stamped, substitute
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import full, full_like, leaf
 from graphad.ir.primitives.pointwise import is_nan, promote, where
 from graphad.ir.primitives.views import concat, narrow, reshape
 from graphad.model import gradients

@@ -9,8 +9,8 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, refuse_integer
 from graphad.graph.vertex import Vertex
 from graphad.ir.autodiff import tangent_sources
+from graphad.ir.leaves import full_like, leaf, placeholder_like, zeros_like
 from graphad.ir.node import Node, ancestors
-from graphad.ir.primitives.leaves import full_like, leaf, placeholder_like, zeros_like
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.jacobians import jacobian_blocks
 from graphad.model import gradients

@@ -10,9 +10,9 @@ from graphad.errors import GraphadError
 from graphad.graph.lowering import Lowering
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import as_node
 from graphad.ir.node import Array, Node, stamped
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import as_node
 from graphad.ir.primitives.pointwise import equal, where
 from graphad.ir.primitives.reductions import total
 from graphad.model.nonfinite import NonFinite

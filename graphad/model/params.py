@@ -15,8 +15,8 @@ from graphad.graph import initial
 from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex, held_in_float64, is_standardized
+from graphad.ir.leaves import Data
 from graphad.ir.node import Array
-from graphad.ir.primitives.leaves import Data
 from graphad.system import capacity
 
 

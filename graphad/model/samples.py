@@ -9,9 +9,9 @@ import numpy as np
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.dtypes import dtype_of
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node, ancestors, tracing
 from graphad.ir.primitives.indexing import in_range
-from graphad.ir.primitives.leaves import leaf
 from graphad.ir.sizes import Size, evaluate
 from graphad.system import capacity
 

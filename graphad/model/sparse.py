@@ -15,9 +15,9 @@ from graphad.errors import MissingRuleError
 from graphad.graph.lowering import Lowering
 from graphad.ir.analysis import sparsity
 from graphad.ir.analysis.sparsity import Pattern
+from graphad.ir.leaves import leaf, placeholder_like, zeros_like
 from graphad.ir.node import Array, Masking, Node, shape_of, size_of, substitute
 from graphad.ir.primitives import views
-from graphad.ir.primitives.leaves import leaf, placeholder_like, zeros_like
 from graphad.ir.primitives.pointwise import cast, promote
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.batching import batched

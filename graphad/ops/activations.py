@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from graphad.graph.op import elementwise, op
+from graphad.ir.leaves import as_node
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import as_node
 from graphad.ir.primitives.marks import custom_jvp
 from graphad.ir.primitives.reductions import restore, total
 from graphad.ir.primitives.special import normal_cdf

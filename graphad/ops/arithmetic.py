@@ -14,10 +14,10 @@ from graphad.errors import OpError
 from graphad.graph.op import Op, elementwise, op_with
 from graphad.graph.site import site
 from graphad.ir.dtypes import BOOL, FLOAT, FLOAT64, INT64, DType, dtype_of
+from graphad.ir.leaves import full
 from graphad.ir.node import JVP, Node, Primitive, current
 from graphad.ir.primitives import checks
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import full
 from graphad.ir.transforms import even_functions, stabilizing
 
 

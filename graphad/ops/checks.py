@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from graphad.errors import OpError
 from graphad.ir.dtypes import INT64
+from graphad.ir.leaves import constant
 from graphad.ir.node import Node
-from graphad.ir.primitives.leaves import constant
 from graphad.ir.sizes import Dim, Shape, is_below
 
 Axes: TypeAlias = int | Sequence[int] | None

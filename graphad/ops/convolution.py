@@ -12,9 +12,9 @@ from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
 from graphad.ir.dtypes import FLOAT
+from graphad.ir.leaves import full, iota
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
-from graphad.ir.primitives.leaves import full, iota
 from graphad.ir.primitives.marks import custom_jvp, stop_gradient
 from graphad.ir.primitives.pointwise import as_float, cast, equal, is_nan, promote, where
 from graphad.ir.primitives.products import Convolution, Sliding, convolve

@@ -9,8 +9,9 @@ from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op
 from graphad.graph.site import site
+from graphad.ir import leaves
 from graphad.ir.node import Node, current
-from graphad.ir.primitives import leaves, views
+from graphad.ir.primitives import views
 from graphad.ir.primitives.pointwise import as_float, cast, equal, where
 from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import Dim, Size, is_below

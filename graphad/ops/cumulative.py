@@ -7,10 +7,10 @@ from functools import reduce
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.ir.dtypes import FLOAT64, INT64
+from graphad.ir.leaves import full
 from graphad.ir.node import Node
 from graphad.ir.primitives import ordered, views
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import full
 from graphad.ir.sizes import product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis

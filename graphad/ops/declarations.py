@@ -17,8 +17,8 @@ from graphad.graph.site import Wanted
 from graphad.graph.values import freeze, freeze_array, mapped
 from graphad.graph.vertex import Type, Vertex
 from graphad.ir.dtypes import BOOL, FLOAT, INT64
+from graphad.ir.leaves import Data
 from graphad.ir.node import Array, Node
-from graphad.ir.primitives.leaves import Data
 from graphad.ir.primitives.views import spread
 from graphad.ir.sizes import Dim, Shape, Size
 

@@ -11,9 +11,9 @@ from graphad.graph.op import op_with
 from graphad.graph.site import site
 from graphad.graph.vertex import OPS, Vertex, reachable, vertices_in
 from graphad.ir.dtypes import FLOAT
+from graphad.ir.leaves import as_node, full, full_like, zeros_like
 from graphad.ir.node import Node, add_terms, current
 from graphad.ir.primitives import marks, pointwise
-from graphad.ir.primitives.leaves import as_node, full, full_like, zeros_like
 from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import Size
 from graphad.ir.transforms import modes

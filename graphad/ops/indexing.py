@@ -15,9 +15,9 @@ from graphad.graph.site import site
 from graphad.graph.values import Slice, freeze_array
 from graphad.graph.vertex import Vertex
 from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.leaves import Data, as_node, constant, full, iota
 from graphad.ir.node import EVALUATE, Node, current
 from graphad.ir.primitives import indexing, views
-from graphad.ir.primitives.leaves import Data, as_node, constant, full, iota
 from graphad.ir.primitives.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.checks import at_least, integers, one_axis

@@ -10,11 +10,11 @@ from graphad.graph.initial import Init, fan_in_uniform
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
 from graphad.ir.dtypes import BOOL, FLOAT
+from graphad.ir.leaves import zeros_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.composite import Composite
 from graphad.ir.primitives.indexing import gather, in_range
-from graphad.ir.primitives.leaves import zeros_like
 from graphad.ir.primitives.pointwise import as_float, cast, promote, sqrt, where
 from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.random import bernoulli

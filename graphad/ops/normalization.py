@@ -10,10 +10,10 @@ from graphad.graph.channels import Axis, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import parameter, site
 from graphad.ir.dtypes import FLOAT64
+from graphad.ir.leaves import full_like, zeros_like
 from graphad.ir.node import Node, current
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.composite import Composite
-from graphad.ir.primitives.leaves import full_like, zeros_like
 from graphad.ir.primitives.marks import custom_jvp, stop_gradient
 from graphad.ir.primitives.pointwise import absolute, as_float, maximum, sqrt, square, where
 from graphad.ir.primitives.reductions import average, restore

@@ -9,9 +9,9 @@ from graphad.graph.initial import fan_in_uniform
 from graphad.graph.op import op
 from graphad.graph.site import parameter
 from graphad.ir.dtypes import FLOAT
+from graphad.ir.leaves import placeholder, zeros_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
-from graphad.ir.primitives.leaves import placeholder, zeros_like
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.pointwise import promote, sigmoid, tanh
 from graphad.ops.checks import at_least, laid_out

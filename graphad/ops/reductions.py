@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.leaves import iota
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import iota
 from graphad.ir.primitives.marks import custom_jvp, stop_gradient
 from graphad.ir.primitives.reductions import average, reduce, restore, total
 from graphad.ir.primitives.special import direction

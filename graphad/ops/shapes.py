@@ -12,9 +12,9 @@ from graphad.graph.channels import Axis, Resized, Use, channels
 from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.ir.dtypes import BOOL
+from graphad.ir.leaves import as_node, full_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
-from graphad.ir.primitives.leaves import as_node, full_like
 from graphad.ir.primitives.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, may_equal, product
 from graphad.ops.checks import Axes, as_shape, at_least, at_most, laid_out, one_axis, some_axes

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, NamedTuple, TypedDict
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.dtypes import FLOAT64
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Node, Origin, add_terms, apart, current, stamped
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import leaf
 from graphad.ir.primitives.reductions import reduce, total
 from graphad.model.gradients import matching
 from graphad.optim.calls import Call

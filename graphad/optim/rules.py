@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from graphad.ir.dtypes import FLOAT64, DType
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import leaf
 from graphad.ir.primitives.reductions import total
 
 # Beside a smaller `eps`, the roots of squares that underflow in float32 would count.

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from graphad.errors import GraphadError
 from graphad.ir.dtypes import FLOAT64
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Node
-from graphad.ir.primitives.leaves import leaf
 from graphad.ir.primitives.pointwise import cos, floor, maximum, minimum, power, where
 from graphad.optim.calls import Call
 from graphad.system.constraints import COUNT, Constraint, number, optional

@@ -8,9 +8,9 @@ from typing import Any
 
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.dtypes import FLOAT64
+from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import leaf
 from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.nonfinite import NonFinite

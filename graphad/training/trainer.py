@@ -13,9 +13,9 @@ from graphad import backends
 from graphad.errors import GraphadError, warn
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.dtypes import FLOAT64
+from graphad.ir.leaves import full_like, leaf
 from graphad.ir.node import Array, Node, stamped
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import full_like, leaf
 from graphad.model import computations, gradients, nonfinite
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
 from graphad.model.jit import Fallback, Jitted

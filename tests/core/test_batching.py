@@ -5,7 +5,7 @@ import pytest
 
 import graphad as ga
 from graphad.graph.lowering import Watch
-from graphad.ir.primitives.leaves import full_like, leaf
+from graphad.ir.leaves import full_like, leaf
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.batching import batched
 from graphad.model.jit import Jitted

@@ -11,8 +11,8 @@ import graphad as ga
 from benchmarks.scaling import chain_spec, ladder_spec
 from graphad.ir.dtypes import FLOAT64
 from graphad.ir.function import Function
+from graphad.ir.leaves import placeholder
 from graphad.ir.node import EVALUATE, tracing
-from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.pointwise import sin
 
 

@@ -27,8 +27,8 @@ from graphad.backends.native.launch import Launch
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import FLOAT32, INT64, DType
+from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, shape_of, tracing
-from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import results_of
 

@@ -15,8 +15,8 @@ from graphad.backends.planning.delivery import filled
 from graphad.backends.planning.steps import Cancellation, Recompute, Step
 from graphad.ir.dtypes import BOOL, INT64, DType
 from graphad.ir.function import Function
+from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, tracing
-from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.pointwise import absolute, where
 from graphad.ir.primitives.products import Convolution
 from graphad.ir.primitives.reductions import average, reduce, restore, total

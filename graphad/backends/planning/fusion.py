@@ -13,9 +13,9 @@ from graphad.backends.planning.buffers import Ref
 from graphad.backends.planning.in_place import add_to_view
 from graphad.backends.planning.steps import Instruction, LoopNest, Step, Store
 from graphad.ir.function import Function
+from graphad.ir.leaves import full
 from graphad.ir.node import Node, shape_of, size_of
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.primitives.views import Walks, concat, scatter_view, through, view
 

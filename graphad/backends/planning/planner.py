@@ -27,6 +27,7 @@ from graphad.backends.planning.steps import (
     Store,
 )
 from graphad.ir.function import Function, evaluator
+from graphad.ir.leaves import constant, full, iota, leaf
 from graphad.ir.node import (
     Node,
     Primitive,
@@ -38,7 +39,6 @@ from graphad.ir.node import (
 from graphad.ir.primitives import loops
 from graphad.ir.primitives.assertions import require, tested
 from graphad.ir.primitives.indexing import gather, in_range, scatter
-from graphad.ir.primitives.leaves import constant, full, iota, leaf
 from graphad.ir.primitives.marks import after, pick
 from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.primitives.pointwise import is_pointwise

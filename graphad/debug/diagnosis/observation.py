@@ -15,8 +15,8 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms
 from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import full_like
 from graphad.ir.node import Array
-from graphad.ir.primitives.leaves import full_like
 from graphad.model import gradients
 from graphad.model.hooks import Hook
 from graphad.model.jit import Jitted

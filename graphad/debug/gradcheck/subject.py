@@ -16,8 +16,8 @@ from graphad.errors import GraphadError, GraphadWarning, MissingRuleError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch, needed, refuse_integer
 from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import leaf, zeros_like
 from graphad.ir.node import Array, Node
-from graphad.ir.primitives.leaves import leaf, zeros_like
 from graphad.ir.primitives.marks import listener
 from graphad.ir.transforms import modes
 from graphad.model import gradients

@@ -13,9 +13,9 @@ from graphad.data.writing import strict_json
 from graphad.debug.hooks.sampling import Place, SamplingHook, made
 from graphad.errors import GraphadError
 from graphad.ir.dtypes import FLOAT64
+from graphad.ir.leaves import full
 from graphad.ir.node import Node, size_of
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.reductions import reduce, total
 from graphad.ir.primitives.views import stack
 from graphad.model.hooks import Globs

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from graphad.errors import OpError
 from graphad.ir.function import Function, blame, bodies_of, every_node
+from graphad.ir.leaves import full
 from graphad.ir.node import Node, in_programs, result_types, size_of
 from graphad.ir.primitives.indexing import in_range
-from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.loops import scan
 from graphad.ir.primitives.marks import pick
 from graphad.ir.primitives.ordered import argsort, cumprod

@@ -9,10 +9,10 @@ import numpy as np
 
 from graphad.errors import OpError
 from graphad.ir.function import Function, blame
+from graphad.ir.leaves import constant, full
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import constant, full
 from graphad.ir.primitives.loops import scan
 from graphad.ir.primitives.marks import after, pick
 from graphad.ir.primitives.views import scatter_view

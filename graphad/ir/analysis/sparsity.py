@@ -27,7 +27,6 @@ from graphad.ir.node import (
 )
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
-from graphad.ir.primitives.custom import opaque
 from graphad.ir.primitives.indexing import gather, in_range, scatter
 from graphad.ir.primitives.loops import groups, scan
 from graphad.ir.primitives.marks import pick
@@ -36,6 +35,7 @@ from graphad.ir.primitives.products import as_contraction, contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.program import rewritten
 from graphad.ir.rules import Family, Rules
+from graphad.ir.transforms.custom_rules import opaque
 
 Pattern: TypeAlias = "sparse.csr_array[np.bool_, tuple[int, int]]"
 _MOST_ENTRIES = 40_000_000  # in one pattern

@@ -10,8 +10,8 @@ import numpy as np
 
 from graphad.errors import OpError
 from graphad.ir.dtypes import INT64
+from graphad.ir.leaves import full
 from graphad.ir.node import EVALUATE, JVP, Node, primitive
-from graphad.ir.primitives.leaves import full
 from graphad.ir.rules import Family
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from graphad.errors import OpError
 from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.leaves import is_number
 from graphad.ir.node import Node, current, primitive
 from graphad.ir.primitives.assertions import require, tested
-from graphad.ir.primitives.leaves import is_number
 from graphad.ir.primitives.marks import after, stop_gradient
 from graphad.ir.primitives.pointwise import cast, where
 from graphad.ir.primitives.reductions import total

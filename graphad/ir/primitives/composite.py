@@ -7,8 +7,8 @@ from typing import Any
 
 from graphad.ir.dtypes import TUPLE
 from graphad.ir.function import Function
+from graphad.ir.leaves import placeholder_like
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, Primitive, current
-from graphad.ir.primitives.leaves import placeholder_like
 from graphad.ir.primitives.marks import results_of
 from graphad.ir.rules import Family
 

@@ -17,6 +17,14 @@ from graphad.errors import OpError
 from graphad.ir.autodiff import pull_back, push_forward
 from graphad.ir.dtypes import BOOL, FLOAT64, INT64, TUPLE
 from graphad.ir.function import Function, closed
+from graphad.ir.leaves import (
+    full,
+    full_like,
+    iota,
+    placeholder,
+    placeholder_like,
+    zeros_like,
+)
 from graphad.ir.node import (
     JVP,
     TRANSPOSE,
@@ -28,14 +36,6 @@ from graphad.ir.node import (
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
 from graphad.ir.primitives.assertions import require
-from graphad.ir.primitives.leaves import (
-    full,
-    full_like,
-    iota,
-    placeholder,
-    placeholder_like,
-    zeros_like,
-)
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import after, results_of
 from graphad.ir.primitives.reductions import reduce, total

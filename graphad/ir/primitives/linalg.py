@@ -9,10 +9,10 @@ import numpy as np
 
 from graphad.errors import OpError
 from graphad.ir.dtypes import TUPLE
+from graphad.ir.leaves import Data, as_node, full_like, iota
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Array, Node, add_terms, primitive
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.indexing import gather
-from graphad.ir.primitives.leaves import Data, as_node, full_like, iota
 from graphad.ir.primitives.marks import results_of, stop_gradient
 from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.reductions import reduce, restore, total

@@ -23,6 +23,14 @@ import numpy as np
 from graphad.ir.autodiff import pull_back, push_forward
 from graphad.ir.dtypes import BOOL, FLOAT64, INT64, TUPLE, DType
 from graphad.ir.function import Function, closed
+from graphad.ir.leaves import (
+    as_node,
+    iota,
+    leaf,
+    placeholder,
+    placeholder_like,
+    zeros_like,
+)
 from graphad.ir.node import (
     EVALUATE,
     JVP,
@@ -32,14 +40,6 @@ from graphad.ir.node import (
     dependents,
     primitive,
     substitute,
-)
-from graphad.ir.primitives.leaves import (
-    as_node,
-    iota,
-    leaf,
-    placeholder,
-    placeholder_like,
-    zeros_like,
 )
 from graphad.ir.primitives.marks import pick, remat, results_of
 from graphad.ir.primitives.pointwise import cast, floor_divide

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphad.ir.dtypes import INT64
+from graphad.ir.leaves import placeholder, zeros_like
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, primitive
-from graphad.ir.primitives.leaves import placeholder, zeros_like
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.views import flip, move_axis, pad
 from graphad.ir.rules import Family

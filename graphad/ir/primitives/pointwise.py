@@ -11,6 +11,16 @@ import numpy as np
 
 from graphad.errors import OpError
 from graphad.ir.dtypes import BOOL, FLOAT, INT64, DType, promoted
+from graphad.ir.leaves import (
+    Data,
+    as_node,
+    constant,
+    full,
+    full_like,
+    is_literal,
+    is_number,
+    zeros_like,
+)
 from graphad.ir.node import (
     EVALUATE,
     JVP,
@@ -21,16 +31,6 @@ from graphad.ir.node import (
     add_terms,
     current,
     primitive,
-)
-from graphad.ir.primitives.leaves import (
-    Data,
-    as_node,
-    constant,
-    full,
-    full_like,
-    is_literal,
-    is_number,
-    zeros_like,
 )
 from graphad.ir.primitives.marks import custom_jvp
 from graphad.ir.primitives.views import broadcast, common_shape, spread, view

@@ -11,8 +11,8 @@ import numpy as np
 
 from graphad.ir.dtypes import DType, dtype_of
 from graphad.ir.function import Function
+from graphad.ir.leaves import full, placeholder
 from graphad.ir.node import EVALUATE, Node, primitive, tracing
-from graphad.ir.primitives.leaves import full, placeholder
 from graphad.ir.primitives.views import Walks, flip, move_axis, pad, permute, scatter_view, view
 from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape

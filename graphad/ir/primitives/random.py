@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from graphad.ir.dtypes import INT64
+from graphad.ir.leaves import iota
 from graphad.ir.node import Node
-from graphad.ir.primitives.leaves import iota
 from graphad.ir.primitives.pointwise import Pointwise
 from graphad.ir.primitives.views import reshape
 from graphad.ir.sizes import Shape, product

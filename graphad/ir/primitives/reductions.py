@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
+from graphad.ir.leaves import full
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, primitive
-from graphad.ir.primitives.leaves import full
 from graphad.ir.primitives.pointwise import as_float, cast, equal, is_nan, where
 from graphad.ir.primitives.views import reshape, spread
 from graphad.ir.rules import Family

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphad.ir.dtypes import FLOAT32, FLOAT64
+from graphad.ir.leaves import full, full_like
 from graphad.ir.node import Node
-from graphad.ir.primitives.leaves import full, full_like
 from graphad.ir.primitives.marks import cleaned, custom_jvp
 from graphad.ir.primitives.pointwise import (
     Pointwise,

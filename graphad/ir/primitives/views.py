@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphad.errors import OpError
+from graphad.ir.leaves import full, is_number, zeros_like
 from graphad.ir.node import EVALUATE, JVP, PRIMITIVES, TRANSPOSE, Array, Node, primitive
-from graphad.ir.primitives.leaves import full, is_number, zeros_like
 from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape, is_below
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from graphad.ir.leaves import iota, placeholder, placeholder_like
 from graphad.ir.node import Node, stamped, substitute
 from graphad.ir.primitives import views
-from graphad.ir.primitives.custom import custom_transpose, missing
 from graphad.ir.primitives.indexing import gather, in_range, scatter
-from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like
 from graphad.ir.primitives.linalg import solve
 from graphad.ir.primitives.loops import gate_kind, gate_of, loop, opened, scan
 from graphad.ir.primitives.marks import after, custom_jvp, pick, results_of
@@ -18,6 +17,7 @@ from graphad.ir.primitives.products import as_contraction, contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family, Rules
 from graphad.ir.sizes import Dim
+from graphad.ir.transforms.custom_rules import custom_transpose, missing
 from graphad.ir.transforms.masking import linear_nodes
 
 

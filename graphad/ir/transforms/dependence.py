@@ -9,9 +9,9 @@ from operator import or_
 
 from graphad.ir.autodiff import tangent_sources
 from graphad.ir.dtypes import BOOL, FLOAT32
+from graphad.ir.leaves import full, is_number
 from graphad.ir.node import Node, ancestors
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import full, is_number
 from graphad.ir.primitives.marks import cleaned
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import spread

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphad.ir.dtypes import INT64
+from graphad.ir.leaves import full, iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.node import Node, current, shape_of, size_of, substitute
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
-from graphad.ir.primitives.custom import lacks_a_rule
-from graphad.ir.primitives.leaves import full, iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.primitives.loops import loop
 from graphad.ir.transforms import modes
 from graphad.ir.transforms.batching import batched
+from graphad.ir.transforms.custom_rules import lacks_a_rule
 from graphad.ir.transforms.masking import linear_nodes
 from graphad.ir.transforms.per_row import RowsMix, per_row
 

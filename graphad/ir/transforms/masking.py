@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphad.ir.dtypes import BOOL
+from graphad.ir.leaves import placeholder, placeholder_like
 from graphad.ir.node import (
     Node,
     ancestors,
@@ -19,7 +20,6 @@ from graphad.ir.node import (
     stamped,
 )
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import placeholder, placeholder_like
 from graphad.ir.primitives.loops import opened
 from graphad.ir.primitives.marks import callback, cleaned, pick, results_of
 from graphad.ir.rules import Family

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from graphad.ir.autodiff import pull_back, push_forward
+from graphad.ir.leaves import placeholder_like
 from graphad.ir.node import Masking, Node, add_terms, ancestors, current, size_of, stamped
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.leaves import placeholder_like
 from graphad.ir.transforms.dependence import Dependence
 from graphad.ir.transforms.masking import guarded, is_open_tangent, linear_nodes, seeded
 

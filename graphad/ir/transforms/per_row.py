@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphad.ir.analysis.sharding import SUM, Sharding, on_rows, shardings
+from graphad.ir.leaves import iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.node import Node, shape_of, stamped
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
-from graphad.ir.primitives.leaves import iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.primitives.loops import opened, scan
 from graphad.ir.primitives.marks import after, pick
 from graphad.ir.transforms.batching import BATCHING, Batch, batched

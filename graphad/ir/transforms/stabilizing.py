@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphad.ir.dtypes import FLOAT
+from graphad.ir.leaves import full, full_like, is_number, placeholder, zeros_like
 from graphad.ir.node import Node, current
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import special
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.indexing import gather
-from graphad.ir.primitives.leaves import full, full_like, is_number, placeholder, zeros_like
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import (
     callback,

@@ -12,8 +12,8 @@ from graphad.errors import GraphadError
 from graphad.graph.op import CONSTANT_EFFORT, constant_value
 from graphad.graph.vertex import Vertex, reachable
 from graphad.ir import sizes
+from graphad.ir.leaves import Data
 from graphad.ir.node import Array
-from graphad.ir.primitives.leaves import Data
 from graphad.ir.sizes import Shape, Size
 
 MOST_NODES = 200_000  # with functions and bodies unfolded

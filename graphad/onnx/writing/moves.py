@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.leaves import full, iota, zeros_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import scatter
-from graphad.ir.primitives.leaves import full, iota, zeros_like
 from graphad.ir.primitives.pointwise import cast, where
 from graphad.ir.sizes import Dim, Shape, product
 from graphad.onnx.bounds import is_at_least

@@ -8,6 +8,15 @@ from typing import Any, NamedTuple
 
 from graphad.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from graphad.ir.function import Function
+from graphad.ir.leaves import (
+    constant,
+    full,
+    full_like,
+    iota,
+    leaf,
+    placeholder,
+    zeros_like,
+)
 from graphad.ir.node import (
     Node,
     ancestors,
@@ -17,15 +26,6 @@ from graphad.ir.node import (
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import gather, in_range, scatter
-from graphad.ir.primitives.leaves import (
-    constant,
-    full,
-    full_like,
-    iota,
-    leaf,
-    placeholder,
-    zeros_like,
-)
 from graphad.ir.primitives.loops import gate_kind, loop, scan
 from graphad.ir.primitives.marks import pick
 from graphad.ir.primitives.ordered import argsort, cumprod, cumsum

@@ -10,9 +10,9 @@ from graphad.graph.graph import Graph
 from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.values import atoms, mapped
 from graphad.graph.vertex import Vertex
+from graphad.ir.leaves import iota, placeholder_like
 from graphad.ir.node import Node, ancestors
 from graphad.ir.primitives.composite import Composite
-from graphad.ir.primitives.leaves import iota, placeholder_like
 from graphad.ir.primitives.marks import respelt
 from graphad.ir.primitives.pointwise import cast
 from graphad.ir.primitives.views import scatter_view, view

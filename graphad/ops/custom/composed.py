@@ -13,8 +13,8 @@ from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.site import site
 from graphad.graph.vertex import Type, Vertex, reachable
 from graphad.ir.dtypes import FLOAT
+from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, current
-from graphad.ir.primitives.leaves import placeholder
 from graphad.ir.primitives.pointwise import cast
 from graphad.ir.sizes import Size
 from graphad.ops.blocks import block

@@ -14,11 +14,11 @@ from graphad.graph.parameters import REQUIRED, Parameter
 from graphad.graph.site import site
 from graphad.graph.vertex import CUSTOM_OPS
 from graphad.ir.autodiff import pull_back
+from graphad.ir.leaves import placeholder_like, zeros_like
 from graphad.ir.node import Node, add_terms, current, stamped, substitute
-from graphad.ir.primitives.custom import custom_transpose, is_linear, missing
-from graphad.ir.primitives.leaves import placeholder_like, zeros_like
 from graphad.ir.primitives.marks import custom_jvp
 from graphad.ir.sizes import Shape
+from graphad.ir.transforms.custom_rules import custom_transpose, is_linear, missing
 
 Function = Callable[..., Any]
 

@@ -15,10 +15,10 @@ from graphad.graph.arrays import converted
 from graphad.ir.dtypes import DType
 from graphad.ir.node import Array, Node
 from graphad.ir.primitives import views
-from graphad.ir.primitives.custom import opaque
 from graphad.ir.primitives.marks import results_of
 from graphad.ir.primitives.pointwise import promote
 from graphad.ir.sizes import Shape
+from graphad.ir.transforms.custom_rules import opaque
 from graphad.ops.checks import as_shape
 from graphad.ops.custom.definition import CustomOp, Function, Rule, Use, call_rule, require_shape
 

@@ -8,9 +8,9 @@ from typing import Any
 from graphad.errors import MissingRuleError
 from graphad.ir.dtypes import BOOL, INT64, TUPLE, DType
 from graphad.ir.function import Function, every_node
+from graphad.ir.leaves import is_number
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, add_terms, primitive
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.leaves import is_number
 from graphad.ir.primitives.loops import opened
 from graphad.ir.primitives.marks import after
 from graphad.ir.program import finish
