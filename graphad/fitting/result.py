@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphad.fitting.elements import names_of
+from graphad.fitting.parameters import element_names
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.system import capacity
@@ -19,7 +20,24 @@ _SHOWN = 8
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """What `fit` found. A standard error that cannot be given is NaN, and `notes` says why."""
+    """The result of `fit`. A standard error that cannot be given is NaN, and `notes` says why.
+
+    Attributes:
+        model: A copy of the model, with the estimates.
+        params: The estimates by path: the free parameters, and then the derived vertices.
+        stderr: Their standard errors.
+        intervals: Their confidence intervals, each as `(low, high)`.
+        level: The confidence level.
+        names: The labels of the rows and columns of `covariance`, such as `rates[0]`.
+        loss: The final loss.
+        converged: Whether the estimates are at a minimum.
+        identifiable: Whether the data determine every parameter.
+        degrees_of_freedom: The residual degrees of freedom, or None.
+        method: The solver.
+        evaluations: The number of loss evaluations.
+        starts_at_best: How many of the starting points reached this loss.
+        notes: Remarks on the result.
+    """
 
     model: Model  # a copy, with the estimates
     params: dict[str, Array]  # the free ones and then the derived vertices, by path
@@ -40,6 +58,7 @@ class Fit:
 
     @functools.cached_property
     def covariance(self) -> Array:
+        """The covariance matrix, in the order of `names`. It is computed on first use."""
         count = len(self.names)
         capacity.require(32 * count**2, f"a covariance of {count:,} numbers", "Use `stderr`.")
         found = np.full((count, count), np.nan)
@@ -49,11 +68,12 @@ class Fit:
 
     @property
     def correlation(self) -> Array:
+        """The correlation matrix, in the order of `names`."""
         return correlation_of(self.covariance)
 
     def __repr__(self) -> str:
-        lines = (line for line, _ in zip(rows(self), range(_SHOWN + 1), strict=False))
-        shown = [f"{name} = {spelt(x, error, 6)} ± {error:.2g}" for name, x, error, *_ in lines]
+        lines = itertools.islice(rows(self), _SHOWN + 1)
+        shown = [f"{name} = {formatted(x, se, 6)} ± {se:.2g}" for name, x, se, *_ in lines]
         shown[_SHOWN:] = ["..."] * (len(shown) > _SHOWN) + ["not converged"] * (not self.converged)
         return f"<Fit: {', '.join(shown)}>"
 
@@ -68,10 +88,10 @@ def rows(fit: Fit) -> Iterator[tuple[str, float, float, float, float]]:
     """For each element: its name, estimate and standard error, and the ends of its interval."""
     for path, values in fit.params.items():
         columns = (each.flat for each in (values, fit.stderr[path], *fit.intervals[path]))
-        yield from zip(names_of(fit.model.graph, path, values.shape), *columns, strict=True)
+        yield from zip(element_names(fit.model.graph, path, values.shape), *columns, strict=True)
 
 
-def spelt(value: float, error: float, least: int) -> str:
+def formatted(value: float, error: float, least: int) -> str:
     """With at least so many digits, and enough to show three of the error."""
     if not (math.isfinite(value) and value and 0 < error < math.inf):
         return f"{value:.{least + 3 * math.isnan(error)}g}"

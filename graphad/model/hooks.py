@@ -26,11 +26,16 @@ HookShape: TypeAlias = tuple[tuple[str, ...], bool, bool, Measure | None]
 
 @dataclass(frozen=True)
 class Hook:
-    """Called as `f(vertex, array)` for each named vertex whose path matches a glob.
+    """Inspects or replaces the values and gradients of named vertices.
 
-    `forward` gets values in topological order, and `backward` complete gradients in reverse order.
-    Returning an array replaces the value or gradient; returning `None` observes. The array is the
-    hook's to keep. Inside `scan`, a hook gets the iterations stacked and may only observe.
+    Each function is called as `f(vertex, array)`, and may keep the array. It returns an array to
+    replace it, or None to leave it. For a vertex inside `scan`, it receives all the iterations
+    stacked, and cannot replace them.
+
+    Attributes:
+        forward: Called with each value, in topological order.
+        backward: Called with each vertex's total gradient, in reverse order.
+        match: A glob of paths, or a list of globs.
     """
 
     forward: HookFunction | None = None
@@ -52,13 +57,17 @@ class Hook:
 class ChangingHook(Hook):
     """A ready hook that changes gradients, without which its run must not be resumed."""
 
-    label: str = ""
+    name: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}({', '.join(self._globs)})"
 
 
 class MeasuringHook(Hook, Hiding):
     """A hook that the program does not call out to: it is handed its readings afterwards."""
 
-    _INTERNAL = "begin", "measure", "receive", "skips"
+    _INTERNAL = "begin", "measure", "receive"
 
     def __init__(self, measure: Measure, match: Globs) -> None:
         super().__init__(match=match)

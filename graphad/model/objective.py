@@ -64,7 +64,7 @@ class Objective:
         return self._start.copy()
 
     def flatten(self, arrays: Mapping[str, Any]) -> Array:
-        """The vector for parameters, or for gradients, by path."""
+        """Packs parameters or gradients, given by path, into one vector."""
         shapes = self._shapes.items()
         if wrong := [p for p, shape in shapes if p not in arrays or np.shape(arrays[p]) != shape]:
             raise GraphadError(f"missing or of the wrong shape: {listing(wrong)}")
@@ -72,12 +72,13 @@ class Objective:
         return np.concatenate(list(parts))
 
     def unflatten(self, x: Any) -> dict[str, Array]:
-        """Arrays by path, as `model.params.update` takes them."""
+        """Unpacks a vector into arrays by path, for `model.params.update`."""
         vector = self._checked(x).copy()
         parts = zip(self._shapes.items(), np.split(vector, self._edges[:-1]), strict=True)
         return {path: part.reshape(shape) for (path, shape), part in parts}
 
     def value_and_grad(self, x: Any) -> tuple[float, Array]:
+        """The loss at `x`, and its gradient as a vector."""
         vector = self._vector
         if type(x) is not np.ndarray or x.dtype is not _FLOAT64 or x.shape != vector.shape:
             x = self._checked(x)
@@ -97,6 +98,7 @@ class Objective:
             return self.flatten(model.hvp(self._data, self.unflatten(v), **self._options))
 
     def hessian(self, x: Any) -> Array:
+        """The Hessian matrix at `x`."""
         with self._at(x) as model:
             blocks = model.hessian(self._data, **self._options)
         sizes = {path: model.params[path].size for path in self._shapes}

@@ -8,7 +8,7 @@ import graphad as ga
 import graphad.ops  # defines every primitive
 from graphad.backends.cuda import device, elementary, library
 from graphad.ir.node import PRIMITIVES
-from graphad.ir.primitives.pointwise import Pointwise
+from graphad.ir.rules import Family
 from tests.cuda import simulated
 
 
@@ -37,7 +37,7 @@ def test_it_never_falls_back_to_the_cpu(count, message, monkeypatch):
 
 
 def test_no_arithmetic_is_left_to_the_host():
-    numeric = [p for p in PRIMITIVES.values() if isinstance(p, Pointwise) or p.takes_matrices]
+    numeric = [p for p in PRIMITIVES.values() if p.family in (Family.POINTWISE, Family.MATRIX)]
     assert [
-        p for p in numeric if not elementary.knows(p.name) and p.name not in library.RULES
+        p for p in numeric if not elementary.FUNCTIONS.has_rule(p) and p.name not in library.RULES
     ] == []

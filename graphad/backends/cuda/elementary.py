@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from graphad.ir.node import Node
 from graphad.ir.primitives import random
+from graphad.ir.rules import Family, Rules
 
 TYPES = {BOOL: "bool", INT64: "word", FLOAT32: "float", FLOAT64: "double"}
 
@@ -18,6 +20,7 @@ typedef long long word;
 typedef unsigned long long bits;
 #define INLINE static __device__ inline
 #define GENERIC template <class T> INLINE
+template <class T> struct alignas(sizeof(T) < 4 ? 4 : 16) Four {{ T at[4]; }};
 GENERIC T larger(T a, T b) {{ return a > b || a != a ? a : b; }}
 GENERIC T smaller(T a, T b) {{ return a < b || a != a ? a : b; }}
 GENERIC bool crosses(T rest, T b) {{ return (rest < 0 && b > 0) || (rest > 0 && b < 0); }}
@@ -27,6 +30,13 @@ INLINE word floored(word a, word b) {{
   return b == 0 || b == -1 ? (word)((bits)a * (bits)b) : a / b - crosses(a % b, b);
 }}
 INLINE word whole(double x) {{ return fabs(x) < 0x1p63 ? (word)x : (word)(1ULL << 63); }}
+INLINE word first_from(word* sorted, word low, word high, word key) {{
+  while (low < high) {{
+    word middle = (low + high) / 2;
+    if (sorted[middle] < key) low = middle + 1; else high = middle;
+  }}
+  return low;
+}}
 INLINE word mix(word key, word counter) {{
   bits x = (bits)key + ((bits)counter + 1) * {random.INCREMENT:#x}ULL;
   {_ROUNDS}
@@ -68,6 +78,14 @@ _FORMS = {
     "mix": "mix({0}, {1})",
     "cast": "{0}",
 }
+FUNCTIONS: Rules[str] = Rules(
+    "CUDA element",
+    "",
+    "the GPU calls out to CuPy or NumPy, and cannot fuse it",
+    Family.POINTWISE.has,
+)
+FUNCTIONS.update(_FORMS)
+FUNCTIONS.declines("polygamma")
 # Integers wrap around, which C promises only for those without a sign.
 _INTEGER_FORMS = _FORMS | {
     **{op: f"(bits){{0}} {_SIGNS[op]} (bits){{1}}" for op in ("add", "subtract", "multiply")},
@@ -80,8 +98,8 @@ _INTEGER_FORMS = _FORMS | {
 }
 
 
-def knows(op: str) -> bool:
-    return op in _FORMS
+def fuses(node: Node) -> bool:
+    return bool(FUNCTIONS[node.prim])
 
 
 def apply(op: str, dtype: DType, args: Sequence[str]) -> str:

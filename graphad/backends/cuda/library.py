@@ -22,8 +22,8 @@ def _cofactors(cupy: Any, a: Any) -> Any:
     return cupy.matmul(u * (others * signs[..., None])[..., None, :], vt)
 
 
-def _cumsum(cupy: Any, x: Any, axis: int) -> Any:
-    return cupy.cumsum(x, axis=axis, dtype="float64" if x.dtype.kind == "f" else x.dtype)
+def _wide(x: Any) -> Any:
+    return "float64" if x.dtype.kind == "f" else x.dtype
 
 
 def _polygamma(cupy: Any, n: Any, x: Any) -> Any:
@@ -32,7 +32,8 @@ def _polygamma(cupy: Any, n: Any, x: Any) -> Any:
 
 # (cupy, *arrays, **attributes) -> the result or results
 RULES: dict[str, Callable[..., Any]] = {
-    "cumsum": _cumsum,
+    "cumsum": lambda cupy, x, axis: cupy.cumsum(x, axis=axis, dtype=_wide(x)),
+    "cumprod": lambda cupy, x, axis: cupy.cumprod(x, axis=axis, dtype=_wide(x)),
     "argsort": lambda cupy, x, axis: cupy.argsort(x, axis=axis, kind="stable"),
     "polygamma": _polygamma,
     "solve": lambda cupy, a, b, **_: cupy.linalg.solve(a, b),

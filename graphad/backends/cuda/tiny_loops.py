@@ -1,60 +1,64 @@
-"""A scan over a few numbers, as one thread whose carries stay in registers."""
+"""Tiny loops as CUDA C, each in one thread."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from graphad.backends.cuda import elementary
 from graphad.backends.cuda.elementary import TYPES
 from graphad.backends.cuda.launch import Code
-from graphad.backends.planning import scalars
+from graphad.backends.planning import tiny_loops
+from graphad.backends.planning.buffers import allocate
+from graphad.backends.planning.machine import Iteration
 from graphad.backends.planning.steps import Kernel, Step
-from graphad.ir.function import Function
-from graphad.ir.node import Array, Node, size_of
-from graphad.ir.primitives import loops
+from graphad.ir.dtypes import DType
+from graphad.ir.node import Node
 
-_MOST_ARRAYS = 500  # a kernel's arguments may take 4 kB
+_MOST_ARRAYS = 400  # a kernel's arguments may take 4 kB
 
 
 def is_tiny(node: Node) -> bool:
+    """A thread cannot hand its work to NumPy, so a loop that may fail runs kernel by kernel."""
     arrays = len(node.args) + len(node.attrs["body"].results)
-    return arrays <= _MOST_ARRAYS and scalars.is_tiny(
-        node, lambda each: elementary.knows(each.prim.name)
-    )
+    found = tiny_loops.survey(node, elementary.fuses)
+    return bool(found and not found.may_fail and arrays + found.scratches <= _MOST_ARRAYS)
 
 
 def launches(step: Kernel) -> list[Step]:
-    node, code = step.node, Code(1)
-    body: Function = node.attrs["body"]
-    count, length = node.attrs["carries"], code.word(node.attrs["length"])
-    given = list(zip(map(code.array, step.inputs), body.params, strict=True))
-    targets = list(zip(map(code.array, step.outputs), body.results, strict=True))
+    code = _Machine(1)
+    inputs, outputs = list(map(code.array, step.inputs)), list(map(code.array, step.outputs))
+    tiny_loops.write(code, step.node, inputs, outputs, code.word(step.node.attrs["length"]))
+    return code.launches(step.node)
 
-    def places(array: str, like: Node, time: str) -> list[str]:
-        return [f"{array}[{time} * {size_of(like)} + {i}]" for i in range(size_of(like))]
 
-    def copied(sources: Sequence[str], like: Node) -> Array:
-        return scalars.array([code.let(TYPES[like.dtype], each) for each in sources], like)
+class _Machine(Code):
+    def fail_if(self, *_: Any, **__: Any) -> None:
+        raise AssertionError("such a loop is not tiny")
 
-    def assign(lefts: Sequence[str], values: Array) -> None:
-        for left, value in zip(lefts, values.flat, strict=True):
-            code.line(f"{left} = {value};")
+    def scratch(self, size: int, dtype: DType) -> str:
+        return self.array(allocate([size], dtype))
 
-    starts, sequences, invariants = loops.groups(node, given)
-    carries, fixed = (
-        [copied(places(*each, "0"), each[1]) for each in group] for group in (starts, invariants)
-    )
-    code.line(f"for (word i = 0; i < {length}; i++) {{")
-    time = code.let("word", f"{length} - 1 - i" if node.attrs["reverse"] else "i")
-    items = [copied(places(*each, time), each[1]) for each in sequences]
-    results = scalars.evaluate(code, body, [*carries, *items, *fixed])
-    for target, result in zip(targets[count:], results[count:], strict=True):
-        assign(places(*target, time), result)
-    # One carry may become another, so all are read before any is written.
-    following = [copied(list(results[i].flat), body.results[i]) for i in range(count)]
-    for carry, values in zip(carries, following, strict=True):
-        assign(list(carry.flat), values)
-    code.line("}")
-    for target, carry in zip(targets, carries, strict=False):
-        assign(places(*target, "0"), carry)
-    return code.launches(node)
+    def moved(self, place: str, index: str, stride: int, dtype: DType) -> str:
+        return self.let(f"{TYPES[dtype]}*", f"{place} + {index} * {stride}")
+
+    def load(self, place: str, offset: int, dtype: DType) -> str:
+        return self.let(TYPES[dtype], f"{place}[{offset}]")
+
+    def store(self, place: str, offset: int, value: str) -> None:
+        self.line(f"{place}[{offset}] = {value};")
+
+    def loop(
+        self, count: str, state: list[str], iteration: Iteration, gate: int | None = None
+    ) -> list[str]:
+        state, time = self._copies(state), self.let("word", "0")
+        is_open = "true" if gate is None else state[gate]
+        self.line(f"for (; {time} < {count} && {is_open}; {time}++) {{")
+        # One carry may become another, so all are read before any is written.
+        for variable, value in zip(state, self._copies(iteration(time, state)), strict=True):
+            self.line(f"{variable} = {value};")
+        self.line("}")
+        return state
+
+    def _copies(self, values: Sequence[str]) -> list[str]:
+        return [self.let("auto", value) for value in values]

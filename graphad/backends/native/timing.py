@@ -14,8 +14,8 @@ from graphad.backends.native.code import BYTES, INT, POINTER, SCALARS, Code, Typ
 from graphad.backends.native.elementary import fuses
 from graphad.backends.native.executable import CALLER, Executable, Frame
 from graphad.backends.native.launch import Launch
-from graphad.backends.planning import tiny_loops
 from graphad.backends.planning.buffers import Buffer
+from graphad.backends.planning.tiny_loops import survey
 from graphad.ir.dtypes import DType
 from graphad.ir.node import Array, Origin
 from graphad.ir.primitives.loops import scan
@@ -81,10 +81,8 @@ class Stepper(Executable):
 
 def _shares(row: Launch) -> list[tuple[Origin | None, float]]:
     """A tiny loop is one function, so its time is divided by the work of the nodes inside."""
-    costs = (
-        row.node and row.node.prim is scan and row.fallbacks and tiny_loops.costs(row.node, fuses)
-    )
-    if not costs or not costs.total():
+    found = row.node and row.node.prim is scan and row.fallbacks and survey(row.node, fuses)
+    if not found or not (costs := found.costs).total():
         return [(row.node.origin if row.node else None, 1)]
     return [(node.origin, cost / costs.total()) for node, cost in costs.items()]
 

@@ -29,7 +29,7 @@ _ZEROS = ("0x0000000000000000", "0")
 
 
 def is_tiny(node: Node) -> bool:
-    return tiny_loops.costs(node, elementary.fuses) is not None
+    return tiny_loops.survey(node, elementary.fuses) is not None
 
 
 def launch(step: Kernel, loop: Node | None = None) -> Launch:

@@ -49,18 +49,18 @@ class InMemory(NamedTuple):
 Value: TypeAlias = Array | InMemory
 
 
-def costs(node: Node, fuses: Callable[[Node], bool]) -> Counter[Node] | None:
-    """What each node adds to an iteration, or None unless the scan is better as one function."""
+def survey(node: Node, fuses: Callable[[Node], bool]) -> Survey | None:
+    """What writing the scan takes, or None unless it is better as one function."""
     nodes = list(every_node(node.attrs["body"]))
     if not all(map(fuses, filter(is_pointwise, nodes))):
         return None
-    counter = _Counter(min(max(_LEAST_COST, _COST_PER_NODE * len(nodes)), _MOST_COST))
+    counter = Survey(min(max(_LEAST_COST, _COST_PER_NODE * len(nodes)), _MOST_COST))
     places = [None] * len(node.args), [None] * len(node.attrs["body"].results)
     try:
         _Writer(counter, counter.begin).kernel(node, *places, None)
     except NotTiny:
         return None
-    return counter.costs
+    return counter
 
 
 def write(
@@ -268,11 +268,12 @@ def _is_at(value: Value, target: InMemory | None) -> bool:
     return isinstance(value, InMemory) and target is not None and value.ref == target.ref
 
 
-class _Counter:
+class Survey:
     """A machine that only counts, and gives up beyond a limit."""
 
     def __init__(self, limit: int) -> None:
-        self.costs: Counter[Node] = Counter()
+        self.costs: Counter[Node] = Counter()  # what each node adds to an iteration
+        self.may_fail, self.scratches = False, 0
         self._room, self._node = limit, None
 
     def begin(self, node: Any) -> None:
@@ -292,12 +293,18 @@ class _Counter:
     def load(self, *_: Any) -> Any:
         return self._spend(1)
 
-    store = test = fail_if = moved = load
+    store = test = moved = load
+
+    def fail_if(self, *_: Any) -> None:
+        self.may_fail = True
+        self._spend(1)
 
     def number(self, *_: Any) -> object:
         return object()
 
-    scratch = number
+    def scratch(self, *_: Any) -> object:
+        self.scratches += 1
+        return object()
 
     def loop(
         self, count: Any, state: list[Any], iteration: Iteration, gate: Any = None
