@@ -27,6 +27,11 @@ from graphad.graph import scopes
 class Line(NamedTuple):
     key: Scalar
     formula: Formula
+    names: Sequence[str] = ()  # several, if the key unpacks a tuple
+
+
+def declared_names(typed: str, key: Scalar) -> list[str]:
+    return [declared_name(name.strip() or typed, key) for name in typed.split(",")]
 
 
 def declared_name(name: str, key: Scalar) -> str:
@@ -40,9 +45,14 @@ def declared_name(name: str, key: Scalar) -> str:
 
 
 def parse_lines(entries: Mapping[str, tuple[Scalar, Node]]) -> dict[str, Line]:
-    return {
-        declared_name(name, key): Line(key, parse(node)) for name, (key, node) in entries.items()
-    }
+    lines: dict[str, Line] = {}
+    for typed, (key, node) in entries.items():
+        line = Line(key, parse(node), declared_names(typed, key))
+        for name in line.names:
+            if name in lines:
+                raise document.defined_twice(f"'{name}'", lines[name].key, key)
+            lines[name] = line
+    return lines
 
 
 class Signature(NamedTuple):

@@ -6,7 +6,7 @@ import ast
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphad.dsl import calls, limits, operators, plugins
@@ -55,8 +55,26 @@ class Interpreter:
     def run(self, lines: Mapping[str, Line], scope: Scope, prefix: str = "") -> None:
         """Makes a named vertex of each line, and puts it in the scope."""
         for name in topological_order(lines, scope, self.lookup):
-            path = prefix if scopes.is_temporary(name) else join(prefix, name)
-            scope.values[name] = self._vertex(lines[name].formula, scope, path, name)
+            _, formula, names = lines[name]
+            if len(names) < 2:
+                path = prefix if scopes.is_temporary(name) else join(prefix, name)
+                scope.values[name] = self._vertex(formula, scope, path, name)
+            elif name not in scope.values:
+                scope.values.update(self._unpacked(formula, scope, prefix, names))
+
+    def _unpacked(
+        self, formula: Formula, scope: Scope, prefix: str, names: Sequence[str]
+    ) -> dict[str, Vertex]:
+        with located(formula.location, prefix):
+            whole = scopes.as_vertex(calls.resolve_words(self._line_value(formula, scope, prefix)))
+            if len(whole.type.parts) != len(names):
+                found = f"a tuple of {len(whole.type.parts)}" if whole.type.parts else "one array"
+                raise GraphadError(
+                    f"`{', '.join(names)}` needs a tuple of {len(names)}, but this is {found}",
+                    "Give one name for each item of a tuple. To take rows of an array, write a[0].",
+                )
+            self.budget.count_vertex(len(names))
+            return {name: scopes.named(whole[i], name) for i, name in enumerate(names)}
 
     def _vertex(self, formula: Formula, scope: Scope, path: str, name: str) -> Vertex:
         with located(formula.location, path):

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphad import onnx
 from graphad.dsl import calls, document, limits, plugins, sections
-from graphad.dsl.blocks import Line, declared_name, parse_blocks, parse_lines
+from graphad.dsl.blocks import Line, declared_name, declared_names, parse_blocks, parse_lines
 from graphad.dsl.document import Node, Scalar
 from graphad.dsl.expressions import parse
 from graphad.dsl.files import Files, Opened
@@ -231,15 +231,18 @@ class _Loader:
     def _declarations(self, section: str) -> dict[str, tuple[Scalar, Node]]:
         declared = {}
         for typed, (key, node) in document.entries(self.spec.get(section), section).items():
-            name = declared_name(typed, key)
-            first = self.keys.setdefault(name, key)
-            if name in declared or first is not key:
-                hint = "Inputs, params and vertices each need a name of their own."
-                raise document.defined_twice(f"'{name}'", first, key, hint)
-            if scopes.is_temporary(name) and section != "vertices":
-                message = f"'{name}' is the name of a temporary, which has no path"
-                raise GraphadError(message, "Choose another name.", key.location)
-            declared[name] = key, node
+            names = (
+                declared_names(typed, key) if section == "vertices" else [declared_name(typed, key)]
+            )
+            for name in names:
+                if name in self.keys:
+                    hint = "Inputs, params and vertices each need a name of their own."
+                    raise document.defined_twice(f"'{name}'", self.keys[name], key, hint)
+                if scopes.is_temporary(name) and section != "vertices":
+                    message = f"'{name}' is the name of a temporary, which has no path"
+                    raise GraphadError(message, "Choose another name.", key.location)
+                self.keys[name] = key
+            declared[", ".join(names)] = key, node
         return declared
 
     def _evaluate_vars(self, overrides: Mapping[str, Any]) -> None:

@@ -201,7 +201,8 @@ class _BodyLines(_Lines):
 
     def content(self) -> str | dict[str, str]:
         lines, results = self.lines(), self.body.results
-        is_tuple = self.spec.graph.forms[self.body.region].type.parts
+        form = self.spec.graph.forms[self.body.region]
+        is_tuple = form.type.parts and self.body != form.arguments.get("test")
         result = emitter.expression(self.value(results if is_tuple else results[0], "()").text)
         return {**lines, "return": result} if lines else result
 

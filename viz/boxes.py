@@ -173,8 +173,9 @@ def _stretch(boxes: list[Box], parent: Box) -> Box:
 def carries(graph: Graph) -> Iterator[tuple[Vertex, Vertex]]:
     """Each result of a loop's body, with the argument that it becomes in the next step."""
     for form in graph.forms.values():
+        results = form.arguments["f"].results[: _carry_count(form)]
         for body in bodies(form):
-            yield from zip(body.results[: _carry_count(form)], body.parameters, strict=False)
+            yield from zip(results, body.parameters, strict=False)
 
 
 def sources(vertex: Vertex) -> Sequence[Vertex]:
