@@ -66,9 +66,10 @@ class Interpreter:
         self, formula: Formula, scope: Scope, prefix: str, names: Sequence[str]
     ) -> dict[str, Vertex]:
         with located(formula.location, prefix):
-            whole = scopes.as_vertex(calls.resolve_words(self._line_value(formula, scope, prefix)))
-            if len(whole.type.parts) != len(names):
-                found = f"a tuple of {len(whole.type.parts)}" if whole.type.parts else "one array"
+            whole = calls.resolve_words(self._line_value(formula, scope, prefix))
+            count = len(whole if type(whole) is tuple else scopes.as_vertex(whole).type.parts)
+            if count != len(names):
+                found = f"a tuple of {count}" if count else "one array"
                 raise GraphadError(
                     f"`{', '.join(names)}` needs a tuple of {len(names)}, but this is {found}",
                     "Give one name for each item of a tuple. To take rows of an array, write a[0].",

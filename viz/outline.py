@@ -68,7 +68,7 @@ class Outline:
         graph, box_of = self.graph, self.box_of
         forms = ((graph.forms[carry.region], carry) for _, carry in carries(graph) if carry.region)
         ends = ((box_of[graph.homes[form][0]], box_of[carry]) for form, carry in forms)
-        return [(result, carry) for result, carry in ends if result is not carry]
+        return [(result, carry) for result, carry in dict.fromkeys(ends) if result is not carry]
 
     def near(self, vertices: Iterable[Vertex], radius: int) -> set[Box]:
         """The boxes of the vertices, and those at most `radius` links away."""
