@@ -132,6 +132,7 @@ __all__ = [
     "gru",
     "hardsigmoid",
     "hardswish",
+    "hessian",
     "hooks",
     "huber",
     "hypot",
@@ -141,6 +142,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacobian",
     "jvp",
     "kl_div",
     "l1_penalty",
@@ -258,7 +260,9 @@ __all__ = [
     "upsample",
     "var",
     "vjp",
+    "vmap",
     "where",
+    "while_loop",
     "xlog1py",
     "xlogy",
     "zeros",
@@ -327,6 +331,28 @@ def checkpoint(
 ) -> Vertex:
     """`f(*args)`, recomputed in the backward pass instead of storing its intermediate values."""
 
+def while_loop(
+    test: Callable[..., Any],
+    f: Callable[..., Any],
+    carry: Any,
+    max_steps: int = 10000,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """Replaces the carry by `f(carry)` while the scalar `test(carry)` is true, and gives the last.
+
+    The carry may be a tuple. It is an error if the test is still true after `max_steps` steps.
+    """
+
+def vmap(
+    f: Callable[..., Any], *arrays: Any, axis: int = 0, name: str | None = None, **keywords: Any
+) -> Vertex:
+    """`f` of the arrays' items along `axis`, stacked along that axis, with one set of parameters.
+
+    The items are computed together, not in a loop. Further keywords go to `f` whole.
+    """
+
 def fixed_point(
     f: Callable[..., Any],
     start: Any,
@@ -351,6 +377,12 @@ def jvp(y: Value, x: Value, dx: Value, *, name: str | None = None) -> Vertex:
 
 def vjp(y: Value, x: Value, dy: Value, *, name: str | None = None) -> Vertex:
     """The gradient of `sum(y * dy)` with respect to `x`, with `dy` held fixed."""
+
+def jacobian(y: Value, x: Value, *, name: str | None = None) -> Vertex:
+    """The derivatives of `y` with respect to `x`, with the axes of `y` and then those of `x`."""
+
+def hessian(y: Value, x: Value, *, name: str | None = None) -> Vertex:
+    """The second derivatives of the scalar `y`, with the axes of `x` twice."""
 
 def stop_gradient(x: Value, *, name: str | None = None) -> Vertex:
     """`x`, through which no gradient passes."""

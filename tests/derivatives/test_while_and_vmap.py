@@ -223,3 +223,48 @@ def test_per_example_gradients(name, of, backend):
         return work(jitted.simplify(((rows, *shape),)).program.function).flops
 
     assert (flops(16) < 2.1 * flops(8)) == (name != "mixing")
+
+
+@BACKENDS
+def test_jacobian_and_hessian_as_ops(backend):
+    a, at = RNG.normal(size=(2, 3)), RNG.normal(size=3)
+    x = ga.param("x", at)
+    slopes = ga.jacobian(ga.sin(a @ x), x).named("slopes")
+    curvature = ga.hessian(ga.sum(x**4) + x[0] * x[1], x).named("curvature")
+    graph = ga.Graph([slopes, curvature], ga.trace(curvature) + ga.sum(slopes), dtype="float64")
+    model, coupling = ga.Model(graph, backend=backend), np.array([[0, 1, 0], [1, 0, 0], [0, 0, 0]])
+    np.testing.assert_allclose(model.run()["slopes"], np.cos(a @ at)[:, None] * a)
+    np.testing.assert_allclose(model.run()["curvature"], np.diag(12 * at**2) + coupling)
+    expected = 24 * at - (np.sin(a @ at) * a.sum(1)) @ a
+    np.testing.assert_allclose(model.value_and_grad()[1]["x"], expected)
+
+
+SPEC = """
+dtype: float64
+inputs: {x: [batch, 3]}
+params: {k: 0.3}
+blocks:
+  row(v):
+    inner: relu(dense(v, 5))
+    return: sum(dense(inner, 2))
+  going(state): state[0] < 2
+  step(state):
+    a, n: state
+    return: (a * (1 + k) + 0.1, n + 1)
+vertices:
+  y: vmap(row, x)
+  grown, steps: while_loop(going, step, (mean(y) ** 2 / 9, 0))
+  loss: grown + sum(y)
+loss: loss
+"""
+
+
+def test_the_forms_are_written_edited_and_drawn():
+    model, data = ga.loads(SPEC), {"x": RNG.normal(size=(4, 3))}
+    expected = model.run(data)
+    assert expected["steps"] > 1
+    wider = ga.edit.resize(model, "y.inner", 8)
+    assert wider.graph["y.inner"].shape[-1] == 8
+    for other in ga.loads(model.graph.to_yaml(), params=model.params), wider:
+        assert other.run(data) == pytest.approx(expected)
+    assert ga.draw(model, depth=3).dot.count("next step") == 2

@@ -250,3 +250,24 @@ def test_settings():
     }
     assert (list(graph.params), graph.trainable) == (["x.mean", "x.scale"], ())
     round_trip(graph)
+
+
+def test_a_tuple_is_unpacked_wherever_its_line_stands():
+    graph = load(lines("y: a - 2 * b", "a, b: split(x, 2, axis=1)"))
+    found = ga.Model(graph).run({"x": TABLE})["y"]
+    np.testing.assert_array_equal(found, TABLE[:, :2] - 2 * TABLE[:, 2:])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("a, b: x", "needs a tuple of 2, but this is one array"),
+        ("a, b: (x, x, x)", "but this is a tuple of 3"),
+        ("a, a: (x, x)", "'a' is defined twice"),
+        ("a, x: (1, 2)", "'x' is defined twice"),
+        ("a, b: (b, x)", "'b' depends on itself"),
+        ("a,: (x,)", "cannot be a name"),
+    ],
+)
+def test_bad_unpacking(line, message):
+    assert message in refusal(lines(line)).message

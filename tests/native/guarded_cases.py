@@ -34,18 +34,21 @@ BOUND = {"float32": 3e-4, "float64": 1e-10}  # the tests of values are elsewhere
 PRIMES = (2, 3, 5, 7, 11, 13, 17, 31, 37, 67, 131)
 BRANCH = "cond(all((i < 5) & (i > -5)), lambda: sum(sin(x[i])), lambda: sum(x))"
 
-SWEEPS = [
+NESTS = [
     "tanh(x) * x[::-1, ::-1] + arange(x.shape[1])",
     "softmax(x, 0) + log_softmax(x, 1) + sum(x * x)",
     "where(transpose(x) > 0, transpose(x), 1)[::2] - sum(x > 0)",
     "concat([pad(x, [[1, 0], [2, 1]])[1:, ::3], cast(x < 0, 'float')], axis=1)",
-    "cumsum(x, axis=1) + sort(x, axis=1)",  # which leave native code
+    "cumsum(x, axis=1) + sort(x, axis=1)",
+    "cumprod(tanh(x), axis=0) + diff(pad(x, [[1, 0], [0, 0]]), axis=0)",
 ]
 LOOPS = [
     "scan(lambda c, item: sin(c) * item, ones([x.shape[1]]), over=x)",
     "scan(lambda c, item: c / 2 + item, zeros([x.shape[0]]), over=x[::-1, ::-1], axis=1)",
     "fixed_point(lambda z: tanh(z / 4 + x), x)",
     "cond(sum(x) > 0, sin, cos, x) + cond(sum(x) <= 0, exp, tanh, x) + checkpoint(erf, x)",
+    "while_loop(lambda c: c[1] < 3, lambda c: (sin(c[0]), c[1] + 1), (x, 0))[0]",
+    "scan(lambda c, t: tanh(c + x[t] * x[0]), x[0], over=arange(x.shape[0]))",
 ]
 
 
@@ -80,13 +83,23 @@ def check(each, dtype, batch=0, *, may_alarm=False):
         np.testing.assert_allclose(found[name], array, rtol=0, atol=bound, err_msg=name)
 
 
-def sweeps_and_loops(rng, dtype):
-    for expression in SWEEPS + LOOPS:
+def nests_and_loops(rng, dtype):
+    for expression in NESTS + LOOPS:
         shape = [rng.choice([1, *PRIMES]), rng.choice([1, *PRIMES])]
         check(case(expression, x=shape), dtype)
     check(case(LOOPS[0], x=[rng.choice(PRIMES), rng.choice([1, 2, 3])]), dtype)  # in registers
-    for expression in (SWEEPS[0], *SWEEPS[2:], LOOPS[0], "dense(x, 19)", "transpose(x) @ x"):
+    for expression in (NESTS[0], *NESTS[2:], LOOPS[0], "dense(x, 19)", "transpose(x) @ x"):
         check(case(expression, x=[BATCH, rng.choice(PRIMES)]), dtype, batch=0)
+
+
+def matrices(rng, dtype):
+    for n in rng.choice([1, 2, 3, 4]), rng.choice([5, 7, 13]):
+        a = f"(x @ swapaxes(x, 1, 2) + {n} * diag(1 + arange({n})))"
+        for expression in (
+            f"solve({a}, x) + solve_triangular(cholesky({a}), x, lower=True)",
+            f"det({a} / {n * n}) + slogdet({a})[1] + eigvalsh({a})[:, 0]",
+        ):
+            check(case(expression, x=[rng.choice([1, 3, 37]), n, n]), dtype)
 
 
 def matrix_products(rng, dtype):
@@ -197,7 +210,7 @@ def machine(width, registers, threads):
 
 def one_round(seed, dtype):
     rng = random.Random(seed)
-    for family in (sweeps_and_loops, matrix_products, convolutions, indices, updates):
+    for family in (nests_and_loops, matrices, matrix_products, convolutions, indices, updates):
         family(rng, dtype)
 
 

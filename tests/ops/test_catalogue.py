@@ -16,7 +16,15 @@ from tests.ops.trial import PUBLIC_OPS, RESULT, Trial, build
 
 # Forms and declarations are no functions of arrays, and have tests of their own.
 TESTED_ELSEWHERE = {"input", "param", "repeat", "scan", "l1_penalty", "l2_penalty"}
-TESTED_ELSEWHERE |= {"cond", "checkpoint", "fixed_point"}
+TESTED_ELSEWHERE |= {
+    "cond",
+    "checkpoint",
+    "fixed_point",
+    "while_loop",
+    "vmap",
+    "jacobian",
+    "hessian",
+}
 USED_BY_EVERY_TRIAL = {"grad", "jvp", "vjp"}
 
 # Relative to the largest expected value. That of float32 is the bound that kernels promise.

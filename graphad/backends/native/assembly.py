@@ -19,7 +19,7 @@ from graphad.backends.native import (
 )
 from graphad.backends.native.code import ABSOLUTE, ARENA, FIRST_INPUT
 from graphad.backends.native.kernels import KERNELS, Abilities
-from graphad.backends.native.launch import Launch
+from graphad.backends.native.launch import CHUNK_CYCLES, Launch
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import assign_offsets, padded_bytes
 from graphad.backends.planning.buffers import Buffer, Ref
@@ -70,13 +70,15 @@ class Assembly:
         self._lay_out(steps, 1)
         self.table = self._encoded()
 
-    def _launches(self, steps: Iterable[Step]) -> list[Step]:
+    def _launches(self, steps: Iterable[Step], grain: int = CHUNK_CYCLES) -> list[Step]:
         found: list[Step] = []
         for step in steps:
             if isinstance(step, LoopNest):
-                found += loop_nests.launches(step)
+                found += loop_nests.launches(step, grain=grain)
             elif isinstance(step, Repeat):
-                found.append(replace(step, body=self._launches(step.body)))
+                # A loop's small arrays stay in one core's cache, unless a shared step moves them.
+                body = self._launches(step.body, CHUNK_CYCLES * (2 if step.length > 1 else 1))
+                found.append(replace(step, body=body))
             elif isinstance(step, Product):
                 found.append(products.launch(step, self._threads))
             elif isinstance(step, Transform):

@@ -7,7 +7,7 @@ touched in the step before. The caller waits only for chunks that somebody has b
 
 from __future__ import annotations
 
-from graphad.backends.native.code import ALARM, INT, POINTER, VOID, Code, Type, Value
+from graphad.backends.native.code import ALARM, FAILURE, INT, POINTER, VOID, Code, Type, Value
 from graphad.backends.native.jit import Target
 
 # Words of a pool, a cache line apart. TICKETS holds the unclaimed range, as front << 32 | back.
@@ -126,7 +126,7 @@ def caller(target: Target, is_stepwise: bool = False) -> str:
                 arguments = step[1].as_pointer(), slots, chunk.index, scratch
                 chunk.state = [code.call(INT, step[0].as_pointer(), *arguments)]
             (answer,) = chunk.state
-            with code.when((answer < 0) | slots[ALARM].differs(0)):
+            with code.when((answer < 0) | (slots[ALARM] | slots[FAILURE]).differs(0)):
                 code.leave(-1 if is_stepwise else number)
             loop.state = [(answer > 0).select(answer, number + 1), cycles + step[3]]
             if is_stepwise:

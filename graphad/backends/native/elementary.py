@@ -69,10 +69,19 @@ _ERFINV = (
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.code.like(coefficients[-1], x.type)
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.fma(x, coefficient)
-    return total
+    """Even and odd terms apart, which halves the chain of steps that wait for each other."""
+
+    def horner(x: Value, coefficients: Sequence[float]) -> Value:
+        total = x.code.like(coefficients[-1], x.type)
+        for coefficient in reversed(coefficients[:-1]):
+            total = total.fma(x, coefficient)
+        return total
+
+    if len(coefficients) < 10:
+        return horner(x, coefficients)
+    square = x * x
+    even, odd = (horner(square, coefficients[first::2]) for first in (2, 1))
+    return even.fma(x, odd).fma(x, coefficients[0])
 
 
 def _reduced_exp(x: Value) -> tuple[Value, Callable[[Value | int], Value]]:

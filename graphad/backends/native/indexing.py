@@ -16,12 +16,13 @@ from graphad.backends.native.code import (
     Value,
     step_function,
 )
-from graphad.backends.native.launch import Launch
+from graphad.backends.native.launch import Launch, span_of
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 _NOT_VOLATILE = 0, Type("i1")
+_SHORT_ROW = 32  # bytes, up to which a kernel is compiled for the width, to save an inner loop
 _MOST_TERMS = 256  # that float32 adds up before its drift would show
 
 
@@ -45,22 +46,21 @@ def _check(target: jit.Target) -> str:
 
 def gather(step: Kernel) -> Launch:
     (table, indices), (result,) = step.inputs, step.outputs
-    row = math.prod(table.shape[1:]) * table.buffer.itemsize
-    return Launch(
-        step.node, jit.kernel(_gather), [table, indices, result, math.prod(indices.shape), row]
-    )
+    count, row = math.prod(indices.shape), math.prod(table.shape[1:]) * table.buffer.itemsize
+    cycles = count * (2 + row // 16)
+    span = span_of(count, cycles)
+    kernel = jit.kernel(_gather, row if row <= _SHORT_ROW else None)
+    words: list[Any] = [table, indices, result, count, span, row]
+    return Launch(step.node, kernel, words, -(-count // span), cycles)
 
 
-def _gather(target: jit.Target) -> str:
+def _gather(target: jit.Target, known_row: int | None) -> str:
     code = Code()
-    with step_function(code) as (args, _, _):
-        table, indices, result, (count, row) = (
-            args.array(),
-            args.array(),
-            args.array(),
-            args.several(2),
-        )
-        with code.loop(0, count) as each:
+    with step_function(code) as (args, chunk, _):
+        table, indices, result = args.array(), args.array(), args.array()
+        count, span, row = args.several(3)
+        row = row if known_row is None else code.like(known_row, row.type)
+        with code.loop(chunk * span, (chunk * span + span).at_most(count)) as each:
             places = result.plus(each.index * row), table.plus(indices[each.index] * row)
             code.call(VOID, "llvm.memcpy.p0.p0.i64", *places, row, code.like(*_NOT_VOLATILE))
     return code.text()
@@ -70,9 +70,11 @@ def scatter(step: Kernel) -> Launch:
     """Also for `add_to_rows`, whose table holds what to add to."""
     (values, indices, *base), (table,) = step.inputs, step.outputs
     count, rows, width = math.prod(indices.shape), table.shape[0], math.prod(table.shape[1:])
+    dtype = table.buffer.dtype
     words: list[Any] = [values, indices, table, count, rows, width]
-    if table.buffer.dtype is not FLOAT32 or count <= _MOST_TERMS:
-        return Launch(step.node, jit.kernel(_scatter, table.buffer.dtype, not base), words)
+    if dtype is not FLOAT32 or count <= _MOST_TERMS:
+        known = width if width * dtype.itemsize <= _SHORT_ROW else None
+        return Launch(step.node, jit.kernel(_scatter, dtype, not base, known), words)
     words += [allocate([rows], INT64), allocate([min(count, rows), width], FLOAT64)]
     return Launch(step.node, jit.kernel(_wide_scatter), words)
 
@@ -95,11 +97,12 @@ def _add(row: Value, kind: str, source: Value, source_kind: str, width: Value, l
         done = column.index
 
 
-def _scatter(target: jit.Target, dtype: DType, clears: bool) -> str:
+def _scatter(target: jit.Target, dtype: DType, clears: bool, known_width: int | None) -> str:
     code, scalar = Code(), SCALARS[dtype]
     with step_function(code) as (args, _, _):
         values, indices, table = args.array(), args.array(), args.array()
         count, rows, width = args.several(3)
+        width = width if known_width is None else code.like(known_width, width.type)
         pitch = width * BYTES[scalar]
         if clears:
             _clear(table, rows * pitch)

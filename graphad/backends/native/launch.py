@@ -11,6 +11,12 @@ from graphad.ir.node import Array
 
 # Work is counted in processor cycles, roughly.
 CHUNK_CYCLES = 12_000  # below which handing work to another thread gains nothing
+MOST_CHUNKS = 16
+
+
+def span_of(count: int, cycles: float) -> int:
+    """How many of these independent items, which take so long in all, make one chunk."""
+    return max(-(-count // max(min(int(cycles // CHUNK_CYCLES), MOST_CHUNKS), 1)), 1)
 
 
 @dataclass(eq=False)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from graphad.backends.native import elementary, jit, tiny_loops
 from graphad.backends.native.code import (
     CALL_OUT,
+    FAILURE,
     INT,
     SCALARS,
     VOID,
@@ -23,7 +24,7 @@ from graphad.backends.native.code import (
     Value,
     step_function,
 )
-from graphad.backends.native.launch import Launch
+from graphad.backends.native.launch import Launch, span_of
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import FLOAT32, INT64, DType
@@ -33,6 +34,8 @@ from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import results_of
 
 _MOST_UNROLLED = 4  # rows
+_MOST_SHARED = 32  # rows, beyond which LAPACK may start threads of its own
+_CALL_CYCLES = 1500
 _CELLS = 12  # for the arguments of a routine, which takes each by its address
 _I32 = Type("i32")
 
@@ -48,11 +51,16 @@ def launch(step: Kernel) -> Launch:
     arrays = [*step.inputs, *step.outputs]
     pitches = [math.prod(ref.shape[len(stack) :]) * dtype.itemsize for ref in arrays]
     words = [word for pair in zip(arrays, pitches, strict=True) for word in pair]
-    words += [allocate([work], dtype), allocate([_CELLS + 3 * size + 2], INT64)]
-    words += [count, size, columns, work, _routine(_KINDS[kind][0], dtype)]
-    kernel = jit.kernel(_generate, kind, dtype, len(arrays))
     flops = count * size * size * columns
-    return Launch(node, kernel, words, 1, flops / 8, flops=flops, fallbacks=[step])
+    cycles = flops / 8 + count * _CALL_CYCLES
+    span = span_of(count, cycles) if size <= _MOST_SHARED else max(count, 1)
+    chunks, cells = -(-count // span), _CELLS + 3 * size + 2
+    for length, kind_of in (work, dtype), (cells, INT64):
+        length = -(-length // 16) * 16  # no two chunks share a cache line
+        words += [allocate([max(chunks, 1) * length], kind_of), length * kind_of.itemsize]
+    words += [count, span, size, columns, work, _routine(_KINDS[kind][0], dtype)]
+    kernel = jit.kernel(_generate, kind, dtype, len(arrays))
+    return Launch(node, kernel, words, chunks, cycles, flops=flops, fallbacks=[step])
 
 
 def _one_by_one(node: Node, count: int) -> Node:
@@ -81,11 +89,13 @@ def _routine(name: str, dtype: DType) -> int:
 
 def _generate(target: jit.Target, kind: str, dtype: DType, arrays: int) -> str:
     code = Code()
-    with step_function(code) as (args, _, _):
+    with step_function(code) as (args, chunk, _):
         stacks = [(args.array(), args.word()) for _ in range(arrays)]
-        work, cells, (count, *sizes, routine) = args.array(), args.array(), args.several(5)
-        lapack = _Lapack(dtype, work, cells, routine.as_pointer(), *sizes)
-        with code.loop(0, count * (sizes[0] > 0).converted("zext", "i64")) as each:
+        work, cells = (args.array().plus(chunk * args.word()) for _ in range(2))
+        count, span, *sizes, routine = args.several(6)
+        lapack = _Lapack(dtype, args.slots, work, cells, routine.as_pointer(), *sizes)
+        end = (sizes[0] > 0).select((chunk * span + span).at_most(count), 0)
+        with code.loop(chunk * span, end) as each:
             _KINDS[kind][1](lapack, *(start.plus(each.index * pitch) for start, pitch in stacks))
     return code.text()
 
@@ -96,6 +106,7 @@ class _Lapack:
     def __init__(
         self,
         dtype: DType,
+        slots: Value,
         work: Value,
         cells: Value,
         routine: Value,
@@ -105,6 +116,7 @@ class _Lapack:
     ) -> None:
         self.code, self.type, self.work = work.code, Type(SCALARS[dtype]), work
         self._cells, self._routine, self.n, self.k, self.room = cells, routine, n, k, room
+        self._slots = slots
         self.integers = cells.plus(8 * _CELLS)
 
     def at(self, array: Value, index: Value) -> Value:
@@ -130,6 +142,7 @@ class _Lapack:
 
     def fail_if(self, condition: Value) -> None:
         with self.code.when(condition):
+            self._slots[FAILURE] = -1  # the last fallback, told in a way that any thread can
             self.code.leave(CALL_OUT)
 
     def fill(

@@ -11,19 +11,19 @@ from typing import Any
 
 from graphad.backends.native import elementary, jit, loop_nest_kernel
 from graphad.backends.native.code import as_word
-from graphad.backends.native.launch import CHUNK_CYCLES, Launch
+from graphad.backends.native.launch import CHUNK_CYCLES, MOST_CHUNKS, Launch
 from graphad.backends.native.loop_nest_kernel import Operand, Variant
 from graphad.backends.planning.buffers import Buffer, Ref, merged_axes
-from graphad.backends.planning.fusion import cost_of
 from graphad.backends.planning.steps import LoopNest, Step, Store
 from graphad.ir.dtypes import FLOAT32, INT64, DType
+from graphad.ir.primitives.pointwise import cost_of
 
-_MOST_CHUNKS = 16
 _MOST_TERMS = 2048  # that one chunk adds up in memory, before rounding errors would show
 _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
 
 
-def launches(nest: LoopNest, *, may_split: bool = True) -> list[Step]:
+def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
+    """`grain` is the least work of a chunk, or 0 for a single chunk."""
     if 0 in nest.shape:
         return []
     loads = nest.sources()
@@ -37,8 +37,8 @@ def launches(nest: LoopNest, *, may_split: bool = True) -> list[Step]:
     lanes = jit.host().lanes(4 if set(floats) == {FLOAT32} else 8)
     cycles = _cycles(nest, sizes, strides, lanes)
     axis, span = 0, sizes[0]
-    if may_split:
-        axis, span = _split(nest, sizes, strides[len(loads) :], serial, cycles, lanes)
+    if grain:
+        axis, span = _split(nest, sizes, strides[len(loads) :], serial, cycles // grain, lanes)
     chunks = -(-sizes[axis] // span)
 
     words: list[Any] = []
@@ -56,7 +56,7 @@ def launches(nest: LoopNest, *, may_split: bool = True) -> list[Step]:
             )
             if combine and chunks > 1 and not steps[axis]:
                 ref, pitch, gathering = _partials(ref, chunks, combine, nest)
-                after += launches(gathering, may_split=False)
+                after += launches(gathering, grain=0)
             if is_revisited and not nest.serial_axes:
                 before += launches(_fill(ref.buffer, combine, nest))
         operands.append(operand)
@@ -99,11 +99,11 @@ def _split(
     sizes: Sequence[int],
     stores: Sequence[Sequence[int]],
     serial: Sequence[int],
-    cycles: float,
+    grains_of_work: float,
     lanes: int,
 ) -> tuple[int, int]:
     """The loop that chunks share, and the length of a chunk."""
-    wanted = 1 << max(min(int(cycles // CHUNK_CYCLES), _MOST_CHUNKS).bit_length() - 1, 0)
+    wanted = 1 << max(min(int(grains_of_work), MOST_CHUNKS).bit_length() - 1, 0)
     grains = [1] * (len(sizes) - 1) + [4 * lanes]
     free = [axis for axis in range(len(sizes)) if not serial[axis]]
     if not free:

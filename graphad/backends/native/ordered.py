@@ -8,13 +8,12 @@ from typing import Any
 
 from graphad.backends.native import jit
 from graphad.backends.native.code import INT, SCALARS, Code, Type, Value, step_function
-from graphad.backends.native.launch import CHUNK_CYCLES, Launch
+from graphad.backends.native.launch import Launch, span_of
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import INT64, DType
 from graphad.ir.primitives.ordered import cumsum
 
-_MOST_CHUNKS = 16
 _LAST_KEY = 2**63 - 1
 
 
@@ -27,7 +26,7 @@ def _extents(step: Kernel) -> tuple[int, int, int]:
 def running(step: Kernel) -> Launch:
     (outer, length, inner), dtype = _extents(step), step.node.dtype
     cycles = 3 * outer * length * inner
-    span = -(-outer // max(min(cycles // CHUNK_CYCLES, _MOST_CHUNKS), 1))
+    span = span_of(outer, cycles)
     kernel = jit.kernel(_running, dtype, step.node.prim is cumsum)
     words: list[Any] = [*step.inputs, *step.outputs, outer, length, inner, span]
     return Launch(step.node, kernel, words, -(-outer // span), cycles)

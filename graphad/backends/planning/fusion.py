@@ -16,20 +16,10 @@ from graphad.ir.function import Function
 from graphad.ir.leaves import full
 from graphad.ir.node import Node, shape_of, size_of
 from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.pointwise import cost_of
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.primitives.views import Walks, concat, scatter_view, through, view
 
-# In additions. What is not listed is a polynomial or a library call.
-_CHEAP = {"divide": 3, "sqrt": 4} | dict.fromkeys(
-    [
-        *("add", "subtract", "negative", "multiply", "square", "absolute", "sign", "cast"),
-        *("floor", "ceil", "rint", "maximum", "minimum", "relu", "where"),
-        *("equal", "less", "less_equal", "logical_and", "logical_or", "logical_not"),
-        *("load", "number", "tested"),
-    ],
-    1,
-)
-_DEAR = 16
 _REPEATED_COST, _REPEATED_READS = 10, 2  # what a shared node may take and still be recomputed
 _MOST_COST, _MOST_READS = 64, 8  # of one expression, which bounds compile time and registers
 _MOST_OPERANDS, _MOST_INSTRUCTIONS = 16, 96  # of a merged loop nest
@@ -38,10 +28,6 @@ COMBINING = {"sum": "add", "max": "maximum", "min": "minimum"}
 _MOST_UNROLLED_READS = 18
 _MOST_TESTS = 5  # in a loop nest that does nothing else: each count is another kernel
 _LOOK_BACK = 12  # steps among which a loop nest looks for one to join
-
-
-def cost_of(op: str) -> int:
-    return _CHEAP.get(op, _DEAR)
 
 
 def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[Node]:

@@ -59,7 +59,7 @@ def rewritten_sum(node: Node) -> Node:
     if size_of(node) < LEAST_SIZE or not node.is_float:
         return node
     a, b = node.args
-    if _is_sparse(b):
+    if _is_sparse(b) or (_is_pad(b) and (_is_pad(a) or a.prim is add_to_view)):
         return _added(a, b, is_negated=node.prim is p.subtract)
     return _added(b, a) if node.prim is p.add and _is_sparse(a) else node
 
@@ -77,16 +77,20 @@ def _undone(node: Node) -> Callable[[Node], Node] | None:
     return lambda x: view(x, shape=shape, walks=walks, starts=(0,) * node.ndim)
 
 
+def _is_pad(node: Node) -> bool:
+    """Whether it places each element of its argument once, among zeros."""
+    if node.prim is not scatter_view or node.attrs["fill"]:
+        return False
+    return not overlapping_axes(node.args[0].shape, node.attrs["walks"])
+
+
 def _is_sparse(node: Node, depth: int = _DEPTH) -> bool:
     """Whether it is zero but for a few elements, which `_added` can reach."""
     if node.prim is scatter:
         values, indices = node.args
         return 2 * size_of(values) <= size_of(node) and size_of(indices) <= _MOST_TERMS
     if node.prim is scatter_view:
-        is_plain = not (
-            node.attrs["fill"] or overlapping_axes(node.args[0].shape, node.attrs["walks"])
-        )
-        return is_plain and 2 * size_of(node.args[0]) <= size_of(node)
+        return _is_pad(node) and 2 * size_of(node.args[0]) <= size_of(node)
     is_passed_on = node.prim in (p.negative, add_to_rows, add_to_view) or bool(_undone(node))
     is_passed_on = is_passed_on or (node.prim is p.cast and node.args[0].is_float)
     return bool(depth) and is_passed_on and _is_sparse(node.args[0], depth - 1)

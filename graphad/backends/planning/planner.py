@@ -252,9 +252,12 @@ def _scatter_view(planner: _Planner, node: Node) -> Ref:
     walks: Walks = node.attrs["walks"]
     innermost = {walk[0]: place for place, axis in enumerate(order) if (walk := walks[axis])}
     layout = sorted(range(node.ndim), key=lambda axis: innermost.get(axis, -1))
+    nest.node, nest.serial_axes = node, set(overlapping_axes(nest.shape, walks))
+    is_chosen = node in planner.layouts and not nest.serial_axes
+    layout = planner.layouts[node] if is_chosen else layout
     result = _fresh(node, order=layout)
     inside = result.viewed(nest.shape, walks, node.attrs["starts"])
-    nest.node, nest.serial_axes = node, set(overlapping_axes(nest.shape, walks))
+    order = memory_order([inside], len(nest.shape)) if is_chosen else order
     nest.stores.append(Store(inside, value, "sum" if nest.serial_axes else ""))
     for part in _uncovered(result, node):
         nest.before.append(fusion.reordered(filled(node, part, node.attrs["fill"]), layout))
@@ -417,7 +420,7 @@ def _preferred_layouts(function: Function) -> Mapping[Node, list[int]]:
     joined = [node.args[0] for node in function.nodes if node.prim is reshape and _joins(node)]
     layouts = {node: list(range(node.ndim)) for node in (*function.results, *joined)}
     for node in reversed(function.nodes):
-        if node.prim in (after, tested) and node in layouts:
+        if node.prim in (after, tested, in_place.add_to_view) and node in layouts:
             layouts[node.args[0]] = layouts[node]
         elif node.phase == "update" and is_pointwise(node) and node in layouts:
             layouts.update(dict.fromkeys(node.args, layouts[node]))  # gradients lie like parameters

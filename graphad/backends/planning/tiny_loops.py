@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from graphad.backends.planning.buffers import Ref, allocate
-from graphad.backends.planning.fusion import cost_of
 from graphad.backends.planning.in_place import LEAST_SIZE, add_to_rows, add_to_view, may_overwrite
 from graphad.backends.planning.machine import Iteration, Machine, array, flat
 from graphad.backends.planning.scalars import UNROLLING
@@ -23,7 +22,7 @@ from graphad.ir.node import Array, Node, result_types, shape_of, size_of
 from graphad.ir.primitives.indexing import gather, scatter
 from graphad.ir.primitives.loops import gate_kind, groups, scan
 from graphad.ir.primitives.marks import after, pick, remat
-from graphad.ir.primitives.pointwise import is_pointwise
+from graphad.ir.primitives.pointwise import cost_of, is_pointwise
 from graphad.ir.primitives.views import reshape, view
 
 # In additions. A kernel for each node is faster if it has more to do, and quicker to compile.

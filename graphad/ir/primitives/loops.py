@@ -42,7 +42,7 @@ from graphad.ir.node import (
     substitute,
 )
 from graphad.ir.primitives.marks import pick, remat, results_of
-from graphad.ir.primitives.pointwise import cast, floor_divide
+from graphad.ir.primitives.pointwise import DEAR, cast, cost_of, floor_divide, is_pointwise
 from graphad.ir.primitives.views import Walks, narrow, pad, reshape, view
 from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape, is_below, product
@@ -208,6 +208,12 @@ def _is_excerpt(node: Node) -> bool:
     return is_move and is_below(4 * product(node.shape) + 64, product(node.args[0].shape))
 
 
+def _is_small_and_dear(node: Node) -> bool:
+    """Such as `tanh` of a few numbers, which takes far longer than storing and loading them."""
+    is_dear = is_pointwise(node) and cost_of(node.prim.name) == DEAR
+    return is_dear and is_below(product(node.shape), 65)
+
+
 def residuals(
     tangents: Sequence[Node], seeds: Iterable[Node], carries: Sequence[Node], items: Sequence[Node]
 ) -> list[Node]:
@@ -216,6 +222,7 @@ def residuals(
     plain = dependents(nodes, [*carries, *items]) - dependents(nodes, seeds)
     plain -= dependents(nodes, [node for node in nodes if node.prim is remat])
     stored = {node for node in plain if node.prim.is_costly or node.prim in (pick, leaf)}
+    stored |= set(filter(_is_small_and_dear, plain))
     moving = dependents(nodes, carries)
     stored |= {node for node in plain if _is_excerpt(node) and node.args[0] in moving}
     used = ancestors(tangents, lambda node: () if node in stored else node.args)

@@ -39,6 +39,22 @@ from graphad.ir.rules import Family
 # (tangent, result, *arguments) -> that tangent's share of the result's
 Partial = Callable[..., Node | None]
 
+# In additions. What is not listed is a polynomial or a library call.
+_CHEAP = {"divide": 3, "sqrt": 4} | dict.fromkeys(
+    [
+        *("add", "subtract", "negative", "multiply", "square", "absolute", "sign", "cast"),
+        *("floor", "ceil", "rint", "maximum", "minimum", "relu", "where"),
+        *("equal", "less", "less_equal", "logical_and", "logical_or", "logical_not"),
+        *("load", "number", "tested"),
+    ],
+    1,
+)
+DEAR = 16
+
+
+def cost_of(op: str) -> int:
+    return _CHEAP.get(op, DEAR)
+
 
 @primitive(Family.POINTWISE)
 def cast(x: Node, *, dtype: DType) -> Node:
