@@ -173,7 +173,7 @@ def _stretch(boxes: list[Box], parent: Box) -> Box:
 def carries(graph: Graph) -> Iterator[tuple[Vertex, Vertex]]:
     """Each result of a loop's body, with the argument that it becomes in the next step."""
     for form in graph.forms.values():
-        results = form.arguments["f"].results[: _carry_count(form)]
+        results = bodies(form)[-1].results[: _carry_count(form)]  # a test comes before it
         for body in bodies(form):
             yield from zip(results, body.parameters, strict=False)
 

@@ -17,7 +17,7 @@ from graphad.graph.channels import GLUED, Axis, Opaque, Ties, Use
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.op import Op
-from graphad.graph.values import atoms
+from graphad.graph.values import Body, atoms
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 
@@ -232,8 +232,8 @@ class Change:
 
 def same_shaped(definition: Op, arguments: Mapping[str, Any]) -> Iterator[tuple[Vertex, ...]]:
     """For each result of a loop or a branch, the vertices of its bodies that have its shape."""
-    bodies = [arguments[key] for key in ("f", "g") if key in arguments]
-    carries = [arguments["f"].parameters] if definition.has_carry else []
+    bodies = [x for key, x in arguments.items() if isinstance(x, Body) and key != "test"]
+    carries = [bodies[0].parameters] if definition.has_carry else []
     return zip(*(body.results for body in bodies), *carries, strict=False)
 
 

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from functools import reduce
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import accumulate
 
 from graphad.errors import OpError
 from graphad.graph.op import op
+from graphad.graph.site import site
 from graphad.ir.dtypes import FLOAT64, INT64
-from graphad.ir.leaves import full
-from graphad.ir.node import Node
+from graphad.ir.leaves import as_node, full
+from graphad.ir.node import Node, current, shape_of
 from graphad.ir.primitives import ordered, views
 from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.checks import unless
+from graphad.ir.primitives.marks import after
+from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis
@@ -42,11 +50,50 @@ def _widened(x: Node) -> Node:
     return p.cast(x, dtype=FLOAT64) if x.is_float else x
 
 
+def _is_normal(x: Node) -> Node:
+    return (p.absolute(x) >= FLOAT64.tiny) & (p.absolute(x) < math.inf)
+
+
+def _leaves_range(before: Node, factor: Node, product: Node) -> Node:
+    """Whether some running product overflows or underflows at this factor."""
+    is_lost = _is_normal(before) & ~p.equal(factor, 0) & ~_is_normal(product)
+    return total(p.cast(is_lost, dtype=FLOAT64)) > 0
+
+
+def _in_range(
+    result: Node, factors: Node, is_lost: Callable[[], Node], add_up: Callable[[Node], Node]
+) -> Node:
+    """Refuses a product that fits float64, though the running product did not."""
+    if not (site().checks_values and result.is_float):
+        return result
+    if not current().masking:  # an alarm is enough, as the masked program then looks closely
+        may_return = total(p.cast(p.absolute(factors) > 1, dtype=FLOAT64)) > 0
+        return after(result, tested(p.where(is_lost() & may_return, math.nan, 0.0)))
+    expected, found = add_up(p.log(p.absolute(factors))), p.log(p.absolute(result))
+    is_wrong = (p.absolute(expected) < 700) & ~(p.absolute(found - expected) < 1e-6)
+    hint = "Add up their logarithms instead."
+    message = "multiplies a stretch of factors whose product is beyond float64"
+    return unless(is_wrong, result, result, lambda _: OpError(message, hint))
+
+
+def _running(x: Node, axis: int) -> tuple[Node, Callable[[], Node]]:
+    """The running product, and whether it leaves the range."""
+    y = ordered.cumprod(x, axis=axis)
+
+    def is_lost() -> Node:
+        count = max(shape_of(x)[axis] - 1, 0)
+        ends = ((y, 0), (x, min(count, 1)), (y, min(count, 1)))
+        return _leaves_range(*(views.narrow(each, axis, start, count) for each, start in ends))
+
+    return y, is_lost
+
+
 @op
 def cumprod(x: Node, axis: int | None = None) -> Node:
     """The running product along an axis, or else of all the elements."""
     x, axis = _along(p.promote([x], INT64)[0], axis)
-    return p.cast(ordered.cumprod(_widened(x), axis=axis), dtype=x.dtype)
+    y, is_lost = _running(wide := _widened(x), axis)
+    return p.cast(_in_range(y, wide, is_lost, partial(ordered.cumsum, axis=axis)), dtype=x.dtype)
 
 
 @op
@@ -57,10 +104,17 @@ def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     rows = _joined_last(_widened(x), axes)
     last, length = rows.ndim - 1, rows.shape[-1]
     if isinstance(length, int) and length <= _FEW_FACTORS:  # which fuse
+        factors = [views.select(rows, last, i) for i in range(length)]
         one = full(value=1, shape=rows.shape[:last], dtype=rows.dtype)
-        y = reduce(p.multiply, (views.select(rows, last, i) for i in range(length)), one)
+        ys = list(accumulate(factors, p.multiply, initial=one))
+        y = ys[-1]
+
+        def is_lost() -> Node:
+            return reduce(p.logical_or, map(_leaves_range, ys, factors, ys[1:]), as_node(False))
     else:
-        y = views.select(ordered.cumprod(rows, axis=last), last, length - 1)
+        running, is_lost = _running(rows, last)
+        y = views.select(running, last, length - 1)
+    y = _in_range(y, rows, is_lost, partial(total, axes=(last,)))
     return kept(p.cast(y, dtype=x.dtype), x.shape, axes, keepdims)
 
 

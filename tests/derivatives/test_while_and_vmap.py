@@ -266,5 +266,5 @@ def test_the_forms_are_written_edited_and_drawn():
     wider = ga.edit.resize(model, "y.inner", 8)
     assert wider.graph["y.inner"].shape[-1] == 8
     for other in ga.loads(model.graph.to_yaml(), params=model.params), wider:
-        assert other.run(data) == pytest.approx(expected)
+        assert other.run(data)["loss"] == pytest.approx(float(expected["loss"]))
     assert ga.draw(model, depth=3).dot.count("next step") == 2

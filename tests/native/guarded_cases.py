@@ -220,6 +220,7 @@ def every_kernel():
         machine(*jit.host()[3:], threads=3),
     ):
         one_round(0, "float32")
+        check(case("x + det(zeros([0, 0]) + x[0])", x=[3]), "float32")  # leaves native code
     with machine(64, 32, threads=1):  # the tile is four vectors wide, and the last is never packed
         check(case("a @ b", a=[3, 18], b=[18, 33]), "float32")
     recipes = [call.args[1] for call in made.call_args_list]

@@ -109,9 +109,13 @@ def test_inference_mode_with_statistics_and_standardisation(tmp_path):
     assert declared.type.tensor_type.shape.dim[0].dim_param == "batch"
 
 
-@pytest.mark.parametrize(
-    "call", ["roll(x, 1, 0)", "prod(x, 0)", "cumprod(x, 0)", "diagonal(x)", "trace(x)"]
-)
+@pytest.mark.parametrize("call", ["prod(x, 0)", "cumprod(x, 0)"])
+def test_products_over_a_dynamic_size(call, tmp_path):
+    for rows in 1, 4, 13:
+        round_trip(spec(f"y: {call}"), tmp_path / "m.onnx", {"x": floats(rows, 3)})
+
+
+@pytest.mark.parametrize("call", ["roll(x, 1, 0)", "diagonal(x)", "trace(x)"])
 def test_what_needs_a_fixed_size_is_refused_for_a_dynamic_one(call, tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(b"earlier")
     with pytest.raises(ga.GraphadError, match=rf"{call.partition('(')[0]} in 'y'.*fixed size"):

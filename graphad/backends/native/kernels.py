@@ -38,4 +38,6 @@ class Abilities:
         return elementary.fuses(node)
 
     def has_kernel(self, node: Node) -> bool:
+        if node.prim.family is Family.MATRIX and not node.args[0].shape[-1]:
+            return False  # LAPACK takes no empty matrix
         return bool(KERNELS[node.prim]) and (node.prim is not scan or tiny_loops.is_tiny(node))

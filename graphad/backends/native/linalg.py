@@ -44,7 +44,7 @@ def launch(step: Kernel) -> Launch:
     node, dtype = step.node, step.inputs[0].buffer.dtype
     *stack, size, _ = step.inputs[0].shape
     count, columns = math.prod(stack), step.inputs[-1].shape[-1]
-    if 0 < size <= _MOST_UNROLLED and tiny_loops.is_tiny(each := _one_by_one(node, count)):
+    if size <= _MOST_UNROLLED and tiny_loops.is_tiny(each := _one_by_one(node, count)):
         return tiny_loops.launch(step, each)
     kind = node.attrs.get("structure", node.prim.name)
     work = 2 * size * (size + columns) + 70 * size + 1  # enough for any of the routines
@@ -94,7 +94,7 @@ def _generate(target: jit.Target, kind: str, dtype: DType, arrays: int) -> str:
         work, cells = (args.array().plus(chunk * args.word()) for _ in range(2))
         count, span, *sizes, routine = args.several(6)
         lapack = _Lapack(dtype, args.slots, work, cells, routine.as_pointer(), *sizes)
-        end = (sizes[0] > 0).select((chunk * span + span).at_most(count), 0)
+        end = (chunk * span + span).at_most(count)
         with code.loop(chunk * span, end) as each:
             _KINDS[kind][1](lapack, *(start.plus(each.index * pitch) for start, pitch in stacks))
     return code.text()
