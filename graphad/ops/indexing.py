@@ -18,7 +18,7 @@ from graphad.ir.dtypes import BOOL, INT64
 from graphad.ir.leaves import Data, as_node, constant, full, iota
 from graphad.ir.node import EVALUATE, Node, current
 from graphad.ir.primitives import indexing, views
-from graphad.ir.primitives.pointwise import cast, equal, promote, where
+from graphad.ir.primitives.pointwise import cast, equal, promote
 from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.checks import at_least, integers, one_axis
 from graphad.ops.shapes import ravel, span
@@ -137,8 +137,7 @@ def checked_indices(indices: Node, size: Dim) -> Node:
     if indices.prim in (constant, full) and not any(isinstance(each, Size) for each in numbers):
         known = EVALUATE[indices.prim](**indices.attrs)
         EVALUATE[indexing.in_range](known, low=-size, end=size, noun="index")
-    indices = indexing.in_range(indices, low=-size, end=size, noun="index")
-    return where(indices < 0, indices + size, indices)
+    return indexing.from_the_front(indexing.in_range(indices, low=-size, end=size, noun="index"))
 
 
 def _gather_axes(x: Node, arrays: dict[int, Node], *, apart: bool = False) -> Node:

@@ -190,7 +190,9 @@ NETS = {
     "convolutional": ([2, 6, 6], "dense(flatten(max_pool2d(relu(conv2d(x, 4, 3)), 2)), 3)"),
     "attention": ([5, 4], "mean(dense(attention(dense(x, 4), x, x, heads=2), 3), axis=1)"),
     "recurrent": ([5, 4], "dense(lstm(dense(x, 3), 6)[:, -1], 3)"),
-    "embedding": ([4], "sum(embedding(cast(x > 0, int), 20, 3), axis=1)"),
+    "embedding": ([4], "sum(embedding(cast(x > 0, int), 16, 3), axis=1)"),
+    "picking": ([6], "dense(take_along_axis(dense(x, 4), cast(x > 0, int)), 3)"),
+    "indexing": ([6], "dense(dense(x, 4)[arange(batch), -cast(x[:, 0] > 0, int), none], 3)"),
     "mixing": ([6], "dense(x - mean(dense(x, 6), axis=0), 3)"),
 }
 

@@ -211,3 +211,19 @@ def test_an_index_out_of_range_in_a_loop_is_named(backend):
     graph = graph_of(lambda w: _counting(lambda t, h: h + w[t], 0.0, 101), w=np.ones(100))
     with pytest.raises(ga.GraphadError, match="index 100, which is out of range"):
         ga.Model(graph, backend=backend).value_and_grad()
+
+
+def test_the_profile_names_the_vertices_inside_a_loop():
+    model = ga.loads("""
+    params: {k: 0.5}
+    blocks:
+      step(y):
+        slope: tanh(k * y)
+        return: y - slope / 9
+    vertices:
+      path: scan(step, 1.0, times=500)
+      loss: sum(path)
+    loss: loss
+    """)
+    timed = {(cost.vertex, cost.pass_) for cost in ga.profile(model).costs if cost.seconds}
+    assert timed >= {("path.slope", "forward"), ("path.slope", "backward")}

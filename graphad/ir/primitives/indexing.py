@@ -9,6 +9,7 @@ import numpy as np
 from graphad.errors import OpError
 from graphad.ir.dtypes import INT64
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Array, Node, primitive
+from graphad.ir.primitives.pointwise import where
 from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim
 
@@ -17,6 +18,11 @@ from graphad.ir.sizes import Dim
 def in_range(indices: Node, *, low: Dim, end: Dim, noun: str) -> Node:
     """The indices themselves, once each is known to be at least `low` and below `end`."""
     return in_range.node((indices,), indices.shape, INT64, low=low, end=end, noun=noun)
+
+
+def from_the_front(checked: Node) -> Node:
+    """What `in_range` gave, with negative indices counted back from its end."""
+    return where(checked < 0, checked + checked.attrs["end"], checked)
 
 
 JVP.declines(in_range)

@@ -9,11 +9,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphad.ir.analysis.sharding import SUM, Sharding, on_rows, shardings
-from graphad.ir.leaves import iota, placeholder, placeholder_like, zeros_like
-from graphad.ir.node import Node, shape_of, stamped
+from graphad.ir.function import Function, evaluator
+from graphad.ir.leaves import constant, full, iota, placeholder, placeholder_like, zeros_like
+from graphad.ir.node import Array, Node, ancestors, shape_of, stamped
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
+from graphad.ir.primitives.indexing import from_the_front, in_range, scatter
 from graphad.ir.primitives.loops import opened, scan
 from graphad.ir.primitives.marks import after, pick
 from graphad.ir.transforms.batching import BATCHING, Batch, batched
@@ -73,6 +77,8 @@ class _Rows:
         args = [form.node if form else arg for arg, form in zip(node.args, forms, strict=True)]
         if forms[0] and (node.prim.is_mark or node.prim is after):
             return Shared(node.rebuilt(args), forms[0].axis)
+        if node.prim is scatter and forms[0] and self._stays(node.args[1], forms[0].axis, node):
+            return Shared(node.rebuilt(args), 0)
         for way in shardings(node, self.count):
             if all(
                 not form or form.axis == axis for form, axis in zip(forms, way.args, strict=True)
@@ -82,6 +88,15 @@ class _Rows:
                 if way.result == SUM:
                     return self._terms(node, args, way)
         raise RowsMix
+
+    def _stays(self, indices: Node, axis: int, table: Node) -> bool:
+        """Whether each row indexes only its own stretch of the table, as `y[rows, labels]` does."""
+        stretch, rest = divmod(shape_of(table)[0], self.count)
+        if rest or not stretch or axis >= indices.ndim or not (bounds := _bounds(indices)):
+            return False
+        length = shape_of(indices)[axis]
+        owners = np.arange(length) // (length // self.count)
+        return all((np.moveaxis(x, axis, -1) // stretch == owners).all() for x in bounds)
 
     def _terms(self, node: Node, args: Sequence[Node], way: Sharding) -> Node:
         """Of a sum over the rows."""
@@ -140,6 +155,26 @@ class _Rows:
         if axis is None:
             return placeholder((self.count, *like.shape), like.dtype)
         return Shared(placeholder_like(like), axis)
+
+
+def _bounds(index: Node) -> tuple[Array, Array] | None:
+    """The least and the most that each element can be, if that is known and not negative."""
+    if all(x.args or x.prim in (iota, constant, full) for x in ancestors([index])):
+        (exact,) = Function([], [index])()
+        return (exact, exact) if np.all(exact >= 0) else None
+    if index.prim is p.where and (checked := index.args[2]).prim is in_range:
+        is_wrapped = (
+            index is from_the_front(checked) and checked.attrs["low"] + checked.attrs["end"] >= 0
+        )
+        zeros = np.zeros(shape_of(index), int)
+        return (zeros, zeros + checked.attrs["end"] - 1) if is_wrapped else None
+    if index.prim not in (p.add, p.multiply, views.view, views.reshape):  # which keep the order
+        return None
+    found = [bounds for arg in index.args if (bounds := _bounds(arg))]
+    if len(found) < len(index.args):
+        return None
+    lows, highs = zip(*found, strict=True)
+    return evaluator(index)(*lows), evaluator(index)(*highs)
 
 
 def _axis(form: Node | Shared) -> int | None:
