@@ -4,7 +4,7 @@ BIN := .venv/bin
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 CUDA ?= 13
 CUDA_TESTS ?= tests/cuda tests/core/test_hooks.py tests/derivatives/test_discarded.py \
-	tests/derivatives/test_control_flow.py tests/core/test_dtypes.py
+	tests/derivatives/test_control_flow.py tests/core/test_dtypes.py tests/native/test_loops.py
 
 .PHONY: demo test test-slow test-mpi test-cuda test-gpu test-browser test-models lint reference docs test-wheel
 

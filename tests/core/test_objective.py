@@ -26,7 +26,7 @@ def test_results_are_kept_and_changed_data_is_seen(backend):
 
 
 def test_a_bad_point_leaves_the_next_calls_right(backend):
-    objective = objective_of("sqrt(a) + sum(where(b > 0, log(b), x))", {"x": [1.0]}, backend)
+    objective = objective_of("sqrt(a) + sum(where(b > 0, log(b), x[0]))", {"x": [1.0]}, backend)
     for _ in range(2):
         value, gradient = objective.value_and_grad(np.array([4.0, 0, 1]))  # which needs masks
         assert (value, list(gradient)) == (3, [0.25, 0, 1])

@@ -38,7 +38,7 @@ def scatter(step: Kernel) -> list[Step]:
     Adding them atomically would round differently from run to run. So that a row with many
     mentions does not keep one thread busy, every run of sorted mentions is also added beforehand.
     """
-    (*base, values, indices), (table,) = step.inputs, step.outputs
+    (values, indices, *base), (table,) = step.inputs, step.outputs
     count, width = math.prod(indices.shape), math.prod(table.shape[1:])
     wide = FLOAT64 if table.buffer.dtype is FLOAT32 else table.buffer.dtype  # sums drift
     steps, keys = _sorted(step, indices, count)
