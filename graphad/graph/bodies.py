@@ -92,6 +92,9 @@ class BodyCall:
         frame = Frame(is_repeated=True, iteration=steps)
         results = self._following(list(states), [], frame)
         goes_on = holds(results, frame)
+        if any(key[-1] == "momentum" for key in frame.exports):
+            hint = "Use layernorm there, or a scan with a fixed number of steps."
+            raise OpError("cannot keep the running statistics of a batchnorm in a while_loop", hint)
         # On the gate, which every derivative of the loop keeps.
         check = require(cast(goes_on & (steps >= max_steps - 1), dtype=INT64), explain=explain)
         kept = {placeholder_like(each): zeros_like(each) for each in frame.exports.values()}

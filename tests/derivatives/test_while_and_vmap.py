@@ -270,3 +270,11 @@ def test_the_forms_are_written_edited_and_drawn():
     for other in ga.loads(model.graph.to_yaml(), params=model.params), wider:
         assert other.run(data)["loss"] == pytest.approx(float(expected["loss"]))
     assert ga.draw(model, depth=3).dot.count("next step") == 2
+
+
+def test_running_statistics_in_a_while_loop_are_refused():
+    start = 0, ga.input("x", ["batch", 2])
+    last = ga.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, ga.batchnorm(c[1])), start)
+    trainer = ga.Trainer(ga.Model(ga.Graph(loss=ga.sum(last[1] ** 3))), ga.optim.adam())
+    with pytest.raises(ga.GraphadError, match="running statistics"):
+        trainer.step({"x": RNG.normal(size=(4, 2))})

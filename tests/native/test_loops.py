@@ -227,3 +227,17 @@ def test_the_profile_names_the_vertices_inside_a_loop():
     """)
     timed = {(cost.vertex, cost.pass_) for cost in ga.profile(model).costs if cost.seconds}
     assert timed >= {("path.slope", "forward"), ("path.slope", "backward")}
+
+
+@pytest.mark.parametrize(("dtype", "power"), [("float32", 22), ("float32", 25), ("float64", 200)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_determinant_whose_pivots_leave_the_range(dtype, power, sign):
+    a = ga.param("a", np.diag(10.0 ** (sign * power * np.array([-1, -1, 1, 1]))))
+    model = ga.Model(ga.Graph([ga.det(a).named("y")], dtype=dtype), backend="native")
+    assert model.run()["y"] == pytest.approx(1, rel=1e-4)
+
+
+def test_a_matrix_that_only_rounding_keeps_regular_is_singular():
+    a = ga.param("a", np.arange(1.0, 10).reshape(3, 3))
+    with pytest.raises(ga.GraphadError, match="singular"):
+        ga.Model(ga.Graph([ga.inv(a).named("y")]), backend="native").run()

@@ -44,7 +44,8 @@ class _Number:
         _operator("absolute"),
     )
     __and__, __invert__ = _operator("logical_and"), _operator("logical_not")
-    __lt__, equals = _operator("less", BOOL), _operator("equal", BOOL)
+    __lt__, __le__ = _operator("less", BOOL), _operator("less_equal", BOOL)
+    equals = _operator("equal", BOOL)
     sqrt, log, sign = _operator("sqrt"), _operator("log"), _operator("sign")
 
 
@@ -92,10 +93,13 @@ def solve(code: Machine, node: Node, a: Array, b: Array) -> list[Any]:
         known: dict[int, list[_Number]] = {}
         for i in range(size)[:: 1 if structure == "lower" else -1]:
             row = rows[i]
-            code.fail_if(row[i].equals(0).value)
+            # Where only rounding keeps a pivot from 0, LAPACK says whether the matrix is singular.
+            column = [abs(each[i]) for each in left if structure == "general"]
+            noise = sum(column, row[i].like(0)) * row[i].dtype.eps
+            code.fail_if((abs(row[i]) <= noise).value)
             known[i] = [
-                _less(start, (row[j] * x[column] for j, x in known.items())) / row[i]
-                for column, start in enumerate(row[size:])
+                _less(start, (row[j] * x[k] for j, x in known.items())) / row[i]
+                for k, start in enumerate(row[size:])
             ]
         found += _values([known[i] for i in range(size)])
     return found
@@ -115,25 +119,29 @@ def cholesky(code: Machine, node: Node, a: Array) -> list[Any]:
 
 
 def _determinant(rows: Matrix) -> _Number:
-    upper, sign = _eliminated(rows)
-    return functools.reduce(mul, (row[i] for i, row in enumerate(upper)), sign)
+    """A product of pivots can leave the range on its way, which LAPACK's logarithms do not."""
+    upper, product = _eliminated(rows)
+    for i, row in enumerate(upper):
+        has_no_zero = ~product.equals(0) & ~row[i].equals(0)
+        product = product * row[i]
+        product.code.fail_if((has_no_zero & (abs(product) < product.dtype.tiny)).value)
+    return _finite(product)
 
 
-def _in_range(x: _Number) -> Any:
-    """A product of pivots can overflow on its way, which LAPACK's logarithms do not."""
+def _finite(x: _Number) -> _Number:
     x.code.fail_if((~(abs(x) < math.inf)).value)
-    return x.value
+    return x
 
 
 def det(code: Machine, node: Node, a: Array) -> list[Any]:
-    return [_in_range(_determinant(rows)) for rows in _matrices(code, node, a)]
+    return [_determinant(rows).value for rows in _matrices(code, node, a)]
 
 
 def slogdet(code: Machine, node: Node, a: Array) -> list[list[Any]]:
     signs, logarithms = [], []
     for upper, sign in map(_eliminated, _matrices(code, node, a)):
         pivots = [row[i] for i, row in enumerate(upper)]
-        signs.append(_in_range(functools.reduce(mul, (x.sign() for x in pivots), sign)))
+        signs.append(_finite(functools.reduce(mul, (x.sign() for x in pivots), sign)).value)
         logarithms.append(sum((abs(x).log() for x in pivots[1:]), abs(pivots[0]).log()).value)
     return [signs, logarithms]
 
@@ -144,5 +152,5 @@ def cofactors(code: Machine, node: Node, a: Array) -> list[Any]:
         for i in range(len(rows)):
             for j in range(len(rows)):
                 minor = _determinant([row[:j] + row[j + 1 :] for row in rows[:i] + rows[i + 1 :]])
-                found.append(_in_range(-minor if (i + j) % 2 else minor))
+                found.append((-minor if (i + j) % 2 else minor).value)
     return found

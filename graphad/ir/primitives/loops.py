@@ -214,6 +214,13 @@ def _is_small_and_dear(node: Node) -> bool:
     return is_dear and is_below(product(node.shape), 65)
 
 
+def _is_of_open_length(node: Node) -> bool:
+    """A stack, or its loop, with room for far more steps than may run."""
+    looped = node.args[0] if node.prim is pick else node
+    is_open = looped.prim is scan and gate_kind(looped) in ("carry", "count")
+    return is_open and (node is looped or node.attrs["index"] >= looped.attrs["carries"])
+
+
 def residuals(
     tangents: Sequence[Node], seeds: Iterable[Node], carries: Sequence[Node], items: Sequence[Node]
 ) -> list[Node]:
@@ -223,6 +230,7 @@ def residuals(
     plain -= dependents(nodes, [node for node in nodes if node.prim is remat])
     stored = {node for node in plain if node.prim.is_costly or node.prim in (pick, leaf)}
     stored |= set(filter(_is_small_and_dear, plain))
+    stored = {node for node in stored if not _is_of_open_length(node)}
     moving = dependents(nodes, carries)
     stored |= {node for node in plain if _is_excerpt(node) and node.args[0] in moving}
     used = ancestors(tangents, lambda node: () if node in stored else node.args)
