@@ -232,8 +232,8 @@ class Change:
 
 def same_shaped(definition: Op, arguments: Mapping[str, Any]) -> Iterator[tuple[Vertex, ...]]:
     """For each result of a loop or a branch, the vertices of its bodies that have its shape."""
-    bodies = [value for value in arguments.values() if isinstance(value, Body)]
-    carries = [] if definition.passes_arguments else [bodies[0].parameters]
+    bodies = [x for key, x in arguments.items() if isinstance(x, Body) and key != "test"]
+    carries = [bodies[0].parameters] if definition.has_carry else []
     return zip(*(body.results for body in bodies), *carries, strict=False)
 
 

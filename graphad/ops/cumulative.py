@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from itertools import accumulate
 
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
 from graphad.ir.dtypes import FLOAT64, INT64
-from graphad.ir.node import Node
+from graphad.ir.leaves import as_node, full
+from graphad.ir.node import Node, current, shape_of
 from graphad.ir.primitives import ordered, views
 from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.checks import unless
+from graphad.ir.primitives.marks import after
 from graphad.ir.primitives.reductions import total
-from graphad.ir.sizes import Dim, Size, is_below, product
+from graphad.ir.sizes import product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis
 from graphad.ops.reductions import kept
 from graphad.ops.shapes import ravel
 
+_FEW_FACTORS = 8
+
 
 def _along(x: Node, axis: int | None) -> tuple[Node, int]:
     return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.shape))
-
-
-def _widths(x: Node, axis: int, before: int, after: int) -> list[tuple[int, int]]:
-    return [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
 
 
 def _joined_last(x: Node, axes: tuple[int, ...]) -> Node:
@@ -42,23 +45,30 @@ def cumsum(x: Node, axis: int | None = None) -> Node:
     return ordered.cumsum(x, axis=axis)
 
 
-def _unrolled(length: Dim) -> None:
-    if isinstance(length, Size):
-        site().needs_number(length)
-
-
-# Both products only multiply, never divide, so their derivatives of every order are right at zeros.
-# They multiply in a tree, whose parts can leave float32's range though no running product does.
-
-
 def _widened(x: Node) -> Node:
+    """Products are taken in float64, whose range lets a derivative pass where a factor is 0."""
     return p.cast(x, dtype=FLOAT64) if x.is_float else x
 
 
-def _in_range(result: Node, factors: Node, add_up: Callable[[Node], Node]) -> Node:
-    """Refuses a product that fits float64, though a part of the tree did not."""
-    if not (site().checks_values and result.is_float and factors.ndim):
+def _is_normal(x: Node) -> Node:
+    return (p.absolute(x) >= FLOAT64.tiny) & (p.absolute(x) < math.inf)
+
+
+def _leaves_range(before: Node, factor: Node, product: Node) -> Node:
+    """Whether some running product overflows or underflows at this factor."""
+    is_lost = _is_normal(before) & ~p.equal(factor, 0) & ~_is_normal(product)
+    return total(p.cast(is_lost, dtype=FLOAT64)) > 0
+
+
+def _in_range(
+    result: Node, factors: Node, is_lost: Callable[[], Node], add_up: Callable[[Node], Node]
+) -> Node:
+    """Refuses a product that fits float64, though the running product did not."""
+    if not (site().checks_values and result.is_float):
         return result
+    if not current().masking:  # an alarm is enough, as the masked program then looks closely
+        may_return = total(p.cast(p.absolute(factors) > 1, dtype=FLOAT64)) > 0
+        return after(result, tested(p.where(is_lost() & may_return, math.nan, 0.0)))
     expected, found = add_up(p.log(p.absolute(factors))), p.log(p.absolute(result))
     is_wrong = (p.absolute(expected) < 700) & ~(p.absolute(found - expected) < 1e-6)
     hint = "Add up their logarithms instead."
@@ -66,16 +76,24 @@ def _in_range(result: Node, factors: Node, add_up: Callable[[Node], Node]) -> No
     return unless(is_wrong, result, result, lambda _: OpError(message, hint))
 
 
+def _running(x: Node, axis: int) -> tuple[Node, Callable[[], Node]]:
+    """The running product, and whether it leaves the range."""
+    y = ordered.cumprod(x, axis=axis)
+
+    def is_lost() -> Node:
+        count = max(shape_of(x)[axis] - 1, 0)
+        ends = ((y, 0), (x, min(count, 1)), (y, min(count, 1)))
+        return _leaves_range(*(views.narrow(each, axis, start, count) for each, start in ends))
+
+    return y, is_lost
+
+
 @op
 def cumprod(x: Node, axis: int | None = None) -> Node:
     """The running product along an axis, or else of all the elements."""
     x, axis = _along(p.promote([x], INT64)[0], axis)
-    _unrolled(x.shape[axis])
-    y, shift = _widened(x), 1
-    while is_below(shift, x.shape[axis]):
-        y = y * views.pad(y, _widths(y, axis, shift, -shift), 1)
-        shift *= 2
-    return p.cast(_in_range(y, _widened(x), partial(ordered.cumsum, axis=axis)), dtype=x.dtype)
+    y, is_lost = _running(wide := _widened(x), axis)
+    return p.cast(_in_range(y, wide, is_lost, partial(ordered.cumsum, axis=axis)), dtype=x.dtype)
 
 
 @op
@@ -84,13 +102,19 @@ def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     axes = sorted_axes(axis, x.shape)
     x = p.promote([x], INT64)[0]
     rows = _joined_last(_widened(x), axes)
-    last = rows.ndim - 1
-    _unrolled(rows.shape[last])
-    while isinstance(length := rows.shape[last], int) and length != 1:
-        half = max((length + 1) // 2, 1)
-        rows = views.pad(rows, _widths(rows, last, 0, 2 * half - length), 1)
-        rows = views.narrow(rows, last, 0, half, 2) * views.narrow(rows, last, 1, half, 2)
-    y = _in_range(views.select(rows, last, 0), _widened(x), partial(total, axes=axes))
+    last, length = rows.ndim - 1, rows.shape[-1]
+    if isinstance(length, int) and length <= _FEW_FACTORS:  # which fuse
+        factors = [views.select(rows, last, i) for i in range(length)]
+        one = full(value=1, shape=rows.shape[:last], dtype=rows.dtype)
+        ys = list(accumulate(factors, p.multiply, initial=one))
+        y = ys[-1]
+
+        def is_lost() -> Node:
+            return reduce(p.logical_or, map(_leaves_range, ys, factors, ys[1:]), as_node(False))
+    else:
+        running, is_lost = _running(rows, last)
+        y = views.select(running, last, length - 1)
+    y = _in_range(y, rows, is_lost, partial(total, axes=(last,)))
     return kept(p.cast(y, dtype=x.dtype), x.shape, axes, keepdims)
 
 

@@ -362,7 +362,12 @@ def _space(*members, **named):
     return types.SimpleNamespace(**{each.__name__: each for each in members}, **named)
 
 
-_KEYWORDS = {"cumsum": ("axis", "dtype"), "argsort": ("axis", "kind"), "prod": ("axis",)}
+_KEYWORDS = {
+    "cumsum": ("axis", "dtype"),
+    "cumprod": ("axis", "dtype"),
+    "argsort": ("axis", "kind"),
+    "prod": ("axis",),
+}
 _KEYWORDS |= {"eye": ("dtype",)} | dict.fromkeys(("all", "isfinite", "where", "sign", "matmul"), ())
 _LINALG = "solve", "cholesky", "det", "slogdet", "eigh", "svd"
 cupy = _space(

@@ -117,7 +117,7 @@ def _flattened(steps: Iterable[Step]) -> Iterator[Step]:
 
 def _launch_count(step: Step) -> float:
     """Infinite for a step in which the host must look at the data."""
-    if isinstance(step, Repeat) and not step.gate:
+    if isinstance(step, Repeat) and not (step.gate or step.count):
         return step.length and step.length * sum(map(_launch_count, step.body))
     return 1 if isinstance(step, Call) else float("inf")
 

@@ -38,7 +38,7 @@ def scatter(step: Kernel) -> list[Step]:
     Adding them atomically would round differently from run to run. So that a row with many
     mentions does not keep one thread busy, every run of sorted mentions is also added beforehand.
     """
-    (values, indices), (table,) = step.inputs, step.outputs
+    (values, indices, *base), (table,) = step.inputs, step.outputs
     count, width = math.prod(indices.shape), math.prod(table.shape[1:])
     wide = FLOAT64 if table.buffer.dtype is FLOAT32 else table.buffer.dtype  # sums drift
     steps, keys = _sorted(step, indices, count)
@@ -51,6 +51,8 @@ def scatter(step: Kernel) -> list[Step]:
         term = f"{code.array(values)}[{key}[i] % {n} * {w} + t % {w}]"
         start, end = f"{row} * {r}", f"({row} + 1) * {r}"
         if target is table:
+            for each in base:
+                code.line(f"{total} = {code.array(each)}[t];")
             start = code.let("word", f"first_from({key}, 0, {n}, {row} * {n})")
             end = code.let("word", f"first_from({key}, {start}, {n}, ({row} + 1) * {n})")
             whole = f"{code.array(sums)}[(i += {r} - 1) / {r} * {w} + t % {w}]"

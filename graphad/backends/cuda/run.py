@@ -82,7 +82,8 @@ class Run:
             (self._assembly.place(Ref(item, (), ()))[0], self.address(whole), whole)
             for item, whole, _ in step.cursors
         ]
-        for time in range(step.length)[:: -1 if step.reverse else 1]:
+        count = min(step.length, int(self._fetched([step.count])[0])) if step.count else step.length
+        for time in range(count)[:: -1 if step.reverse else 1]:
             for slot, start, whole in cursors:
                 self.slots[slot] = start + time * whole.strides[0] * whole.buffer.itemsize
             if step.gate is None or self._fetched([step.gate])[0]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from operator import is_not
@@ -10,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from graphad.backends.base import Bound
 from graphad.backends.native import driver, jit, memory, pool
 from graphad.backends.native.assembly import Assembly
-from graphad.backends.native.code import ALARM, ARENA, FIRST_INPUT
+from graphad.backends.native.code import ALARM, ARENA, FAILURE, FIRST_INPUT
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import ALIGNMENT
 from graphad.backends.planning.buffers import Ref
@@ -95,6 +97,28 @@ class Executable:
                 memory.give_back(arena)
         return results
 
+    def bind(self, inputs: Sequence[Array]) -> Bound | None:
+        """For a program so small that the work around a call would count."""
+        assembly = self.assembly
+        if assembly.large_outputs or assembly.arena_bytes > _OWN_ARENA_BYTES:
+            return None
+        frame, block = Frame(assembly, len(inputs), self._pool), memory.aligned(self._record_bytes)
+        frame.point_at(inputs)
+        frame.known[:], frame.slots[assembly.record_slot] = inputs, address(block)
+        record: Any = np.ndarray((), assembly.record, block)
+        results = [record[name] for name in self._fields]
+        start, end = functools.partial(self._run, frame.address, 0), self._end
+
+        def run() -> list[Array] | None:
+            if (stop := start()) != end:
+                try:
+                    self._finish(frame, stop)
+                except NotFinite:
+                    return None
+            return results
+
+        return run
+
     def _finish(self, frame: Frame, stop: int) -> None:
         while stop != self._end:
             if stop >= 0:
@@ -103,9 +127,10 @@ class Executable:
 
     def _stopped(self, frame: Frame, stop: int) -> None:
         if frame.slots[ALARM]:
-            frame.slots[ALARM] = 0
+            frame.slots[ALARM] = frame.slots[FAILURE] = 0
             raise NotFinite
-        step = self.assembly.call_outs[stop]
+        step = self.assembly.rows[stop].fallbacks[frame.slots[FAILURE]]
+        frame.slots[FAILURE] = 0
         results = results_on_numpy(step.node, [self._array(ref, frame) for ref in step.inputs])
         for ref, value in zip(step.outputs, results, strict=False):
             self._array(ref, frame)[...] = value
