@@ -30,7 +30,7 @@ HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 
 counts = collections.Counter()  # of what has happened, for tests to compare before and after
 kernels = {}  # every source that was compiled, by name
-limits = {"bytes": 1 << 34, "g++": []}
+limits = {"bytes": 1 << 34}
 chosen = {"device": 0}
 _live, _starts, _local = {}, [], threading.local()
 _streams = weakref.WeakValueDictionary()
@@ -293,7 +293,6 @@ def compileProgram(prog, options):
         lines.append(f"RUNNER({found[1]}, {', '.join(words)})")
     with tempfile.TemporaryDirectory() as folder:
         command = ["g++", "-include", SHIM, "-shared", "-fPIC", "-pipe", "-ffp-contract=off"]
-        command += limits["g++"]
         command += ["-nostdlib", "-xc++", "-", "-o", Path(folder, "out.so")]
         subprocess.run(command, input="\n".join(lines).encode(), check=True)
         prog["binary"] = Path(folder, "out.so").read_bytes()

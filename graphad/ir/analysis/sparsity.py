@@ -35,7 +35,6 @@ from graphad.ir.primitives.products import as_contraction, contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.program import rewritten
 from graphad.ir.rules import Family, Rules
-from graphad.ir.transforms.custom_rules import opaque
 
 Pattern: TypeAlias = "sparse.csr_array[np.bool_, tuple[int, int]]"
 _MOST_ENTRIES = 40_000_000  # in one pattern
@@ -154,7 +153,7 @@ SPARSITY.declines(Family.SOURCE, Family.OPAQUE, Family.COMPOSITE, in_range, args
 SPARSITY.declines(convolve)  # which `pattern` unfolds first
 
 
-@SPARSITY.register(opaque)
+@SPARSITY.register(Family.OPAQUE)
 def _opaque(walk: _Walk, node: Node, *args: Node) -> Any:
     return (
         _elementwise(walk, node, *args) if node.attrs["elementwise"] else _mixing(walk, node, *args)
