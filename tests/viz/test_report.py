@@ -11,6 +11,7 @@ import pytest
 
 import graphad as ga
 from graphad.dsl.loader import open_model
+from graphad.ir.dtypes import FLOAT32
 
 SPECS = Path(__file__).parents[2] / "specs"
 NET = """\
@@ -216,7 +217,7 @@ def test_hostile_names_stay_text(report):
     # The builder takes only identifiers, but imported graphs bring any names.
     for vertex, name in zip(graph.expressions, names, strict=True):
         vertex.name = name
-    graph._assemble(graph.expressions, names[1:], names[1], "float32", {})
+    graph._assemble(graph.expressions, names[1:], names[1], FLOAT32, {})
     page = report(ga.Model(graph), data={})
     page.click("#findings a")
     assert (paths(page), page.inner_text("#details h2")) == (names, names[1])
