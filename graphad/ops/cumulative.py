@@ -11,13 +11,14 @@ from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
 from graphad.ir.dtypes import FLOAT64, INT64
-from graphad.ir.leaves import as_node, full
+from graphad.ir.leaves import as_node, full, full_like, placeholder
 from graphad.ir.node import Node, current, shape_of
 from graphad.ir.primitives import ordered, views
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.checks import unless
-from graphad.ir.primitives.marks import after
+from graphad.ir.primitives.loops import loop
+from graphad.ir.primitives.marks import after, custom_jvp, stop_gradient
 from graphad.ir.primitives.reductions import total
 from graphad.ir.sizes import product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
@@ -26,6 +27,8 @@ from graphad.ops.reductions import kept
 from graphad.ops.shapes import ravel
 
 _FEW_FACTORS = 8
+_SAFE = 1e150  # if running products stay within this factor of 1, every stretch is in range
+_HINT = "Add up their logarithms instead."
 
 
 def _along(x: Node, axis: int | None) -> tuple[Node, int]:
@@ -71,9 +74,38 @@ def _in_range(
         return after(result, tested(p.where(is_lost() & may_return, math.nan, 0.0)))
     expected, found = add_up(p.log(p.absolute(factors))), p.log(p.absolute(result))
     is_wrong = (p.absolute(expected) < 700) & ~(p.absolute(found - expected) < 1e-6)
-    hint = "Add up their logarithms instead."
     message = "multiplies a stretch of factors whose product is beyond float64"
-    return unless(is_wrong, result, result, lambda _: OpError(message, hint))
+    return unless(is_wrong, result, result, lambda _: OpError(message, _HINT))
+
+
+def _is_extreme(x: Node) -> Node:
+    return (p.absolute(x) > _SAFE) | (p.absolute(x) < 1 / _SAFE)
+
+
+def _with_safe_slopes(result: Node, factors: Node, axis: int, is_extreme: Node) -> Node:
+    """Refuses a derivative in which a stretch of factors underflows, and another brings it back."""
+    if not (site().checks_values and result.is_float):
+        return result
+
+    def tangent(y: Node, _: Node, x: Node, is_extreme: Node, t: Node, *__: Node | None) -> Node:
+        one = full_like(y, 1)
+        if not current().masking:
+            may_return = total(p.cast(p.absolute(x) > 1, dtype=FLOAT64)) > 0
+            return t * after(one, tested(p.where(is_extreme & may_return, math.nan, 0.0)))
+        size = p.absolute(stop_gradient(views.move_axis(x, axis, 0)))
+        up, down, step = (placeholder(size.shape[1:], x.dtype) for _ in range(3))
+        ends = [p.maximum(up, 0) + step, p.minimum(down, 0) + step]  # of stretches that end here
+        starts = {each: full_like(each, 0) for each in (up, down)}
+        steps = {step: p.log(p.where(size > 0, size, 1))}
+        rises, falls = loop(starts, steps, ends * 2, size.shape[0])[2:]
+        rises, falls = (
+            total(p.cast(x, dtype=FLOAT64), [0]) > 0 for x in (rises > 36, falls < -708)
+        )
+        message = "has a derivative with a stretch of factors whose product is beyond float64"
+        return t * unless(rises & falls, one, rises, lambda _: OpError(message, _HINT))
+
+    somewhere = total(p.cast(is_extreme, dtype=FLOAT64)) > 0
+    return custom_jvp(result, result, factors, somewhere, rule=tangent, is_shortcut=True)
 
 
 def _running(x: Node, axis: int) -> tuple[Node, Callable[[], Node]]:
@@ -93,7 +125,8 @@ def cumprod(x: Node, axis: int | None = None) -> Node:
     """The running product along an axis, or else of all the elements."""
     x, axis = _along(p.promote([x], INT64)[0], axis)
     y, is_lost = _running(wide := _widened(x), axis)
-    return p.cast(_in_range(y, wide, is_lost, partial(ordered.cumsum, axis=axis)), dtype=x.dtype)
+    checked = _in_range(y, wide, is_lost, partial(ordered.cumsum, axis=axis))
+    return p.cast(_with_safe_slopes(checked, wide, axis, _is_extreme(y)), dtype=x.dtype)
 
 
 @op
@@ -107,14 +140,15 @@ def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
         factors = [views.select(rows, last, i) for i in range(length)]
         one = full(value=1, shape=rows.shape[:last], dtype=rows.dtype)
         ys = list(accumulate(factors, p.multiply, initial=one))
-        y = ys[-1]
+        y, is_extreme = ys[-1], reduce(p.logical_or, map(_is_extreme, ys))
 
         def is_lost() -> Node:
             return reduce(p.logical_or, map(_leaves_range, ys, factors, ys[1:]), as_node(False))
     else:
         running, is_lost = _running(rows, last)
-        y = views.select(running, last, length - 1)
+        y, is_extreme = views.select(running, last, length - 1), _is_extreme(running)
     y = _in_range(y, rows, is_lost, partial(total, axes=(last,)))
+    y = _with_safe_slopes(y, rows, last, is_extreme)
     return kept(p.cast(y, dtype=x.dtype), x.shape, axes, keepdims)
 
 

@@ -271,6 +271,21 @@ def test_a_product_is_right_or_refused(product, backend):
 
 
 @backends
+@pytest.mark.parametrize("product", [ga.prod, lambda x: ga.cumprod(x)[-1]])
+@pytest.mark.parametrize("ones", [0, 9])
+def test_the_slopes_of_a_product_are_right_or_refused(product, ones, backend):
+    def slopes(*factors):
+        graph = ga.Graph(loss=product(ga.param("x", [*factors] + [1.0] * ones)))
+        return ga.Model(graph, backend=backend).value_and_grad()[1]["x"][: len(factors)]
+
+    np.testing.assert_allclose(slopes(1e-200, 1e-200, 2), [2e-200, 2e-200, 0])
+    np.testing.assert_allclose(slopes(1e200, 0, 3), [0, 3e200, 0])
+    for factors in [1e200, 1e100, 1e-200, 1e-200], [1e-250, 1e250, 1e-200, 1e-200]:
+        with pytest.raises(ga.GraphadError, match="beyond float64"):
+            slopes(*factors)
+
+
+@backends
 def test_where_forgives_the_integers_that_it_discards(backend):
     assert value("where(i > 0, 10 // i, 0)", backend, i=[0, 3]).tolist() == [0, 3]
     assert value("where(isnan(x), -1, cast(x, int))", backend, x=[np.nan, 3]).tolist() == [-1, 3]

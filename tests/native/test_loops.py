@@ -241,3 +241,65 @@ def test_a_matrix_that_only_rounding_keeps_regular_is_singular():
     a = ga.param("a", np.arange(1.0, 10).reshape(3, 3))
     with pytest.raises(ga.GraphadError, match="singular"):
         ga.Model(ga.Graph([ga.inv(a).named("y")]), backend="native").run()
+
+
+def _rotated(points, axes):
+    unit = axes / ga.sqrt(ga.sum(axes**2, axis=1, keepdims=True))
+    turned = ga.cross(unit, points) * ga.cos(points[:, :1]) + unit
+    return ga.concatenate([turned[:, 1:] - ga.mean(turned, axis=0)[:2], turned[:, :1]], axis=1)
+
+
+ROW_PROGRAMS = {
+    "rotation": (_rotated, [3], [3]),
+    "matrices": (
+        lambda a, b: ga.max(a @ ga.swapaxes(b, 1, 2), axis=2) + a[:, 0, ::-1],
+        [3, 3],
+        [3, 3],
+    ),
+    "table": (lambda a, b: ga.sum(b[:7][np.arange(a.shape[0]) % 7] * a, axis=1), [2], [2]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ROW_PROGRAMS)
+def test_short_rows_become_one_loop(name, dtype):
+    f, *shapes = ROW_PROGRAMS[name]
+    a, b = (RNG.normal(size=(2051, *shape)) for shape in shapes)
+    graph = graph_of(lambda a, b: f(a, b), dtype, a=a, b=b)
+    assert any(step.node and step.node.prim.name == "scan" for step in steps_of(graph))
+    assert_as_numpy(graph, "native", 1e-9 if dtype == "float64" else 2e-4)
+
+
+def test_a_failure_in_one_of_many_independent_loops_is_reported():
+    def halvings(x):
+        return ga.while_loop(lambda y: y > 1, lambda y: y / 2, x, max_steps=50)
+
+    x = ga.input("x", ["n"])
+    model = ga.Model(ga.Graph([ga.vmap(halvings, x).named("y")]), backend="native")
+    starts = RNG.uniform(1, 1e6, 5000)
+    np.testing.assert_allclose(
+        model.run({"x": starts})["y"], starts / 2 ** np.ceil(np.log2(starts))
+    )
+    starts[4000] = 1e300
+    with pytest.raises(ga.GraphadError, match="max_steps"):
+        model.run({"x": starts})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rows", "width"), [(3, 1), (5, 3), (400, 2), (3, 45), (900, 17)])
+def test_many_values_scatter_into_any_table(rows, width, dtype):
+    places = RNG.integers(0, rows, 6000)
+    scales = RNG.normal(size=(6000, width))
+    graph = graph_of(lambda w: w[places] * scales, dtype, w=RNG.normal(size=(rows, width)))
+    assert_as_numpy(graph, "native", 1e-9 if dtype == "float64" else 1e-4)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sine_and_cosine_keep_their_digits_near_their_zeros(name):
+    turns = np.concatenate([np.arange(-50, 50), RNG.integers(0, 10**6, 500)]) * (np.pi / 2)
+    x = np.concatenate(
+        [turns, RNG.normal(size=500) * 10.0 ** RNG.integers(-300, 300, 500), RNG.normal(0, 9, 500)]
+    )
+    graph = ga.Graph([getattr(ga, name)(ga.input("x", ["n"])).named("y")])
+    found = ga.Model(graph, backend="native").run({"x": x})["y"]
+    np.testing.assert_allclose(found, getattr(np, name)(x), 5e-16)

@@ -10,7 +10,7 @@ from graphad.backends.cuda.elementary import TYPES
 from graphad.backends.cuda.launch import Code
 from graphad.backends.planning import tiny_loops
 from graphad.backends.planning.buffers import allocate
-from graphad.backends.planning.machine import Iteration
+from graphad.backends.planning.machine import Iteration, Machine
 from graphad.backends.planning.steps import Kernel, Step
 from graphad.ir.dtypes import DType
 from graphad.ir.node import Node
@@ -32,7 +32,7 @@ def launches(step: Kernel) -> list[Step]:
     return code.launches(step.node)
 
 
-class _Machine(Code):
+class _Machine(Code, Machine):
     def fail_if(self, *_: Any, **__: Any) -> None:
         raise AssertionError("such a loop is not tiny")
 

@@ -97,7 +97,8 @@ class Assembly:
                     )
                 )
             elif isinstance(step, Kernel):
-                found.append(KERNELS[step.node.prim](step))
+                launched = KERNELS[step.node.prim](step)
+                found += launched if isinstance(launched, list) else [launched]
             else:
                 found.append(step)
         return found

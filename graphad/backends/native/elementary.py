@@ -30,6 +30,8 @@ _FORMATS = {
 }
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
+# pi / 2 in parts, the first three so short that their products with a quotient are exact.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
 # A minimax fit of -log(erfc(x)) / x on [0, 4]. It gives erf to a relative 9e-9.
 _ERF = (
     *(1.128379177, 0.6366189196, 0.102783854, -0.0191816146, -9.665871443e-05),
@@ -164,6 +166,29 @@ def erfinv(narrow: Value) -> Value:
     return (w.equals(math.inf).select(w, ratio) * x).converted("fptrunc", narrow.type.scalar)
 
 
+def _sine(narrow: Value, quarter_turns: int) -> Value:
+    """Of `x + quarter_turns * pi / 2`. The C library takes over where `x` is large."""
+    x, is_narrow = narrow.converted("fpext", "double"), narrow.type.scalar == "float"
+    shifted = x.fma(2 / math.pi, 1.5 * 2.0**52)  # which leaves the quotient in the lowest bits
+    k, r = shifted - 1.5 * 2.0**52, x
+    for part in _HALF_PI:
+        r = k.fma(-part, r)
+    odd, even = (
+        _polynomial(
+            r * r, [(-1) ** n / math.factorial(2 * n + i) for n in range(1, 9 - 3 * is_narrow)]
+        )
+        for i in (1, 0)
+    )
+    turns = shifted.converted("bitcast", "i64") + quarter_turns
+    y = (turns & 1).equals(0).select((r * r * r).fma(odd, r), (r * r).fma(even, 1.0))
+    y = (turns & 2).equals(0).select(y, -y)
+    y = y if quarter_turns else x.equals(0).select(x, y)
+    is_near = x.intrinsic("fabs") < 1e6
+    with x.code.loop(0, is_near.all().select(0, 1), 1, [y]) as far:
+        far.state = [is_near.select(y, _from_c("cos" if quarter_turns else "sin")(x))]
+    return far.state[0].converted("fptrunc", narrow.type.scalar)
+
+
 def _from_c(name: str) -> Callable[..., Value]:
     """The C library's function, one lane at a time and in double precision."""
 
@@ -263,6 +288,8 @@ FUNCTIONS.update(
         "tanh": tanh,
         "sigmoid": sigmoid,
         "softplus": lambda x: x.at_least(0) + log1p(exp(-x.intrinsic("fabs"))),
+        "sin": lambda x: _sine(x, 0),
+        "cos": lambda x: _sine(x, 1),
         "erf": erf,
         "erfinv": erfinv,
         "mix": _mix,
@@ -274,7 +301,7 @@ FUNCTIONS.update(
             name: operator.methodcaller("intrinsic", name)
             for name in ("sqrt", "floor", "ceil", "rint")
         },
-        **{name: _from_c(name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+        **{name: _from_c(name) for name in ("tan", "sinh", "cosh")},
         **{name: _from_c(name) for name in ("hypot", "cbrt", "erfc")},
     }
 )

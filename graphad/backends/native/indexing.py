@@ -9,6 +9,7 @@ from graphad.backends.native import jit
 from graphad.backends.native.code import (
     BYTES,
     CALL_OUT,
+    INT,
     SCALARS,
     VOID,
     Code,
@@ -17,13 +18,16 @@ from graphad.backends.native.code import (
     step_function,
 )
 from graphad.backends.native.launch import Launch, span_of
-from graphad.backends.planning.buffers import allocate
-from graphad.backends.planning.steps import Kernel
+from graphad.backends.native.loop_nests import launches
+from graphad.backends.planning.buffers import Ref, allocate
+from graphad.backends.planning.delivery import reduction_of
+from graphad.backends.planning.in_place import MOST_TERMS
+from graphad.backends.planning.steps import Instruction, Kernel, LoopNest, Step, Store
 from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 _NOT_VOLATILE = 0, Type("i1")
 _SHORT_ROW = 32  # bytes, up to which a kernel is compiled for the width, to save an inner loop
-_MOST_TERMS = 256  # that float32 adds up before its drift would show
+_CROWDED = 64  # values for each row, beyond which tables of partial sums are small
 
 
 def check(step: Kernel) -> Launch:
@@ -66,17 +70,46 @@ def _gather(target: jit.Target, known_row: int | None) -> str:
     return code.text()
 
 
-def scatter(step: Kernel) -> Launch:
+def scatter(step: Kernel) -> list[Step]:
     """Also for `add_to_rows`, whose table holds what to add to."""
     (values, indices, *base), (table,) = step.inputs, step.outputs
     count, rows, width = math.prod(indices.shape), table.shape[0], math.prod(table.shape[1:])
-    dtype = table.buffer.dtype
-    words: list[Any] = [values, indices, table, count, rows, width]
-    if dtype is not FLOAT32 or count <= _MOST_TERMS:
-        known = width if width * dtype.itemsize <= _SHORT_ROW else None
-        return Launch(step.node, jit.kernel(_scatter, dtype, not base, known), words)
-    words += [allocate([rows], INT64), allocate([min(count, rows), width], FLOAT64)]
-    return Launch(step.node, jit.kernel(_wide_scatter), words)
+    dtype, is_short = table.buffer.dtype, width * table.buffer.itemsize <= _SHORT_ROW
+    cycles = count * (4 + width * dtype.itemsize // 8)
+
+    def adding(target: Ref, span: int, pitch: int) -> Launch:
+        kinds = dtype, target.buffer.dtype, not base, width if is_short else None
+        words: list[Any] = [values, indices, target, count, rows, width, span, pitch]
+        return Launch(
+            step.node, jit.kernel(_scatter, *kinds), words, max(-(-count // span), 1), cycles
+        )
+
+    if base or count <= MOST_TERMS:
+        return [adding(table, max(count, 1), 0)]
+    if count >= _CROWDED * rows and is_short:  # each chunk has its own table, and they add up
+        span, size = span_of(count, cycles), rows * width
+        wide = FLOAT64 if dtype.is_float else dtype
+        tables = allocate([-(-count // span), size + 16], wide)
+        sums = LoopNest(step.node, (tables.shape[0], size))
+        total = reduction_of(sums, sums.load(tables.narrowed(1, 0, size)), [0, 1], [0], "sum", wide)
+        last = LoopNest(step.node, (size,))
+        value = (
+            last.add(Instruction("cast", dtype, (last.load(total),)))
+            if wide is not dtype
+            else last.load(total)
+        )
+        last.stores.append(Store(Ref(table.buffer, (size,), (1,), table.offset), value))
+        return [adding(tables, span, 8 * tables.shape[1]), *launches(sums), *launches(last)]
+    if is_short and dtype is not FLOAT32:
+        return [adding(table, count, 0)]
+    ends, order = allocate([rows + 1], INT64), allocate([count], INT64)
+    cycles += rows * (4 + width * dtype.itemsize // 16)
+    span = span_of(rows, cycles)
+    words: list[Any] = [values, ends, order, table, rows, width, span]
+    return [
+        Launch(step.node, jit.kernel(_sort_by_row), [indices, ends, order, count, rows]),
+        Launch(step.node, jit.kernel(_sum_by_row, dtype), words, -(-rows // span), cycles),
+    ]
 
 
 def _clear(array: Value, size: Value) -> None:
@@ -87,47 +120,72 @@ def _clear(array: Value, size: Value) -> None:
 
 
 def _add(row: Value, kind: str, source: Value, source_kind: str, width: Value, lanes: int) -> None:
-    how = "fpext" if BYTES[kind] > BYTES[source_kind] else "fptrunc"
     done = row.code.like(0, width.type)
     for count in lanes, 1:
         with row.code.loop(done, width - (count - 1), count) as column:
             term = source.plus(column.index * BYTES[source_kind]).load(Type(source_kind, count))
             place = row.plus(column.index * BYTES[kind])
-            place.store(place.load(Type(kind, count)) + term.converted(how, kind))
+            place.store(place.load(Type(kind, count)) + term.converted("fpext", kind))
         done = column.index
 
 
-def _scatter(target: jit.Target, dtype: DType, clears: bool, known_width: int | None) -> str:
+def _scatter(
+    target: jit.Target, dtype: DType, kept: DType, clears: bool, known_width: int | None
+) -> str:
     code, scalar = Code(), SCALARS[dtype]
-    with step_function(code) as (args, _, _):
-        values, indices, table = args.array(), args.array(), args.array()
-        count, rows, width = args.several(3)
+    with step_function(code) as (args, chunk, _):
+        values, indices, tables = args.array(), args.array(), args.array()
+        count, rows, width, span, apart = args.several(5)
         width = width if known_width is None else code.like(known_width, width.type)
-        pitch = width * BYTES[scalar]
+        table, pitch = tables.plus(chunk * apart), width * kept.itemsize
         if clears:
             _clear(table, rows * pitch)
-        with code.loop(0, count) as each:
-            row, source = table.plus(indices[each.index] * pitch), values.plus(each.index * pitch)
-            _add(row, scalar, source, scalar, width, target.lanes(BYTES[scalar]))
+        with code.loop(chunk * span, (chunk * span + span).at_most(count)) as each:
+            row = table.plus(indices[each.index] * pitch)
+            source = values.plus(each.index * width * dtype.itemsize)
+            _add(row, SCALARS[kept], source, scalar, width, target.lanes(dtype.itemsize))
     return code.text()
 
 
-def _wide_scatter(target: jit.Target) -> str:
-    """Sums in float64, in rows that are handed out as needed, since a table may be far larger."""
-    code, lanes = Code(), target.lanes(4)
+def _sort_by_row(target: jit.Target) -> str:
+    """A counting sort. Row `r` gets the values at `order[ends[r] : ends[r + 1]]`."""
+    code = Code()
     with step_function(code) as (args, _, _):
-        values, indices, table = args.array(), args.array(), args.array()
-        (count, rows, width), places, sums = args.several(3), args.array(), args.array()
-        _clear(places, rows * 8)  # each counts from 1
-        _clear(sums, count.at_most(rows) * width * 8)
-        with code.loop(0, count, 1, [code.like(0, width.type)]) as each:
-            index = indices[each.index]
-            each.state = [each.state[0] + places[index].equals(0).converted("zext", "i64")]
-            place = places[index] = places[index].equals(0).select(each.state[0], places[index])
-            source = values.plus(each.index * width * 4)
-            _add(sums.plus((place - 1) * width * 8), "double", source, "float", width, lanes)
-        _clear(table, rows * width * 4)
-        with code.loop(0, rows) as row, code.when(places[row.index].differs(0)):
-            source = sums.plus((places[row.index] - 1) * width * 8)
-            _add(table.plus(row.index * width * 4), "float", source, "double", width, lanes)
+        indices, ends, order, (count, rows) = (
+            args.array(),
+            args.array(),
+            args.array(),
+            args.several(2),
+        )
+        _clear(ends, rows * 8 + 8)
+        with code.loop(0, count) as each:
+            ends[indices[each.index] + 1] += 1
+        with code.loop(1, rows + 1, 1, [code.like(0, INT)]) as row:
+            before, row.state = row.state[0], [row.state[0] + ends[row.index]]
+            ends[row.index] = before
+        with code.loop(0, count) as each:
+            after = indices[each.index] + 1
+            place = ends[after]
+            order[place], ends[after] = each.index, place + 1
+    return code.text()
+
+
+def _sum_by_row(target: jit.Target, dtype: DType) -> str:
+    """Each row is summed in registers, in float64, and written once."""
+    code, scalar, size = Code(), SCALARS[dtype], dtype.itemsize
+    wide = "double" if dtype.is_float else scalar
+    with step_function(code) as (args, chunk, _):
+        values, ends, order, table = (args.array() for _ in range(4))
+        rows, width, span = args.several(3)
+        with code.loop(chunk * span, (chunk * span + span).at_most(rows)) as row:
+            done, bounds = code.like(0, INT), (ends[row.index], ends[row.index + 1])
+            for lanes in 8 * target.lanes(8), 2 * target.lanes(8), 1:
+                with code.loop(done, width - (lanes - 1), lanes) as column:
+                    with code.loop(*bounds, 1, [code.like(0, Type(wide, lanes))]) as at:
+                        place = values.plus((order[at.index] * width + column.index) * size)
+                        term = place.load(Type(scalar, lanes)).converted("fpext", wide)
+                        at.state = [at.state[0] + term]
+                    place = table.plus((row.index * width + column.index) * size)
+                    place.store(at.state[0].converted("fptrunc", scalar))
+                done = column.index
     return code.text()

@@ -13,7 +13,7 @@ from graphad.ir.primitives.loops import scan
 from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.rules import Family, Rules
 
-# A `Kernel` step, whose arrays are contiguous -> its `Launch`
+# A `Kernel` step, whose arrays are contiguous -> its `Launch`, or a list of them
 KERNELS: Rules[Any] = Rules("native kernel", None, "native code calls out to NumPy", takes_a_kernel)
 KERNELS.update(
     {
@@ -32,7 +32,7 @@ KERNELS.declines(Family.COMPOSITE)  # which then expands
 
 
 class Abilities:
-    has_winograd = splits_products = True
+    has_winograd = loops_over_rows = splits_products = True
 
     def fuses(self, node: Node) -> bool:
         return elementary.fuses(node)

@@ -178,7 +178,7 @@ class _Nest:
         operand, stride = self.variant.operands[i], self.strides[i][-1]
         if operand.is_index:
             steps = self.code.vector([stride * lane for lane in range(lanes)])
-            return (place.splat(lanes) + steps) >> 3  # it counts bytes, like any other place
+            return (place.splat(lanes) + steps).shifted_in_zeros(3)  # a place counts bytes
         return place.load_spaced(Type(SCALARS[operand.dtype], lanes), self._spacing(i))
 
     def _write(self, i: int, place: Value, value: Value) -> None:

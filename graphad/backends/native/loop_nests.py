@@ -16,7 +16,7 @@ from graphad.backends.native.loop_nest_kernel import Operand, Variant
 from graphad.backends.planning.buffers import Buffer, Ref, merged_axes
 from graphad.backends.planning.steps import LoopNest, Step, Store
 from graphad.ir.dtypes import FLOAT32, INT64, DType
-from graphad.ir.primitives.pointwise import cost_of
+from graphad.ir.primitives.pointwise import DEAR, cost_of
 
 _MOST_TERMS = 2048  # that one chunk adds up in memory, before rounding errors would show
 _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
@@ -35,7 +35,14 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
         sizes, strides, serial = [1], [[0] for _ in refs], [0]
     floats = [each.dtype for each in nest.instructions if each.dtype.is_float]
     lanes = jit.host().lanes(4 if set(floats) == {FLOAT32} else 8)
+    # Two vectors at a time give the processor something to do while a long chain of steps waits.
+    is_chain = any(cost_of(each.op) == DEAR for each in nest.instructions)
+    is_chain = is_chain or any(
+        store.combine and not steps[-1]
+        for store, steps in zip(nest.stores, strides[len(loads) :], strict=True)
+    )
     cycles = _cycles(nest, sizes, strides, lanes)
+    lanes *= 2 if is_chain and sizes[-1] >= 8 * lanes else 1
     axis, span = 0, sizes[0]
     if grain:
         axis, span = _split(nest, sizes, strides[len(loads) :], serial, cycles // grain, lanes)

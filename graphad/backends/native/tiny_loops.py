@@ -1,9 +1,9 @@
-"""Tiny loops as LLVM."""
+"""Tiny loops as LLVM. Iterations that are independent share the threads, and a vector's lanes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphad.backends.native import elementary, jit
 from graphad.backends.native.code import (
@@ -17,15 +17,19 @@ from graphad.backends.native.code import (
     alarm_unless_finite,
     step_function,
 )
-from graphad.backends.native.launch import Launch
+from graphad.backends.native.launch import Launch, span_of
 from graphad.backends.planning import tiny_loops
 from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.machine import Iteration
 from graphad.backends.planning.steps import Kernel
-from graphad.ir.dtypes import DType
-from graphad.ir.node import Array, Node, shape_of
+from graphad.ir.dtypes import FLOAT64, DType
+from graphad.ir.function import every_node
+from graphad.ir.node import Array, Node, shape_of, size_of
+from graphad.ir.primitives.pointwise import DEAR, cost_of
 
 _ZEROS = ("0x0000000000000000", "0")
+_INNER_STEPS = 30  # a guess, for sharing out a loop that holds another
+_PADDING = 16  # elements, so that no two chunks share a cache line
 
 
 def is_tiny(node: Node) -> bool:
@@ -35,28 +39,85 @@ def is_tiny(node: Node) -> bool:
 def launch(step: Kernel, loop: Node | None = None) -> Launch:
     """Of the step's scan, or of another scan that gives the same arrays."""
     code, loop = Code(), loop or step.node
-    with step_function(code) as (args, _, _):
+    length, lanes, cycles = loop.attrs["length"], 1, 0
+    if tiny_loops.is_independent(loop) and (found := tiny_loops.survey(loop, elementary.fuses)):
+        is_wide = any(node.dtype is FLOAT64 for node in every_node(loop.attrs["body"]))
+        lanes = jit.host().lanes(8 if is_wide else 4)
+        lanes = lanes if found.is_straight and length >= lanes else 1
+        cycles = length * found.costs.total() * (_INNER_STEPS if found.loops > 1 else 1) // 2
+    span = span_of(length, cycles)
+    chunks = max(-(-length // span), 1)
+    with step_function(code) as (args, chunk, _):
         inputs, outputs = [args.array() for _ in step.inputs], [args.array() for _ in step.outputs]
-        machine = _Machine(args, step)
-        tiny_loops.write(machine, loop, inputs, outputs, args.word())
+        count, size = args.several(2)
+        machine = _Machine(args, chunk, chunks, lanes)
+        if tiny_loops.is_independent(loop):
+            machine.share = chunk * size, (chunk * size + size).at_most(count)
+        tiny_loops.write(machine, loop, inputs, outputs, count)
     text = code.text()
-    words = [*step.inputs, *step.outputs, loop.attrs["length"], *machine.arrays]
-    return Launch(step.node, jit.address_of(lambda: text, text), words, fallbacks=machine.fallbacks)
+    words = [*step.inputs, *step.outputs, length, span, *machine.arrays]
+    address, fallbacks = jit.address_of(lambda: text, text), [step, *machine.checks, step]
+    return Launch(step.node, address, words, chunks, cycles, fallbacks=fallbacks)
+
+
+class _Rows(NamedTuple):
+    """The iterations from this one on, one in each lane."""
+
+    first: Value
 
 
 class _Machine:
-    def __init__(self, args: Arguments, step: Kernel) -> None:
+    """With several lanes, a place is one address for all of them, or a list with one for each."""
+
+    def __init__(self, args: Arguments, chunk: Value, chunks: int, lanes: int) -> None:
         self._args, self._code = args, args.slots.code
+        self._chunk, self._chunks, self._lanes = chunk, chunks, lanes
+        self._vectors: dict[tuple[str, ...], Value] = {}  # by the names of their lanes
+        self._loaded: dict[str, tuple[Value, int]] = {}  # by name: where a value still lies
+        self.share: tuple[Value, Value] | None = None  # this chunk's, of the outermost loop
         self.arrays: list[Ref] = []  # that it needs beside the step's
-        self.fallbacks = [step]
+        self.checks: list[Kernel] = []
 
     def number(self, value: float, dtype: DType) -> Value:
-        return self._code.like(value, Type(SCALARS[dtype]))
+        return self._code.like(value, Type(SCALARS[dtype], self._lanes))
 
     def apply(self, op: str, dtype: DType, args: Sequence[Value]) -> Value:
         # The reverse pass of indexing adds many zeros, which LLVM must keep for the sake of -0.0.
-        terms = [arg for arg in args if arg.name not in _ZEROS]
+        terms = [arg for arg in args if arg.name.rstrip(")").split()[-1] not in _ZEROS]
         return terms[0] if op == "add" and len(terms) == 1 else elementary.apply(op, dtype, args)
+
+    def apply_each(self, op: str, dtype: DType, columns: Sequence[Sequence[Value]]) -> list[Value]:
+        """Neighbours share a vector if the work is dear, or if they come from one anyway."""
+        lanes = jit.host().lanes(8) if self._lanes == 1 else 1
+        found: list[Value] = []
+        for start in range(0, len(columns), lanes):
+            some = columns[start : start + lanes]
+            operands = list(zip(*some, strict=True))
+            is_dear = cost_of(op) == DEAR and dtype.is_float
+            packed = [self._as_vector(each, lanes) for each in operands] if lanes > 1 else [None]
+            if len(some) > 1 and (is_dear or all(packed)):
+                gathered = (self._code.vector([*x, *x[-1:] * (lanes - len(x))]) for x in operands)
+                vector = elementary.apply(
+                    op, dtype, [a or b for a, b in zip(packed, gathered, strict=True)]
+                )
+                found += map(vector.lane, range(len(some)))
+                self._vectors[tuple(each.name for each in found[start:])] = vector
+            else:
+                found += (self.apply(op, dtype, column) for column in some)
+        return found
+
+    def _as_vector(self, values: Sequence[Value], lanes: int) -> Value | None:
+        """If that costs no more than one of them does."""
+        names, type = tuple(each.name for each in values), Type(values[0].type.scalar, lanes)
+        if len(names) < 3 or names in self._vectors:
+            return self._vectors.get(names)
+        if len(set(names)) == 1:
+            return values[0].splat(lanes)
+        place, first = self._loaded.get(names[0], (None, 0))
+        if place and all(self._loaded.get(x) == (place, first + i) for i, x in enumerate(names)):
+            run = place.plus(first * type.itemsize).load(type._replace(lanes=len(names)))
+            return run.shuffled([min(lane, len(names) - 1) for lane in range(lanes)])
+        return None
 
     def test(self, value: Value) -> None:
         alarm_unless_finite(self._args.slots, value)
@@ -64,38 +125,62 @@ class _Machine:
     def fail_if(
         self, condition: Value, check: Node | None = None, args: Sequence[Array] = ()
     ) -> None:
-        with self._code.when(condition):
+        with self._code.when(~(~condition).all()):
+            number: Value | int = -1  # the whole step
             if check:
-                refs = [allocate(shape_of(arg), arg.dtype) for arg in check.args]
-                for ref, values in zip(refs, args, strict=True):
-                    place = self._array(ref)
+                number, stacks = self._chunk + (len(self.checks) + 1), []
+                for arg, values in zip(check.args, args, strict=True):
+                    place = self.scratch(size_of(arg), arg.dtype)
+                    stacks.append((self.arrays[-1], shape_of(arg)))
                     for offset, value in enumerate(values.flat):
                         self.store(place, offset, value)
-                self.fallbacks.append(Kernel(check, refs, []))
-                self._args.slots[FAILURE] = len(self.fallbacks) - 1
+                for chunk in range(self._chunks):
+                    refs = [_part(stack, chunk, shape) for stack, shape in stacks]
+                    self.checks.append(Kernel(check, refs, []))
+            self._args.slots[FAILURE] = number
             self._code.leave(CALL_OUT)
 
-    def _array(self, ref: Ref) -> Value:
-        self.arrays.append(ref)
-        return self._args.array()
-
     def scratch(self, size: int, dtype: DType) -> Value:
-        return self._array(allocate([size], dtype))
+        self.arrays.append(allocate([self._chunks, size + _PADDING], dtype))
+        return self._args.array().plus(self._chunk * ((size + _PADDING) * dtype.itemsize))
 
-    def moved(self, place: Value, index: Value, stride: int, dtype: DType) -> Value:
-        return place.plus(index * (stride * dtype.itemsize))
+    def moved(self, place: Any, index: Value | _Rows, stride: int, dtype: DType) -> Any:
+        pitch, lanes = stride * dtype.itemsize, range(self._lanes)
+        if isinstance(index, _Rows):
+            first = place.plus(index.first * pitch)
+            return [first.plus(lane * pitch) for lane in lanes]
+        if self._lanes == 1:
+            return place.plus(index * pitch)
+        places = place if isinstance(place, list) else [place] * self._lanes
+        return [places[lane].plus(index.lane(lane) * pitch) for lane in lanes]
 
-    def load(self, place: Value, offset: int, dtype: DType) -> Value:
-        return place.plus(offset * dtype.itemsize).load(Type(SCALARS[dtype]))
+    def load(self, place: Any, offset: int, dtype: DType) -> Value:
+        type = Type(SCALARS[dtype])
+        if isinstance(place, list):
+            return self._code.vector([x.plus(offset * dtype.itemsize).load(type) for x in place])
+        value: Value = place.plus(offset * dtype.itemsize).load(type)
+        self._loaded[value.name] = place, offset
+        return value.splat(self._lanes)
 
-    def store(self, place: Value, offset: int, value: Value) -> None:
-        place.plus(offset * value.type.itemsize).store(value)
+    def store(self, place: Any, offset: int, value: Value) -> None:
+        self._loaded.clear()
+        for lane, each in enumerate(place if isinstance(place, list) else [place]):
+            each.plus(offset * value.type.itemsize).store(value.lane(lane))
 
     def loop(
         self, count: Value, state: list[Any], iteration: Iteration, gate: int | None = None
     ) -> list[Any]:
         count = count if gate is None else state[gate].select(count, 0)
-        with self._code.loop(0, count, 1, state) as loop:
-            loop.state = iteration(loop.index, loop.state)
+        self._loaded.clear()
+        bounds, self.share = self.share or (0, count), None
+        with self._code.loop(bounds[0], bounds[1], self._lanes, state) as loop:
+            # The last vector overlaps the one before, and stores the same numbers again.
+            rows = _Rows(loop.index.at_most(count - self._lanes)) if self._lanes > 1 else None
+            loop.state = iteration(rows or loop.index, loop.state)
             loop.goes_on = None if gate is None else loop.state[gate]
         return loop.state
+
+
+def _part(stack: Ref, chunk: int, shape: tuple[int, ...]) -> Ref:
+    strides = allocate(shape, stack.buffer.dtype).strides
+    return Ref(stack.buffer, shape, strides, chunk * stack.shape[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,15 +32,16 @@ _LOOK_BACK = 12  # steps among which a loop nest looks for one to join
 
 def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[Node]:
     """The pointwise nodes that need no memory, and the views of them."""
-    uses: Counter[Node] = Counter()
+    uses: defaultdict[Node, float] = defaultdict(float)  # how often each element is read
     stored = set(function.results)
     for node in reversed(function.nodes):
         if node.prim is view:
-            uses[node.args[0]] += uses[node]
+            uses[node.args[0]] += uses[node] * size_of(node) / size_of(node.args[0])
             if node in stored or size_of(node) > size_of(node.args[0]):
                 stored.add(node.args[0])
         elif is_fusible(node) or node.prim in (reduce, scatter_view, concat):
-            uses.update(set(node.args))
+            for arg in set(node.args):
+                uses[arg] += 1
         elif node.prim is add_to_view:
             stored.add(node.args[0])
             uses[node.args[1]] += 1
@@ -55,7 +56,7 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
             parts = frozenset([node]).union(*(fused.get(arg, [arg]) for arg in node.args))
             leaves = [p for p in parts if p is not node and p not in fused and p.prim is not full]
             cost = sum(cost_of(p.prim.name) for p in parts if p is node or p in fused)
-            if uses[node] > 1:
+            if uses[node] > 1.1:
                 large = sum(_is_large(leaf) for leaf in leaves)
                 is_worth = cost <= _REPEATED_COST and large <= _REPEATED_READS
             else:
@@ -156,8 +157,8 @@ def _replay(nest: LoopNest, into: LoopNest, move: Callable[[Ref], Ref] = lambda 
     into.tests += [moved[value] for value in nest.tests]
 
 
-def join_earlier(nest: LoopNest, steps: Sequence[Step]) -> bool:
-    """Merges a loop nest into a recent one that passes over the same memory, if there is one."""
+def join_earlier(nest: LoopNest, steps: Sequence[Step]) -> LoopNest | None:
+    """Merges a loop nest into a recent one that passes over the same memory, and gives that."""
     reads = set(nest.reads())
     loads = {ref for ref in nest.sources() if all(ref.strides)}
     # An update can overwrite its parameter in place only after the last chance of stopping.
@@ -168,10 +169,10 @@ def join_earlier(nest: LoopNest, steps: Sequence[Step]) -> bool:
         if isinstance(step, LoopNest) and _can_join(nest, step, loads):
             _replay(nest, step)
             step.before += nest.before
-            return True
+            return step
         if not reads.isdisjoint(step.writes()):
             break
-    return False
+    return None
 
 
 def _can_join(nest: LoopNest, host: LoopNest, loads: set[Ref]) -> bool:

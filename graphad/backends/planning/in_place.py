@@ -6,18 +6,22 @@ to another, the planner adds the elements alone, and into that other array if no
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from graphad.ir.function import Function
-from graphad.ir.node import EVALUATE, Node, primitive, size_of
+from graphad.ir.leaves import zeros_like
+from graphad.ir.node import EVALUATE, Node, primitive, shape_of, size_of
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.indexing import scatter
 from graphad.ir.primitives.views import (
     Walks,
+    concat,
     inverse_walks,
+    narrow,
     overlapping_axes,
     reshape,
     scatter_view,
@@ -27,7 +31,8 @@ from graphad.ir.rules import Family
 from graphad.ir.sizes import Shape
 
 LEAST_SIZE = 65  # of an array for which this is worth it
-_MOST_TERMS = 256  # that float32 adds up before its drift would show
+MOST_TERMS = 256  # that float32 adds up before its drift would show
+_MOST_PIECES = 5  # each is a kernel to compile
 _DEPTH = 24  # of the sums and reshapes among which such elements are looked for
 
 
@@ -59,9 +64,46 @@ def rewritten_sum(node: Node) -> Node:
     if size_of(node) < LEAST_SIZE or not node.is_float:
         return node
     a, b = node.args
+    if not (_is_sparse(a) or _is_sparse(b)) and (joined := _piecewise(node)):
+        return joined
     if _is_sparse(b) or (_is_pad(b) and (_is_pad(a) or a.prim is add_to_view)):
         return _added(a, b, is_negated=node.prim is p.subtract)
     return _added(b, a) if node.prim is p.add and _is_sparse(a) else node
+
+
+def _pieces(node: Node) -> tuple[int, Sequence[Node]] | None:
+    """An axis and the arrays that lie along it, if the node joins or pads along just one."""
+    if node.prim is concat:
+        return node.attrs["axis"], node.args
+    if not _is_pad(node) or (inner := node.args[0]).ndim != node.ndim:
+        return None
+    axes = [axis for axis in range(node.ndim) if inner.shape[axis] != node.shape[axis]]
+    is_straight = all(walk in (None, (axis, 1)) for axis, walk in enumerate(node.attrs["walks"]))
+    if len(axes) != 1 or not is_straight:
+        return None
+    axis, zeros = axes[0], zeros_like(node)
+    before = node.attrs["starts"][axis]
+    after = node.shape[axis] - before - inner.shape[axis]
+    return axis, [narrow(zeros, axis, 0, before), inner, narrow(zeros, axis, 0, after)]
+
+
+def _piecewise(node: Node) -> Node | None:
+    """A sum of two pads, as the sums of their pieces side by side, which takes one pass."""
+    left, right = map(_pieces, node.args)
+    if not left or not right or left[0] != right[0] or all(x.prim is concat for x in node.args):
+        return None
+    axis = left[0]
+    ends = [list(accumulate(shape_of(x)[axis] for x in side)) for _, side in (left, right)]
+    cuts = sorted({0, *ends[0], *ends[1]})
+
+    def part(pieces: Sequence[Node], ends: Sequence[int], start: int, stop: int) -> Node:
+        piece, end = next(pair for pair in zip(pieces, ends, strict=True) if pair[1] >= stop)
+        return narrow(piece, axis, start - end + piece.shape[axis], stop - start)
+
+    sums = (
+        node.prim(part(left[1], ends[0], *x), part(right[1], ends[1], *x)) for x in pairwise(cuts)
+    )
+    return concat(*sums, axis=axis) if len(cuts) <= _MOST_PIECES + 1 else None
 
 
 def _undone(node: Node) -> Callable[[Node], Node] | None:
@@ -88,7 +130,7 @@ def _is_sparse(node: Node, depth: int = _DEPTH) -> bool:
     """Whether it is zero but for a few elements, which `_added` can reach."""
     if node.prim is scatter:
         values, indices = node.args
-        return 2 * size_of(values) <= size_of(node) and size_of(indices) <= _MOST_TERMS
+        return 2 * size_of(values) <= size_of(node) and size_of(indices) <= MOST_TERMS
     if node.prim is scatter_view:
         return _is_pad(node) and 2 * size_of(node.args[0]) <= size_of(node)
     is_passed_on = node.prim in (p.negative, add_to_rows, add_to_view) or bool(_undone(node))

@@ -22,6 +22,10 @@ class Machine(Protocol):
     def apply(self, op: str, dtype: DType, args: Sequence[Any]) -> Any:
         """A pointwise primitive, which gives `dtype`."""
 
+    def apply_each(self, op: str, dtype: DType, columns: Sequence[Sequence[Any]]) -> list[Any]:
+        """The same on each of several sets of arguments, which may share a vector."""
+        return [self.apply(op, dtype, column) for column in columns]
+
     def test(self, value: Any) -> None:
         """Stops the run with `NotFinite` unless it is finite."""
 

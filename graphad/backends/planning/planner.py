@@ -9,7 +9,7 @@ from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple, Protocol
 
-from graphad.backends.planning import fusion, in_place, products, winograd
+from graphad.backends.planning import fusion, in_place, products, rows, winograd
 from graphad.backends.planning.buffers import Buffer, Ref, allocate, memory_order
 from graphad.backends.planning.delivery import copy_of, deliver, filled, reduction_of
 from graphad.backends.planning.printing import listing
@@ -55,12 +55,14 @@ from graphad.ir.primitives.views import (
 )
 from graphad.ir.program import Program
 from graphad.ir.rules import Family, Rules
+from graphad.ir.sizes import is_below
 
 
 class Abilities(Protocol):
     """What a back end has code for."""
 
     has_winograd: bool = False
+    loops_over_rows: bool = False  # with a row in each lane of a vector
     splits_products: bool = True  # into parts along their depth, for threads to share
 
     def fuses(self, node: Node) -> bool:
@@ -96,10 +98,13 @@ def _fresh(node: Node, kind: str = "arena", order: Sequence[int] | None = None) 
 
 class _Planner:
     def __init__(self, function: Function, args: Sequence[Ref], abilities: Abilities) -> None:
+        if abilities.loops_over_rows:
+            function = rows.looped(function, abilities.has_kernel)
         self.function, self.abilities = function, abilities
         self.refs: dict[Node, Any] = dict(zip(function.params, args, strict=True))
         self.steps: list[Step] = []
         self.products: dict[Buffer, Product] = {}  # by what they write
+        self.writers: dict[Buffer, list[LoopNest]] = {}  # that fill it between them
         self.already_tested: set[Buffer] = set()
         self.may_overwrite: set[Node] = set()
         self.carries: set[Node] = set()
@@ -141,10 +146,12 @@ class _Planner:
         self.emit(copy_of(ref, copy), range(len(ref.shape)))
         return copy
 
-    def emit(self, nest: LoopNest, order: Any) -> None:
+    def emit(self, nest: LoopNest, order: Any) -> LoopNest:
+        """Gives the step that does its work."""
         nest = fusion.reordered(nest, order)
-        if not fusion.join_earlier(nest, self.steps):
-            self.steps.append(nest)
+        host = fusion.join_earlier(nest, self.steps)
+        self.steps += [] if host else [nest]
+        return host or nest
 
     def expression(self, node: Node) -> tuple[LoopNest, int, list[int]]:
         nest, value = fusion.express(node, self.refs)
@@ -196,7 +203,8 @@ def _constant(planner: _Planner, node: Node) -> Ref:
 
 @PLANNING.register(iota)
 def _iota(planner: _Planner, node: Node) -> Ref:
-    return _fresh(node, "index")
+    """A short one is faster to load than to count."""
+    return _constant(planner, node) if is_below(node.shape[0], 4096) else _fresh(node, "index")
 
 
 @PLANNING.register(view)
@@ -220,8 +228,12 @@ def _after(planner: _Planner, node: Node) -> Ref:
 def _tested(planner: _Planner, node: Node) -> Ref:
     """Tests the elements while they are still in registers, if it can."""
     ref = planner.ref(node.args[0])
-    if ref.buffer in planner.products and ref.footprint == ref.buffer.size:
+    is_whole = ref.footprint == ref.buffer.size
+    if ref.buffer in planner.products and is_whole:
         planner.products[ref.buffer].is_tested = True
+    elif ref.buffer in planner.writers and is_whole:
+        for each in planner.writers[ref.buffer]:
+            each.tests += [store.value for store in each.stores if store.ref.buffer is ref.buffer]
     elif ref.buffer not in planner.already_tested:
         nest = LoopNest(node, ref.shape)
         nest.tests.append(nest.load(ref))
@@ -274,7 +286,7 @@ def _concat(planner: _Planner, node: Node) -> Ref:
     for nest, value, _ in parts:
         nest.node = node
         nest.stores.append(Store(result.narrowed(axis, start, nest.shape[axis]), value))
-        planner.emit(nest, layout)
+        planner.writers.setdefault(result.buffer, []).append(planner.emit(nest, layout))
         start += nest.shape[axis]
     return result
 
@@ -348,6 +360,7 @@ def _to_add_to(planner: _Planner, node: Node, *, is_contiguous: bool) -> Ref:
         and (base.is_contiguous or not is_contiguous)
     ):
         planner.products.pop(base.buffer, None)
+        planner.writers.pop(base.buffer, None)
         planner.already_tested.discard(base.buffer)
         return base
     return planner.contiguous(base, force=True)

@@ -60,8 +60,8 @@ def _moved(code: Machine, node: Node, *operands: Array) -> list[Any]:
 
 @UNROLLING.register(Family.POINTWISE)
 def _pointwise(code: Machine, node: Node, *operands: Array) -> list[Any]:
-    columns = zip(*(each.flat for each in operands), strict=True)
-    return [code.apply(node.prim.name, node.dtype, column) for column in columns]
+    columns = list(zip(*(each.flat for each in operands), strict=True))
+    return code.apply_each(node.prim.name, node.dtype, columns)
 
 
 @UNROLLING.register(tested)
@@ -93,8 +93,11 @@ def _combined(code: Machine, node: Node, op: str, terms: Iterable[Any]) -> Any:
 @UNROLLING.register(reduce)
 def _reduce(code: Machine, node: Node, x: Array) -> list[Any]:
     op, axes = COMBINING[node.attrs["kind"]], node.attrs["axes"]
-    rows = np.moveaxis(x, axes, range(len(axes))).reshape(-1, size_of(node)).T
-    return [_combined(code, node, op, row) for row in rows]
+    pending = list(map(list, np.moveaxis(x, axes, range(len(axes))).reshape(-1, size_of(node))))
+    while len(pending) > 1:
+        pairs = zip(pending.pop(0), pending.pop(0), strict=True)
+        pending.append(code.apply_each(op, node.dtype, list(pairs)))
+    return pending[0]
 
 
 @UNROLLING.register(contract)

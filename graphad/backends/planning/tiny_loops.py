@@ -22,11 +22,12 @@ from graphad.ir.node import Array, Node, result_types, shape_of, size_of
 from graphad.ir.primitives.indexing import gather, scatter
 from graphad.ir.primitives.loops import gate_kind, groups, scan
 from graphad.ir.primitives.marks import after, pick, remat
-from graphad.ir.primitives.pointwise import cost_of, is_pointwise
+from graphad.ir.primitives.pointwise import DEAR, cost_of, is_pointwise
 from graphad.ir.primitives.views import reshape, view
 
 # In additions. A kernel for each node is faster if it has more to do, and quicker to compile.
 _LEAST_COST, _COST_PER_NODE, _MOST_COST = 1500, 24, 6000
+_LANES = 4  # that share the work of a dear function
 
 
 class NotTiny(Exception):
@@ -60,6 +61,11 @@ def survey(node: Node, fuses: Callable[[Node], bool]) -> Survey | None:
     except NotTiny:
         return None
     return counter
+
+
+def is_independent(node: Node) -> bool:
+    """Whether a scan's iterations may run in any order."""
+    return not node.attrs["carries"] and gate_kind(node) in ("", "item")
 
 
 def write(
@@ -145,7 +151,7 @@ class _Writer:
             return found
 
         def iteration(time: Any, state: list[Any]) -> list[Any]:
-            if node.attrs["reverse"]:
+            if node.attrs["reverse"] and not is_independent(node):
                 time = code.apply(
                     "subtract", INT64, [code.apply("subtract", INT64, [length, one]), time]
                 )
@@ -267,13 +273,18 @@ def _is_at(value: Value, target: InMemory | None) -> bool:
     return isinstance(value, InMemory) and target is not None and value.ref == target.ref
 
 
-class Survey:
+class Survey(Machine):
     """A machine that only counts, and gives up beyond a limit."""
 
     def __init__(self, limit: int) -> None:
         self.costs: Counter[Node] = Counter()  # what each node adds to an iteration
-        self.may_fail, self.scratches = False, 0
+        self.may_fail, self.scratches, self.loops = False, 0, 0
         self._room, self._node = limit, None
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether every iteration runs the same instructions, on no memory of its own."""
+        return self.loops == 1 and not self.scratches
 
     def begin(self, node: Any) -> None:
         self._node = node
@@ -289,13 +300,30 @@ class Survey:
     def apply(self, op: str, dtype: DType, args: Sequence[Any]) -> object:
         return self._spend(cost_of(op))
 
+    def apply_each(self, op: str, dtype: DType, columns: Sequence[Sequence[Any]]) -> list[Any]:
+        self._spend(
+            (cost_of(op) - 1)
+            * (-(-len(columns) // _LANES) if cost_of(op) == DEAR else len(columns))
+        )
+        return [self._spend(1) for _ in columns]
+
     def load(self, *_: Any) -> Any:
         return self._spend(1)
 
-    store = test = moved = load
+    def moved(self, *_: Any) -> Any:
+        return self._spend(1)
 
-    def fail_if(self, *_: Any) -> None:
+    def store(self, *_: Any) -> None:
+        self._spend(1)
+
+    def test(self, value: Any) -> None:
+        self._spend(1)
+
+    def fail_if(
+        self, condition: Any, check: Node | None = None, args: Sequence[Array] = ()
+    ) -> None:
         self.may_fail = True
+        self.scratches += len(args)
         self._spend(1)
 
     def number(self, *_: Any) -> object:
@@ -308,4 +336,5 @@ class Survey:
     def loop(
         self, count: Any, state: list[Any], iteration: Iteration, gate: Any = None
     ) -> list[Any]:
+        self.loops += 1
         return iteration(count, state)

@@ -48,6 +48,7 @@ from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim, Shape, is_below, product
 
 _T = TypeVar("_T")
+_FEW = 65  # elements, below which a loop may keep an array in registers
 _MOST_TERMS = 1024  # that float32 adds up before its drift would show
 MOST_STORED_BYTES, _LEAST_CHUNKED = 1 << 28, 9  # beyond both, a derivative runs the loop again
 
@@ -211,7 +212,7 @@ def _is_excerpt(node: Node) -> bool:
 def _is_small_and_dear(node: Node) -> bool:
     """Such as `tanh` of a few numbers, which takes far longer than storing and loading them."""
     is_dear = is_pointwise(node) and cost_of(node.prim.name) == DEAR
-    return is_dear and is_below(product(node.shape), 65)
+    return is_dear and is_below(product(node.shape), _FEW)
 
 
 def _is_of_open_length(node: Node) -> bool:
