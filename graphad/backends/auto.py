@@ -1,7 +1,7 @@
 """The `auto` back end: NumPy for an early first result, then native code.
 
-The choice depends on the program and the count of calls, never on the clock or the cache. Native
-code needs less memory, so it also takes what NumPy has no room for.
+The choice depends on the program, the count of calls and whether its plan is on disk, never on the
+clock. Native code needs less memory, so it also takes what NumPy has no room for.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ import functools
 from collections.abc import Sequence
 
 from graphad.backends import memory_needs
-from graphad.backends.base import Backend, Bound, Runner
+from graphad.backends.base import Backend, Bound, Runner, Sizing
+from graphad.backends.native import plans
 from graphad.backends.native.backend import Native
 from graphad.backends.reference import NumPy, Reference
 from graphad.errors import GraphadError, warn
@@ -73,8 +74,16 @@ def _settled() -> Backend:
 
 class Auto(Backend):
     def compile(self, program: Program, *, reproducible: bool, is_warm: bool) -> Runner:
-        calls = 0 if reproducible else _numpy_calls(program, is_warm=is_warm)
+        calls = (
+            0 if reproducible or plans.exists(program) else _numpy_calls(program, is_warm=is_warm)
+        )
         return Tiered(program, calls) if calls else _compiled(program)
+
+    def takes_symbols(self, *, is_warm: bool) -> bool:
+        return is_warm and _settled().takes_symbols(is_warm=True)
+
+    def compile_for_symbols(self, program: Program) -> Sizing:
+        return _settled().compile_for_symbols(program)
 
     def bind(self, runner: Runner, arguments: Sequence[Array]) -> Bound:
         return (NumPy() if isinstance(runner, Tiered) else _settled()).bind(runner, arguments)
@@ -83,7 +92,7 @@ class Auto(Backend):
         return _settled().describe(program)
 
     def keeps_whole(self, composite: Primitive[...]) -> bool:
-        return _settled().keeps_whole(composite)
+        return Native().keeps_whole(composite)  # NumPy can run the expansion inside
 
 
 BACKEND = Auto()

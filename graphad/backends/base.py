@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +14,17 @@ from graphad.graph.arrays import converted
 from graphad.ir.node import Array, Primitive
 from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.program import Program
+from graphad.ir.sizes import NeedsNumbers
 
 # Takes C-ordered arrays of the inputs' dtypes, overwrites those that the program updates, and gives
 # outputs that belong to the caller. It raises `NotFinite` before any update if an assertion fails.
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 # Gives None in place of raising `NotFinite`. Its next call may overwrite the outputs.
 Bound: TypeAlias = Callable[[], list[Array] | None]
+
+
+# For named sizes, a runner or None. It may raise `NeedsNumbers`, before any update.
+Sizing: TypeAlias = Callable[[Mapping[str, int]], Runner | None]
 
 
 class Backend(ABC):
@@ -31,6 +36,14 @@ class Backend(ABC):
 
         `is_warm` says that a similar program was called repeatedly, so most kernels exist.
         """
+
+    def takes_symbols(self, *, is_warm: bool) -> bool:
+        """Whether to try `compile_for_symbols` once sizes change."""
+        return False
+
+    def compile_for_symbols(self, program: Program) -> Sizing:
+        """For all the sizes that the current guards will allow."""
+        raise NeedsNumbers
 
     def bind(self, runner: Runner, arguments: Sequence[Array]) -> Bound:
         """The runner on arrays that stay where they are."""

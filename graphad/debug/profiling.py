@@ -152,4 +152,4 @@ def profile(
         key = vertex, "forward" if phase in ("forward", "tangent") else "backward"
         grouped.setdefault(key, []).append(Cost._make([*key, *figures]))
     costs = [_sum(*key, parts) for key, parts in grouped.items()]
-    return Profile(costs, timing.peak_flops(dtype_of(graph.dtype)), stepper.assembly.arena_bytes)
+    return Profile(costs, timing.peak_flops(dtype_of(graph.dtype)), stepper.linked.arena_bytes)

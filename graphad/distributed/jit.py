@@ -12,7 +12,7 @@ from graphad.backends.base import Runner
 from graphad.distributed.messages import MpiWorld, out_of_step
 from graphad.distributed.partition import Share, partitioned
 from graphad.errors import GraphadError
-from graphad.ir.node import Array, Primitive
+from graphad.ir.node import Array
 from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.program import Program
 from graphad.model.jit import Jitted
@@ -33,6 +33,7 @@ class Batch(Protocol):
 class BatchJitted(Jitted):
     """It is called with a `Batch`."""
 
+    _FUSES = False  # only plain primitives of known sizes can be cut into parts
     _batch: Batch
 
     def arrays(self, data: Any) -> dict[Any, Array]:
@@ -42,10 +43,6 @@ class BatchJitted(Jitted):
         for name in shapes.keys() & data.axes.keys():
             shapes[name][data.axes[name]] = len(data)
         return {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
-
-    def _keeps_whole(self, composite: Primitive[...]) -> bool:
-        """Only its expansion can be cut into parts."""
-        return False
 
     def _rows(self, part: slice) -> dict[Any, Array]:
         return super().arrays(self._batch[part].data())

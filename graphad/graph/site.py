@@ -10,7 +10,7 @@ from graphad.ir.dtypes import INT64, DType
 from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, current
 from graphad.ir.primitives.pointwise import as_float
-from graphad.ir.sizes import Dim, Shape, Size
+from graphad.ir.sizes import Dim, Shape, Size, assume
 
 
 class Wanted(NamedTuple):
@@ -48,9 +48,11 @@ class Site:
 
     def needs_number(self, size: Dim) -> None:
         """Notes that the op's result has only its shape right for as long as this is a formula."""
+        assume(-1)
 
     def assumes(self, *margins: Dim) -> None:
         """Notes that the op's result is right only for data that leaves none of these negative."""
+        assume(*margins)
 
     def held(self, x: Node) -> Node:
         """`x`, which finite differences must not move."""

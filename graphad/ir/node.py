@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from graphad.errors import Location
 from graphad.ir.dtypes import TUPLE, DType
 from graphad.ir.rules import Family, Rules
-from graphad.ir.sizes import Shape, Size
+from graphad.ir.sizes import Shape, Size, typical
 from graphad.system import capacity
 
 Array: TypeAlias = NDArray[Any]
@@ -53,6 +53,7 @@ class Trace:
     float: DType
     masking: Masking = Masking.PLAIN
     keeps_whole: Callable[[Primitive[...]], bool] = field(default=lambda composite: False)
+    works_in_blocks: bool = False  # whether an op may loop over its rows, to save memory
     site: Any = None  # what an op may ask about its surroundings: see `graph/site.py`
     table: dict[object, Node] = field(default_factory=dict)
     origin: Origin | None = None
@@ -267,6 +268,10 @@ def shape_of(node: Node) -> tuple[int, ...]:
 
 def size_of(node: Node) -> int:
     return math.prod(shape_of(node))
+
+
+def typical_size(node: Node) -> int:
+    return typical(size_of(node))
 
 
 def result_types(node: Node) -> list[tuple[tuple[int, ...], DType]]:

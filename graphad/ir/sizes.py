@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias, cast
 
 from graphad.errors import GraphadError, OpError, abridge
@@ -70,25 +73,35 @@ class Size:
     def __eq__(self, other: object) -> bool:
         return self.text == str(other) if isinstance(other, Size | str) else NotImplemented
 
+    def __ge__(self, other: Dim) -> bool:
+        """Sizes have an order only under `Guards`, which note each answer."""
+        guards = current_guards()
+        return (
+            guards.holds(self - other)
+            if guards and isinstance(other, int | Size)
+            else NotImplemented
+        )
+
+    def __le__(self, other: Dim) -> bool:
+        return (-self).__ge__(-other) if isinstance(other, int | Size) else NotImplemented
+
+    def __gt__(self, other: Dim) -> bool:
+        return self.__ge__(other + 1) if isinstance(other, int | Size) else NotImplemented
+
+    def __lt__(self, other: Dim) -> bool:
+        return self.__le__(other - 1) if isinstance(other, int | Size) else NotImplemented
+
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Size):
-            return NotImplemented
-        return _collect([*self.terms.items(), *_terms(other).items()])
+        return _sum(self, other) if isinstance(other, int | Size) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Size):
-            return NotImplemented
-        return _collect(
-            (tuple(sorted(left + right, key=str)), a * b)
-            for left, a in self.terms.items()
-            for right, b in _terms(other).items()
-        )
+        return _product(self, other) if isinstance(other, int | Size) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __neg__(self) -> Dim:
-        return self * -1
+    def __neg__(self) -> Size:
+        return cast("Size", self * -1)
 
     def __sub__(self, other: Dim) -> Dim:
         return self + -other if isinstance(other, int | Size) else NotImplemented
@@ -110,8 +123,61 @@ Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+class NeedsNumbers(TypeError):
+    """What is being done cannot be done with symbols for sizes."""
+
+
+class Guards:
+    """While these are current, symbols compare as their examples do.
+
+    What is made meanwhile holds for all sizes that leave none of the `margins` negative. Equality
+    stays a matter of form, so code must be right for unequal symbols whose values are equal.
+    """
+
+    def __init__(self, example: Mapping[str, tuple[int, int]]) -> None:
+        self.example = example  # for each symbol, that value and a typical one
+        self.margins: dict[Size, None] = {}
+        values, usual = ({name: pair[i] for name, pair in example.items()} for i in (0, 1))
+        self._value = functools.cache(lambda size: evaluate(size, values))
+        self.typical = functools.cache(lambda size: evaluate(size, usual))
+
+    def holds(self, margin: Dim) -> bool:
+        """Whether it is not negative."""
+        answer = self._value(margin) >= 0
+        if isinstance(kept := margin if answer else -margin - 1, Size):
+            self.margins[kept] = None
+        return answer
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token = _guards.set(self)
+        try:
+            yield
+        finally:
+            _guards.reset(token)
+
+
+_guards: ContextVar[Guards | None] = ContextVar("guards", default=None)
+current_guards = _guards.get
+
+
+def typical(size: Dim) -> int:
+    """A number by which to choose among ways that are all right."""
+    if isinstance(size, Size) and (guards := current_guards()):
+        return guards.typical(size)
+    return cast("int", size)
+
+
+def assume(*margins: Dim) -> None:
+    """Under guards, what follows is right only if none of these is negative."""
+    if (guards := current_guards()) and not all(map(guards.holds, margins)):
+        raise NeedsNumbers
+
+
 def evaluate(size: Dim, sizes: Mapping[str, int]) -> int:
     """The number that `size` stands for."""
+    if not isinstance(size, Size):
+        return size
 
     def value(atom: str | _Quotient) -> int:
         if isinstance(atom, str):
@@ -159,12 +225,15 @@ def check_formula(value: object) -> None:
 
 
 def may_equal(a: Dim, b: Dim) -> bool:
+    if a != b and current_guards():
+        return a >= b and a <= b
     return a == b or any(isinstance(size, Size) and size.is_rounded for size in (a, b))
 
 
 def is_below(size: Dim, bound: Dim) -> bool:
     """Whether `size < bound` is known. Open cases are checked again once the data is there."""
-    return isinstance(size, int) and isinstance(bound, int) and size < bound
+    is_known = (isinstance(size, int) and isinstance(bound, int)) or current_guards()
+    return bool(is_known) and size < bound
 
 
 def _terms(size: Dim) -> Mapping[_Monomial, int]:
@@ -183,6 +252,21 @@ def _collect(terms: Iterable[tuple[_Monomial, int]]) -> Dim:
     return Size(kept) if any(kept) else kept.get((), 0)
 
 
+@functools.lru_cache(maxsize=4096)
+def _sum(a: Size, b: Dim) -> Dim:
+    return _collect([*a.terms.items(), *_terms(b).items()])
+
+
+@functools.lru_cache(maxsize=4096)
+def _product(a: Size, b: Dim) -> Dim:
+    return _collect(
+        (tuple(sorted(left + right, key=str)), x * y)
+        for left, x in a.terms.items()
+        for right, y in _terms(b).items()
+    )
+
+
+@functools.lru_cache(maxsize=4096)
 def _divide(numerator: Dim, denominator: Dim) -> Dim:
     """Long division; what is left over becomes a floor quotient."""
     if denominator == 0:

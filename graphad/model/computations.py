@@ -47,7 +47,9 @@ def values(graph: Graph, outputs: Sequence[str] | None, hooks: Sequence[HookShap
         return Outputs(nodes, losses, aux=aux)
 
     forward, _, measures = hooked(graph, hooks)
-    return Computation(list(wanted), Watch(wanted, forward_hooks=forward, measures=measures), build)
+    return Computation(
+        list(wanted), Watch(wanted, forward_hooks=forward, measures=measures), build, True
+    )
 
 
 def _not_nan(loss: Node) -> Node:
@@ -89,7 +91,9 @@ def value_and_gradients(
             updates = lowering.blended() if moves_statistics else {}
         return replace(outputs, effects=[checked, *outputs.effects], updates=updates)
 
-    return Computation([target], Watch({target}, set(variables), *hooked(graph, hooks)), build)
+    return Computation(
+        [target], Watch({target}, set(variables), *hooked(graph, hooks)), build, True
+    )
 
 
 def flat_gradient(graph: Graph, of: str) -> Computation:

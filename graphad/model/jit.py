@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,17 +17,20 @@ from graphad.backends.base import Bound, Runner
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed, required_inputs
-from graphad.graph.vertex import given_dtype
+from graphad.graph.vertex import OPS, given_dtype
 from graphad.ir.analysis.nonfinite import earliest, traced
-from graphad.ir.node import Array, Masking, Primitive
+from graphad.ir.function import every_node
+from graphad.ir.node import Array, Masking
 from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.primitives.marks import listener
 from graphad.ir.program import Program
+from graphad.ir.sizes import Guards, NeedsNumbers, Size, assume
 from graphad.model.aliases import by_path
 from graphad.model.hooks import Hook, MeasuringHook, listener_for
 from graphad.model.inputs import gathered, sizes_from
 from graphad.model.measuring import refuse
 from graphad.model.nonfinite import NonFinite, explained, warn_of_result
+from graphad.model.shapes import ShapeHistory
 from graphad.model.stages import Compiled, Computation, Simplified, Traced, trace
 from graphad.system import collector
 from graphad.system.caches import Cache
@@ -34,6 +38,7 @@ from graphad.system.caches import Cache
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs
 _SHAPE = operator.attrgetter("shape")
 _PLAIN, _MASKED, _LAST = _ALL = tuple(Masking)
+_MOST_SETTLED = 64
 _RETRY_PLAIN = 256  # calls, after which masks that one odd batch brought are dropped again
 
 
@@ -57,7 +62,10 @@ class Jitted:
         follows_data: Whether the outputs stay on the GPU when the data is there.
         report: Is told the origin of what is not finite even in the last program.
         masking_state: A trainer's own, which goes by the step and not by the count of calls.
+        history: A trainer's own, which it saves.
     """
+
+    _FUSES = True  # whether layers may stay whole, and sizes be symbols
 
     def __init__(
         self,
@@ -72,6 +80,7 @@ class Jitted:
         follows_data: bool = False,
         report: Callable[[NonFinite], None] = warn_of_result,
         masking_state: MaskingState | None = None,
+        history: ShapeHistory | None = None,
     ) -> None:
         self.graph, self._computation, self._stored = graph, computation, stored
         self._training, self._reproducible = training, reproducible
@@ -87,14 +96,27 @@ class Jitted:
         self._expected = [(vertex.name, given_dtype(vertex)) for vertex in self.inputs]
         self._simplified: Cache[Simplified] = Cache(16)
         self._compiled: Cache[Compiled] = Cache(16)
+        # A user's op may do anything with the shapes that it sees.
+        is_built_in = all(OPS.get(vertex.op) is vertex.definition for vertex in self.vertices)
+        self._takes_symbols = self._FUSES and computation.takes_symbols and is_built_in
+        self._history, self._lock = history or ShapeHistory(graph), threading.RLock()
+        self._settled: set[Shapes] = set()  # which have plans of their own
+        self._symbolic: dict[Hashable, Callable[[Hashable], Compiled | None] | None] = {}
 
     def trace(self, shapes: Shapes, masking: Masking = _PLAIN) -> Traced:
-        # The last program runs on NumPy, and follows a fault through every primitive.
-        keeps_whole = self._keeps_whole if masking is not _LAST else lambda composite: False
-        options: dict[str, Any] = {"training": self._training, "keeps_whole": keeps_whole}
-        sizes = sizes_from(self.inputs, shapes)
+        return self._trace(sizes_from(self.inputs, shapes), masking)
+
+    def _trace(self, sizes: Mapping[str, Any], masking: Masking) -> Traced:
+        fuses = self._FUSES and masking is _PLAIN  # masks follow a fault through every primitive
         return trace(
-            self.graph, self.vertices, self._computation, sizes, masking=masking, **options
+            self.graph,
+            self.vertices,
+            self._computation,
+            sizes,
+            training=self._training,
+            masking=masking,
+            keeps_whole=self._backend.keeps_whole if fuses else lambda composite: False,
+            works_in_blocks=fuses,
         )
 
     def simplify(self, shapes: Shapes, masking: Masking = _PLAIN) -> Simplified:
@@ -150,12 +172,20 @@ class Jitted:
             masking_state.needs_masks
             and (step if self._counts_steps else self.calls) % _RETRY_PLAIN
         )
+        sizes = None if shapes in self._settled else self._varying(shapes)
         for masking in _ALL[1:] if skips else _ALL:
-            compiled = self._compiled.get((shapes, masking)) or self.compile(shapes, masking)
+            compiled = sizes and self._shared(sizes, masking)
+            compiled = (
+                compiled or self._compiled.get((shapes, masking)) or self.compile(shapes, masking)
+            )
             if extras:
                 given |= self._fitted(extras, compiled.source.program)
             try:
-                arrays = compiled.runner(compiled.arguments(given, seed, step))
+                try:
+                    arrays = compiled.runner(compiled.arguments(given, seed, step))
+                except NeedsNumbers:  # to word an error, or for a step that is left to NumPy
+                    compiled = self.compile(shapes, masking)
+                    arrays = compiled.runner(compiled.arguments(given, seed, step))
             except NotFinite:
                 continue
             except MemoryError:
@@ -164,6 +194,55 @@ class Jitted:
                 masking_state.needs_masks = masking is _MASKED
             return arrays, compiled.source
         raise AssertionError("the last runner stops at nothing")
+
+    def _varying(self, shapes: Shapes) -> dict[str, int] | None:
+        """The named sizes, if they are to share a plan with others."""
+        sizes = sizes_from(self.inputs, shapes)
+        with self._lock:
+            is_own = not self._takes_symbols or self._history.has_own_plan(sizes)
+        if is_own:
+            self._settled |= {shapes} if len(self._settled) < _MOST_SETTLED else set()
+            return None
+        is_warm = self._reproducible or self.calls > 2
+        return sizes if self._backend.takes_symbols(is_warm=is_warm) else None
+
+    def _shared(self, sizes: Mapping[str, int], masking: Masking) -> Compiled | None:
+        """From a plan whose sizes are symbols, if one can be made."""
+        with self._lock:
+            for example in self._history.examples(sizes) if masking is not _LAST else ():
+                fixed = {name: size for name, size in sizes.items() if name not in example}
+                key = *example.items(), *fixed.items(), masking
+                if key not in self._symbolic:
+                    self._symbolic[key] = self._with_symbols(example, fixed, masking)
+                if (sized := self._symbolic[key]) is None:
+                    return None
+                if compiled := sized(tuple(sizes.items())):
+                    return compiled
+        return None
+
+    def _with_symbols(
+        self, example: Mapping[str, tuple[int, int]], fixed: Mapping[str, int], masking: Masking
+    ) -> Callable[[Hashable], Compiled | None] | None:
+        if not example:
+            return None
+        try:
+            with collector.paused(), Guards(example).current():
+                symbols = {name: Size.named(name) for name in example}
+                source = self._trace({**fixed, **symbols}, masking).simplify()
+                function = source.program.function
+                lengths = {n for x in (*function.params, *every_node(function)) for n in x.shape}
+                assume(*sorted((n - 1 for n in lengths if isinstance(n, Size)), key=str))
+                runner_for = self._backend.compile_for_symbols(source.program)
+        except (TypeError, GraphadError):  # if it is an error, the plan for this shape reports it
+            return None
+        unsized = Compiled(source, self._backend, lambda _: [], self._stored)
+
+        @functools.lru_cache(maxsize=16)
+        def sized(sizes: Any) -> Compiled | None:
+            runner = runner_for(dict(sizes))
+            return runner and unsized.with_runner(runner)
+
+        return sized
 
     def prepared(
         self,
@@ -205,9 +284,6 @@ class Jitted:
                 if array.shape != leaf.shape:
                     raise GraphadError(f"{key} needs the shape {leaf.shape}, not {array.shape}")
         return arrays
-
-    def _keeps_whole(self, composite: Primitive[...]) -> bool:
-        return self._backend.keeps_whole(composite)
 
     def _runner(self, program: Program) -> Runner:
         is_warm = self.calls > 2

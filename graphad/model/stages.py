@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -43,6 +44,7 @@ class Computation(NamedTuple):
     targets: Sequence[Vertex]
     watch: Watch
     build: Callable[[Lowering], Outputs]
+    takes_symbols: bool = False  # for sizes
 
     @property
     def is_strict(self) -> bool:
@@ -79,9 +81,11 @@ def trace(
     training: bool,
     masking: Masking,
     keeps_whole: Callable[[Primitive[...]], bool],
+    works_in_blocks: bool,
 ) -> Traced:
     dtype = dtype_of(graph.dtype)
-    with collector.paused(), tracing(dtype, masking=masking, keeps_whole=keeps_whole):
+    options = {"masking": masking, "keeps_whole": keeps_whole, "works_in_blocks": works_in_blocks}
+    with collector.paused(), tracing(dtype, **options):
         lowering = Lowering(graph, vertices, sizes, computation.watch, training)
         built = computation.build(lowering)
         nodes, effects = list(built.nodes), [*lowering.effects, *built.effects]
@@ -117,6 +121,11 @@ class Compiled:
         ]
         self._open = [(i, key) for i, key in enumerate(program.keys) if key not in stored]
         self._updated = {_owner(self._arguments[place]) for place in program.updated_places}
+
+    def with_runner(self, runner: Runner) -> Compiled:
+        twin = copy.copy(self)
+        twin.runner = runner
+        return twin
 
     def arguments(self, given: Mapping[Any, Array], seed: int, step: int) -> list[Array]:
         arguments = self._arguments.copy()

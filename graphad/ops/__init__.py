@@ -3,6 +3,7 @@
 from graphad.ops import (
     activations,
     arithmetic,
+    attention,
     blocks,
     control,
     convolution,
@@ -39,6 +40,7 @@ MODULES = (
     linalg,
     activations,
     layers,
+    attention,
     recurrent,
     convolution,
     normalization,

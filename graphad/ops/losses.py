@@ -5,16 +5,18 @@ from __future__ import annotations
 from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
+from graphad.ir.leaves import iota
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.checks import unless
 from graphad.ir.primitives.indexing import in_range
-from graphad.ir.primitives.reductions import average, total
+from graphad.ir.primitives.reductions import average, restore, total
+from graphad.ir.sizes import product
 from graphad.ops.activations import log_sigmoid, log_softmax
 from graphad.ops.checks import integers, laid_out, same_shape
-from graphad.ops.indexing import is_class
 from graphad.ops.reductions import any_, argmax
 from graphad.ops.special import xlogy
+from graphad.ops.vocabulary import summed_in_blocks
 
 _SLACK = 0.02  # by which probabilities that were rounded for a table may miss a sum of 1
 
@@ -67,8 +69,17 @@ def cross_entropy(logits: Node, target: Node) -> Node:
         terms = _weighted(_distributions(target), log_softmax(logits))
     else:
         _require_labels(logits, target, "cross_entropy")
-        terms = p.where(is_class(target, logits.shape[-1]), log_softmax(logits), 0)
+        labels = in_range(target, low=0, end=logits.shape[-1], noun="label")
+        if found := summed_in_blocks(logits, labels, lambda *both: total(_picked(*both))):
+            return -found / product(labels.shape)
+        terms = _picked(logits, labels)
     return -average(total(terms, [logits.ndim - 1]))
+
+
+def _picked(logits: Node, labels: Node) -> Node:
+    """The log probabilities of the labels, among zeros."""
+    is_label = p.equal(restore(labels, logits.shape, [labels.ndim]), iota(length=logits.shape[-1]))
+    return p.where(is_label, log_softmax(logits), 0)
 
 
 def _distributions(target: Node) -> Node:

@@ -21,6 +21,7 @@ from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
 from graphad.model.jit import Jitted, MaskingState
 from graphad.model.model import Model, require_model
 from graphad.model.params import unstandardized
+from graphad.model.shapes import ShapeHistory
 from graphad.model.stages import Computation, Outputs
 from graphad.optim.optimizer import UPDATE, Optimizer, Updates
 from graphad.optim.schedules import Given, Schedule
@@ -32,6 +33,7 @@ from graphad.system.constraints import COUNT
 State = dict[tuple[str, str], Array]
 STEPS = ("", "count")
 MASKED = ("", "masked")  # is there only if the last step needed masks
+SHAPES = ("", "shapes")  # of the batches so far, which decide how the next one is planned
 JOINED = "joined"  # the count at which an edit brought a parameter, if one did
 
 
@@ -125,7 +127,10 @@ class Trainer(Fixed):
             "reproducible": True,
         }
         options |= {"report": self._report, "masking_state": self._masking_state}
-        return self._new_jitted(graph, Computation([target], watch, build), self._stored, **options)
+        options["history"] = self._history
+        return self._new_jitted(
+            graph, Computation([target], watch, build, True), self._stored, **options
+        )
 
     def _warn_of_raw_inputs(self) -> None:
         graph = self._model.graph
@@ -169,7 +174,10 @@ class Trainer(Fixed):
 
     def __getstate__(self) -> tuple[Model, Optimizer, int | None, State]:
         masked = {MASKED: np.ones(())} if self._masking_state.needs_masks else {}
-        return self._model, self._optimizer, self._total_steps, {**self._state, **masked}
+        shapes = (
+            {SHAPES: seen} if (seen := self._history.as_array()).shape[1] > 1 and len(seen) else {}
+        )
+        return self._model, self._optimizer, self._total_steps, {**self._state, **masked, **shapes}
 
     def __setstate__(self, state: tuple[Model, Optimizer, int | None, State]) -> None:
         self._model, self._optimizer, self._total_steps, arrays = state
@@ -179,9 +187,12 @@ class Trainer(Fixed):
         if self._frozen.issuperset(graph.trainable):
             but = " that are not frozen" if graph.trainable else ""
             raise GraphadError(f"the model has no trainable parameters{but}")
-        copies = {key: np.array(array) for key, array in arrays.items() if key != MASKED}
+        copies = {
+            key: np.array(array) for key, array in arrays.items() if key not in (MASKED, SHAPES)
+        }
         self._state = backends.get(self._model.backend).store(copies, on_host=[STEPS])
         self._masking_state = MaskingState(needs_masks=MASKED in arrays)
+        self._history = ShapeHistory(graph, arrays.get(SHAPES))
         self._stored: Mapping[Any, Array] = ChainMap[Any, Array](self._model.params, self._state)
         self._jits = Cache(4)
         self._lock = threading.RLock()

@@ -169,7 +169,7 @@ def test_checkpoints_cut_the_planned_memory_of_a_deep_net_with_the_same_gradient
     arenas, build = [], Executable.__init__
 
     def noting(self, program):
-        arenas.append(Assembly(program, 1).arena_bytes)
+        arenas.append(Assembly(program, 1).blueprint.placement.size)
         build(self, program)
 
     monkeypatch.setattr(Executable, "__init__", noting)

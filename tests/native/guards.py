@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-from graphad.backends.native import assembly, driver, executable, jit, memory, pool
+from graphad.backends.native import blueprint, driver, executable, jit, memory, pool
 from graphad.backends.native.assembly import Assembly
 from graphad.backends.native.code import ABSOLUTE
 from graphad.backends.native.executable import CALLER, Executable, Frame
@@ -58,36 +58,44 @@ def fenced_copy(array, edge, *, is_writable=False):
 class _AssemblyApart(Assembly):
     def __init__(self, program, threads, edge):
         self._edge, self._blocks = edge, {}
-        with mock.patch.object(assembly, "address", self._fenced_table):
-            super().__init__(program, threads)
-        self.table = fenced_copy(self.table, edge)
-
-    def _fenced_table(self, table):
-        self._tables.append(fenced_copy(table, self._edge))
-        return address(self._tables[-1])
+        super().__init__(program, threads)
 
     def _place_outputs(self, outputs):
         super()._place_outputs(outputs)
         self.outputs = outputs
 
-    def place(self, ref):
-        buffer = ref.buffer.owner
+    def _place(self, buffer):
         if buffer.kind in ("arena", "output") and buffer not in self._blocks:
             self._blocks[buffer] = fenced(buffer.size * buffer.itemsize, self._edge)
             self._places[buffer] = ABSOLUTE, address(self._blocks[buffer])
-        return super().place(ref)
+        if buffer.kind == "constant" and buffer not in self._blocks:
+            self._blocks[buffer] = fenced_copy(super()._place(buffer)[1], self._edge)
+            self._places[buffer] = ABSOLUTE, address(self._blocks[buffer])
+        return super()._place(buffer)
 
 
 class Apart(Executable):
     """Goes step by step, to give each only the scratch memory that it asks for."""
 
     def __init__(self, program, edge):
-        self.edge = edge
-        with mock.patch.object(executable, "Assembly", lambda *args: _AssemblyApart(*args, edge)):
-            super().__init__(program)
+        self.edge, self._tables = edge, []
+        own = _AssemblyApart(program, pool.thread_count(), edge)
+        own.blueprint.words = _Fenced(own.blueprint.words, edge)
+        with mock.patch.object(blueprint, "address", self._fenced_table):
+            super().__init__(program, (own.blueprint, own.blueprint.linked({})))
+        self._assembly = own
+
+    def _fenced_table(self, table):
+        self._tables.append(table if self._is_steps(table) else fenced_copy(table, self.edge))
+        return address(self._tables[-1])
+
+    @staticmethod
+    def _is_steps(table):
+        return isinstance(table.base, np.ndarray) and table.base.nbytes >= 2 * _LEAST_GUARD
 
     def __call__(self, inputs):
-        rows, frame = self.assembly.rows, Frame(self.assembly, len(inputs), workers=0)
+        rows = self.assembly.rows
+        frame = Frame(self.blueprint, self.linked, len(inputs), workers=0)
         frame.point_at(inputs)
         scratch = {size: fenced(size, self.edge) for size in {row.scratch for row in rows}}
         assert max(scratch, default=0) <= pool.SCRATCH_BYTES
@@ -101,11 +109,18 @@ class Apart(Executable):
         return [self._array(ref, frame).copy() for ref in self.assembly.outputs]
 
 
+class _Fenced:
+    """The words of a blueprint, whose copy is the table of steps."""
+
+    def __init__(self, words, edge):
+        self.copy = lambda: fenced_copy(words, edge, is_writable=True)
+
+
 class Together(Executable):
-    def __init__(self, program, edge):
+    def __init__(self, program, edge, sized):
         self.edge = edge
         with mock.patch.object(pool, "aligned", self._fenced):
-            super().__init__(program)
+            super().__init__(program, sized)
 
     def _fenced(self, size, **_):
         return fenced(size, self.edge)
@@ -118,10 +133,11 @@ class Together(Executable):
 class Guarded:
     alarms = 0  # which a careful second run would otherwise hide
 
-    def __init__(self, program):
-        self._runners = [kind(program, edge) for kind in (Apart, Together) for edge in EDGES]
+    def __init__(self, program, sized=None):
+        self._runners = [Apart(program, edge) for edge in EDGES if not sized]
+        self._runners += [Together(program, edge, sized) for edge in EDGES]
         self._is_updated = [node in program.updated for node in program.function.params]
-        self.assembly = self._runners[-1].assembly
+        self.linked = self._runners[-1].linked
 
     def __call__(self, inputs):
         outcomes, failure = [], None

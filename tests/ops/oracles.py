@@ -100,15 +100,23 @@ def _rearranging(function):
     return rearranged
 
 
-def _attention(q, k, v, heads=1, causal=False, mask=None):
-    q, k, v = (x.unflatten(2, (heads, x.shape[2] // heads)).transpose(1, 2) for x in (q, k, v))
+def _attention(q, k, v, heads=1, causal=False, mask=None, bias=None, scale=None, kv_heads=None):
+    counts = heads, kv_heads or heads, kv_heads or heads
+    q, k, v = (
+        x.unflatten(2, (n, x.shape[2] // n)).transpose(1, 2)
+        for x, n in zip((q, k, v), counts, strict=True)
+    )
+    if bias is not None and mask is None:
+        mask = torch.tensor(True)
     if mask is not None:
         mask = mask[:, None] if mask.ndim == 3 else mask
         if causal:
             mask, causal = mask & torch.ones(q.shape[2], k.shape[2], dtype=bool).tril(), False
-    return (
-        F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal).transpose(1, 2).flatten(2)
-    )
+    if bias is not None:
+        bias = (bias[:, None] if bias.ndim == 3 else bias).expand(*q.shape[:3], k.shape[2])
+        mask = bias.masked_fill(~mask, -torch.inf)
+    options = {"is_causal": causal, "scale": scale, "enable_gqa": True}
+    return F.scaled_dot_product_attention(q, k, v, mask, **options).transpose(1, 2).flatten(2)
 
 
 def _cross_entropy(logits, target):

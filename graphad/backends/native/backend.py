@@ -2,24 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphad.backends import memory_needs
-from graphad.backends.base import Backend, Bound, Runner
+from graphad.backends.base import Backend, Bound, Runner, Sizing
+from graphad.backends.native import plans
 from graphad.ir.node import Array, Primitive
 from graphad.ir.program import Program
+from graphad.ir.sizes import NeedsNumbers
+from graphad.system import capacity
 
 
 class Native(Backend):
+    def takes_symbols(self, *, is_warm: bool) -> bool:
+        return True
+
     def compile(self, program: Program, **_: bool) -> Runner:
         from graphad.backends.native.executable import Executable
 
         planning = memory_needs.of_planning(program)
         memory_needs.require(program, memory_needs.on_native(program, planning))
         native = Executable(program)
-        memory_needs.require(program, memory_needs.on_native(program, native.assembly.arena_bytes))
+        memory_needs.require(program, memory_needs.on_native(program, native.linked.arena_bytes))
         return native
+
+    def compile_for_symbols(self, program: Program) -> Sizing:
+        from graphad.backends.native import executable
+
+        if plans.calls_python(program):
+            raise NeedsNumbers
+        blueprint, _ = executable.blueprint_for(program)
+
+        def sized(sizes: Mapping[str, int]) -> Runner | None:
+            linked = blueprint.linked(sizes)
+            if not linked or not capacity.fits(
+                sum([x.size for x in linked.large_outputs], linked.arena_bytes)
+            ):
+                return None
+            return executable.Executable(program, (blueprint, linked))
+
+        return sized
 
     def bind(self, runner: Any, arguments: Sequence[Array]) -> Bound:
         return runner.bind(arguments) or super().bind(runner, arguments)
@@ -31,9 +54,7 @@ class Native(Backend):
         return str(plan(program, Abilities()))
 
     def keeps_whole(self, composite: Primitive[...]) -> bool:
-        from graphad.backends.native.kernels import KERNELS
-
-        return bool(KERNELS[composite])
+        return composite.name in ("attend", "attend_backward")  # without loading the planner
 
 
 BACKEND = Native()

@@ -6,9 +6,13 @@ import contextlib
 import hashlib
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
+from graphad import __version__
+
 MOST_FILES = 8192  # of about 2 kB each
+_MOST_PLANS = 256  # of about 100 kB each
 _MOST_BYTES = 1 << 26  # beyond which a file is none of ours
 _DIGEST = 16
 
@@ -22,6 +26,15 @@ def folder() -> Path:
 
 def _seal(name: str, code: bytes) -> bytes:
     return hashlib.blake2b(name.encode() + code, digest_size=_DIGEST).digest()
+
+
+def source_hash(files: Iterable[Path]) -> str:
+    source = b"".join(file.read_bytes() for file in files if file.is_file())
+    return __version__ + hashlib.blake2b(source, digest_size=_DIGEST).hexdigest()
+
+
+def has(name: str) -> bool:
+    return os.path.isfile(folder() / f"{name}.kernel")
 
 
 def read(name: str) -> bytes | None:
@@ -49,7 +62,8 @@ def write(name: str, code: bytes) -> None:
 
 
 def prune() -> None:
-    files = list(folder().glob("k*.kernel"))
-    if len(files) > MOST_FILES:
-        for file in sorted(files, key=lambda each: each.lstat().st_mtime)[: -MOST_FILES * 3 // 4]:
-            file.unlink(missing_ok=True)
+    for kind, most in ("k", MOST_FILES), ("p", _MOST_PLANS):
+        files = list(folder().glob(f"{kind}*.kernel"))
+        if len(files) > most:
+            for file in sorted(files, key=lambda each: each.lstat().st_mtime)[: -most * 3 // 4]:
+                file.unlink(missing_ok=True)

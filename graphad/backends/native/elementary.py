@@ -228,7 +228,7 @@ def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return crosses.select(quotient - 1, quotient), crosses.select(rest + b, rest)
 
 
-def _mix(key: Value, counter: Value) -> Value:
+def mix(key: Value, counter: Value) -> Value:
     def signed(word: int) -> int:
         return word - (word >> 63 << 64)
 
@@ -292,7 +292,7 @@ FUNCTIONS.update(
         "cos": lambda x: _sine(x, 1),
         "erf": erf,
         "erfinv": erfinv,
-        "mix": _mix,
+        "mix": mix,
         "power": _from_c("pow"),
         "gammaln": lambda x: x.equals(-math.inf).select(x, _from_c("lgamma")(x)),  # as in SciPy
         **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},

@@ -7,13 +7,13 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from operator import is_not
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from graphad.backends.base import Bound
-from graphad.backends.native import driver, jit, memory, pool
-from graphad.backends.native.assembly import Assembly
+from graphad.backends.native import driver, jit, memory, plans, pool
+from graphad.backends.native.blueprint import Blueprint, Linked
 from graphad.backends.native.code import ALARM, ARENA, FAILURE, FIRST_INPUT
 from graphad.backends.native.memory import address
 from graphad.backends.planning.arena import ALIGNMENT
@@ -22,6 +22,10 @@ from graphad.ir.function import results_on_numpy
 from graphad.ir.node import Array
 from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.program import Program
+from graphad.ir.sizes import NeedsNumbers
+
+if TYPE_CHECKING:
+    from graphad.backends.native.assembly import Assembly
 
 CALLER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 _WAKING_CYCLES = 300_000  # of shared work, below which waking a worker costs more than it gains
@@ -33,14 +37,14 @@ _BYTE = np.dtype("uint8")
 class Frame:
     """The memory of one call. Each thread, and each call from inside a hook, has its own."""
 
-    def __init__(self, assembly: Assembly, inputs: int, workers: int) -> None:
-        self._arena = memory.aligned(min(assembly.arena_bytes, _OWN_ARENA_BYTES))
-        self._scratch = memory.aligned(max((row.scratch for row in assembly.rows), default=0))
-        self.slots = (ctypes.c_int64 * assembly.slot_count)()
+    def __init__(self, blueprint: Blueprint, linked: Linked, inputs: int, workers: int) -> None:
+        self._arena = memory.aligned(min(linked.arena_bytes, _OWN_ARENA_BYTES))
+        self._scratch = memory.aligned(blueprint.scratch)
+        self.slots = (ctypes.c_int64 * blueprint.slot_count)()
         self.slots[ARENA] = address(self._arena)
         self.known: list[Any] = [None] * inputs
         places = ctypes.addressof(self.slots), address(self._scratch), workers
-        self._words = (ctypes.c_int64 * 5)(address(assembly.table), len(assembly.rows), *places)
+        self._words = (ctypes.c_int64 * 5)(address(linked.table), blueprint.step_count, *places)
         self.address = ctypes.addressof(self._words)
 
     def point_at(self, inputs: Sequence[Array]) -> None:
@@ -50,41 +54,72 @@ class Frame:
             self.known[index] = array if array.nbytes < _PINNED_BYTES else None
 
 
+def blueprint_for(program: Program) -> tuple[Blueprint, Assembly | None]:
+    """From the disk, or else from the assembly that comes with it."""
+    threads, name = pool.thread_count(), plans.name_of(program)
+    machine = f"{jit.machine()} {threads}"
+    if name and (found := plans.load(name, machine)):
+        return found, None
+    assembly = _assembled(program, threads)
+    if name:
+        plans.save(name, machine, assembly.blueprint)
+    return assembly.blueprint, assembly
+
+
+def _assembled(program: Program, threads: int) -> Assembly:
+    from graphad.backends.native.assembly import Assembly  # which a plan from the disk never needs
+
+    return Assembly(program, threads)
+
+
 class Executable:
-    def __init__(self, program: Program) -> None:
-        threads = pool.thread_count()
-        self.assembly = assembly = Assembly(program, threads)
-        is_shared = threads > 1 and assembly.cycles > _WAKING_CYCLES
-        self._pool = pool.pool_for(threads) if is_shared else 0
+    """`sized` is the plan for one shape of a program whose sizes are symbols."""
+
+    def __init__(self, program: Program, sized: tuple[Blueprint, Linked] | None = None) -> None:
+        self._program, self._threads, self._assembly = program, pool.thread_count(), None
+        if sized is None:
+            blueprint, self._assembly = blueprint_for(program)
+            sized = blueprint, cast("Linked", blueprint.linked({}))
+        self.blueprint, self.linked = blueprint, linked = sized
+        is_shared = self._threads > 1 and blueprint.cycles > _WAKING_CYCLES
+        self._pool = pool.pool_for(self._threads) if is_shared else 0
         self._run: Callable[[int, int], int] = CALLER(jit.kernel(driver.caller))
-        self._end = len(assembly.rows)
+        self._end = blueprint.step_count
         self._frames: list[Frame] = []
-        self._fields = assembly.record.names or ()
-        self._record_bytes = assembly.record.itemsize + ALIGNMENT
+        self._fields = blueprint.record.names or ()
+        self._record_bytes = blueprint.record.itemsize + ALIGNMENT
         # A caller usually still holds the last results while the next are made.
-        results = sum(output.size for output in assembly.large_outputs)
-        memory.register(self, assembly.arena_bytes + 2 * results)
+        results = sum(output.size for output in linked.large_outputs)
+        memory.register(self, linked.arena_bytes + 2 * results)
+
+    @property
+    def assembly(self) -> Assembly:
+        """Planning always gives the same, so a plan from the disk can get its steps back."""
+        if self.blueprint.guards:
+            raise NeedsNumbers
+        self._assembly = self._assembly or _assembled(self._program, self._threads)
+        return self._assembly
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        assembly, arena = self.assembly, None
+        blueprint, linked, arena = self.blueprint, self.linked, None
         try:
             frame = self._frames.pop()
         except IndexError:
-            frame = Frame(assembly, len(inputs), self._pool)
+            frame = Frame(blueprint, linked, len(inputs), self._pool)
         try:
             slots = frame.slots
             if any(map(is_not, inputs, frame.known)):
                 frame.point_at(inputs)
-            if assembly.arena_bytes > _OWN_ARENA_BYTES:
-                arena = memory.borrow(assembly.arena_bytes, exactly=False)
+            if linked.arena_bytes > _OWN_ARENA_BYTES:
+                arena = memory.borrow(linked.arena_bytes, exactly=False)
                 slots[ARENA] = address(arena)
             block = np.empty(self._record_bytes, _BYTE)
             start = address(block)
             skip = -start % ALIGNMENT
-            slots[assembly.record_slot] = start + skip
-            record: Any = np.ndarray((), assembly.record, block, skip)
+            slots[blueprint.record_slot] = start + skip
+            record: Any = np.ndarray((), blueprint.record, block, skip)
             results = [record[name] for name in self._fields]
-            for position, slot, size, shape, dtype in assembly.large_outputs:
+            for position, slot, size, shape, dtype in linked.large_outputs:
                 block = np.asarray(memory.Lease(size))
                 slots[slot] = address(block)
                 results.insert(position, np.ndarray(shape, dtype, block))
@@ -99,13 +134,16 @@ class Executable:
 
     def bind(self, inputs: Sequence[Array]) -> Bound | None:
         """For a program so small that the work around a call would count."""
-        assembly = self.assembly
-        if assembly.large_outputs or assembly.arena_bytes > _OWN_ARENA_BYTES:
+        blueprint, linked = self.blueprint, self.linked
+        if linked.large_outputs or linked.arena_bytes > _OWN_ARENA_BYTES:
             return None
-        frame, block = Frame(assembly, len(inputs), self._pool), memory.aligned(self._record_bytes)
+        frame, block = (
+            Frame(blueprint, linked, len(inputs), self._pool),
+            memory.aligned(self._record_bytes),
+        )
         frame.point_at(inputs)
-        frame.known[:], frame.slots[assembly.record_slot] = inputs, address(block)
-        record: Any = np.ndarray((), assembly.record, block)
+        frame.known[:], frame.slots[blueprint.record_slot] = inputs, address(block)
+        record: Any = np.ndarray((), blueprint.record, block)
         results = [record[name] for name in self._fields]
         start, end = functools.partial(self._run, frame.address, 0), self._end
 
@@ -129,8 +167,8 @@ class Executable:
         if frame.slots[ALARM]:
             frame.slots[ALARM] = frame.slots[FAILURE] = 0
             raise NotFinite
-        step = self.assembly.rows[stop].fallbacks[frame.slots[FAILURE]]
-        frame.slots[FAILURE] = 0
+        failure, frame.slots[FAILURE] = frame.slots[FAILURE], 0
+        step = self.assembly.rows[stop].fallbacks[failure]
         results = results_on_numpy(step.node, [self._array(ref, frame) for ref in step.inputs])
         for ref, value in zip(step.outputs, results, strict=False):
             self._array(ref, frame)[...] = value

@@ -17,13 +17,14 @@ from graphad.backends.native.code import (
     Value,
     step_function,
 )
-from graphad.backends.native.launch import Launch, span_of
+from graphad.backends.native.launch import Launch, shared_out
 from graphad.backends.native.loop_nests import launches
 from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.delivery import reduction_of
 from graphad.backends.planning.in_place import MOST_TERMS
 from graphad.backends.planning.steps import Instruction, Kernel, LoopNest, Step, Store
 from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
+from graphad.ir.sizes import typical
 
 _NOT_VOLATILE = 0, Type("i1")
 _SHORT_ROW = 32  # bytes, up to which a kernel is compiled for the width, to save an inner loop
@@ -48,14 +49,18 @@ def _check(target: jit.Target) -> str:
     return code.text()
 
 
+def _is_short(row: int) -> bool:
+    return isinstance(row, int) and row <= _SHORT_ROW
+
+
 def gather(step: Kernel) -> Launch:
     (table, indices), (result,) = step.inputs, step.outputs
     count, row = math.prod(indices.shape), math.prod(table.shape[1:]) * table.buffer.itemsize
-    cycles = count * (2 + row // 16)
-    span = span_of(count, cycles)
-    kernel = jit.kernel(_gather, row if row <= _SHORT_ROW else None)
+    cycles = typical(count) * (2 + typical(row) // 16)
+    span, chunks = shared_out(count, cycles)
+    kernel = jit.kernel(_gather, row if _is_short(row) else None)
     words: list[Any] = [table, indices, result, count, span, row]
-    return Launch(step.node, kernel, words, -(-count // span), cycles)
+    return Launch(step.node, kernel, words, chunks, cycles)
 
 
 def _gather(target: jit.Target, known_row: int | None) -> str:
@@ -74,22 +79,22 @@ def scatter(step: Kernel) -> list[Step]:
     """Also for `add_to_rows`, whose table holds what to add to."""
     (values, indices, *base), (table,) = step.inputs, step.outputs
     count, rows, width = math.prod(indices.shape), table.shape[0], math.prod(table.shape[1:])
-    dtype, is_short = table.buffer.dtype, width * table.buffer.itemsize <= _SHORT_ROW
-    cycles = count * (4 + width * dtype.itemsize // 8)
+    dtype, is_short = table.buffer.dtype, _is_short(width * table.buffer.itemsize)
+    cycles = typical(count) * (4 + typical(width) * dtype.itemsize // 8)
 
-    def adding(target: Ref, span: int, pitch: int) -> Launch:
+    def adding(target: Ref, span: int, chunks: int = 1, pitch: int = 0) -> Launch:
         kinds = dtype, target.buffer.dtype, not base, width if is_short else None
         words: list[Any] = [values, indices, target, count, rows, width, span, pitch]
-        return Launch(
-            step.node, jit.kernel(_scatter, *kinds), words, max(-(-count // span), 1), cycles
-        )
+        return Launch(step.node, jit.kernel(_scatter, *kinds), words, chunks, cycles)
 
-    if base or count <= MOST_TERMS:
-        return [adding(table, max(count, 1), 0)]
-    if count >= _CROWDED * rows and is_short:  # each chunk has its own table, and they add up
-        span, size = span_of(count, cycles), rows * width
+    if base or (isinstance(count, int) and count <= MOST_TERMS):
+        return [adding(table, count)]
+    if (
+        typical(count) >= _CROWDED * typical(rows) and is_short
+    ):  # each chunk has its own table, and they add up
+        (span, chunks), size = shared_out(count, cycles), rows * width
         wide = FLOAT64 if dtype.is_float else dtype
-        tables = allocate([-(-count // span), size + 16], wide)
+        tables = allocate([chunks, size + 16], wide)
         sums = LoopNest(step.node, (tables.shape[0], size))
         total = reduction_of(sums, sums.load(tables.narrowed(1, 0, size)), [0, 1], [0], "sum", wide)
         last = LoopNest(step.node, (size,))
@@ -99,16 +104,16 @@ def scatter(step: Kernel) -> list[Step]:
             else last.load(total)
         )
         last.stores.append(Store(Ref(table.buffer, (size,), (1,), table.offset), value))
-        return [adding(tables, span, 8 * tables.shape[1]), *launches(sums), *launches(last)]
+        return [adding(tables, span, chunks, 8 * tables.shape[1]), *launches(sums), *launches(last)]
     if is_short and dtype is not FLOAT32:
-        return [adding(table, count, 0)]
+        return [adding(table, count)]
     ends, order = allocate([rows + 1], INT64), allocate([count], INT64)
-    cycles += rows * (4 + width * dtype.itemsize // 16)
-    span = span_of(rows, cycles)
+    cycles += typical(rows) * (4 + typical(width) * dtype.itemsize // 16)
+    span, chunks = shared_out(rows, cycles)
     words: list[Any] = [values, ends, order, table, rows, width, span]
     return [
         Launch(step.node, jit.kernel(_sort_by_row), [indices, ends, order, count, rows]),
-        Launch(step.node, jit.kernel(_sum_by_row, dtype), words, -(-rows // span), cycles),
+        Launch(step.node, jit.kernel(_sum_by_row, dtype), words, chunks, cycles),
     ]
 
 

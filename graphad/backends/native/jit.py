@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from graphad import __version__
 from graphad.backends.native import cache
 from graphad.errors import GraphadError
 from graphad.ir.primitives import random
@@ -83,6 +82,20 @@ def _engine() -> Any:
     return engine
 
 
+class Address(int):
+    """Of a function. It pickles as the call that finds that function in another process."""
+
+    _origin: tuple[Callable[..., int], tuple[Any, ...]]
+
+    def __new__(cls, value: int, find: Callable[..., int], *args: Any) -> Address:
+        address = super().__new__(cls, value)
+        address._origin = find, args
+        return address
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._origin
+
+
 def kernel(generate: Callable[..., str], *variant: Any) -> int:
     """The address of the function `@entry` in the text that `generate(target, *variant)` gives."""
     target = host()
@@ -98,30 +111,36 @@ def kernel(generate: Callable[..., str], *variant: Any) -> int:
 @functools.cache
 def _generators() -> str:
     """A hash of all the source that decides what a recipe gives."""
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(random.__file__)]
-    source = b"".join(file.read_bytes() for file in files if file.is_file())
-    return __version__ + hashlib.blake2b(source, digest_size=16).hexdigest()
+    return cache.source_hash([*sorted(Path(__file__).parent.glob("*.py")), Path(random.__file__)])
+
+
+def machine() -> str:
+    """All else that decides what code a text gives."""
+    return f"{llvmlite.__version__} {host()}"
 
 
 def address_of(write: Callable[[], str], recipe: str) -> int:
-    target = host()
-    identity = f"{_generators()} {llvmlite.__version__} {target} {recipe}"
-    digest = hashlib.blake2b(identity.encode(), digest_size=16)
-    name = f"k{digest.hexdigest()}"
+    digest = hashlib.blake2b(f"{_generators()} {machine()} {recipe}".encode(), digest_size=16)
+    return _named(f"k{digest.hexdigest()}", write)
+
+
+def _named(name: str, write: Callable[[], str] | None = None) -> int:
     with _lock:
         if name not in _loaded:
             entry = cache.read(name)
             if entry is None:
+                if write is None:
+                    raise FileNotFoundError(name)
                 text = write().replace("@entry(", f"@{name}(")
                 needs = re.findall(r"^declare \S+ @(\w+)\(", text, re.MULTILINE)
-                entry = " ".join(needs).encode() + b"\n" + object_code(text, target)
+                entry = " ".join(needs).encode() + b"\n" + object_code(text, host())
                 cache.write(name, entry)
             symbols, _, code = entry.partition(b"\n")
             for symbol in symbols.decode().split():
                 _provide(symbol)
             _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()
-            _loaded[name] = _engine().get_function_address(name)
+            _loaded[name] = Address(_engine().get_function_address(name), _named, name)
         return _loaded[name]
 
 

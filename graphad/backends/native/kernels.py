@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphad.backends.native import elementary, indexing, linalg, ordered, tiny_loops
+from graphad.backends.native import attention, elementary, indexing, linalg, ordered, tiny_loops
 from graphad.backends.planning.in_place import add_to_rows
 from graphad.backends.planning.planner import takes_a_kernel
 from graphad.ir.node import Node
@@ -13,7 +13,7 @@ from graphad.ir.primitives.loops import scan
 from graphad.ir.primitives.ordered import argsort, cumprod, cumsum
 from graphad.ir.rules import Family, Rules
 
-# A `Kernel` step, whose arrays are contiguous -> its `Launch`, or a list of them
+# A `Kernel` step -> its `Launch`, or a list of them. Arrays are contiguous, but for a composite.
 KERNELS: Rules[Any] = Rules("native kernel", None, "native code calls out to NumPy", takes_a_kernel)
 KERNELS.update(
     {
@@ -23,6 +23,8 @@ KERNELS.update(
         cumsum: ordered.running,
         cumprod: ordered.running,
         argsort: ordered.argsort,
+        "attend": attention.launch,
+        "attend_backward": attention.launch,
         scan: tiny_loops.launch,
         Family.MATRIX: linalg.launch,
     }

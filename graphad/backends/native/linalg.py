@@ -24,7 +24,7 @@ from graphad.backends.native.code import (
     Value,
     step_function,
 )
-from graphad.backends.native.launch import Launch, span_of
+from graphad.backends.native.launch import Launch, shared_out
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import FLOAT32, INT64, DType
@@ -32,6 +32,7 @@ from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, shape_of, tracing
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import results_of
+from graphad.ir.sizes import typical
 
 _MOST_UNROLLED = 4  # rows
 _MOST_SHARED = 32  # rows, beyond which LAPACK may start threads of its own
@@ -44,20 +45,20 @@ def launch(step: Kernel) -> Launch:
     node, dtype = step.node, step.inputs[0].buffer.dtype
     *stack, size, _ = step.inputs[0].shape
     count, columns = math.prod(stack), step.inputs[-1].shape[-1]
-    if size <= _MOST_UNROLLED and tiny_loops.is_tiny(each := _one_by_one(node, count)):
+    if typical(size) <= _MOST_UNROLLED and tiny_loops.is_tiny(each := _one_by_one(node, count)):
         return tiny_loops.launch(step, each)
     kind = node.attrs.get("structure", node.prim.name)
     work = 2 * size * (size + columns) + 70 * size + 1  # enough for any of the routines
     arrays = [*step.inputs, *step.outputs]
     pitches = [math.prod(ref.shape[len(stack) :]) * dtype.itemsize for ref in arrays]
     words = [word for pair in zip(arrays, pitches, strict=True) for word in pair]
-    flops = count * size * size * columns
-    cycles = flops / 8 + count * _CALL_CYCLES
-    span = span_of(count, cycles) if size <= _MOST_SHARED else max(count, 1)
-    chunks, cells = -(-count // span), _CELLS + 3 * size + 2
+    flops = typical(count * size * size * columns)
+    cycles = flops / 8 + typical(count) * _CALL_CYCLES
+    span, chunks = shared_out(count, cycles * (typical(size) <= _MOST_SHARED))
+    cells = _CELLS + 3 * size + 2
     for length, kind_of in (work, dtype), (cells, INT64):
         length = -(-length // 16) * 16  # no two chunks share a cache line
-        words += [allocate([max(chunks, 1) * length], kind_of), length * kind_of.itemsize]
+        words += [allocate([chunks * length], kind_of), length * kind_of.itemsize]
     words += [count, span, size, columns, work, _routine(_KINDS[kind][0], dtype)]
     kernel = jit.kernel(_generate, kind, dtype, len(arrays))
     return Launch(node, kernel, words, chunks, cycles, flops=flops, fallbacks=[step])
@@ -84,7 +85,7 @@ def _routine(name: str, dtype: DType) -> int:
     pointer = function(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", api)
     )
-    return int(pointer(capsule, name_of(capsule)))
+    return jit.Address(pointer(capsule, name_of(capsule)), _routine, name, dtype)
 
 
 def _generate(target: jit.Target, kind: str, dtype: DType, arrays: int) -> str:

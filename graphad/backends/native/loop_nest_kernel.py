@@ -41,7 +41,8 @@ class Variant(NamedTuple):
     depth: int
     lanes: int
     has_vectors: bool
-    remainder: int  # is one narrower vector, so nothing is masked or read past an end
+    # It is one narrower vector, so nothing is masked or read past an end. If unknown, it is a loop.
+    remainder: int | None
 
 
 def generate(target: Target, variant: Variant) -> str:
@@ -72,6 +73,10 @@ def generate(target: Target, variant: Variant) -> str:
     return code.text()
 
 
+def _rest_lanes(variant: Variant) -> int:
+    return 1 if variant.remainder is None else variant.remainder
+
+
 def _moved(place: Value, offset: Value) -> Value:
     return place + offset if place.type == INT else place.plus(offset)
 
@@ -81,7 +86,7 @@ class _Nest:
         self, slots: Value, variant: Variant, strides: list[list[Value]], numbers: dict[int, Value]
     ) -> None:
         self.code, self.slots, self.variant, self.strides = slots.code, slots, variant, strides
-        widths = {variant.lanes * variant.has_vectors, variant.remainder} - {0}
+        widths = {variant.lanes * variant.has_vectors, _rest_lanes(variant)} - {0}
         self.numbers = {
             n: {i: value.splat(n) for i, value in numbers.items()} for n in sorted(widths)
         }
@@ -101,7 +106,7 @@ class _Nest:
 
     def _innermost(self, start: Value, stop: Value, size: Value, places: list[Value]) -> None:
         code, variant = self.code, self.variant
-        lanes, rest = variant.lanes, variant.remainder
+        lanes, rest = variant.lanes, _rest_lanes(variant)
         totals = [self._identity(variant.operands[i], lanes) for i in self.reduced]
         if variant.has_vectors:
             fixed = self._fixed(places, lanes)
@@ -109,7 +114,8 @@ class _Nest:
                 loop.state = self._body(loop.index, lanes, places, fixed, loop.state)
             totals = loop.state
         if rest:
-            with code.loop(size - rest, stop, rest, totals) as loop:  # once, in the last chunk
+            first = loop.index if variant.remainder is None else size - rest
+            with code.loop(first, stop, rest, totals) as loop:  # only in the last chunk
                 loop.state = self._body(
                     loop.index, rest, places, self._fixed(places, rest), loop.state
                 )

@@ -16,7 +16,9 @@ from graphad.backends.native.loop_nest_kernel import Operand, Variant
 from graphad.backends.planning.buffers import Buffer, Ref, merged_axes
 from graphad.backends.planning.steps import LoopNest, Step, Store
 from graphad.ir.dtypes import FLOAT32, INT64, DType
+from graphad.ir.formulas import Later
 from graphad.ir.primitives.pointwise import DEAR, cost_of
+from graphad.ir.sizes import Size, typical
 
 _MOST_TERMS = 2048  # that one chunk adds up in memory, before rounding errors would show
 _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
@@ -41,12 +43,17 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
         store.combine and not steps[-1]
         for store, steps in zip(nest.stores, strides[len(loads) :], strict=True)
     )
-    cycles = _cycles(nest, sizes, strides, lanes)
-    lanes *= 2 if is_chain and sizes[-1] >= 8 * lanes else 1
-    axis, span = 0, sizes[0]
+    usual = [max(typical(size), 1) for size in sizes]
+    cycles = _cycles(nest, usual, strides, lanes)
+    if is_chain and usual[-1] >= 8 * lanes and isinstance(sizes[-1] % (2 * lanes), int):
+        lanes *= 2
+    axis, span = 0, usual[0]
     if grain:
-        axis, span = _split(nest, sizes, strides[len(loads) :], serial, cycles // grain, lanes)
-    chunks = -(-sizes[axis] // span)
+        axis, span = _split(nest, usual, strides[len(loads) :], serial, cycles // grain, lanes)
+    chunks = -(-usual[axis] // span)
+    if isinstance(sizes[axis], Size):
+        unit = 4 * lanes if axis == len(sizes) - 1 else 1
+        span = (sizes[axis] + (chunks * unit - 1)) // (chunks * unit) * unit
 
     words: list[Any] = []
     for level, size in enumerate(sizes):
@@ -70,23 +77,28 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
         words += [ref, *(ref.buffer.itemsize * step for step in (pitch, *steps))]
 
     instructions, numbers = _spelt(nest)
-    shape = len(sizes), lanes, sizes[-1] >= lanes, sizes[-1] % lanes
+    rest = sizes[-1] % lanes
+    has_vectors = isinstance(sizes[-1], Size) or sizes[-1] >= lanes
+    shape = len(sizes), lanes, has_vectors, None if isinstance(rest, Size) else rest
     variant = Variant(instructions, tuple(operands), tuple(nest.tests), *shape)
     address = jit.kernel(loop_nest_kernel.generate, variant)
     operations = sum(bool(each.args) for each in nest.instructions)
-    flops = math.prod(sizes) * (operations + sum(bool(each.combine) for each in nest.stores))
+    flops = math.prod(usual) * (operations + sum(bool(each.combine) for each in nest.stores))
     launch = Launch(nest.node, address, words + numbers, chunks, cycles, flops=flops)
     return [*before, launch, *after]
 
 
-def _spelt(nest: LoopNest) -> tuple[tuple[tuple[str, DType, tuple[int, ...]], ...], list[int]]:
+def _spelt(nest: LoopNest) -> tuple[tuple[tuple[str, DType, tuple[int, ...]], ...], list[Any]]:
     """The instructions without what varies between layers, and the words for their numbers."""
-    instructions, numbers, loads = [], [], 0
+    instructions, loads = [], 0
+    numbers: list[Any] = []
     for op, dtype, args, source in nest.instructions:
         if op == "load":
             args, loads = (loads,), loads + 1
         elif op == "number" and source in _LITERALS:
             op, args = "literal", (_LITERALS[source],)
+        elif op == "number" and isinstance(source, Size):
+            numbers.append(Later(as_word, (source, dtype)))
         elif op == "number":
             numbers.append(as_word(int(source) if dtype is INT64 else float(source), dtype))
         instructions.append((op, dtype, args))

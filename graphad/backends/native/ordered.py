@@ -8,11 +8,12 @@ from typing import Any
 
 from graphad.backends.native import jit
 from graphad.backends.native.code import INT, SCALARS, Code, Type, Value, step_function
-from graphad.backends.native.launch import Launch, span_of
+from graphad.backends.native.launch import Launch, shared_out
 from graphad.backends.planning.buffers import allocate
 from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import INT64, DType
 from graphad.ir.primitives.ordered import cumsum
+from graphad.ir.sizes import typical
 
 _LAST_KEY = 2**63 - 1
 
@@ -25,11 +26,11 @@ def _extents(step: Kernel) -> tuple[int, int, int]:
 
 def running(step: Kernel) -> Launch:
     (outer, length, inner), dtype = _extents(step), step.node.dtype
-    cycles = 3 * outer * length * inner
-    span = span_of(outer, cycles)
+    cycles = 3 * typical(outer * length * inner)
+    span, chunks = shared_out(outer, cycles)
     kernel = jit.kernel(_running, dtype, step.node.prim is cumsum)
     words: list[Any] = [*step.inputs, *step.outputs, outer, length, inner, span]
-    return Launch(step.node, kernel, words, -(-outer // span), cycles)
+    return Launch(step.node, kernel, words, chunks, cycles)
 
 
 def _running(target: jit.Target, dtype: DType, is_sum: bool) -> str:
@@ -59,7 +60,7 @@ def argsort(step: Kernel) -> Launch:
     extents = outer, length, inner = _extents(step)
     halves = [allocate([2 * length], INT64) for _ in range(2)]
     kernel = jit.kernel(_argsort, step.inputs[0].buffer.dtype)
-    cycles = 8 * outer * length * inner * length.bit_length()
+    cycles = 8 * typical(outer * length * inner) * typical(length).bit_length()
     return Launch(step.node, kernel, [*step.inputs, *step.outputs, *halves, *extents], 1, cycles)
 
 

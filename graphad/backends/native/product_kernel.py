@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphad.backends.native.blocks import ROWS, transposed
 from graphad.backends.native.code import (
     BYTES,
     INT,
@@ -24,7 +25,6 @@ from graphad.backends.native.code import (
 from graphad.backends.native.jit import Target
 from graphad.ir.dtypes import DType
 
-ROWS = 6
 GROUP = 48  # rows of A that are packed at a time: a multiple of ROWS and of any vector's lanes
 _UNROLL = 4
 
@@ -135,27 +135,13 @@ def _pack(code: Code, vector: Type) -> None:
                 with code.when(~runs_across & runs_down):
                     first = source.plus(offsets[0])
                     loaded = [first.plus(across[i]).load(vector) for i in range(lanes)]
-                    for i, row in enumerate(_transposed(loaded)):
+                    for i, row in enumerate(transposed(loaded)):
                         square.plus(i * row_bytes).store(row)
                 with code.when(~runs_across & ~runs_down), code.loop(0, lanes) as each:
                     first = source.plus(down[each.index])
                     items = [first.plus(across[i]).load(Type(vector.scalar)) for i in range(lanes)]
                     square.plus(each.index * row_bytes).store(code.vector(items))
                 n.state = [square.plus(pitch)]
-
-
-def _transposed(rows: list[Value]) -> list[Value]:
-    """Exchanges ever smaller blocks across the diagonal."""
-    lanes = len(rows)
-    block = lanes // 2
-    while block:
-        low = [i + (lanes - block) * bool(i & block) for i in range(lanes)]
-        for i in (i for i in range(lanes) if not i & block):
-            pair = rows[i], rows[i + block]
-            rows[i] = pair[0].shuffled(low, pair[1])
-            rows[i + block] = pair[0].shuffled([index + block for index in low], pair[1])
-        block //= 2
-    return rows
 
 
 def _tile(code: Code, vector: Type, panels: int) -> None:

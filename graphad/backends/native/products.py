@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from graphad.backends.native import jit, product_kernel
+from graphad.backends.native.blocks import ROWS
 from graphad.backends.native.launch import CHUNK_CYCLES, Launch
-from graphad.backends.native.product_kernel import GROUP, ROWS
+from graphad.backends.native.product_kernel import GROUP
 from graphad.backends.planning.buffers import Ref, merged_axes
 from graphad.backends.planning.steps import Product
+from graphad.ir.formulas import Later
 from graphad.ir.node import Array
+from graphad.ir.sizes import Size, typical
 
 _MOST_DEPTH = 384  # a strip of A this long stays in the first cache
 _BLOCK_BYTES = 192 << 10  # of packed B, which stays in the second
@@ -35,21 +38,46 @@ def launch(step: Product, threads: int) -> Launch:
         b.along(range(batch + inner, len(b.shape))),
         *(c.along(axes) for axes in (range(1, 1 + batch), range(1 + batch, 1 + split))),
     ]
-    count, rows, depth, _, _, columns = (math.prod(group.shape) for group in groups[:6])
+    sizes = [math.prod(groups[i].shape) for i in (0, 1, 2, 5)]
+    count, rows, depth, columns = map(typical, sizes)
     target, parts = jit.host(), c.shape[0]
     lanes = target.lanes(size)
     tile = product_kernel.tile_panels(target)[0] * lanes
-
-    block_depth = _even_share(-(-depth // parts), _MOST_DEPTH, lanes)
-    block_width = _even_share(
-        columns, max(_BLOCK_BYTES // (block_depth * size) // tile, 1) * tile, tile
-    )
+    block_depth = _even_share(-(-sizes[2] // parts), _MOST_DEPTH, lanes)
+    most_width = max(_BLOCK_BYTES // (block_depth * size) // tile, 1) * tile
+    block_width = _even_share(sizes[3], most_width, tile)
     pitch = (block_depth + 1) * lanes * size  # a power of two would crowd one set of the cache
-    cycles = count * depth * -(-columns // lanes) * (rows / 2 + 4) + count * rows * columns / lanes
+    tasks = Later(_tasks, (*sizes, parts, c.strides[0] * size, threads, lanes, tile))
+    words: list[Any] = [a, b, c, tasks, *map(_table, groups)]
+    words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
+    words += [int(step.is_tested), int(step.adds)]
+    words.append(Later(_offsets, ((GROUP // lanes, lanes), (pitch, size))))
+    words.append(Later(_offsets, ((block_depth,), (lanes * size,))))
+    address = jit.kernel(product_kernel.generate, c.buffer.dtype)
+    scratch = (block_width + GROUP) // lanes * pitch
+    cycles, flops = _cycles(count, rows, depth, columns, lanes), 2 * count * rows * depth * columns
+    return Launch(step.node, address, words, Later(len, (tasks,)), cycles, scratch, flops)
 
-    cuts = _cuts(cycles, threads, count, parts, rows, columns)
+
+def _cycles(count: int, rows: int, depth: int, columns: int, lanes: int) -> float:
+    return count * depth * -(-columns // lanes) * (rows / 2 + 4) + count * rows * columns / lanes
+
+
+@functools.lru_cache(maxsize=256)
+def _tasks(
+    count: int,
+    rows: int,
+    depth: int,
+    columns: int,
+    parts: int,
+    apart: int,
+    threads: int,
+    lanes: int,
+    tile: int,
+) -> Array:
+    cuts = _cuts(_cycles(count, rows, depth, columns, lanes), threads, count, parts, rows, columns)
     tasks = [
-        (*bs, *ms, *ns, *ks, part * c.strides[0] * size)
+        (*bs, *ms, *ns, *ks, part * apart)
         for bs, (part, ks), ms, ns in itertools.product(
             _ranges(count, cuts[0], 1),
             enumerate(itertools.pairwise(depth * part // parts for part in range(parts + 1))),
@@ -57,17 +85,7 @@ def launch(step: Product, threads: int) -> Launch:
             _ranges(columns, cuts[2], tile),
         )
     ]
-    packed_rows = [m // lanes * pitch + m % lanes * size for m in range(GROUP)]
-    words: list[Any] = [a, b, c, np.array(tasks, "int64"), *map(_table, groups)]
-    words += [block_depth, block_width, pitch, int(_packs_a(groups[2], columns, tile))]
-    words.append(int(step.is_tested))
-    words.append(int(step.adds))
-    words += [np.array(packed_rows, "int64"), _offsets((block_depth,), (lanes * size,))]
-    address = jit.kernel(product_kernel.generate, c.buffer.dtype)
-    scratch = (block_width + GROUP) // lanes * pitch
-    return Launch(
-        step.node, address, words, len(tasks), cycles, scratch, 2 * count * rows * depth * columns
-    )
+    return np.array(tasks, "int64")
 
 
 def _packs_a(depths: Ref, columns: int, tile: int) -> bool:
@@ -79,7 +97,7 @@ def _packs_a(depths: Ref, columns: int, tile: int) -> bool:
 
 
 def _even_share(total: int, most: int, grain: int) -> int:
-    share = -(-total // -(-total // most))
+    share = most if isinstance(total, Size) else -(-total // -(-total // most))
     return -(-share // grain) * grain
 
 
@@ -110,13 +128,17 @@ def _ranges(total: int, pieces: int, grain: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(edges))
 
 
-def _table(ref: Ref) -> Array:
+def _table(ref: Ref) -> Later:
     sizes, (strides,) = merged_axes(ref.shape, [ref.strides])
-    return _offsets(tuple(sizes), tuple(stride * ref.buffer.itemsize for stride in strides))
+    return Later(
+        _offsets, (tuple(sizes), tuple(stride * ref.buffer.itemsize for stride in strides))
+    )
 
 
 @functools.lru_cache(maxsize=64)
 def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> Array:
+    if len(sizes) == 1:
+        return np.minimum(np.arange(sizes[0] + _PADDING), sizes[0] - 1) * strides[0]
     offsets = np.zeros(1, "int64")
     for size, stride in zip(sizes, strides, strict=True):
         offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()

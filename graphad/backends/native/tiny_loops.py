@@ -17,7 +17,7 @@ from graphad.backends.native.code import (
     alarm_unless_finite,
     step_function,
 )
-from graphad.backends.native.launch import Launch, span_of
+from graphad.backends.native.launch import Launch, shared_out
 from graphad.backends.planning import tiny_loops
 from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.machine import Iteration
@@ -26,6 +26,7 @@ from graphad.ir.dtypes import FLOAT64, DType
 from graphad.ir.function import every_node
 from graphad.ir.node import Array, Node, shape_of, size_of
 from graphad.ir.primitives.pointwise import DEAR, cost_of
+from graphad.ir.sizes import typical
 
 _ZEROS = ("0x0000000000000000", "0")
 _INNER_STEPS = 30  # a guess, for sharing out a loop that holds another
@@ -44,9 +45,10 @@ def launch(step: Kernel, loop: Node | None = None) -> Launch:
         is_wide = any(node.dtype is FLOAT64 for node in every_node(loop.attrs["body"]))
         lanes = jit.host().lanes(8 if is_wide else 4)
         lanes = lanes if found.is_straight and length >= lanes else 1
-        cycles = length * found.costs.total() * (_INNER_STEPS if found.loops > 1 else 1) // 2
-    span = span_of(length, cycles)
-    chunks = max(-(-length // span), 1)
+        cycles = (
+            typical(length) * found.costs.total() * (_INNER_STEPS if found.loops > 1 else 1) // 2
+        )
+    span, chunks = shared_out(length, cycles)
     with step_function(code) as (args, chunk, _):
         inputs, outputs = [args.array() for _ in step.inputs], [args.array() for _ in step.outputs]
         count, size = args.several(2)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
+from typing import TypeAlias
 
 from graphad.backends.planning.buffers import Buffer
 from graphad.backends.planning.steps import Step
@@ -13,28 +13,37 @@ from graphad.backends.planning.steps import Step
 ALIGNMENT = 64
 
 
+Life: TypeAlias = tuple[int, int]  # the first and the last step that need a buffer
+
+
+def padded(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
 def padded_bytes(buffer: Buffer) -> int:
-    return -(-buffer.size * buffer.itemsize // ALIGNMENT) * ALIGNMENT
+    return padded(buffer.size * buffer.itemsize)
 
 
 def assign_offsets(steps: Sequence[Step]) -> tuple[dict[Buffer, int], int]:
     """The byte offset of each arena buffer, and the size of the arena."""
-    events: defaultdict[int, list[Buffer]] = defaultdict(list)
-    for buffer, (birth, death) in _lives(steps).items():
-        events[2 * birth].append(buffer)
-        events[2 * death + 1].append(buffer)
-    offsets: dict[Buffer, int] = {}
-    heap = _Heap()
-    for time in sorted(events):
-        for buffer in events[time]:
-            if time % 2:
-                heap.release(offsets[buffer], padded_bytes(buffer))
-            else:
-                offsets[buffer] = heap.take(padded_bytes(buffer))
+    lives = lives_in(steps)
+    offsets, size = offsets_for(list(lives.values()), list(map(padded_bytes, lives)))
+    return dict(zip(lives, offsets, strict=True)), size
+
+
+def offsets_for(lives: Sequence[Life], sizes: Sequence[int]) -> tuple[list[int], int]:
+    events = [(2 * birth, i) for i, (birth, _) in enumerate(lives)]
+    events += [(2 * death + 1, i) for i, (_, death) in enumerate(lives)]
+    offsets, heap = [0] * len(lives), _Heap()
+    for time, i in sorted(events):
+        if time % 2:
+            heap.release(offsets[i], padded(sizes[i]))
+        else:
+            offsets[i] = heap.take(padded(sizes[i]))
     return offsets, heap.size
 
 
-def _lives(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
+def lives_in(steps: Sequence[Step]) -> dict[Buffer, Life]:
     lives: dict[Buffer, tuple[int, int]] = {}
     clock = count()
 

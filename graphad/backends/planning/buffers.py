@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from graphad.ir.dtypes import DType
 from graphad.ir.primitives.views import Walks, view_strides
+from graphad.ir.sizes import current_guards, typical
 
 _serials = count()
 
@@ -20,11 +21,12 @@ class Buffer:
     loop's sequence), or "index" (no memory at all: each element is its own offset).
     """
 
-    __slots__ = ("content", "dtype", "kind", "same_as", "serial", "size")
+    __slots__ = ("content", "dtype", "is_delivered", "kind", "same_as", "serial", "size")
 
     def __init__(self, size: int, dtype: DType, kind: str = "arena", content: Any = None) -> None:
         self.size, self.dtype, self.kind, self.content = size, dtype, kind, content
         self.same_as: Buffer | None = None  # whose memory it uses, to save a copy
+        self.is_delivered = False  # whether that memory is where a result belongs
         self.serial = next(_serials)
 
     @property
@@ -48,7 +50,7 @@ class Ref(NamedTuple):
     def footprint(self) -> int:
         """About how many different elements it touches."""
         moving = (size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
-        return min(math.prod(moving), self.buffer.size)
+        return min(math.prod(moving), self.buffer.size, key=typical)
 
     def viewed(self, shape: Sequence[Any], walks: Walks, starts: Sequence[Any]) -> Ref:
         offset, strides = view_strides(self.strides, walks, starts)
@@ -68,6 +70,10 @@ class Ref(NamedTuple):
 
     def reshaped(self, shape: Sequence[int]) -> Ref | None:
         """The same elements in another shape, if strides can describe that."""
+        if self.is_contiguous:
+            return Ref(
+                self.buffer, tuple(shape), dense_strides(shape, range(len(shape))), self.offset
+            )
         sizes, (steps,) = merged_axes(self.shape, [self.strides])
         runs = list(zip(sizes, steps, strict=True))
         strides = []
@@ -75,12 +81,19 @@ class Ref(NamedTuple):
             if size == 1:
                 strides.append(0)
                 continue
-            length, stride = runs.pop()
+            length, stride = runs.pop() if runs else (1, 0)
             if length % size:
                 return None
             strides.append(stride)
-            runs += [(length // size, stride * size)] * (length > size)
+            runs += [(length // size, stride * size)] * (length != size)
         return Ref(self.buffer, tuple(shape), tuple(strides[::-1]), self.offset)
+
+    @property
+    def typical(self) -> Ref:
+        """With numbers for its symbols, to make choices by."""
+        if not current_guards():
+            return self
+        return Ref(self.buffer, tuple(map(typical, self.shape)), tuple(map(typical, self.strides)))
 
     @property
     def is_contiguous(self) -> bool:
@@ -123,7 +136,12 @@ def merged_axes(
 
 def memory_order(refs: Sequence[Ref], ndim: int) -> list[int]:
     """The order of axes, outermost first, in which most of these elements lie in memory."""
-    weighed = [(ref, ref.footprint) for ref in sorted(refs, key=lambda ref: ref.buffer.serial)]
+    if ndim < 2:
+        return list(range(ndim))
+    weighed = [
+        (ref.typical, typical(ref.footprint))
+        for ref in sorted(refs, key=lambda ref: ref.buffer.serial)
+    ]
 
     def is_outside(a: int, b: int) -> int:
         votes = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from graphad.backends.planning import fusion
@@ -9,6 +10,9 @@ from graphad.backends.planning.buffers import Buffer, Ref, allocate
 from graphad.backends.planning.steps import LoopNest, Step, Store
 from graphad.ir.dtypes import DType
 from graphad.ir.node import Node
+from graphad.ir.sizes import Size, typical
+
+_LEAST_REUSED = 4096  # elements
 
 
 def copy_of(source: Ref, target: Ref) -> LoopNest:
@@ -17,7 +21,7 @@ def copy_of(source: Ref, target: Ref) -> LoopNest:
     return nest
 
 
-def filled(node: Node, target: Ref, value: float) -> LoopNest:
+def filled(node: Node, target: Ref, value: float | Size) -> LoopNest:
     nest = LoopNest(node, target.shape)
     nest.stores.append(Store(target, nest.number(value, target.buffer.dtype)))
     return nest
@@ -69,10 +73,51 @@ def deliver(steps: list[Step], moves: Sequence[tuple[Ref, Ref]]) -> list[Step]:
         )
         # An input must stay as it was if the plan ends in an error.
         if is_free and (target.buffer.kind != "input" or start > last_stop):
-            source.buffer.same_as = target.buffer
+            source.buffer.same_as, source.buffer.is_delivered = target.buffer, True
         else:
             steps.append(fusion.reordered(copy_of(source, target), range(len(target.shape))))
     return steps
+
+
+def overwrite_dying(steps: Sequence[Step], outer: Sequence[Ref]) -> None:
+    """Lets a loop nest store over an array that it is the last to read, which is in the cache."""
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for index, step in enumerate(steps):
+        for buffer in (*step.reads(), *step.writes()):
+            first.setdefault(buffer, index)
+            last[buffer] = index
+    last |= {ref.buffer: len(steps) for ref in outer}
+    for index, step in enumerate(steps):
+        if not isinstance(step, LoopNest) or typical(math.prod(step.shape)) < _LEAST_REUSED:
+            continue
+        dying = [ref for ref in step.sources() if last[ref.buffer] == index and not _is_lent(ref)]
+        for new, _, combine in step.stores:
+            if (
+                combine
+                or first[new.buffer] < index
+                or last[new.buffer] == len(steps)
+                or _is_lent(new)
+            ):
+                continue
+            for old in dying:
+                is_alike = (old.buffer.dtype, old.buffer.size) == (
+                    new.buffer.dtype,
+                    new.buffer.size,
+                )
+                if (
+                    is_alike
+                    and old.buffer not in step.writes()
+                    and _overwrites_safely(step, new, old)
+                ):
+                    new.buffer.same_as = old.buffer.owner
+                    dying.remove(old)
+                    break
+
+
+def _is_lent(ref: Ref) -> bool:
+    """Whether it is, or lies in, memory that the steps must fill or leave alone."""
+    return not _is_whole(ref) or ref.buffer.is_delivered
 
 
 def _is_whole(ref: Ref) -> bool:

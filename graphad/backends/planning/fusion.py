@@ -14,11 +14,12 @@ from graphad.backends.planning.in_place import add_to_view
 from graphad.backends.planning.steps import Instruction, LoopNest, Step, Store
 from graphad.ir.function import Function
 from graphad.ir.leaves import full
-from graphad.ir.node import Node, shape_of, size_of
+from graphad.ir.node import Node, shape_of, typical_size
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.pointwise import cost_of
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.primitives.views import Walks, concat, scatter_view, through, view
+from graphad.ir.sizes import typical
 
 _REPEATED_COST, _REPEATED_READS = 10, 2  # what a shared node may take and still be recomputed
 _MOST_COST, _MOST_READS = 64, 8  # of one expression, which bounds compile time and registers
@@ -36,8 +37,8 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
     stored = set(function.results)
     for node in reversed(function.nodes):
         if node.prim is view:
-            uses[node.args[0]] += uses[node] * size_of(node) / size_of(node.args[0])
-            if node in stored or size_of(node) > size_of(node.args[0]):
+            uses[node.args[0]] += uses[node] * typical_size(node) / typical_size(node.args[0])
+            if node in stored or typical_size(node) > typical_size(node.args[0]):
                 stored.add(node.args[0])
         elif is_fusible(node) or node.prim in (reduce, scatter_view, concat):
             for arg in set(node.args):
@@ -67,20 +68,21 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
 
 
 def _is_large(leaf: Node) -> bool:
-    return leaf.prim is not view or size_of(leaf.args[0]) >= size_of(leaf)
+    return leaf.prim is not view or typical_size(leaf.args[0]) >= typical_size(leaf)
 
 
 def window_axes(nest: LoopNest, order: Sequence[int], reduced: Sequence[int]) -> list[int]:
     """The short axes of a reduction that lie amid others, and are better spelt out than looped."""
-    moving = [axis for axis in order if nest.shape[axis] > 1]
+    moving = [axis for axis in order if nest.shape[axis] != 1]
     kept = [place for place, axis in enumerate(moving) if axis not in reduced] or [0]
     reads = sum(any(ref.strides[axis] for axis in reduced) for ref in nest.sources())
     room = min(_MOST_INSTRUCTIONS // len(nest.instructions), _MOST_UNROLLED_READS // max(reads, 1))
     window: list[int] = []
     for axis in reversed(moving[kept[0] : kept[-1]]):
-        if axis in reduced and math.prod(nest.shape[a] for a in (*window, axis)) <= room:
+        count = math.prod(nest.shape[a] for a in (*window, axis))
+        if axis in reduced and isinstance(count, int) and count <= room:
             window.append(axis)
-    return window if math.prod(nest.shape) >= _LEAST_UNROLLED else []
+    return window if typical(math.prod(nest.shape)) >= _LEAST_UNROLLED else []
 
 
 def express(

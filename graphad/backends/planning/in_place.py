@@ -14,7 +14,7 @@ import numpy as np
 
 from graphad.ir.function import Function
 from graphad.ir.leaves import zeros_like
-from graphad.ir.node import EVALUATE, Node, primitive, shape_of, size_of
+from graphad.ir.node import EVALUATE, Node, primitive, shape_of, size_of, typical_size
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.indexing import scatter
 from graphad.ir.primitives.views import (
@@ -61,7 +61,7 @@ def _(base: Any, x: Any, **walk: Any) -> Any:
 
 def rewritten_sum(node: Node) -> Node:
     """A sum or a difference, with its nearly empty terms added to the others."""
-    if size_of(node) < LEAST_SIZE or not node.is_float:
+    if typical_size(node) < LEAST_SIZE or not node.is_float:
         return node
     a, b = node.args
     if not (_is_sparse(a) or _is_sparse(b)) and (joined := _piecewise(node)):
@@ -94,6 +94,8 @@ def _piecewise(node: Node) -> Node | None:
         return None
     axis = left[0]
     ends = [list(accumulate(shape_of(x)[axis] for x in side)) for _, side in (left, right)]
+    if not all(isinstance(end, int) for side in ends for end in side):
+        return None
     cuts = sorted({0, *ends[0], *ends[1]})
 
     def part(pieces: Sequence[Node], ends: Sequence[int], start: int, stop: int) -> Node:
@@ -130,9 +132,10 @@ def _is_sparse(node: Node, depth: int = _DEPTH) -> bool:
     """Whether it is zero but for a few elements, which `_added` can reach."""
     if node.prim is scatter:
         values, indices = node.args
-        return 2 * size_of(values) <= size_of(node) and size_of(indices) <= MOST_TERMS
+        is_few = isinstance(count := size_of(indices), int) and count <= MOST_TERMS
+        return is_few and 2 * typical_size(values) <= typical_size(node)
     if node.prim is scatter_view:
-        return _is_pad(node) and 2 * size_of(node.args[0]) <= size_of(node)
+        return _is_pad(node) and 2 * typical_size(node.args[0]) <= typical_size(node)
     is_passed_on = node.prim in (p.negative, add_to_rows, add_to_view) or bool(_undone(node))
     is_passed_on = is_passed_on or (node.prim is p.cast and node.args[0].is_float)
     return bool(depth) and is_passed_on and _is_sparse(node.args[0], depth - 1)

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple, Protocol
 
 from graphad.backends.planning import fusion, in_place, products, rows, winograd
 from graphad.backends.planning.buffers import Buffer, Ref, allocate, memory_order
-from graphad.backends.planning.delivery import copy_of, deliver, filled, reduction_of
+from graphad.backends.planning.delivery import (
+    copy_of,
+    deliver,
+    filled,
+    overwrite_dying,
+    reduction_of,
+)
 from graphad.backends.planning.printing import listing
 from graphad.backends.planning.rewrites import for_kernels
 from graphad.backends.planning.steps import (
@@ -55,7 +61,7 @@ from graphad.ir.primitives.views import (
 )
 from graphad.ir.program import Program
 from graphad.ir.rules import Family, Rules
-from graphad.ir.sizes import is_below
+from graphad.ir.sizes import Size, typical
 
 
 class Abilities(Protocol):
@@ -120,7 +126,9 @@ class _Planner:
             if node.prim is not full and node not in fused:
                 self.refs[node] = self._planned(node)
         results = [self.ref(result) for result in self.function.results]
-        return deliver(self.steps, list(zip(results, targets, strict=True)))
+        steps = deliver(self.steps, list(zip(results, targets, strict=True)))
+        overwrite_dying(steps, [*map(self.refs.__getitem__, self.function.params), *targets])
+        return steps
 
     def _fuses(self, node: Node) -> bool:
         is_midway = node.prim is tested and node.phase == "forward"  # a gradient has memory anyway
@@ -136,7 +144,10 @@ class _Planner:
         if node.prim is not full:
             ref: Ref = self.refs[node]
             return ref if ref.buffer.kind != "index" else self.contiguous(ref, force=True)
-        one = Buffer(1, node.dtype, "constant", node.attrs["value"])
+        one = Buffer(1, node.dtype, "constant", value := node.attrs["value"])
+        if isinstance(value, Size):
+            one = Buffer(1, node.dtype)
+            self.steps.append(filled(node, Ref(one, (), ()), value))
         return Ref(one, shape_of(node), (0,) * node.ndim)
 
     def contiguous(self, ref: Ref, *, force: bool = False) -> Ref:
@@ -162,7 +173,11 @@ def as_kernel(planner: _Planner, node: Node) -> Any:
     """One step of its own: the back end's kernel if it has one, and else a call out to NumPy."""
     inputs = [planner.ref(arg) for arg in node.args]
     outputs = [allocate(shape, dtype) for shape, dtype in result_types(node)]
-    if node.prim is loops.scan or planner.abilities.has_kernel(node):
+    if node.prim.family is Family.COMPOSITE:  # whose kernel takes any strides
+        order = memory_order(inputs[:1], len(inputs[0].shape))
+        outputs = [allocate(ref.shape, ref.buffer.dtype, order) for ref in outputs]
+        planner.steps.append(Kernel(node, inputs, outputs))
+    elif node.prim is loops.scan or planner.abilities.has_kernel(node):
         planner.steps.append(Kernel(node, [planner.contiguous(x) for x in inputs], outputs))
     else:
         planner.steps.append(CallOut(node, inputs, outputs))
@@ -204,7 +219,8 @@ def _constant(planner: _Planner, node: Node) -> Ref:
 @PLANNING.register(iota)
 def _iota(planner: _Planner, node: Node) -> Ref:
     """A short one is faster to load than to count."""
-    return _constant(planner, node) if is_below(node.shape[0], 4096) else _fresh(node, "index")
+    is_short = isinstance(node.shape[0], int) and node.shape[0] < 4096
+    return _constant(planner, node) if is_short else _fresh(node, "index")
 
 
 @PLANNING.register(view)
@@ -281,7 +297,9 @@ def _scatter_view(planner: _Planner, node: Node) -> Ref:
 def _concat(planner: _Planner, node: Node) -> Ref:
     axis, start = node.attrs["axis"], 0
     parts = [planner.expression(part) for part in node.args]
-    layout = planner.layouts.get(node) or max(parts, key=lambda part: part[0].shape[axis])[2]
+    layout = (
+        planner.layouts.get(node) or max(parts, key=lambda part: typical(part[0].shape[axis]))[2]
+    )
     result = _fresh(node, order=layout)
     for nest, value, _ in parts:
         nest.node = node

@@ -13,6 +13,7 @@ from graphad.ir.node import Node, shape_of
 from graphad.ir.primitives.products import as_contraction, as_correlation, contract, convolve
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import spread
+from graphad.ir.sizes import assume, typical
 
 _LEAST_STRETCH, _MOST_PARTS, _SMALL_RESULT = 1024, 16, 1 << 18
 _ROWS, _LANES = 6, 8  # of a typical tile
@@ -28,10 +29,11 @@ def expand(uses_winograd: bool, node: Node) -> Node:
         return node
     sliding = as_correlation(node)
     form, gives = sliding.attrs["form"], sliding.attrs["gives"]
-    if uses_winograd and gives != "image" and winograd.geometry(form):
+    is_known = all(isinstance(size, int) for size in form.image)
+    if uses_winograd and is_known and gives != "image" and winograd.geometry(form):
         return sliding
     # With few positions, windows that overlap and add up are less to move than a flipped weight.
-    chosen = node if math.prod(form.image[:-2]) < form.image[-1] else sliding
+    chosen = node if typical(math.prod(form.image[:-2])) < form.image[-1] else sliding
     return as_contraction(*chosen.args, **chosen.attrs, product=_thin_or_not)
 
 
@@ -45,6 +47,7 @@ def _thinned(node: Node) -> Node:
     split = a.ndim - inner
     rows, depth = math.prod(shape_of(a)[batch:split]), math.prod(shape_of(a)[split:])
     columns = math.prod(shape_of(b)[batch + inner :])
+    rows, depth, columns = map(typical, (rows, depth, columns))
     if node.is_float and min(rows, depth, columns) > 1 and rows * depth * columns > 64:
         return node
     shape = a.shape + b.shape[batch + inner :]
@@ -63,6 +66,7 @@ class _Packing(NamedTuple):
     rows: list[tuple[int, int]]
     depths: list[tuple[int, int]]  # of `a` and of `b`
     columns: list[tuple[int, int]]
+    is_swapped: bool = False
 
     def sorted(self) -> _Packing:
         a, b = self.a.strides, self.b.strides
@@ -73,7 +77,9 @@ class _Packing(NamedTuple):
         )
 
     def swapped(self) -> _Packing:
-        return _Packing(self.b, self.a, self.columns, [(j, i) for i, j in self.depths], self.rows)
+        return _Packing(
+            self.b, self.a, self.columns, [(j, i) for i, j in self.depths], self.rows, True
+        )
 
     def cycles(self) -> float:
         """For each step along the depth, roughly."""
@@ -101,12 +107,13 @@ def plan_product(
     An order is that of the result's axes in memory, and `preferred` is one that would save a copy.
     """
     batch, inner = node.attrs["batch"], node.attrs["inner"]
-    shape, split = shape_of(node), len(a.shape) - inner
+    shape, split = tuple(map(typical, node.shape)), len(a.shape) - inner
     rows = [(axis, axis) for axis in range(batch, split)]
     columns = [(axis, axis - split + batch + inner) for axis in range(split, len(shape))]
-    usual = _Packing(a, b, rows, [(split + i, batch + i) for i in range(inner)], columns).sorted()
+    depths = [(split + i, batch + i) for i in range(inner)]
+    usual = _Packing(a.typical, b.typical, rows, depths, columns).sorted()
     order = list(preferred or [*range(batch), *(axis for axis, _ in usual.rows + usual.columns)])
-    depth, size = math.prod(a.shape[split:]), math.prod(shape[batch:])
+    depth, size = math.prod(usual.a.shape[split:]), math.prod(shape[batch:])
 
     def layout(packing: _Packing) -> list[int]:
         across = [axis for axis, _ in packing.columns]
@@ -130,11 +137,13 @@ def plan_product(
     if may_split and math.prod(shape) <= _SMALL_RESULT:
         most = min(depth // _LEAST_STRETCH, _MOST_PARTS, 4 * _SMALL_RESULT // math.prod(shape))
         parts = 1 << max(most.bit_length() - 1, 0)
-    result = allocate((parts, *shape), node.dtype, [0, *(1 + axis for axis in layout(packing))])
-    left = packing.a.along(
-        [*range(batch), *(i for _, i in packing.rows), *(k for k, _ in packing.depths)]
+    assume(math.prod(a.shape[split:]) - parts)
+    a, b = (b, a) if packing.is_swapped else (a, b)
+    result = allocate(
+        (parts, *shape_of(node)), node.dtype, [0, *(1 + axis for axis in layout(packing))]
     )
-    right = packing.b.along([*range(batch), *(k for _, k in packing.depths + packing.columns)])
+    left = a.along([*range(batch), *(i for _, i in packing.rows), *(k for k, _ in packing.depths)])
+    right = b.along([*range(batch), *(k for _, k in packing.depths + packing.columns)])
     axes = [*range(batch), *(axis for axis, _ in packing.rows + packing.columns)]
     output = result.along([0, *(1 + axis for axis in axes)])
     return Product(node, [left, right], [output], batch, inner), result, order

@@ -23,6 +23,7 @@ from graphad.ir.primitives.indexing import gather
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.views import reshape, scatter_view, view
 from graphad.ir.rules import Family
+from graphad.ir.sizes import typical
 
 Forms: TypeAlias = dict[Node, tuple[Form, ...]]
 _LEAST_ROWS = 1024  # for which a kernel of its own is worth compiling
@@ -64,7 +65,9 @@ def looped(function: Function, has_kernel: Callable[[Node], bool]) -> Function:
 
 def _has_short_rows(node: Node) -> bool:
     shape = shape_of(node)
-    return bool(shape) and shape[0] >= _LEAST_ROWS and 0 < math.prod(shape[1:]) < LEAST_SIZE
+    if not shape or typical(shape[0]) < _LEAST_ROWS:
+        return False
+    return isinstance(size := math.prod(shape[1:]), int) and 0 < size < LEAST_SIZE
 
 
 def _forms(node: Node) -> tuple[Form, ...] | None:

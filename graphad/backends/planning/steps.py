@@ -11,6 +11,7 @@ from graphad.backends.planning.cook_toom import Matrix
 from graphad.ir.dtypes import DType
 from graphad.ir.node import Node
 from graphad.ir.rules import Family
+from graphad.ir.sizes import Size
 
 
 @dataclass(eq=False)
@@ -77,8 +78,9 @@ class LoopNest(Step):
     def load(self, ref: Ref) -> int:
         return self.add(Instruction("load", ref.buffer.dtype, (), ref))
 
-    def number(self, value: float, dtype: DType) -> int:
-        return self.add(Instruction("number", dtype, (), repr(value)))
+    def number(self, value: float | Size, dtype: DType) -> int:
+        source = value if isinstance(value, Size) else repr(value)
+        return self.add(Instruction("number", dtype, (), source))
 
     def sources(self) -> list[Ref]:
         return [each.source for each in self.instructions if each.op == "load"]
@@ -103,7 +105,7 @@ class Kernel(Step):
 
     @property
     def may_stop(self) -> bool:
-        return self.node.prim.family in (Family.LOOP, Family.MATRIX)
+        return self.node.prim.family in (Family.LOOP, Family.MATRIX, Family.COMPOSITE)
 
 
 @dataclass(eq=False)

@@ -16,6 +16,7 @@ from graphad.backends.planning.buffers import Ref, allocate
 from graphad.backends.planning.in_place import LEAST_SIZE, add_to_rows, add_to_view, may_overwrite
 from graphad.backends.planning.machine import Iteration, Machine, array, flat
 from graphad.backends.planning.scalars import UNROLLING
+from graphad.graph.values import atoms
 from graphad.ir.dtypes import INT64, DType
 from graphad.ir.function import Function, every_node
 from graphad.ir.node import Array, Node, result_types, shape_of, size_of
@@ -24,6 +25,7 @@ from graphad.ir.primitives.loops import gate_kind, groups, scan
 from graphad.ir.primitives.marks import after, pick, remat
 from graphad.ir.primitives.pointwise import DEAR, cost_of, is_pointwise
 from graphad.ir.primitives.views import reshape, view
+from graphad.ir.sizes import Size, current_guards
 
 # In additions. A kernel for each node is faster if it has more to do, and quicker to compile.
 _LEAST_COST, _COST_PER_NODE, _MOST_COST = 1500, 24, 6000
@@ -54,6 +56,8 @@ def survey(node: Node, fuses: Callable[[Node], bool]) -> Survey | None:
     nodes = list(every_node(node.attrs["body"]))
     if not all(map(fuses, filter(is_pointwise, nodes))):
         return None
+    if current_guards() and not all(map(_has_numbers, [*node.attrs["body"].params, *nodes])):
+        return None
     counter = Survey(min(max(_LEAST_COST, _COST_PER_NODE * len(nodes)), _MOST_COST))
     places = [None] * len(node.args), [None] * len(node.attrs["body"].results)
     try:
@@ -61,6 +65,11 @@ def survey(node: Node, fuses: Callable[[Node], bool]) -> Survey | None:
     except NotTiny:
         return None
     return counter
+
+
+def _has_numbers(node: Node) -> bool:
+    """For all its sizes, which become a part of the code."""
+    return not any(isinstance(x, Size) for x in atoms((node.shape, *node.attrs.values())))
 
 
 def is_independent(node: Node) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,8 @@ from graphad.ir.leaves import full
 from graphad.ir.node import EVALUATE, JVP, Node, primitive
 from graphad.ir.rules import Family
 
+_NOT_FINITE = ("nan", "inf", "-inf")
+
 
 class NotFinite(Exception):
     """Ends a run before it has changed anything, so that a masked program can take over."""
@@ -22,7 +23,7 @@ class NotFinite(Exception):
 @primitive(Family.IDENTITY)
 def tested(x: Node) -> Node:
     """`x`, once it is known to be finite."""
-    is_known = x.prim is tested or (x.prim is full and math.isfinite(x.attrs["value"]))
+    is_known = x.prim is tested or (x.prim is full and x.attrs["spelling"] not in _NOT_FINITE)
     return x if is_known or 0 in x.shape else tested.node((x,), x.shape, x.dtype)
 
 

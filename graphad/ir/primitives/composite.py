@@ -19,8 +19,8 @@ class Composite(Primitive[...]):
     A node carries that expansion as its `fallback`, which gives it every other rule.
     """
 
-    def __init__(self, expansion: Callable[..., Sequence[Node]]) -> None:
-        super().__init__(self._build, Family.COMPOSITE, expansion.__name__)
+    def __init__(self, expansion: Callable[..., Sequence[Node]], name: str = "") -> None:
+        super().__init__(self._build, Family.COMPOSITE, name or expansion.__name__)
         self._expansion = expansion
         self.types = lambda node: [(y.shape, y.dtype) for y in node.attrs["fallback"].results]
 

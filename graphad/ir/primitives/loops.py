@@ -250,9 +250,8 @@ def _is_too_long(node: Node, stored: Sequence[Node]) -> bool:
     """Whether the values that its derivative needs are better computed again than all stored."""
     sizes = (product(each.shape) * each.dtype.itemsize for each in stored if not each.is_tuple)
     length, size = node.attrs["length"], sum(sizes)
-    if not isinstance(length, int) or not isinstance(size, int) or gate_kind(node) == "item":
-        return False
-    return length >= _LEAST_CHUNKED and length * size > MOST_STORED_BYTES
+    is_large = is_below(MOST_STORED_BYTES, length * size)
+    return is_large and length >= _LEAST_CHUNKED and gate_kind(node) != "item"
 
 
 def _in_chunks(node: Node, count: Node | None) -> Function:

@@ -31,4 +31,9 @@ mix = Pointwise("mix", _mix, takes=INT64)
 def bernoulli(key: Node, shape: Shape, probability: float) -> Node:
     """Booleans that depend only on the key and on each element's flat index."""
     bits = mix(key, reshape(iota(length=product(shape)), shape=shape))
-    return bits < min(round(probability * 2**64) - 2**63, 2**63 - 1)
+    return bits < threshold(probability)
+
+
+def threshold(probability: float) -> int:
+    """Below which that share of all integers lies."""
+    return min(round(probability * 2**64) - 2**63, 2**63 - 1)

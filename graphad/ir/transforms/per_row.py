@@ -20,6 +20,7 @@ from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import from_the_front, in_range, scatter
 from graphad.ir.primitives.loops import opened, scan
 from graphad.ir.primitives.marks import after, pick
+from graphad.ir.rules import Family
 from graphad.ir.transforms.batching import BATCHING, Batch, batched
 from graphad.ir.transforms.masking import linear_nodes
 
@@ -70,6 +71,9 @@ class _Rows:
         if not any(isinstance(form, Shared) for form in forms):
             batch = Batch(self.forms, self.count)
             return BATCHING[node.prim](batch, node, *node.args)
+        if node.prim.family is Family.COMPOSITE:
+            self.follow(results := node.attrs["fallback"].inline(node.args))
+            return list(map(self.forms.get, results))
         if node.prim is scan:
             return self._loop(node)
         if not all(form is None or isinstance(form, Shared) for form in forms):

@@ -23,6 +23,13 @@ CASES = [
     # Attention
     case("attention(q, k, v)", q=[BATCH, 2, 3], k=[BATCH, 5, 3], v=[BATCH, 5, 7]),
     case("attention(x, x, x, heads=2, causal=True)", x=TOKENS),
+    case(
+        "attention(q, k, v, heads=4, kv_heads=2, scale=0.3, causal=True)",
+        q=[BATCH, 9, 8],
+        k=[BATCH, 10, 4],
+        v=[BATCH, 10, 6],
+    ),
+    case("attention(x, x, x, heads=2, bias=b)", x=[2, 8, 4], b=[1, 2, 8, 8]),
     case("attention(q, k, k, causal=True)", q=[1, 2, 3], k=[1, 4, 3]),
     case("attention(x, x, x, heads=3, mask=m)", x=TOKENS, m=bools([BATCH, 1, 5]), edge_batches=()),
     case("attention(x, x, x, heads=2, mask=m)", x=[1, 3, 4], m=bools([1, 2, 3, 3])),

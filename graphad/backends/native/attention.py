@@ -1,0 +1,307 @@
+"""Attention and its gradient in blocks, so that no matrix of scores is ever whole.
+
+Each lane of a vector takes one query. The softmax over the keys then needs no sum across lanes, and
+every product is `c[row, lanes] = sum over k of a[row, k] * b[k, lanes]`. The forward pass keeps a
+running maximum and sum for each query, from which the reverse pass finds the weights again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from graphad.backends.native import elementary, jit
+from graphad.backends.native.blocks import ROWS, Block, define_move, define_product
+from graphad.backends.native.code import (
+    INT,
+    SCALARS,
+    Arguments,
+    Code,
+    Type,
+    Value,
+    as_word,
+    step_function,
+)
+from graphad.backends.native.launch import CHUNK_CYCLES, Launch
+from graphad.backends.planning.steps import Kernel
+from graphad.ir.dtypes import DType
+from graphad.ir.primitives.random import threshold
+from graphad.ir.sizes import typical
+
+_QUERIES, _KEYS = 64, 16 * ROWS  # of a block
+_MOST_CHUNKS = 64
+
+
+class Variant(NamedTuple):
+    dtype: DType
+    is_backward: bool
+    is_causal: bool
+    extras: tuple[str, ...]  # of "mask", "bias" and "key"
+    uniform: tuple[str, ...]  # those that are the same for all queries
+
+
+def launch(step: Kernel) -> Launch:
+    attrs, (q, _, v) = step.node.attrs, step.inputs[:3]
+    dtype, is_backward = q.buffer.dtype, len(step.outputs) == 3
+    extras = zip(attrs["extras"], step.inputs[3:], strict=False)
+    uniform = tuple(name for name, ref in extras if ref.shape and not ref.strides[2])
+    variant = Variant(dtype, is_backward, attrs["causal"], attrs["extras"], uniform)
+    (batch, heads, queries, width), (_, kv_heads, keys, kept) = q.shape, v.shape
+    room = -(-(max(width, kept) + ROWS) // 32) * 32
+    tasks = batch * kv_heads if is_backward else batch * heads * -(-queries // _QUERIES)
+    flops = typical(batch * heads * queries * keys) * (width + kept) * (5 if is_backward else 2)
+    flops //= 1 + attrs["causal"]
+    chunks = max(min(typical(tasks), flops // 32 // CHUNK_CYCLES, _MOST_CHUNKS), 1)
+    words: list[Any] = [tasks, chunks, heads, heads // kv_heads, queries, keys, width, kept, room]
+    words += [as_word(x, dtype) for x in (attrs["scale"], 1 / (1 - attrs["rate"]))]
+    words.append(threshold(attrs["rate"]))
+    for ref in (*step.inputs, *step.outputs):
+        words += [ref, *(stride * ref.buffer.itemsize for stride in ref.strides or (0,) * 4)]
+    scratch = (room * (5 * _QUERIES + 3 * _KEYS + 1) + _QUERIES * (2 * _KEYS + 4)) * dtype.itemsize
+    return Launch(
+        step.node, jit.kernel(_generate, variant), words, chunks, flops / 32, scratch, flops
+    )
+
+
+class _Array:
+    """`[batch, head, time, feature]`, with any strides."""
+
+    def __init__(self, args: Arguments) -> None:
+        self.start, self.strides = args.array(), args.several(4)
+
+    def at(self, batch: Value, head: Value, time: Value) -> Block:
+        by_batch, by_head, by_time, by_feature = self.strides
+        return Block(
+            self.start.plus(batch * by_batch + head * by_head + time * by_time), by_time, by_feature
+        )
+
+
+def _generate(target: jit.Target, variant: Variant) -> str:
+    code, scalar = Code(), SCALARS[variant.dtype]
+    lanes = target.lanes(variant.dtype.itemsize)
+    define_move(code, Type(scalar, lanes))
+    define_product(code, Type(scalar, 2 * lanes))
+    with step_function(code) as (args, chunk, scratch):
+        tasks, chunks = args.several(2)
+        kernel = _Kernel(args, scratch, variant, Type(scalar, 2 * lanes))
+        with code.loop(chunk, tasks, chunks) as task:
+            (kernel.backward if variant.is_backward else kernel.forward)(task.index)
+    return code.text()
+
+
+class _Kernel:
+    def __init__(self, args: Arguments, scratch: Value, variant: Variant, vector: Type) -> None:
+        self.code, self.slots, self.variant, self.vector = scratch.code, args.slots, variant, vector
+        self.heads, self.sharing, self.queries, self.keys = args.several(4)
+        self.width, self.kept, self.room = args.several(3)
+        self.scale, self.boost = (args.number(vector.scalar).splat(vector.lanes) for _ in range(2))
+        self.threshold, self._free = args.word(), scratch
+        self.q, self.k, self.v = (_Array(args) for _ in range(3))
+        self.extras = {name: _Array(args) for name in variant.extras}
+        self.out, self.stats = _Array(args), _Array(args)
+        self.slopes = [_Array(args) for _ in range(4 * variant.is_backward)]  # of out, q, k and v
+        self.q_t, self.sums_t = (
+            self._scratch(self.room, _QUERIES),
+            self._scratch(self.room, _QUERIES),
+        )
+        self.k_rows, self.v_rows = self._scratch(_KEYS, self.room), self._scratch(_KEYS, self.room)
+        self.weights, self.running = self._scratch(_KEYS, _QUERIES), self._scratch(4, _QUERIES)
+
+    def _scratch(self, rows: Value | int, columns: Value | int) -> Block:
+        size, like = self.vector.itemsize, self.code.like
+        block = Block(self._free, like(columns * size, INT), like(size, INT))
+        self._free = self._free.plus(block.row * rows)
+        return block
+
+    def _move(self, target: Block, source: Block, rows: Any, columns: Any, adds: int = 0) -> None:
+        sizes = (self.code.like(each, INT) for each in (rows, columns, adds))
+        self.code.call(INT, "move", *target, *source, *sizes, self.slots)
+
+    def _product(
+        self, c: Block, a: Block, b: Block, rows: Value, depth: Value, old: Value | None = None
+    ) -> None:
+        """With `old`, it adds to `c` times that, lane by lane. A zero there forgets anything."""
+        factors = old or self.code.like(0, self.vector)
+        self.code.call(INT, "product", *c[:2], *a, *b[:2], rows, depth, factors)
+
+    @contextmanager
+    def _key_blocks(self, batch: Value, head: Value, end: Value) -> Iterator[tuple[Value, Value]]:
+        """The first key and the count, for queries below `end`."""
+        end = end.at_most(self.keys) if self.variant.is_causal else self.keys
+        with self.code.loop(0, end, _KEYS) as block:
+            count, place = (
+                (end - block.index).at_most(_KEYS),
+                (batch, head // self.sharing, block.index),
+            )
+            self._move(self.k_rows, self.k.at(*place), count, self.width)
+            self._move(self.v_rows, self.v.at(*place), count, self.kept)
+            yield block.index, count
+
+    def _seen(self, count: Value, first_key: Value, first_query: Value) -> Value:
+        """How many keys of a block some query of a vector may see."""
+        reach = first_query + self.vector.lanes - first_key
+        return count.at_most(reach).at_least(0) if self.variant.is_causal else count
+
+    def _score(self, product: Value, place: Sequence[Value], key: Value) -> Value:
+        code, lanes, score = self.code, self.vector.lanes, product * self.scale
+        if "bias" in self.extras:
+            score = score + self._extra("bias", self.vector.scalar, place, key)
+        if "mask" in self.extras:
+            score = self._extra("mask", "i1", place, key).select(score, -math.inf)
+        if self.variant.is_causal:
+            ahead = (key - place[2]).at_least(0).converted("trunc", "i32").splat(lanes)
+            score = (ahead <= code.counting(lanes, "i32")).select(score, -math.inf)
+        return score
+
+    def _extra(self, name: str, scalar: str, place: Sequence[Value], key: Value) -> Value:
+        block, lanes = self.extras[name].at(*place), self.vector.lanes
+        if name in self.variant.uniform:
+            return block.at(0, key).start.load(Type(scalar)).splat(lanes)
+        last = self.queries - 1 - place[2]
+        return self.code.vector(
+            [block.at(last.at_most(i), key).start.load(Type(scalar)) for i in range(lanes)]
+        )
+
+    def _dropped(self, place: Sequence[Value], key: Value, *values: Value) -> Sequence[Value]:
+        if "key" not in self.extras:
+            return values
+        (batch, head, query), lanes = place, self.vector.lanes
+        first = ((batch * self.heads + head) * self.queries + query) * self.keys + key
+        index = first.splat(lanes) + self.code.counting(lanes) * self.keys.splat(lanes)
+        bits = elementary.mix(self.extras["key"].start[0].splat(lanes), index)
+        return [(bits < self.threshold.splat(lanes)).select(0, x * self.boost) for x in values]
+
+    def forward(self, task: Value) -> None:
+        code, vector = self.code, self.vector
+        groups = (self.queries + (_QUERIES - 1)) // _QUERIES
+        first, batch, head = (
+            task % groups * _QUERIES,
+            task // groups // self.heads,
+            task // groups % self.heads,
+        )
+        count = (self.queries - first).at_most(_QUERIES)
+        self._move(self.q_t, self.q.at(batch, head, first).transposed, self.width, count)
+        with code.loop(0, count, vector.lanes) as lane:
+            for row, start in enumerate([-math.inf, 0]):
+                self.running.at(row, lane.index).start.store(code.like(start, vector))
+        with (
+            self._key_blocks(batch, head, first + count) as (first_key, keys),
+            code.loop(0, count, vector.lanes) as lane,
+        ):
+            seen = self._seen(keys, first_key, first + lane.index)
+            with code.when(seen > 0):
+                self._absorb((batch, head, first + lane.index), lane.index, first_key, seen)
+        with code.loop(0, count, vector.lanes) as lane:
+            peak, mass = (self.running.at(row, lane.index).start for row in (0, 1))
+            share = 1.0 / (total := mass.load(vector)).equals(0).select(1, total)
+            peak.store(_shift(peak.load(vector)))
+            mass.store(share)
+            with code.loop(0, self.kept) as feature:
+                place = self.sums_t.at(feature.index, lane.index).start
+                place.store(place.load(vector) * share)
+        self._move(self.out.at(batch, head, first), self.sums_t.transposed, count, self.kept)
+        self._move(self.stats.at(batch, head, first), self.running.transposed, count, 2)
+
+    def _absorb(self, place: Sequence[Value], lane: Value, first_key: Value, seen: Value) -> None:
+        """A block of keys into the running sums of a vector of queries."""
+        code, vector, weights = self.code, self.vector, self.weights.at(0, lane)
+        peak, mass = (self.running.at(row, lane).start for row in (0, 1))
+        self._product(weights, self.k_rows, self.q_t.at(0, lane), seen, self.width)
+        with code.loop(0, seen, 1, [old := peak.load(vector)]) as key:
+            cell = weights.at(key.index, 0).start
+            cell.store(score := self._score(cell.load(vector), place, first_key + key.index))
+            key.state = [key.state[0].at_least(score)]
+        peak.store(key.state[0])
+        shift = _shift(key.state[0])
+        with code.loop(0, seen, 1, [code.like(0, vector)]) as key:
+            cell = weights.at(key.index, 0).start
+            weight = elementary.exp(cell.load(vector) - shift)
+            cell.store(self._dropped(place, first_key + key.index, weight)[0])
+            key.state = [key.state[0] + weight]
+        fading = elementary.exp(old - shift)
+        mass.store(mass.load(vector).fma(fading, key.state[0]))
+        self._product(
+            self.sums_t.at(0, lane), self.v_rows.transposed, weights, self.kept, seen, fading
+        )
+
+    def backward(self, task: Value) -> None:
+        """One task has all the heads that share keys, since their slopes add up."""
+        code, vector, zero = self.code, self.vector, self.code.like(0, INT)
+        d_out, d_q, d_k, d_v = self.slopes
+        batch, shared = task // (self.heads // self.sharing), task % (self.heads // self.sharing)
+        d_out_t, d_scores = self._scratch(self.room, _QUERIES), self._scratch(_KEYS, _QUERIES)
+        q_rows, d_out_rows = self._scratch(_QUERIES, self.room), self._scratch(_QUERIES, self.room)
+        terms, zeros = (
+            self._scratch(_KEYS, self.room),
+            self._scratch(1, self.room)._replace(row=zero),
+        )
+        with code.loop(0, self.room, vector.lanes) as feature:
+            zeros.at(0, feature.index).start.store(code.like(0, vector))
+        sums = (d_k, d_scores, q_rows, self.width), (d_v, self.weights, d_out_rows, self.kept)
+        for target, _, _, width in sums:
+            self._move(target.at(batch, shared, zero), zeros, self.keys, width)
+        with code.loop(0, self.sharing) as member, code.loop(0, self.queries, _QUERIES) as group:
+            first, head = group.index, shared * self.sharing + member.index
+            count, here = (self.queries - first).at_most(_QUERIES), (batch, head, first)
+            self._move(q_rows, self.q.at(*here), count, self.width)
+            self._move(d_out_rows, d_out.at(*here), count, self.kept)
+            self._move(self.q_t, q_rows.transposed, self.width, count)
+            self._move(d_out_t, d_out_rows.transposed, self.kept, count)
+            self._move(self.sums_t, self.out.at(*here).transposed, self.kept, count)
+            self._move(self.running, self.stats.at(*here).transposed, 2, count)
+            with code.loop(0, count, vector.lanes) as lane:  # the mean slope of a query's weights
+                with code.loop(0, self.kept, 1, [code.like(0, vector)]) as feature:
+                    a, b = (
+                        x.at(feature.index, lane.index).start.load(vector)
+                        for x in (self.sums_t, d_out_t)
+                    )
+                    feature.state = [a.fma(b, feature.state[0])]
+                self.running.at(2, lane.index).start.store(feature.state[0])
+            with self._key_blocks(batch, head, first + count) as (first_key, keys):
+                with code.loop(0, count, vector.lanes) as lane:
+                    place = batch, head, first + lane.index
+                    self._slopes(place, lane.index, first_key, keys, d_out_t, d_scores)
+                for target, left, right, width in sums:
+                    with code.loop(0, width, vector.lanes) as at:
+                        self._product(
+                            terms.at(0, at.index), left, right.at(0, at.index), keys, count
+                        )
+                    self._move(target.at(batch, shared, first_key), terms, keys, width, adds=1)
+            self._move(d_q.at(*here), self.sums_t.transposed, count, self.width)
+
+    def _slopes(
+        self,
+        place: Sequence[Value],
+        lane: Value,
+        first_key: Value,
+        keys: Value,
+        d_out_t: Block,
+        d_scores: Block,
+    ) -> None:
+        """The weights of a block of keys for a vector of queries, and their scores' slopes."""
+        code, vector, seen = self.code, self.vector, self._seen(keys, first_key, place[2])
+        weights, slopes = self.weights.at(0, lane), d_scores.at(0, lane)
+        self._product(weights, self.k_rows, self.q_t.at(0, lane), seen, self.width)
+        self._product(slopes, self.v_rows, d_out_t.at(0, lane), seen, self.kept)
+        shift, share, mean = (self.running.at(row, lane).start.load(vector) for row in range(3))
+        with code.loop(0, seen) as key:
+            cells = [each.at(key.index, 0).start for each in (weights, slopes)]
+            score = self._score(cells[0].load(vector), place, first_key + key.index)
+            weight = elementary.exp(score - shift) * share
+            kept, slope = self._dropped(place, first_key + key.index, weight, cells[1].load(vector))
+            cells[0].store(kept)
+            cells[1].store(weight * self.scale * (slope - mean))
+        with code.loop(seen, keys) as key:
+            for each in (weights, slopes):
+                each.at(key.index, 0).start.store(code.like(0, vector))
+        goes_on = (first_key > 0).select(code.like(1, vector), 0)
+        self._product(
+            self.sums_t.at(0, lane), self.k_rows.transposed, slopes, self.width, seen, goes_on
+        )
+
+
+def _shift(peak: Value) -> Value:
+    """A query that has seen nothing yet has no maximum."""
+    return peak.equals(-math.inf).select(0, peak)

@@ -1,0 +1,105 @@
+"""Small matrices inside a kernel: moving, transposing and multiplying them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphad.backends.native.code import (
+    INT,
+    POINTER,
+    Code,
+    Operand,
+    Type,
+    Value,
+    alarm_unless_finite,
+)
+
+ROWS = 6  # of a product that stay in registers
+_BLOCK = POINTER, INT, INT
+
+
+class Block(NamedTuple):
+    start: Value
+    row: Value  # bytes from one to the next
+    column: Value
+
+    def at(self, row: Operand, column: Operand) -> Block:
+        return self._replace(start=self.start.plus(self.row * row + self.column * column))
+
+    @property
+    def transposed(self) -> Block:
+        return Block(self.start, self.column, self.row)
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """Exchanges ever smaller blocks across the diagonal."""
+    lanes = len(rows)
+    block = lanes // 2
+    while block:
+        low = [i + (lanes - block) * bool(i & block) for i in range(lanes)]
+        for i in (i for i in range(lanes) if not i & block):
+            pair = rows[i], rows[i + block]
+            rows[i] = pair[0].shuffled(low, pair[1])
+            rows[i + block] = pair[0].shuffled([index + block for index in low], pair[1])
+        block //= 2
+    return rows
+
+
+def define_move(code: Code, vector: Type) -> None:
+    """`move(*target, *source, rows, columns, adds, slots)` also tests that all is finite."""
+    lanes, size = vector.lanes, vector.itemsize
+    with code.function("move", *_BLOCK, *_BLOCK, INT, INT, INT, POINTER) as params:
+        target, source, (rows, columns, adds, slots) = (
+            Block(*params[:3]),
+            Block(*params[3:6]),
+            params[6:],
+        )
+
+        def put(place: Value, value: Value) -> Value:
+            with code.loop(0, adds, 1, [value]) as once:
+                once.state = [value + place.load(value.type)]
+            place.store(once.state[0])
+            return once.state[0]
+
+        is_dense = target.column.equals(size)
+        is_straight = is_dense & source.column.equals(size)
+        is_crossed = is_dense & ~is_straight & source.row.equals(size) & adds.equals(0)
+        wide, tall = columns // lanes * lanes, is_crossed.select(rows // lanes * lanes, 0)
+        with code.loop(0, is_straight.select(rows, 0)) as i:
+            with code.loop(0, wide, lanes, [code.like(0, vector)]) as j:
+                value = source.at(i.index, j.index).start.load(vector)
+                j.state = [j.state[0] + put(target.at(i.index, j.index).start, value)]
+            alarm_unless_finite(slots, *j.state)
+        with code.loop(0, tall, lanes) as i, code.loop(0, wide, lanes) as j:
+            square = [source.at(i.index, j.index + n).start.load(vector) for n in range(lanes)]
+            alarm_unless_finite(slots, *square)
+            for n, row in enumerate(transposed(square)):
+                target.at(i.index + n, j.index).start.store(row)
+        with (
+            code.loop(0, rows) as i,
+            code.loop((is_straight | (i.index < tall)).select(wide, 0), columns) as j,
+        ):
+            value = source.at(i.index, j.index).start.load(Type(vector.scalar))
+            alarm_unless_finite(slots, put(target.at(i.index, j.index).start, value))
+
+
+def define_product(code: Code, vector: Type) -> None:
+    """`product(c, c_row, *a, b, b_row, rows, depth, factors)`: `c = c * factors + a @ b`.
+
+    `b` and `c` are one vector wide. It rounds `rows` up to a multiple of `ROWS`.
+    """
+    with code.function("product", POINTER, INT, *_BLOCK, POINTER, INT, INT, INT, vector) as params:
+        c, c_row, a, a_row, a_column, b, b_row, rows, depth, factors = params
+        with code.loop(0, rows, ROWS) as strip:
+            starts = [a.plus((strip.index + i) * a_row) for i in range(ROWS)]
+            with code.loop(0, depth, 1, [code.like(0, vector)] * ROWS) as k:
+                right, offset = b.plus(k.index * b_row).load(vector), k.index * a_column
+                lefts = (
+                    x.plus(offset).load(Type(vector.scalar)).splat(vector.lanes) for x in starts
+                )
+                k.state = [
+                    left.fma(right, total) for left, total in zip(lefts, k.state, strict=True)
+                ]
+            for i, total in enumerate(k.state):
+                place = c.plus((strip.index + i) * c_row)
+                place.store(factors.equals(0).select(total, place.load(vector).fma(factors, total)))
