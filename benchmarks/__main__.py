@@ -16,13 +16,17 @@ import graphad.dsl
 from benchmarks import report
 from benchmarks.engines import ENGINES, OURS
 from benchmarks.groups import positive
+from benchmarks.jobs import command as jobs
 from benchmarks.measure import measure
 from benchmarks.scientific import command as scientific
 from benchmarks.workloads import WORKLOADS, Workload
 
 GROUP = argparse.ArgumentParser("python -m benchmarks", add_help=False, allow_abbrev=False)
 GROUP.add_argument(
-    "--group", choices=["networks", "scientific"], default="networks", help="each has its --help"
+    "--group",
+    choices=["networks", "scientific", "jobs"],
+    default="networks",
+    help="each has its --help",
 )
 PEERS = [name for name in ENGINES if name != OURS]
 TOO_LONG_FOR_QUICK = ("resnet18:16", "fork_cnn:32")
@@ -78,8 +82,8 @@ def main(arguments=None):
     for module in (graphad, graphad.dsl):  # as pip did for the peers; a checkout may lack bytecode
         compileall.compile_dir(Path(module.__file__).parent, quiet=1)
     chosen, arguments = GROUP.parse_known_args(arguments)
-    if chosen.group == "scientific":
-        return scientific.main(arguments)
+    if chosen.group != "networks":
+        return {"scientific": scientific, "jobs": jobs}[chosen.group].main(arguments)
     options = parse_options(arguments)
     setting, results = report.setting(options.peers) | {"train": options.train}, {}
     setting["gpu"] = options.gpu

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphad.backends.native import (
     control,
+    depthwise,
     indexing,
     jit,
     loop_nests,
@@ -29,6 +30,7 @@ from graphad.backends.planning.planner import plan
 from graphad.backends.planning.steps import (
     CallOut,
     Check,
+    Depthwise,
     Kernel,
     LoopNest,
     Product,
@@ -76,6 +78,8 @@ class Assembly:
                 found.append(replace(step, body=body))
             elif isinstance(step, Product):
                 found.append(products.launch(step, self._threads))
+            elif isinstance(step, Depthwise):
+                found.append(depthwise.launch(step))
             elif isinstance(step, Transform):
                 found.append(transforms.launch(step, self._threads))
             elif isinstance(step, Recompute):

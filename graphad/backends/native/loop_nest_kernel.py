@@ -14,6 +14,7 @@ from graphad.backends.native.code import (
     BYTES,
     INT,
     SCALARS,
+    VOID,
     Code,
     Type,
     Value,
@@ -22,6 +23,8 @@ from graphad.backends.native.code import (
 )
 from graphad.backends.native.jit import Target
 from graphad.ir.dtypes import FLOAT32, DType
+
+_AHEAD = 1024  # bytes
 
 
 class Operand(NamedTuple):
@@ -43,6 +46,7 @@ class Variant(NamedTuple):
     has_vectors: bool
     # It is one narrower vector, so nothing is masked or read past an end. If unknown, it is a loop.
     remainder: int | None
+    streams: tuple[int, ...]  # operands that come from far memory, and are asked for ahead
 
 
 def generate(target: Target, variant: Variant) -> str:
@@ -156,6 +160,14 @@ class _Nest:
             stride = BYTES[SCALARS[operands[i].dtype]] if is_unit else self.strides[i][-1]
             return _moved(places[i], index * stride)
 
+        for i in self.variant.streams if lanes == self.variant.lanes else ():
+            hints = (self.code.like(each, Type("i32")) for each in (0, 3, 1))  # read, keep, data
+            self.code.call(
+                VOID,
+                "llvm.prefetch.p0",
+                place(i).plus(_AHEAD),
+                *hints,
+            )
         values: list[Value] = []
         for number, (op, dtype, args) in enumerate(self.variant.instructions):
             if op == "load":

@@ -21,6 +21,7 @@ from graphad.ir.primitives.pointwise import DEAR, cost_of
 from graphad.ir.sizes import Size, typical
 
 _MOST_TERMS = 2048  # that one chunk adds up in memory, before rounding errors would show
+_STREAMED = 1 << 16  # elements of an input, which the cache has then seldom kept
 _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
 
 
@@ -80,7 +81,9 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
     rest = sizes[-1] % lanes
     has_vectors = isinstance(sizes[-1], Size) or sizes[-1] >= lanes
     shape = len(sizes), lanes, has_vectors, None if isinstance(rest, Size) else rest
-    variant = Variant(instructions, tuple(operands), tuple(nest.tests), *shape)
+    is_far = (ref.buffer.kind == "input" and typical(ref.footprint) >= _STREAMED for ref in loads)
+    streams = tuple(i for i, far in enumerate(is_far) if far and strides[i][-1] == 1)
+    variant = Variant(instructions, tuple(operands), tuple(nest.tests), *shape, streams)
     address = jit.kernel(loop_nest_kernel.generate, variant)
     operations = sum(bool(each.args) for each in nest.instructions)
     flops = math.prod(usual) * (operations + sum(bool(each.combine) for each in nest.stores))

@@ -48,7 +48,7 @@ def launch(step: Product, threads: int) -> Launch:
     block_width = _even_share(sizes[3], most_width, tile)
     pitch = (block_depth + 1) * lanes * size  # a power of two would crowd one set of the cache
     tasks = Later(_tasks, (*sizes, parts, c.strides[0] * size, threads, lanes, tile))
-    words: list[Any] = [a, b, c, tasks, *map(_table, groups)]
+    words: list[Any] = [a, b, c, tasks, *map(table_of, groups)]
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
     words += [int(step.is_tested), int(step.adds)]
     words.append(Later(_offsets, ((GROUP // lanes, lanes), (pitch, size))))
@@ -128,7 +128,7 @@ def _ranges(total: int, pieces: int, grain: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(edges))
 
 
-def _table(ref: Ref) -> Later:
+def table_of(ref: Ref) -> Later:
     sizes, (strides,) = merged_axes(ref.shape, [ref.strides])
     return Later(
         _offsets, (tuple(sizes), tuple(stride * ref.buffer.itemsize for stride in strides))

@@ -24,6 +24,7 @@ from graphad.backends.planning.steps import (
     CallOut,
     Check,
     Cursor,
+    Depthwise,
     Instruction,
     Kernel,
     LoopNest,
@@ -68,6 +69,7 @@ class Abilities(Protocol):
     """What a back end has code for."""
 
     has_winograd: bool = False
+    has_depthwise: bool = False
     loops_over_rows: bool = False  # with a row in each lane of a vector
     splits_products: bool = True  # into parts along their depth, for threads to share
 
@@ -89,7 +91,9 @@ class Plan(NamedTuple):
 
 def plan(program: Program, abilities: Abilities) -> Plan:
     uses_winograd = abilities.has_winograd and not program.is_masked
-    function = for_kernels(program.function, uses_winograd=uses_winograd)
+    function = for_kernels(
+        program.function, uses_winograd=uses_winograd, has_depthwise=abilities.has_depthwise
+    )
     inputs = {node: _fresh(node, "input") for node in function.params}
     outputs = [_fresh(node, "output") for node in function.results]
     outputs = outputs[: len(outputs) - len(program.updated)]
@@ -311,6 +315,8 @@ def _concat(planner: _Planner, node: Node) -> Ref:
 
 @PLANNING.register(contract)
 def _contract(planner: _Planner, node: Node) -> Ref:
+    if products.is_depthwise(node):
+        return _depthwise(planner, node)
     a, b = map(planner.ref, node.args)
     preferred, may_split = planner.layouts.get(node), planner.abilities.splits_products
     step, parts, wanted = products.plan_product(node, a, b, preferred, may_split)
@@ -331,6 +337,24 @@ def _contract(planner: _Planner, node: Node) -> Ref:
     return result
 
 
+def _depthwise(planner: _Planner, node: Node) -> Ref:
+    def channels_last(arg: Node) -> Ref:
+        """Windows stay a view, of a copy of their image."""
+        if (ref := planner.ref(arg)).strides[0] == 1:
+            return ref
+        is_view = arg.prim is view and arg.attrs["walks"][0] and arg.attrs["walks"][0][1] == 1
+        base, axis = (planner.ref(arg.args[0]), arg.attrs["walks"][0][0]) if is_view else (ref, 0)
+        order = [*(each for each in range(len(base.shape)) if each != axis), axis]
+        copy = allocate(base.shape, arg.dtype, order)
+        planner.emit(copy_of(base, copy), order)
+        return copy.viewed(**arg.attrs) if is_view else copy
+
+    (a, b), result = map(channels_last, node.args), _fresh(node, order=[*range(1, node.ndim), 0])
+    kept = result.along(range(len(a.shape) - node.attrs["inner"]))
+    planner.steps.append(Depthwise(node, [a, b], [kept]))
+    return result
+
+
 @PLANNING.register(convolve)
 def _convolve(planner: _Planner, node: Node) -> Ref:
     roles = given_roles(node.attrs["gives"])
@@ -340,7 +364,7 @@ def _convolve(planner: _Planner, node: Node) -> Ref:
     )
 
     def planned(function: Function, target: Ref, gate: Ref | None) -> Step:
-        function = for_kernels(function, uses_winograd=False)
+        function = for_kernels(function, uses_winograd=False, has_depthwise=False)
         body = _Planner(function, [a, b], planner.abilities).steps_into([target])
         return Repeat(node, 1, False, [], [replace(step, node=node) for step in body], gate)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphad.backends.planning import winograd
 from graphad.backends.planning.buffers import Ref, allocate, dense_strides, merged_axes
 from graphad.backends.planning.steps import Product
-from graphad.ir.node import Node, shape_of
+from graphad.ir.node import Node, shape_of, size_of
 from graphad.ir.primitives.products import as_contraction, as_correlation, contract, convolve
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import spread
@@ -21,7 +21,7 @@ _COPYING, _TRANSPOSING, _GATHERING = 0.2, 0.5, 1.5  # cycles to pack an element
 _STEP_CYCLES = 500
 
 
-def expand(uses_winograd: bool, node: Node) -> Node:
+def expand(uses_winograd: bool, has_depthwise: bool, node: Node) -> Node:
     """A product or a convolution in terms of what has kernels."""
     if node.prim is contract:
         return _thinned(node)
@@ -34,7 +34,19 @@ def expand(uses_winograd: bool, node: Node) -> Node:
         return sliding
     # With few positions, windows that overlap and add up are less to move than a flipped weight.
     chosen = node if typical(math.prod(form.image[:-2])) < form.image[-1] else sliding
-    return as_contraction(*chosen.args, **chosen.attrs, product=_thin_or_not)
+    groups, filters, channels, *kernel = form.weight
+    is_depthwise = groups >= _LANES and filters == channels == 1 and math.prod(kernel) > 1
+    is_whole = has_depthwise and is_depthwise and chosen.attrs["gives"] != "image"
+    return as_contraction(
+        *chosen.args, **chosen.attrs, product=contract if is_whole else _thin_or_not
+    )
+
+
+def is_depthwise(node: Node) -> bool:
+    """Of a contraction that `expand` has left: no other has a single column."""
+    return size_of(node.args[1]) == math.prod(
+        shape_of(node.args[1])[: node.attrs["batch"] + node.attrs["inner"]]
+    )
 
 
 def _thin_or_not(a: Node, b: Node, *, batch: int, inner: int) -> Node:

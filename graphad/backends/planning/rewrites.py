@@ -13,10 +13,10 @@ from graphad.ir.program import rewritten
 from graphad.ir.rules import Family
 
 
-def for_kernels(function: Function, *, uses_winograd: bool) -> Function:
+def for_kernels(function: Function, *, uses_winograd: bool, has_depthwise: bool) -> Function:
     def rewrite(node: Node) -> Node:
         if node.prim.family is Family.PRODUCT:
-            return products.expand(uses_winograd, node)
+            return products.expand(uses_winograd, has_depthwise, node)
         if node.prim in (p.add, p.subtract):
             return in_place.rewritten_sum(node)
         return special.as_series(node) if node.prim is special.polygamma else node

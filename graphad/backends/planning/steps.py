@@ -125,6 +125,10 @@ class Product(Kernel):
         return self.is_tested
 
 
+class Depthwise(Kernel):
+    """`[c, M, K] x [c, K] -> [c, M]`, where the elements along `c` are neighbours in all three."""
+
+
 class Tiles(NamedTuple):
     """A grid of tiles over `[outer, row, column, lane]`. Beyond the edges are zeros."""
 

@@ -1,0 +1,1 @@
+"""Whole jobs with real networks: changing shapes, long sequences, generation and edits."""
