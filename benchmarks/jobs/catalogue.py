@@ -1,4 +1,4 @@
-"""The jobs. Each engine gives `step(number)`, whose result is a function that gives figures to compare."""
+"""The jobs. An engine's `step(number)` returns a function that gives figures to compare."""
 
 import functools
 
@@ -99,7 +99,7 @@ class Generation(Gradients):
 
 
 class Editing(Gradients):
-    """A layer grows by 8 filters before each gradient. PyTorch gets new modules, and no analysis."""
+    """A layer grows by 8 filters before each gradient. For PyTorch that is written out."""
 
     def on_graphad(self, weights, trainable):
         import graphad as ga

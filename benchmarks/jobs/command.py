@@ -1,7 +1,7 @@
 """Times whole jobs beside eager PyTorch and torch.compile, and prints a table.
 
-Each engine runs in a fresh process with empty caches, on the same weights and data. After four steps
-on other data, the engines take five turns each, and their times are added up. The exit status is 1 if
+Each engine runs in a fresh process with empty caches, on the same weights and data. After four
+steps on other data, the engines take turns, and their times are added up. The exit status is 1 if
 graphad fails or a peer disagrees with it.
 """
 

@@ -94,7 +94,8 @@ def simplify(
             elif node.prim is pick and node.args[0].prim.expand:
                 new[node] = new[node.args[0]][node.attrs["index"]]
             else:
-                new[node] = rewrite(node.rebuilt(args)) if rewrite else node.rebuilt(args)
+                built = node.prim(*args, **node.attrs)
+                new[node] = rewrite(built) if rewrite else built
     return [new[root] for root in roots]
 
 
@@ -115,7 +116,7 @@ def _running_order(roots: Sequence[Node]) -> list[Node]:
         times[node] = max(made, default=node.serial)
     eager.sort(key=lambda node: times.get(node, node.serial))
     for node in (*eager, *roots):
-        if not all(arg in order for arg in _needs(node)):
+        if not all(map(order.__contains__, _needs(node))):
             waiting = ancestors([node], lambda each: () if each in order else _needs(each))
             order.update(dict.fromkeys(waiting))
         order[node] = None

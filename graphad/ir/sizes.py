@@ -178,6 +178,8 @@ def evaluate(size: Dim, sizes: Mapping[str, int]) -> int:
     """The number that `size` stands for."""
     if not isinstance(size, Size):
         return size
+    if size.text in sizes:
+        return sizes[size.text]
 
     def value(atom: str | _Quotient) -> int:
         if isinstance(atom, str):

@@ -18,7 +18,7 @@ from graphad.backends.native import (
     recompute,
     transforms,
 )
-from graphad.backends.native.blueprint import Blueprint, Patches, placed
+from graphad.backends.native.blueprint import Blueprint, Patches, inside, placed
 from graphad.backends.native.code import ABSOLUTE, ARENA, FIRST_INPUT
 from graphad.backends.native.driver import STEP_WORDS
 from graphad.backends.native.kernels import KERNELS, Abilities
@@ -41,7 +41,6 @@ from graphad.backends.planning.steps import (
 )
 from graphad.ir.dtypes import INT64
 from graphad.ir.formulas import Later
-from graphad.ir.node import Array
 from graphad.ir.program import Program
 from graphad.ir.sizes import current_guards, typical
 
@@ -192,13 +191,13 @@ class Assembly:
                 if slot == ARENA:
                     in_arena.append((first + len(words) + 1, self._numbers[buffer]))
                 is_array = isinstance(start, np.ndarray)
-                words += slot, Later(_inside, (start, offset)) if is_array else start + offset
+                words += slot, Later(inside, (start, offset)) if is_array else start + offset
         words[:0] = heads
         values: dict[Any, tuple[int, Any]] = {}
         patches = []
         for place, word in enumerate(words):
             if type(word) is not int:
-                is_array = isinstance(word, np.ndarray) or getattr(word, "function", 0) is _inside
+                is_array = isinstance(word, np.ndarray) or getattr(word, "function", 0) is inside
                 key = ("array", id(word)) if is_array else word
                 patches.append((place, values.setdefault(key, (len(values), word))[0]))
         kept = tuple(value for _, value in values.values())
@@ -227,8 +226,3 @@ class Assembly:
 
 def _patches(pairs: Sequence[tuple[int, int]]) -> Patches:
     return Patches(*np.array(pairs, "int64").reshape(-1, 2).T.copy())
-
-
-def _inside(array: Array, offset: int) -> Array:
-    """Something whose address is so many bytes into the array."""
-    return array.reshape(-1).view("uint8")[offset:]

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from graphad.backends.native import elementary, jit
-from graphad.backends.native.blocks import ROWS, Block, define_move, define_product
+from graphad.backends.native.blocks import ROWS, Block, define_move, multiply
 from graphad.backends.native.code import (
     INT,
     SCALARS,
@@ -30,7 +30,8 @@ from graphad.ir.dtypes import DType
 from graphad.ir.primitives.random import threshold
 from graphad.ir.sizes import typical
 
-_QUERIES, _KEYS = 64, 16 * ROWS  # of a block
+_KEYS = 16 * ROWS  # of a block
+_PADDING = 16  # elements, since rows a power of two apart would crowd a few sets of the cache
 _MOST_CHUNKS = 64
 
 
@@ -38,6 +39,8 @@ class Variant(NamedTuple):
     dtype: DType
     is_backward: bool
     is_causal: bool
+    room: int  # for a head's features, and the rows that a product rounds up to
+    queries: int  # of a block
     extras: tuple[str, ...]  # of "mask", "bias" and "key"
     uniform: tuple[str, ...]  # those that are the same for all queries
 
@@ -47,19 +50,22 @@ def launch(step: Kernel) -> Launch:
     dtype, is_backward = q.buffer.dtype, len(step.outputs) == 3
     extras = zip(attrs["extras"], step.inputs[3:], strict=False)
     uniform = tuple(name for name, ref in extras if ref.shape and not ref.strides[2])
-    variant = Variant(dtype, is_backward, attrs["causal"], attrs["extras"], uniform)
     (batch, heads, queries, width), (_, kv_heads, keys, kept) = q.shape, v.shape
-    room = -(-(max(width, kept) + ROWS) // 32) * 32
-    tasks = batch * kv_heads if is_backward else batch * heads * -(-queries // _QUERIES)
+    room = -(-max(width, kept) // 32) * 32 + _PADDING
+    block = 128 if room * dtype.itemsize <= 640 else 64
+    variant = Variant(dtype, is_backward, attrs["causal"], room, block, attrs["extras"], uniform)
+    tasks = batch * kv_heads if is_backward else batch * heads * -(-queries // block)
     flops = typical(batch * heads * queries * keys) * (width + kept) * (5 if is_backward else 2)
     flops //= 1 + attrs["causal"]
     chunks = max(min(typical(tasks), flops // 32 // CHUNK_CYCLES, _MOST_CHUNKS), 1)
-    words: list[Any] = [tasks, chunks, heads, heads // kv_heads, queries, keys, width, kept, room]
+    words: list[Any] = [tasks, chunks, heads, heads // kv_heads, queries, keys, width, kept]
     words += [as_word(x, dtype) for x in (attrs["scale"], 1 / (1 - attrs["rate"]))]
     words.append(threshold(attrs["rate"]))
     for ref in (*step.inputs, *step.outputs):
         words += [ref, *(stride * ref.buffer.itemsize for stride in ref.strides or (0,) * 4)]
-    scratch = (room * (5 * _QUERIES + 3 * _KEYS + 1) + _QUERIES * (2 * _KEYS + 4)) * dtype.itemsize
+    scratch = (
+        room * (2 * block + 3 * _KEYS + 1) + (block + _PADDING) * (3 * room + 2 * _KEYS + 4)
+    ) * dtype.itemsize
     return Launch(
         step.node, jit.kernel(_generate, variant), words, chunks, flops / 32, scratch, flops
     )
@@ -82,7 +88,6 @@ def _generate(target: jit.Target, variant: Variant) -> str:
     code, scalar = Code(), SCALARS[variant.dtype]
     lanes = target.lanes(variant.dtype.itemsize)
     define_move(code, Type(scalar, lanes))
-    define_product(code, Type(scalar, 2 * lanes))
     with step_function(code) as (args, chunk, scratch):
         tasks, chunks = args.several(2)
         kernel = _Kernel(args, scratch, variant, Type(scalar, 2 * lanes))
@@ -95,36 +100,32 @@ class _Kernel:
     def __init__(self, args: Arguments, scratch: Value, variant: Variant, vector: Type) -> None:
         self.code, self.slots, self.variant, self.vector = scratch.code, args.slots, variant, vector
         self.heads, self.sharing, self.queries, self.keys = args.several(4)
-        self.width, self.kept, self.room = args.several(3)
+        (self.width, self.kept), self.room = args.several(2), variant.room
         self.scale, self.boost = (args.number(vector.scalar).splat(vector.lanes) for _ in range(2))
+        self.block, self.pitch = variant.queries, variant.queries + _PADDING
         self.threshold, self._free = args.word(), scratch
         self.q, self.k, self.v = (_Array(args) for _ in range(3))
         self.extras = {name: _Array(args) for name in variant.extras}
         self.out, self.stats = _Array(args), _Array(args)
         self.slopes = [_Array(args) for _ in range(4 * variant.is_backward)]  # of out, q, k and v
         self.q_t, self.sums_t = (
-            self._scratch(self.room, _QUERIES),
-            self._scratch(self.room, _QUERIES),
+            self._scratch(self.room, self.pitch),
+            self._scratch(self.room, self.pitch),
         )
         self.k_rows, self.v_rows = self._scratch(_KEYS, self.room), self._scratch(_KEYS, self.room)
-        self.weights, self.running = self._scratch(_KEYS, _QUERIES), self._scratch(4, _QUERIES)
+        self.weights, self.running = self._scratch(_KEYS, self.pitch), self._scratch(4, self.pitch)
 
-    def _scratch(self, rows: Value | int, columns: Value | int) -> Block:
-        size, like = self.vector.itemsize, self.code.like
-        block = Block(self._free, like(columns * size, INT), like(size, INT))
-        self._free = self._free.plus(block.row * rows)
+    def _scratch(self, rows: int, columns: int) -> Block:
+        block = Block(self._free, columns * self.vector.itemsize, self.vector.itemsize)
+        self._free = block.at(rows, 0).start
         return block
 
     def _move(self, target: Block, source: Block, rows: Any, columns: Any, adds: int = 0) -> None:
-        sizes = (self.code.like(each, INT) for each in (rows, columns, adds))
-        self.code.call(INT, "move", *target, *source, *sizes, self.slots)
+        args = (self.code.like(each, INT) for each in (*target, *source, rows, columns, adds))
+        self.code.call(INT, "move", *args, self.slots)
 
-    def _product(
-        self, c: Block, a: Block, b: Block, rows: Value, depth: Value, old: Value | None = None
-    ) -> None:
-        """With `old`, it adds to `c` times that, lane by lane. A zero there forgets anything."""
-        factors = old or self.code.like(0, self.vector)
-        self.code.call(INT, "product", *c[:2], *a, *b[:2], rows, depth, factors)
+    def _product(self, c: Block, a: Block, b: Block, *rest: Value) -> None:
+        multiply(c, a, b, self.vector, *rest)
 
     @contextmanager
     def _key_blocks(self, batch: Value, head: Value, end: Value) -> Iterator[tuple[Value, Value]]:
@@ -175,13 +176,13 @@ class _Kernel:
 
     def forward(self, task: Value) -> None:
         code, vector = self.code, self.vector
-        groups = (self.queries + (_QUERIES - 1)) // _QUERIES
+        groups = (self.queries + (self.block - 1)) // self.block
         first, batch, head = (
-            task % groups * _QUERIES,
+            task % groups * self.block,
             task // groups // self.heads,
             task // groups % self.heads,
         )
-        count = (self.queries - first).at_most(_QUERIES)
+        count = (self.queries - first).at_most(self.block)
         self._move(self.q_t, self.q.at(batch, head, first).transposed, self.width, count)
         with code.loop(0, count, vector.lanes) as lane:
             for row, start in enumerate([-math.inf, 0]):
@@ -217,10 +218,10 @@ class _Kernel:
         shift = _shift(key.state[0])
         with code.loop(0, seen, 1, [code.like(0, vector)]) as key:
             cell = weights.at(key.index, 0).start
-            weight = elementary.exp(cell.load(vector) - shift)
+            weight = elementary.exp_below_zero(cell.load(vector) - shift)
             cell.store(self._dropped(place, first_key + key.index, weight)[0])
             key.state = [key.state[0] + weight]
-        fading = elementary.exp(old - shift)
+        fading = elementary.exp_below_zero(old - shift)
         mass.store(mass.load(vector).fma(fading, key.state[0]))
         self._product(
             self.sums_t.at(0, lane), self.v_rows.transposed, weights, self.kept, seen, fading
@@ -231,20 +232,23 @@ class _Kernel:
         code, vector, zero = self.code, self.vector, self.code.like(0, INT)
         d_out, d_q, d_k, d_v = self.slopes
         batch, shared = task // (self.heads // self.sharing), task % (self.heads // self.sharing)
-        d_out_t, d_scores = self._scratch(self.room, _QUERIES), self._scratch(_KEYS, _QUERIES)
-        q_rows, d_out_rows = self._scratch(_QUERIES, self.room), self._scratch(_QUERIES, self.room)
+        d_out_t, d_scores = self._scratch(self.room, self.pitch), self._scratch(_KEYS, self.pitch)
+        q_rows, d_out_rows = (
+            self._scratch(self.block, self.room),
+            self._scratch(self.block, self.room),
+        )
         terms, zeros = (
             self._scratch(_KEYS, self.room),
             self._scratch(1, self.room)._replace(row=zero),
         )
-        with code.loop(0, self.room, vector.lanes) as feature:
+        with code.loop(0, self.room - _PADDING, vector.lanes) as feature:
             zeros.at(0, feature.index).start.store(code.like(0, vector))
         sums = (d_k, d_scores, q_rows, self.width), (d_v, self.weights, d_out_rows, self.kept)
         for target, _, _, width in sums:
             self._move(target.at(batch, shared, zero), zeros, self.keys, width)
-        with code.loop(0, self.sharing) as member, code.loop(0, self.queries, _QUERIES) as group:
+        with code.loop(0, self.sharing) as member, code.loop(0, self.queries, self.block) as group:
             first, head = group.index, shared * self.sharing + member.index
-            count, here = (self.queries - first).at_most(_QUERIES), (batch, head, first)
+            count, here = (self.queries - first).at_most(self.block), (batch, head, first)
             self._move(q_rows, self.q.at(*here), count, self.width)
             self._move(d_out_rows, d_out.at(*here), count, self.kept)
             self._move(self.q_t, q_rows.transposed, self.width, count)
@@ -263,11 +267,11 @@ class _Kernel:
                 with code.loop(0, count, vector.lanes) as lane:
                     place = batch, head, first + lane.index
                     self._slopes(place, lane.index, first_key, keys, d_out_t, d_scores)
+                blind = (first_key - first).at_least(0) if self.variant.is_causal else zero
                 for target, left, right, width in sums:
                     with code.loop(0, width, vector.lanes) as at:
-                        self._product(
-                            terms.at(0, at.index), left, right.at(0, at.index), keys, count
-                        )
+                        factors = left.at(0, blind), right.at(blind, at.index)
+                        self._product(terms.at(0, at.index), *factors, keys, count - blind)
                     self._move(target.at(batch, shared, first_key), terms, keys, width, adds=1)
             self._move(d_q.at(*here), self.sums_t.transposed, count, self.width)
 
@@ -289,7 +293,7 @@ class _Kernel:
         with code.loop(0, seen) as key:
             cells = [each.at(key.index, 0).start for each in (weights, slopes)]
             score = self._score(cells[0].load(vector), place, first_key + key.index)
-            weight = elementary.exp(score - shift) * share
+            weight = elementary.exp_below_zero(score - shift) * share
             kept, slope = self._dropped(place, first_key + key.index, weight, cells[1].load(vector))
             cells[0].store(kept)
             cells[1].store(weight * self.scale * (slope - mean))

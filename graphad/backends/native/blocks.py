@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphad.backends.native.code import (
     INT,
@@ -15,16 +15,17 @@ from graphad.backends.native.code import (
 )
 
 ROWS = 6  # of a product that stay in registers
+_UNROLL = 4
 _BLOCK = POINTER, INT, INT
 
 
 class Block(NamedTuple):
     start: Value
-    row: Value  # bytes from one to the next
-    column: Value
+    row: Any  # bytes from one to the next, as a value or a number
+    column: Any
 
     def at(self, row: Operand, column: Operand) -> Block:
-        return self._replace(start=self.start.plus(self.row * row + self.column * column))
+        return self._replace(start=self.start.plus(self.row * row).plus(self.column * column))
 
     @property
     def transposed(self) -> Block:
@@ -83,23 +84,42 @@ def define_move(code: Code, vector: Type) -> None:
             alarm_unless_finite(slots, put(target.at(i.index, j.index).start, value))
 
 
-def define_product(code: Code, vector: Type) -> None:
-    """`product(c, c_row, *a, b, b_row, rows, depth, factors)`: `c = c * factors + a @ b`.
+def multiply(
+    c: Block,
+    a: Block,
+    b: Block,
+    vector: Type,
+    rows: Value,
+    depth: Value,
+    factors: Value | None = None,
+) -> None:
+    """`c = a @ b`, plus `c * factors` where those are not zero. Constant strides make it fast.
 
     `b` and `c` are one vector wide. It rounds `rows` up to a multiple of `ROWS`.
     """
-    with code.function("product", POINTER, INT, *_BLOCK, POINTER, INT, INT, INT, vector) as params:
-        c, c_row, a, a_row, a_column, b, b_row, rows, depth, factors = params
-        with code.loop(0, rows, ROWS) as strip:
-            starts = [a.plus((strip.index + i) * a_row) for i in range(ROWS)]
-            with code.loop(0, depth, 1, [code.like(0, vector)] * ROWS) as k:
-                right, offset = b.plus(k.index * b_row).load(vector), k.index * a_column
-                lefts = (
-                    x.plus(offset).load(Type(vector.scalar)).splat(vector.lanes) for x in starts
+    code, one = rows.code, Type(vector.scalar)
+    with code.loop(0, rows, ROWS) as strip:
+        done, sums = code.like(0, INT), [code.like(0, vector)] * ROWS
+        for count in _UNROLL, 1:
+            places = [a.at(strip.index, done).start, b.at(done, 0).start]
+            with code.loop(done, depth - (count - 1), count, [*places, *sums]) as k:
+                left, right, sums = (
+                    a._replace(start=k.state[0]),
+                    b._replace(start=k.state[1]),
+                    k.state[2:],
                 )
-                k.state = [
-                    left.fma(right, total) for left, total in zip(lefts, k.state, strict=True)
-                ]
-            for i, total in enumerate(k.state):
-                place = c.plus((strip.index + i) * c_row)
-                place.store(factors.equals(0).select(total, place.load(vector).fma(factors, total)))
+                for step in range(count):
+                    row = right.at(step, 0).start.load(vector)
+                    terms = (
+                        left.at(i, step).start.load(one).splat(vector.lanes) for i in range(ROWS)
+                    )
+                    sums = [x.fma(row, total) for x, total in zip(terms, sums, strict=True)]
+                k.state = [left.at(0, count).start, right.at(count, 0).start, *sums]
+            done, sums = k.index, k.state[2:]
+        for i, total in enumerate(sums):
+            place = c.at(strip.index, 0).at(i, 0).start
+            place.store(
+                factors.equals(0).select(total, place.load(vector).fma(factors, total))
+                if factors
+                else total
+            )

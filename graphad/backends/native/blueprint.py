@@ -111,3 +111,8 @@ class Blueprint:
 def placed(lives: Sequence[Life], rooms: Sequence[int]) -> Placement:
     offsets, size = offsets_for(lives, rooms)
     return Placement(np.array(rooms, "int64"), np.array(offsets, "int64"), size)
+
+
+def inside(array: Array, offset: int) -> Array:
+    """Something whose address is so many bytes into the array."""
+    return array.reshape(-1).view("uint8")[offset:]

@@ -147,6 +147,10 @@ class Value:
             value = value.converted("zext", "i8")
         self.code.line(f"store {value}, {self}, align {BYTES[value.type.scalar]}")
 
+    def prefetch(self) -> None:
+        hints = (self.code.like(each, Type("i32")) for each in (0, 3, 1))  # read, keep, data
+        self.code.call(VOID, "llvm.prefetch.p0", self, *hints)
+
     def load_spaced(self, type: Type, stride: Value | None) -> Value:
         """A vector whose elements lie this far apart, or else side by side."""
         if stride is None or type.lanes == 1:

@@ -113,6 +113,14 @@ def exp(x: Value) -> Value:
     return vanishes.select(0.0, small.fma(first, first) * second)
 
 
+def exp_below_zero(x: Value) -> Value:
+    """Quicker, and 0 in place of what is too small to have all its digits."""
+    least = (2 - _FORMATS[x.type.scalar].bias) * math.log(2)
+    small, power = _reduced_exp(x.at_least(least))
+    whole = power(0)
+    return (x < least).select(0.0, small.fma(whole, whole))
+
+
 def expm1(x: Value) -> Value:
     small, power = _reduced_exp(x.at_least(-40.0).at_most(_FORMATS[x.type.scalar].overflow))
     half = power(-1)

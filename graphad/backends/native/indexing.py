@@ -107,12 +107,24 @@ def scatter(step: Kernel) -> list[Step]:
         return [adding(tables, span, chunks, 8 * tables.shape[1]), *launches(sums), *launches(last)]
     if is_short and dtype is not FLOAT32:
         return [adding(table, count)]
+    return by_row(step)
+
+
+def by_row(step: Kernel) -> list[Step]:
+    """A scatter as a sum for each row, of values that a third input may choose."""
+    (values, indices, *sources), (table,) = step.inputs, step.outputs
+    count, rows, width = math.prod(indices.shape), table.shape[0], math.prod(table.shape[1:])
+    dtype = table.buffer.dtype
     ends, order = allocate([rows + 1], INT64), allocate([count], INT64)
-    cycles += typical(rows) * (4 + typical(width) * dtype.itemsize // 16)
+    cycles = typical(count + rows) * (4 + typical(width) * dtype.itemsize // 12)
     span, chunks = shared_out(rows, cycles)
     words: list[Any] = [values, ends, order, table, rows, width, span]
     return [
-        Launch(step.node, jit.kernel(_sort_by_row), [indices, ends, order, count, rows]),
+        Launch(
+            step.node,
+            jit.kernel(_sort_by_row, bool(sources)),
+            [indices, ends, order, count, rows, *sources],
+        ),
         Launch(step.node, jit.kernel(_sum_by_row, dtype), words, chunks, cycles),
     ]
 
@@ -152,7 +164,7 @@ def _scatter(
     return code.text()
 
 
-def _sort_by_row(target: jit.Target) -> str:
+def _sort_by_row(target: jit.Target, has_sources: bool) -> str:
     """A counting sort. Row `r` gets the values at `order[ends[r] : ends[r + 1]]`."""
     code = Code()
     with step_function(code) as (args, _, _):
@@ -162,6 +174,7 @@ def _sort_by_row(target: jit.Target) -> str:
             args.array(),
             args.several(2),
         )
+        sources = args.array() if has_sources else None
         _clear(ends, rows * 8 + 8)
         with code.loop(0, count) as each:
             ends[indices[each.index] + 1] += 1
@@ -171,7 +184,7 @@ def _sort_by_row(target: jit.Target) -> str:
         with code.loop(0, count) as each:
             after = indices[each.index] + 1
             place = ends[after]
-            order[place], ends[after] = each.index, place + 1
+            order[place], ends[after] = sources[each.index] if sources else each.index, place + 1
     return code.text()
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphad.backends.native import attention, elementary, indexing, linalg, ordered, tiny_loops
 from graphad.backends.planning.in_place import add_to_rows
+from graphad.backends.planning.messages import scatter_rows
 from graphad.backends.planning.planner import takes_a_kernel
 from graphad.ir.node import Node
 from graphad.ir.primitives.indexing import gather, scatter
@@ -20,6 +21,7 @@ KERNELS.update(
         gather: indexing.gather,
         scatter: indexing.scatter,
         add_to_rows: indexing.scatter,
+        scatter_rows: indexing.by_row,
         cumsum: ordered.running,
         cumprod: ordered.running,
         argsort: ordered.argsort,

@@ -14,7 +14,6 @@ from graphad.backends.native.code import (
     BYTES,
     INT,
     SCALARS,
-    VOID,
     Code,
     Type,
     Value,
@@ -161,13 +160,7 @@ class _Nest:
             return _moved(places[i], index * stride)
 
         for i in self.variant.streams if lanes == self.variant.lanes else ():
-            hints = (self.code.like(each, Type("i32")) for each in (0, 3, 1))  # read, keep, data
-            self.code.call(
-                VOID,
-                "llvm.prefetch.p0",
-                place(i).plus(_AHEAD),
-                *hints,
-            )
+            place(i).plus(_AHEAD).prefetch()
         values: list[Value] = []
         for number, (op, dtype, args) in enumerate(self.variant.instructions):
             if op == "load":

@@ -79,23 +79,25 @@ def _entry(code: Code, vector: Type, widths: Sequence[int]) -> None:
                 source = is_packed.select(packed_a, left)
                 row_table = is_packed.select(packed_rows, own_rows)
                 depth_table = is_packed.select(packed_depth, a_depth.plus(k * 8))
-                with code.loop(0, count, ROWS) as strip:
-                    last = (count - strip.index).at_most(ROWS) - 1
-                    tables = (
-                        row_table.plus(strip.index * 8),
-                        c_rows.plus((group.index + strip.index) * 8),
-                    )
-                    done: Value | int = 0
-                    for panels in widths:
-                        # A narrower tile is used only when the columns that are left fit in it.
-                        with code.loop(done, width - panels // 2 * lanes, panels * lanes) as tile:
-                            right = packed_b.plus(tile.index // lanes * pitch)
-                            target = corner.plus(tile.index * size)
-                            code.call(
-                                *(INT, f"tile{panels}", source, *tables, last, depth_table, depth),
-                                *(right, pitch, target, width - tile.index, adds, slots),
-                            )
-                        done = tile.index
+                done: Value | int = 0
+                for panels in widths:
+                    # A narrower tile is used only when the columns that are left fit in it.
+                    with (
+                        code.loop(done, width - panels // 2 * lanes, panels * lanes) as tile,
+                        code.loop(0, count, ROWS) as strip,
+                    ):
+                        last = (count - strip.index).at_most(ROWS) - 1
+                        tables = (
+                            row_table.plus(strip.index * 8),
+                            c_rows.plus((group.index + strip.index) * 8),
+                        )
+                        right = packed_b.plus(tile.index // lanes * pitch)
+                        target = corner.plus(tile.index * size)
+                        code.call(
+                            *(INT, f"tile{panels}", source, *tables, last, depth_table, depth),
+                            *(right, pitch, target, width - tile.index, adds, slots),
+                        )
+                    done = tile.index
 
         with code.loop(b0, b1) as batch, code.loop(n0, n1, block_width) as n:
             width = (n1 - n.index).at_most(block_width)
@@ -155,6 +157,9 @@ def _tile(code: Code, vector: Type, panels: int) -> None:
         # A panel beyond the width was never packed, and what lies there could raise the alarm.
         last_panel = (width - 1) // lanes
         columns = [b.plus(pitch * last_panel.at_most(j)) for j in range(panels)]
+
+        for i in range(ROWS):
+            c.plus(c_rows[last.at_most(i)]).prefetch()
 
         def advance(k: Value, extra: int, sums: Sequence[Value]) -> list[Value]:
             offset = depths.plus(k * 8)[extra]

@@ -20,8 +20,8 @@ from graphad.ir.formulas import Later
 from graphad.ir.node import Array
 from graphad.ir.sizes import Size, typical
 
-_MOST_DEPTH = 384  # a strip of A this long stays in the first cache
-_BLOCK_BYTES = 192 << 10  # of packed B, which stays in the second
+_MOST_DEPTH = 384  # a few panels of B this long stay in the first cache
+_BLOCK_BYTES = 256 << 10  # of packed B, which stays in the second
 _TASK_CYCLES = 1_000_000  # longer tasks would leave threads waiting for the last one
 _PADDING = 16  # entries after a table, for vectors that start at its end
 
@@ -123,6 +123,8 @@ def _cuts(
 
 
 def _ranges(total: int, pieces: int, grain: int) -> list[tuple[int, int]]:
+    if pieces == 1:
+        return [(0, total)]
     grains = -(-total // grain)
     edges = sorted({min(grains * i // pieces * grain, total) for i in range(pieces + 1)})
     return list(itertools.pairwise(edges))

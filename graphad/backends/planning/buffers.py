@@ -54,14 +54,15 @@ class Ref(NamedTuple):
 
     def viewed(self, shape: Sequence[Any], walks: Walks, starts: Sequence[Any]) -> Ref:
         offset, strides = view_strides(self.strides, walks, starts)
-        strides = tuple(0 if n == 1 else s for n, s in zip(shape, strides, strict=True))
+        strides = tuple([0 if n == 1 else s for n, s in zip(shape, strides, strict=True)])
         return Ref(self.buffer, tuple(shape), strides, self.offset + offset)
 
     def along(self, axes: Iterable[int]) -> Ref:
         """Only these axes, in this order, at index 0 of the others."""
-        picked = list(axes)
-        shape, strides = (tuple(each[axis] for axis in picked) for each in self[1:3])
-        return Ref(self.buffer, shape, strides, self.offset)
+        picked, (buffer, shape, strides, offset) = list(axes), self
+        return Ref(
+            buffer, tuple([shape[i] for i in picked]), tuple([strides[i] for i in picked]), offset
+        )
 
     def narrowed(self, axis: int, start: int, size: int) -> Ref:
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])

@@ -153,8 +153,8 @@ def _replay(nest: LoopNest, into: LoopNest, move: Callable[[Ref], Ref] = lambda 
             ref = move(instruction.source)
             moved[index] = written[ref] if ref in written else into.load(ref)
         else:
-            args = tuple(moved[arg] for arg in instruction.args)
-            moved[index] = into.add(instruction._replace(args=args))
+            op, dtype, args, source = instruction
+            moved[index] = into.add(Instruction(op, dtype, tuple([moved[x] for x in args]), source))
     into.stores += [Store(move(ref), moved[value], combine) for ref, value, combine in nest.stores]
     into.tests += [moved[value] for value in nest.tests]
 

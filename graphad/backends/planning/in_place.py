@@ -165,7 +165,7 @@ def may_overwrite(function: Function, is_deferred: Callable[[Node], bool]) -> se
 
     A deferred node has no memory, so its arguments are read whenever it is.
     """
-    additions = [node for node in function.nodes if node.prim.family is Family.PLANNED]
+    additions = [node for node in function.nodes if node.prim in (add_to_rows, add_to_view)]
     if not additions:
         return set()
     reads: dict[Node, set[Node]] = {}  # the arrays behind each node that has none of its own

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from operator import mul
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from graphad.backends.planning import fusion, in_place, products, rows, winograd
+from graphad.backends.planning.abilities import Abilities
 from graphad.backends.planning.buffers import Buffer, Ref, allocate, memory_order
 from graphad.backends.planning.delivery import (
     copy_of,
@@ -65,21 +66,6 @@ from graphad.ir.rules import Family, Rules
 from graphad.ir.sizes import Size, typical
 
 
-class Abilities(Protocol):
-    """What a back end has code for."""
-
-    has_winograd: bool = False
-    has_depthwise: bool = False
-    loops_over_rows: bool = False  # with a row in each lane of a vector
-    splits_products: bool = True  # into parts along their depth, for threads to share
-
-    def fuses(self, node: Node) -> bool:
-        """Whether it is a pointwise node that a loop nest can compute."""
-
-    def has_kernel(self, node: Node) -> bool:
-        """Whether one kernel computes it from contiguous arrays."""
-
-
 class Plan(NamedTuple):
     steps: list[Step]
     inputs: list[Ref]
@@ -91,9 +77,7 @@ class Plan(NamedTuple):
 
 def plan(program: Program, abilities: Abilities) -> Plan:
     uses_winograd = abilities.has_winograd and not program.is_masked
-    function = for_kernels(
-        program.function, uses_winograd=uses_winograd, has_depthwise=abilities.has_depthwise
-    )
+    function = for_kernels(program.function, abilities, uses_winograd=uses_winograd)
     inputs = {node: _fresh(node, "input") for node in function.params}
     outputs = [_fresh(node, "output") for node in function.results]
     outputs = outputs[: len(outputs) - len(program.updated)]
@@ -364,7 +348,7 @@ def _convolve(planner: _Planner, node: Node) -> Ref:
     )
 
     def planned(function: Function, target: Ref, gate: Ref | None) -> Step:
-        function = for_kernels(function, uses_winograd=False, has_depthwise=False)
+        function = for_kernels(function, planner.abilities, uses_winograd=False)
         body = _Planner(function, [a, b], planner.abilities).steps_into([target])
         return Repeat(node, 1, False, [], [replace(step, node=node) for step in body], gate)
 
@@ -383,7 +367,8 @@ def _in_range(planner: _Planner, node: Node) -> Ref:
 
 def _origin(node: Node) -> Node:
     """The array that it is, but for moves and additions in place."""
-    while node.prim.family in (Family.PLANNED, Family.IDENTITY) or node.prim in (view, reshape):
+    same = view, reshape, in_place.add_to_rows, in_place.add_to_view
+    while node.prim.family is Family.IDENTITY or node.prim in same:
         node = node.args[0]
     return node
 

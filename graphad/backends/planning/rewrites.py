@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from graphad.backends.planning import in_place, products
+from graphad.backends.planning import in_place, messages, products
+from graphad.backends.planning.abilities import Abilities
 from graphad.ir.function import Function
 from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
@@ -13,10 +14,14 @@ from graphad.ir.program import rewritten
 from graphad.ir.rules import Family
 
 
-def for_kernels(function: Function, *, uses_winograd: bool, has_depthwise: bool) -> Function:
+def for_kernels(function: Function, abilities: Abilities, *, uses_winograd: bool) -> Function:
     def rewrite(node: Node) -> Node:
         if node.prim.family is Family.PRODUCT:
-            return products.expand(uses_winograd, has_depthwise, node)
+            return products.expand(uses_winograd, abilities.has_depthwise, node)
+        if node.prim is scatter and abilities.has_kernel(
+            joined := messages.rewritten_scatter(node)
+        ):
+            return joined
         if node.prim in (p.add, p.subtract):
             return in_place.rewritten_sum(node)
         return special.as_series(node) if node.prim is special.polygamma else node

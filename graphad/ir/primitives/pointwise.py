@@ -82,7 +82,7 @@ def promote(operands: Sequence[Operand | Data], least: DType = BOOL) -> list[Nod
     """Casts the operands to one dtype. Literals take the precision of the floats that they meet."""
     nodes = list(map(as_node, operands))
     if len(nodes) <= 2 and nodes[0].is_float and nodes[0].dtype == nodes[-1].dtype:
-        return nodes  # nearly every node of a large graph comes this way
+        return nodes
     weak = [node.dtype for node in nodes if is_literal(node)]
     weak.append(current().float if least is FLOAT else least)
     dtype = promoted((node.dtype for node in nodes if not is_literal(node)), weak)
@@ -130,6 +130,9 @@ class Pointwise(Primitive[...]):
         return promote(operands, self.takes)
 
     def _build(self, *operands: Operand) -> Node:
+        if plain := self._beside_one_array(operands):  # as nearly every node of a large graph is
+            simpler = self.shortcut and self.shortcut(*plain)
+            return simpler or self.node(plain, plain[0].shape, self.gives or plain[0].dtype)
         args = self._typed(operands)
         shape = args[0].shape
         if len(args) > 1 and any(arg.shape != shape for arg in args):
@@ -138,6 +141,21 @@ class Pointwise(Primitive[...]):
         simpler = self.shortcut and self.shortcut(*args)
         simpler = simpler or self._worked_out(args) or self._before_broadcasting(args)
         return simpler or self.node(tuple(args), shape, self.gives or args[-1].dtype)
+
+    def _beside_one_array(self, operands: Sequence[Any]) -> tuple[Node, ...] | None:
+        """The arguments, if there is a computed array and nothing to cast or broadcast."""
+        if len(operands) > 2 or self.takes is BOOL:
+            return None
+        x, other = operands[0], operands[-1]
+        x, other = (x, other) if type(x) is Node else (other, x)
+        if type(x) is not Node or not x.args or x.prim is view or not x.dtype.is_float:
+            return None
+        if type(other) is Node:
+            return tuple(operands) if other.dtype is x.dtype and other.shape == x.shape else None
+        if type(other) is not float and not (type(other) is int and abs(other) < 2**53):
+            return None
+        number = full(value=other, shape=x.shape, dtype=x.dtype)
+        return (x, number) if operands[0] is x else (number, x)
 
     def _common_shape(self, args: Sequence[Node]) -> tuple[Any, ...]:
         shapes = [arg.shape for arg in args]
