@@ -987,6 +987,9 @@ def embedding(
 ) -> Vertex:
     """The rows of `weight [count, dim]` at the ids, which go from 0 to `count - 1`."""
 
+def dropout(x: Value, rate: float = 0.5, *, name: str | None = None) -> Vertex:
+    """In training, zeros a share `rate` of the elements and scales up the rest."""
+
 def attention(
     q: Value,
     k: Value,
@@ -994,17 +997,21 @@ def attention(
     heads: int = 1,
     causal: bool = False,
     mask: Value | None = None,
+    bias: Value | None = None,
+    dropout: float = 0.0,
+    scale: float | None = None,
+    kv_heads: int | None = None,
     *,
     name: str | None = None,
 ) -> Vertex:
     """Scaled dot-product attention on `[batch, time, width]`.
 
-    True in `mask` means attend; it broadcasts to `[batch, query, key]`, or with four axes to
-    `[batch, heads, query, key]`. A query that may attend to nothing gives zeros.
+    True in `mask` means attend, and `bias` is added to the scores. Each broadcasts to
+    `[batch, query, key]`, or with four axes to `[batch, heads, query, key]`. With `causal`, query
+    `i` sees the keys up to `i`. A query that may attend to nothing gives zeros. In training,
+    `dropout` is applied to the weights. `scale` is by default 1 over the root of a head's width.
+    With `kv_heads`, `k` and `v` have only so many heads, and neighbouring heads of `q` share one.
     """
-
-def dropout(x: Value, rate: float = 0.5, *, name: str | None = None) -> Vertex:
-    """In training, zeros a share `rate` of the elements and scales up the rest."""
 
 def lstm(
     x: Value,

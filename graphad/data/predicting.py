@@ -11,6 +11,7 @@ import numpy as np
 
 from graphad.data.dataset import Dataset, batch_axis
 from graphad.data.reading import Source, inputs_for, read_data, targets_of
+from graphad.distributed.all_rows import run_in_batches
 from graphad.errors import GraphadError, listing, warn
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
@@ -64,7 +65,7 @@ def predict(
         _check_inferred_classes(model, data, guessed)
     classifiers = list(_classifiers(graph, section, dataset))
     paths = [*graph.outputs, *(vertex.name for _, _, vertex in classifiers)]
-    values = model.run(dataset.arrays, paths, training=training)
+    values = run_in_batches(model, dataset.arrays, paths, training=training)
     results: dict[str, Array] = {}
     for column, classes, vertex in classifiers:
         scores = values[vertex.name]

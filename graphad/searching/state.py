@@ -19,7 +19,7 @@ from graphad.ir.node import Array
 from graphad.model.params import matched
 from graphad.searching.trial import Candidate, Record
 from graphad.training.settings import settings_for
-from graphad.training.trainer import STEPS
+from graphad.training.trainer import SHAPES, STEPS
 
 ID = re.compile("[0-9]{1,9}-[0-9]{1,9}")  # of a candidate, which also names its file
 
@@ -146,6 +146,7 @@ def _check(candidate: Candidate, ancestor: Graph) -> None:
     values, steps = matched(graph, candidate.values), candidate.state[STEPS]
     for (path, name), array in candidate.state.items():
         shapes = [()] if not path else [(), values[path].shape]
+        shapes += [array.shape] if (path, name) == SHAPES and array.ndim == 2 else []
         if array.shape not in shapes or array.dtype not in (graph.dtype, np.float64):
             raise ValueError(f"the optimiser's '{name}' does not fit '{path}' in {subject}")
     if not 0 <= steps.item() < 2**53:

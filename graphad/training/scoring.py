@@ -4,19 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from graphad.backends.base import Runner
-from graphad.backends.reference import Reference
-from graphad.distributed.batches import InTurns
-from graphad.distributed.jit import BatchJitted
+from graphad.distributed.all_rows import InBatches
 from graphad.distributed.world import ALONE, World
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.vertex import Vertex
-from graphad.ir.node import Array, size_of
-from graphad.ir.program import Program
 from graphad.ir.sizes import Size
 from graphad.model.model import Model
 from graphad.model.stages import Computation, Outputs
@@ -65,7 +59,7 @@ def _pairs_rows(vertex: Vertex) -> bool:
     )
 
 
-class AllRows(BatchJitted):
+class AllRows(InBatches):
     """Runs `batch` rows at a time. It keeps to one back end, so that a resumed run agrees."""
 
     def __init__(self, model: Model, paths: Sequence[str], batch: int, world: World) -> None:
@@ -75,34 +69,10 @@ class AllRows(BatchJitted):
             return Outputs([lowering.values[target] for target in targets])
 
         computation = Computation(targets, Watch(targets), build)
-        options: dict[str, Any] = {
-            "training": False,
-            "backend": model.backend,
-            "reproducible": True,
-        }
-        super().__init__(model.graph, computation, model.params, **options)
-        self._is_on_gpu = model.backend == "cuda"
-        self.paths, self._size, self._world, self._seed = paths, batch, world, model.seed
+        super().__init__(model, computation, batch, world, training=False, reproducible=True)
+        self.paths, self._seed = paths, model.seed
 
     def values(self, rows: Rows) -> dict[str, float]:
         self._masking_state.needs_masks = False  # which a resumed run would not know
         arrays, _ = self(rows, self._seed, 0)
         return {path: float(x.item()) for path, x in zip(self.paths, arrays, strict=True)}
-
-    def _runner(self, program: Program) -> Runner:
-        rows, axes = len(self._batch), self._batch.axes
-        if rows <= self._size or axes.keys().isdisjoint(program.keys):
-            whole = super()._runner(program)
-            return lambda arguments: whole(self._read(slice(None), program.keys, arguments))
-        turns = InTurns(program, axes, rows, self._size, self._stage_runner, self._world)
-        return lambda arguments: turns(self._read(slice(0), program.keys, arguments), self._rows)
-
-    def _stage_runner(self, program: Program) -> Runner:
-        """What only finishes a few sums is not worth compiling."""
-        is_small = all(not x.is_tuple and size_of(x) <= 1 for x in program.function.nodes)
-        if is_small and not self._is_on_gpu:
-            return Reference(program)
-        return super()._runner(program)
-
-    def _run_and_explain(self, program: Program, arguments: Sequence[Array]) -> list[Array]:
-        return super()._run_and_explain(program, self._read(slice(None), program.keys, arguments))

@@ -73,21 +73,21 @@ def test_a_restored_trainer_starts_with_the_same_program(runs):
 
 LAYERS = """
 dtype: float64
-inputs: {x: [batch, 5, 8]}
+inputs: {x: [batch, 8, 8]}
 vertices:
   h: layernorm(dense(x, 8))
-  a: attention(h, h, dense(h, 8), heads=2, causal=true, mask=x[:, :, :5] > -1)
+  a: attention(h, h, dense(h, 8), heads=2, causal=true, mask=x > -1)
   loss: sum(sin(batchnorm(a)))
 loss: loss
 """
 
 
 def test_composites_stay_whole_only_for_a_back_end_that_wants_them(monkeypatch):
-    data = {"x": np.random.default_rng(0).normal(size=(3, 5, 8))}
+    data = {"x": np.random.default_rng(0).normal(size=(3, 8, 8))}
 
     def composites_and_results():
         model = ga.loads(LAYERS, backend="numpy")
-        function = gradient_of(model, "numpy").simplify(((3, 5, 8),)).program.function
+        function = gradient_of(model, "numpy").simplify(((3, 8, 8),)).program.function
         whole = [n.prim.name for n in every_node(function) if n.prim.family is Family.COMPOSITE]
         value, gradients = model.value_and_grad(data, training=True, step=0)
         hessian = model.hessian(data, "h.0.bias", training=True, step=0)["h.0.bias"]
@@ -97,6 +97,6 @@ def test_composites_stay_whole_only_for_a_back_end_that_wants_them(monkeypatch):
     assert not whole
     monkeypatch.setattr(NumPy, "keeps_whole", lambda self, composite: True)
     whole, found = composites_and_results()
-    assert whole == ["standardize", "attend", "standardize"]
+    assert whole == ["standardize", "attend", "standardize", "attend_backward"]
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(a, b, 1e-9, 1e-11)

@@ -221,6 +221,9 @@ def every_kernel():
     ):
         one_round(0, "float32")
         check(case("x + det(zeros([0, 0]) + x[0])", x=[3]), "float32")  # leaves native code
+        check(case("attention(x, x, x, heads=2, causal=True)", x=[2, 9, 6]), "float32")
+        depthwise = "conv2d(x, 11, 3, padding=1, groups=11, weight=w, bias=False)"
+        check(case(depthwise, x=[3, 11, 9, 10], w=[11, 1, 3, 3], pytorch=None), "float32")
     with machine(64, 32, threads=1):  # the tile is four vectors wide, and the last is never packed
         check(case("a @ b", a=[3, 18], b=[18, 33]), "float32")
     recipes = [call.args[1] for call in made.call_args_list]

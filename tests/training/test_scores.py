@@ -131,3 +131,31 @@ def test_activations_are_held_for_one_batch_at_a_time(layer):
     assert peak < 3_000_000
     p = model.run(data, "p")["p"]
     assert found == pytest.approx({"a": p.std(), "b": np.sort(p)[10_000]}, rel=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("training", [False, True])
+def test_predicting_in_batches_gives_what_all_the_rows_give(
+    backend, training, monkeypatch, tmp_path
+):
+    spec = """
+inputs: {x: [batch, 3]}
+vertices:
+  wide: dropout(relu(batchnorm(dense(x, 2000))), 0.2)
+  y: dense(wide, 2)
+  centred, spread: (y - mean(y, axis=0), std(y))
+outputs: [y, centred, spread]
+"""
+    data = {"x": np.random.default_rng(0).normal(size=(3001, 3))}
+    np.savez(tmp_path / "rows.npz", **data)
+    expected = ga.loads(spec, backend="numpy").run(data, training=training)
+    monkeypatch.setattr("graphad.distributed.all_rows._BATCH_BYTES", 1 << 21)
+    model = ga.loads(spec, backend=backend)
+    ga.predict(model, tmp_path / "rows.npz", training=training)  # which loads the libraries
+    tracemalloc.start()
+    found = ga.predict(ga.loads(spec, backend=backend), tmp_path / "rows.npz", training=training)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3001 * 2000 * 4 / 2
+    for name, array in expected.items():
+        np.testing.assert_allclose(found[name], array, 0, 1e-4)
