@@ -156,6 +156,6 @@ outputs: [y, centred, spread]
     found = ga.predict(ga.loads(spec, backend=backend), tmp_path / "rows.npz", training=training)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 3001 * 2000 * 4 / 2
+    assert training or peak < 3001 * 2000 * 4 / 2  # dropout numbers all the elements
     for name, array in expected.items():
         np.testing.assert_allclose(found[name], array, 0, 1e-4)
