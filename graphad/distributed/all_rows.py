@@ -16,6 +16,7 @@ from graphad.ir.analysis import footprint
 from graphad.ir.node import Array, size_of
 from graphad.ir.program import Program
 from graphad.model import computations
+from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.stages import Computation
 
@@ -78,9 +79,16 @@ def run_in_batches(
     axes = {x.name: x.shape.index("batch") for x in jitted.inputs if x.shape.count("batch") == 1}
     rows = _Arrays(arrays, axes)
     shapes = tuple(arrays[x.name].shape for x in jitted.inputs)
-    needed = footprint.peak(jitted.simplify(shapes).program.function) if axes else 0
-    if needed <= _BATCH_BYTES:
+    if not axes:
         return model.run(arrays, paths, training=training)
-    jitted.size = max(len(rows) * _BATCH_BYTES // needed, 2)
+    # Batches cannot keep layers whole, so they may need more than all the rows at once.
+    whole = Jitted(model.graph, computation, model.params, backend=model.backend, training=training)
+    at_once, in_parts = (
+        footprint.peak(each.simplify(shapes).program.function, has_kernels=True)
+        for each in (whole, jitted)
+    )
+    jitted.size = max(len(rows) * _BATCH_BYTES // max(in_parts, 1), 2)
+    if at_once <= _BATCH_BYTES or at_once * len(rows) <= in_parts * jitted.size:
+        return model.run(arrays, paths, training=training)
     results, layout = jitted(rows, model.seed, model._step(None, training))
     return {name: mapped(place, results.__getitem__) for name, place in layout.items()}

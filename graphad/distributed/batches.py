@@ -17,6 +17,7 @@ from graphad.backends.base import Runner
 from graphad.distributed.partition import Builder, Share
 from graphad.distributed.placement import Placement, Task, Value, needs_others
 from graphad.distributed.world import ALONE, World
+from graphad.errors import GraphadError
 from graphad.ir.analysis.sharding import SUM, Form
 from graphad.ir.dtypes import FLOAT32, INT64
 from graphad.ir.leaves import full, leaf
@@ -106,7 +107,12 @@ class InTurns:
                 share = Share(self._rows, turn, self._turns)
                 run, given = self._stage(parts, share)
                 rows = read(share.part)
-                results = run([_argument(value, wholes, rows, share) for value in given])
+                try:
+                    results = run([_argument(value, wholes, rows, share) for value in given])
+                except GraphadError as error:
+                    if start := share.part.start:
+                        error.remedy += f" Rows count from the batch's first, which is row {start}."
+                    raise
                 for (_, form), arrays, array in zip(parts, found, results, strict=True):
                     _gather(arrays, array, form)
         joined = []

@@ -139,7 +139,12 @@ class Guards:
         self.margins: dict[Size, None] = {}
         values, usual = ({name: pair[i] for name, pair in example.items()} for i in (0, 1))
         self._value = functools.cache(lambda size: evaluate(size, values))
-        self.typical = functools.cache(lambda size: evaluate(size, usual))
+        self._usual = functools.cache(lambda size: evaluate(size, usual))
+
+    def typical(self, size: Size) -> int:
+        """It has the example's sign, which a difference of typical values may not."""
+        usual, value = self._usual(size), self._value(size)
+        return usual if usual * value > 0 else value
 
     def holds(self, margin: Dim) -> bool:
         """Whether it is not negative."""

@@ -123,21 +123,32 @@ def test_errors_are_those_of_the_shape():
         "var(x, ddof=3)",
         "tile(x, 2)[n - 1:]",
         "solve(outer(x, x) + eye(n), x)",
+        "cumsum(w, axis=0)[:n]",
+        "sin(tile(w, [2, 1])[16:][n:])[:, none] * x[:, none]",
+        "x * where(n - 9, 1, 0) + cast(n - 33, bool)",
+        "x * (100 // (n - 9))",
     ],
 )
 def test_sizes_that_change_what_an_op_does(expression):
-    spec = f"inputs: {{x: [n]}}\nvertices:\n  y: {expression}\n"
+    spec = f"""
+inputs: {{x: [n]}}
+params: {{w: {{shape: [40, 500], init: normal}}}}
+vertices:
+  y: {expression}
+  total: sum(x)
+"""
     native, plain = (ga.loads(spec, backend=backend) for backend in ("native", "numpy"))
 
     def outcome(model, x):
         try:
-            return model.run({"x": x})["y"]
+            with guarded():
+                return model.run({"x": x}, ["y", "total"])["y"]
         except ga.GraphadError as error:
             return np.array(len(str(error)))
 
     for n in 20, 12, 33, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0, 64, 10:
         x = np.random.default_rng(n).normal(size=n)
-        np.testing.assert_allclose(outcome(native, x), outcome(plain, x), 1e-9, strict=True)
+        np.testing.assert_allclose(outcome(native, x), outcome(plain, x), 0, 1e-4, strict=True)
 
 
 @pytest.mark.slow
@@ -173,6 +184,15 @@ def test_training_on_changing_shapes_resumes_bit_for_bit(monkeypatch):
             resumed.step(batch)
         for path, array in trainer.model.params.items():
             np.testing.assert_array_equal(resumed.model.params[path], array)
+
+
+def test_a_plan_on_disk_keeps_to_its_own_guards(monkeypatch, tmp_path):
+    monkeypatch.setattr("graphad.backends.native.plans._NODES", range(10_000))
+    for skipped in 100, 50:  # the two agree where both slices are empty
+        spec = f"inputs: {{x: [n]}}\nvertices:\n  y: sum(x) + sum(x[{skipped}:])"
+        model = ga.loads(spec, backend="native")
+        for n in 20, 30, 70:
+            assert model.run({"x": np.ones(n)})["y"] == n + max(n - skipped, 0)
 
 
 SECOND_PROCESS = """

@@ -1,5 +1,6 @@
 """Reported figures are the values on all the rows at once, however the rows are batched."""
 
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -159,3 +160,11 @@ outputs: [y, centred, spread]
     assert training or peak < 3001 * 2000 * 4 / 2  # dropout numbers all the elements
     for name, array in expected.items():
         np.testing.assert_allclose(found[name], array, 0, 1e-4)
+
+
+def test_an_error_in_a_batch_says_where_its_rows_start(monkeypatch):
+    monkeypatch.setattr("graphad.distributed.all_rows._BATCH_BYTES", 1 << 16)
+    spec = "inputs: {x: {shape: [batch], dtype: int}}\nvertices:\n  y: sum(embedding(x, 5, 999), 1)"
+    with pytest.raises(ga.GraphadError) as caught:
+        ga.predict(ga.loads(spec), {"x": np.where(np.arange(200) == 177, 5, 0)})
+    assert sum(map(int, re.findall(r"row (\d+)", str(caught.value)))) == 177

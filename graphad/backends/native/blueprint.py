@@ -78,9 +78,9 @@ class Blueprint:
         try:
             if min(self._guards(sizes)) < 0:
                 return None
-        except ZeroDivisionError:
+            values, needs, outputs = self._formulas(sizes)
+        except ZeroDivisionError:  # the plan for this shape reports it
             return None
-        values, needs, outputs = self._formulas(sizes)
         placement, needs = self.placement, np.array(needs, "int64")
         if placement is None or (needs > placement.rooms).any():
             varies = np.array([type(size) is not int for size in self.buffer_bytes], bool)

@@ -81,7 +81,7 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
     rest = sizes[-1] % lanes
     has_vectors = isinstance(sizes[-1], Size) or sizes[-1] >= lanes
     shape = len(sizes), lanes, has_vectors, None if isinstance(rest, Size) else rest
-    is_far = (ref.buffer.kind == "input" and typical(ref.footprint) >= _STREAMED for ref in loads)
+    is_far = (ref.buffer.kind == "input" and ref.footprint >= _STREAMED for ref in loads)
     streams = tuple(i for i, far in enumerate(is_far) if far and strides[i][-1] == 1)
     variant = Variant(instructions, tuple(operands), tuple(nest.tests), *shape, streams)
     address = jit.kernel(loop_nest_kernel.generate, variant)

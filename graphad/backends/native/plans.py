@@ -8,8 +8,7 @@ import pickle
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import graphad.backends
-import graphad.ir
+import graphad
 from graphad.backends.native import cache
 from graphad.ir import sizes
 from graphad.ir.digests import digest
@@ -42,13 +41,15 @@ def name_of(program: Program) -> str:
     if not (own := _digest(program)):
         return ""
     guards = sizes.current_guards()
-    identity = f"{_planners()} {own} {guards and guards.example}"
+    # Programs may agree for the example only, and a plan keeps the guards of its own.
+    assumed = guards and (guards.example, sorted(map(str, guards.margins)))
+    identity = f"{_planners()} {own} {assumed}"
     return f"p{hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()}"
 
 
 @functools.cache
 def _planners() -> str:
-    folders = (Path(package.__path__[0]) for package in (graphad.backends, graphad.ir))
+    folders = (Path(graphad.__path__[0], package) for package in ("backends", "ir", "ops"))
     return cache.source_hash(file for folder in folders for file in sorted(folder.rglob("*.py")))
 
 

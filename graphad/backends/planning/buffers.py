@@ -47,10 +47,18 @@ class Ref(NamedTuple):
     offset: int = 0
 
     @property
+    def _reach(self) -> int:
+        return math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has as many elements of its own as the buffer, whatever the sizes."""
+        return self._reach == self.buffer.size
+
+    @property
     def footprint(self) -> int:
         """About how many different elements it touches."""
-        moving = (size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
-        return min(math.prod(moving), self.buffer.size, key=typical)
+        return min(typical(self._reach), typical(self.buffer.size))
 
     def viewed(self, shape: Sequence[Any], walks: Walks, starts: Sequence[Any]) -> Ref:
         offset, strides = view_strides(self.strides, walks, starts)
@@ -140,8 +148,7 @@ def memory_order(refs: Sequence[Ref], ndim: int) -> list[int]:
     if ndim < 2:
         return list(range(ndim))
     weighed = [
-        (ref.typical, typical(ref.footprint))
-        for ref in sorted(refs, key=lambda ref: ref.buffer.serial)
+        (ref.typical, ref.footprint) for ref in sorted(refs, key=lambda ref: ref.buffer.serial)
     ]
 
     def is_outside(a: int, b: int) -> int:

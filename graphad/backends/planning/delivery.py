@@ -121,7 +121,7 @@ def _is_lent(ref: Ref) -> bool:
 
 
 def _is_whole(ref: Ref) -> bool:
-    return ref.buffer.kind == "arena" and ref.footprint == ref.buffer.size
+    return ref.buffer.kind == "arena" and ref.is_whole
 
 
 def _overwrites_safely(step: Step, source: Ref, target: Ref) -> bool:

@@ -232,10 +232,9 @@ def _after(planner: _Planner, node: Node) -> Ref:
 def _tested(planner: _Planner, node: Node) -> Ref:
     """Tests the elements while they are still in registers, if it can."""
     ref = planner.ref(node.args[0])
-    is_whole = ref.footprint == ref.buffer.size
-    if ref.buffer in planner.products and is_whole:
+    if ref.buffer in planner.products and ref.is_whole:
         planner.products[ref.buffer].is_tested = True
-    elif ref.buffer in planner.writers and is_whole:
+    elif ref.buffer in planner.writers and ref.is_whole:
         for each in planner.writers[ref.buffer]:
             each.tests += [store.value for store in each.stores if store.ref.buffer is ref.buffer]
     elif ref.buffer not in planner.already_tested:
@@ -379,7 +378,7 @@ def _to_add_to(planner: _Planner, node: Node, *, is_contiguous: bool) -> Ref:
     while source.prim in (view, reshape) or source.prim.family is Family.IDENTITY:
         source = source.args[0]
     is_own = source in planner.carries or bool(source.args)
-    is_whole = base.buffer.kind == "arena" and size_of(node) == base.footprint == base.buffer.size
+    is_whole = base.buffer.kind == "arena" and base.is_whole and size_of(node) == base.buffer.size
     if (
         node in planner.may_overwrite
         and is_own

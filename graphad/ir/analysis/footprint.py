@@ -45,13 +45,17 @@ def check_sizes(function: Function) -> None:
             raise blame(node, error) from None
 
 
-def peak(function: Function) -> int:
-    """About the most bytes that the NumPy evaluator holds at once, beside the arguments."""
+def peak(function: Function, *, has_kernels: bool = False) -> int:
+    """About the most bytes that the NumPy evaluator holds at once, beside the arguments.
+
+    If it `has_kernels` for them, composites need only their results.
+    """
     owners: dict[Node, Node] = {}  # of the memory of those that have none of their own
     last_uses: dict[Node, Node] = {}
     memories: dict[Node, Memory] = {}
     for node in function.nodes:
-        memory = memories[node] = MEMORY[node.prim](node)
+        is_kernel = has_kernels and node.prim.family is Family.COMPOSITE
+        memory = memories[node] = Memory() if is_kernel else MEMORY[node.prim](node)
         if memory.is_view:
             owners[node] = owners.get(node.args[0], node.args[0]) if node.args else node
         for arg in node.args:
