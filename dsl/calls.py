@@ -90,7 +90,7 @@ def words_of(op: Op, parameter: Parameter) -> Collection[str] | None:
 def is_word(op: Op | None, key: int | str, name: str) -> bool:
     """Whether `name`, as this argument of `op`, means itself even if a vertex is called so."""
     parameter = parameter_for(op, key) if op else None
-    if op is None or parameter is None:
+    if op is None or parameter is None or (parameter.kind == "function" and name == "none"):
         return False
     words = words_of(op, parameter)
     return words is None or name in words

@@ -25,7 +25,7 @@ HERE = "__."
 _PART = r"[^\x00-/:-@\[-^`{-\x7f\s]"
 _TOKEN = re.compile(
     rf"""(?P<name>(?![0-9]){_PART}+(?:\.{_PART}+)*)
-    |(?P<number>0[xXoObB][0-9a-fA-F_]+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?)
+    |(?P<number>0[xXoObB][0-9a-fA-F_]+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?[jJ]?)
     |(?P<string>"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*')
     |(?P<unclosed>["'])
     |(?P<blank>\#.*|[^\S ])""",
@@ -189,13 +189,13 @@ def _is_allowed(node: ast.AST) -> bool:
     return isinstance(node, _ALLOWED)
 
 
-def _number(typed: str) -> int | float:
+def _number(typed: str) -> complex:
     if typed[1:2].lower() in ("x", "o", "b"):
         number = int(typed, 0)
     elif typed.replace("_", "").isdigit():
         number = int(typed)
     else:
-        return float(typed)
+        return complex(typed) if typed[-1] in "jJ" else float(typed)
     if number.bit_length() > limits.INTEGER_BITS:
         raise ValueError
     return number

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -272,6 +273,8 @@ class Interpreter:
             tail = word.rpartition(".")[2]  # as in np.sum
             names = [*self.blocks, *self.models, *OPS, *self.custom_ops]
             hint = did_you_mean(tail, filter(self.lookup, names))
+            if not self.lookup(tail) and (library := _library_with(tail)):
+                hint = f"graphad lacks {library}.{tail}."  # and a similar name is another function
             hint += " For an op of your own, give the file that defines it with --plugin."
             if word == "input":
                 hint = "Declare data under `inputs`."
@@ -366,3 +369,10 @@ def _constant_values(value: Any) -> Any:
             "graph runs"
         )
     return known.array.tolist() if isinstance(known, Data) else known
+
+
+def _library_with(name: str) -> str | None:
+    """The part of NumPy or SciPy that has a function of this name."""
+    parts = "special", "linalg", "integrate", "optimize"
+    libraries = "numpy", "numpy.linalg", "numpy.fft", *(f"scipy.{part}" for part in parts)
+    return next((x for x in libraries if name in importlib.import_module(x).__all__), None)

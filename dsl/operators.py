@@ -43,11 +43,14 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Pow: Operator("**", "power", operator.pow, POWER),
 }
 _ON_SIZES = {"add", "subtract", "multiply", "floor_divide", "remainder", "negative"}
+_ON_COMPLEX = {"add", "subtract", "multiply", "divide", "power", "negative"}
 _ORDERINGS = {"less", "less_equal", "greater", "greater_equal"}
 
 
 def apply(sign: Operator, *operands: Any) -> Any:
     if sign.op != "matmul" and all(isinstance(each, int | float) for each in operands):
+        return _folded(sign, operands)
+    if sign.op in _ON_COMPLEX and all(isinstance(each, int | float | complex) for each in operands):
         return _folded(sign, operands)
     if sign.op in _ON_SIZES and all(isinstance(each, int | Size) for each in operands):
         return _folded(sign, operands)
@@ -75,7 +78,7 @@ def _folded(sign: Operator, operands: tuple[Any, ...]) -> Any:
         raise GraphadError("this constant is too large", "Numbers end near 1e308.") from None
     except ZeroDivisionError:
         raise GraphadError("this constant divides by zero", "For infinity, write inf.") from None
-    if isinstance(result, complex):
+    if isinstance(result, complex) and not any(isinstance(x, complex) for x in operands):
         raise GraphadError("this constant is a root of a negative number")
     return result
 

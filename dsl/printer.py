@@ -75,7 +75,8 @@ class Printer:
             # To a form, a tuple is several values and a list is one array.
             brackets = "()" if op.builder and parameter.kind == "any" else "[]"
             if parameter.kind == "function":
-                yield names.pop(0)
+                if parameter.default is REQUIRED or key in vertex.arguments:
+                    yield f"{key}=" * (parameter.default is not REQUIRED) + names.pop(0)
             elif parameter.is_variadic:
                 yield from (self.value(item, brackets).text for item in value)
             elif key in vertex.arguments and key not in implied and (value != () or not op.builder):
@@ -113,6 +114,9 @@ class Printer:
             return Text(text, ATOM if value.is_name else COMPARISON + 1)
         if isinstance(value, bool | None):
             return Text(self.constant_name(str(value).lower()))
+        if isinstance(value, complex):
+            sign = "-" if math.copysign(1, value.imag) < 0 else "+"
+            return Text(f"({self._number(value.real).text} {sign} {abs(value.imag)!r}j)")
         if isinstance(value, int | float):
             return self._number(value)
         return Text("..." if value is Ellipsis else repr(value))

@@ -18,12 +18,12 @@ from graphad.graph.initial import Init
 from graphad.graph.values import Body, Region
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex, vertices_in
 from graphad.io.formats import SPEC
-from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.dtypes import BOOL, COMPLEX, INT64
 from graphad.ir.leaves import Data
 from graphad.ir.sizes import Size
 from graphad.system import collector
 
-_DTYPES = {INT64: "int", BOOL: "bool"}
+_DTYPES = {INT64: "int", BOOL: "bool", COMPLEX: "complex"}
 
 
 def to_yaml(graph: Graph) -> str:
@@ -166,13 +166,18 @@ class _Signature:
 
     def _name_arguments(self, form: Vertex, body: Body) -> Iterator[str]:
         """A body is given the form's last arguments that hold vertices, tuples as tuples."""
-        given = [
-            ("item" if key == "over" else key, each)
-            for key, parameter in form.definition.parameters.items()
-            if parameter.kind == "any" and (value := form.arguments.get(key)) is not None
-            for each in (value if parameter.is_variadic else [value])
-            if vertices_in(each)
-        ]
+        outline = _outline(form, body)
+        given = (
+            outline[0]
+            if outline
+            else [
+                ("item" if key == "over" else key, each)
+                for key, parameter in form.definition.parameters.items()
+                if parameter.kind == "any" and (value := form.arguments.get(key)) is not None
+                for each in (value if parameter.is_variadic else [value])
+                if vertices_in(each)
+            ]
+        )
         while len(vertices_in(tuple(value for _, value in given))) > len(body.parameters):
             del given[0]
         parameters = iter(body.parameters)
@@ -203,6 +208,7 @@ class _BodyLines(_Lines):
         lines, results = self.lines(), self.body.results
         form = self.spec.graph.forms[self.body.region]
         is_tuple = form.type.parts and self.body != form.arguments.get("test")
+        is_tuple = outline[1] if (outline := _outline(form, self.body)) else is_tuple
         result = emitter.expression(self.value(results if is_tuple else results[0], "()").text)
         return {**lines, "return": result} if lines else result
 
@@ -214,6 +220,11 @@ class _BodyLines(_Lines):
         if is_declared and _head(vertex.name) not in self.signature.hiding:
             return _key(vertex.name)
         return self.signature.capture(vertex)
+
+
+def _outline(form: Vertex, body: Body) -> tuple[Any, bool] | None:
+    key = next(key for key, value in form.arguments.items() if value is body)
+    return form.definition.outline(form, key) if form.definition.outline else None
 
 
 def _key(path: str) -> str:
@@ -253,6 +264,8 @@ def _param(vertex: Vertex) -> str:
         fields = {"shape": plain.value(shape).text, "init": emitter.item(start)}
     if not vertex.arguments["trainable"]:
         fields["trainable"] = "false"
+    if "dtype" in vertex.arguments:
+        fields["dtype"] = vertex.arguments["dtype"]
     if "bounds" in vertex.arguments:
         fields["bounds"] = plain.value(vertex.arguments["bounds"]).text
     return fields["value"] if list(fields) == ["value"] else emitter.braces(fields)

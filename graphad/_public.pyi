@@ -45,6 +45,7 @@ __all__ = [
     "accuracy",
     "add",
     "all",
+    "angle",
     "any",
     "arange",
     "arccos",
@@ -69,14 +70,17 @@ __all__ = [
     "cbrt",
     "ceil",
     "checkpoint",
+    "cho_solve",
     "cholesky",
     "clip",
     "concat",
     "concatenate",
     "cond",
+    "conj",
     "conv1d",
     "conv2d",
     "conv_transpose2d",
+    "convolve",
     "cos",
     "cosh",
     "count_nonzero",
@@ -106,14 +110,19 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "erfcx",
     "erfinv",
     "exp",
     "exp2",
     "expand_dims",
     "expit",
+    "expm",
     "expm1",
     "external",
     "eye",
+    "fft",
+    "fft2",
+    "fftfreq",
     "fit",
     "fixed_point",
     "flatten",
@@ -122,6 +131,7 @@ __all__ = [
     "floor_divide",
     "full",
     "full_like",
+    "gammainc",
     "gammaln",
     "gelu",
     "grad",
@@ -136,12 +146,21 @@ __all__ = [
     "hooks",
     "huber",
     "hypot",
+    "i0e",
+    "i1e",
     "identity",
+    "ifft",
+    "ifft2",
+    "imag",
     "input",
+    "interp",
     "inv",
+    "irfft",
     "isfinite",
     "isinf",
     "isnan",
+    "j0",
+    "j1",
     "jacobian",
     "jvp",
     "kl_div",
@@ -159,6 +178,7 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "log_ndtr",
     "log_sigmoid",
     "log_softmax",
     "logaddexp",
@@ -169,6 +189,7 @@ __all__ = [
     "logit",
     "logsumexp",
     "lstm",
+    "lstsq",
     "mae",
     "matmul",
     "max",
@@ -188,9 +209,11 @@ __all__ = [
     "nanmean",
     "nansum",
     "ndtr",
+    "ndtri",
     "negative",
     "norm",
     "not_equal",
+    "odeint",
     "one_hot",
     "ones",
     "ones_like",
@@ -200,14 +223,20 @@ __all__ = [
     "pad",
     "param",
     "polygamma",
+    "polyval",
     "power",
     "predict",
     "prod",
     "profile",
     "prune",
     "ptp",
+    "qr",
+    "quantile",
     "rad2deg",
+    "random_normal",
+    "random_uniform",
     "ravel",
+    "real",
     "reciprocal",
     "relu",
     "relu6",
@@ -215,17 +244,23 @@ __all__ = [
     "repeat",
     "repeat_elements",
     "reshape",
+    "rfft",
     "rmsnorm",
     "roll",
+    "root",
     "round",
     "scan",
+    "scatter",
     "scatter_add",
+    "scatter_max",
     "search",
+    "searchsorted",
     "selu",
     "sigmoid",
     "sign",
     "silu",
     "sin",
+    "sinc",
     "sinh",
     "size",
     "slogdet",
@@ -244,6 +279,7 @@ __all__ = [
     "stop_gradient",
     "subtract",
     "sum",
+    "svd",
     "swapaxes",
     "take",
     "take_along_axis",
@@ -251,9 +287,11 @@ __all__ = [
     "tanh",
     "tensordot",
     "tile",
+    "topk",
     "trace",
     "train",
     "transpose",
+    "trapezoid",
     "tril",
     "triu",
     "trunc",
@@ -261,6 +299,7 @@ __all__ = [
     "var",
     "vjp",
     "vmap",
+    "voigt_profile",
     "where",
     "while_loop",
     "xlog1py",
@@ -272,10 +311,11 @@ __all__ = [
 def input(
     name: str, shape: Sequence[Dim | str], dtype: Any = "float", *, standardize: bool = False
 ) -> Vertex:
-    """Declares data. A name in `shape` is a size that data gives; `dtype` is float, int or bool.
+    """Declares data of the `dtype` float, int, bool or complex.
 
-    With `standardize`, the graph reads `(x - mean) / scale`, where `name.mean` and `name.scale` are
-    parameters that do not train. Training sets them from its rows.
+    A name in `shape` is a size that data gives. With `standardize`, the graph reads
+    `(x - mean) / scale`, where `name.mean` and `name.scale` are parameters that do not train.
+    Training sets them from its rows.
     """
 
 def param(
@@ -285,6 +325,7 @@ def param(
     value: Any = None,
     trainable: bool = True,
     bounds: Any = None,
+    dtype: Literal["float", "complex"] | None = None,
     name: str | None = None,
 ) -> Vertex:
     """Declares a parameter by `shape` and `init`, or by its starting `value`.
@@ -292,7 +333,8 @@ def param(
     `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
     `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may
     come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
-    with floats is a value. `bounds` is `[low, high]`, each a number or an array.
+    with floats is a value. `bounds` is `[low, high]`, each a number or an array. It is complex
+    if its value is, or with `dtype=complex`.
     """
 
 def repeat(
@@ -367,6 +409,44 @@ def fixed_point(
     It stops when each element's estimated error is within `tol * abs(z)`, or only rounding changes
     it. `tol` defaults to 1e-6 in float32 and 1e-12 in float64. It is an error not to converge
     within `max_steps`, which defaults to 1000.
+    """
+
+def odeint(
+    f: Callable[..., Any],
+    y0: Any,
+    times: Any,
+    rtol: float = 1e-06,
+    atol: float = 1e-09,
+    method: Literal["auto", "nonstiff", "stiff"] = "auto",
+    max_steps: int = 100000,
+    event: Callable[..., Any] | None = None,
+    reset: Callable[..., Any] | None = None,
+    jumps: Any = None,
+    jump: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """Solves `dy/dt = f(y, t)` from `y0` at `times[0]`, and stacks the states at the `times`.
+
+    The state may be a tuple. Each step's error is within `atol + rtol * abs(y)`, and `auto` changes
+    to the stiff method when it needs to. Where the scalar `event(y, t)` falls through zero, the
+    state becomes `reset(y, t)`. At `jumps[i]`, it becomes `jump(y, i)`.
+    """
+
+def root(
+    f: Callable[..., Any],
+    start: Any,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    *,
+    name: str | None = None,
+    **keywords: Any,
+) -> Vertex:
+    """The `z` with `f(z) = 0`, by Newton's method from `start`, and differentiated implicitly.
+
+    `z` may be a tuple. It stops after a step within `tol * abs(z)`, which by default leaves only
+    rounding. It is an error to find no root within `max_steps`, which defaults to 100.
     """
 
 def grad(y: Value, x: Value, *, name: str | None = None) -> Vertex:
@@ -638,6 +718,111 @@ def xlogy(x: Value, y: Value, *, name: str | None = None) -> Vertex:
 def xlog1py(x: Value, y: Value, *, name: str | None = None) -> Vertex:
     """`x * log1p(y)`, which is 0 where `x` is."""
 
+def erfcx(x: Value, *, name: str | None = None) -> Vertex:
+    """`exp(x ** 2) * erfc(x)`, without overflow."""
+
+def log_ndtr(x: Value, *, name: str | None = None) -> Vertex:
+    """`log(ndtr(x))`, accurate in both tails."""
+
+def ndtri(x: Value, *, name: str | None = None) -> Vertex:
+    """The inverse of `ndtr`."""
+
+def sinc(x: Value, *, name: str | None = None) -> Vertex:
+    """`sin(pi * x) / (pi * x)`, which is 1 at 0."""
+
+def j0(x: Value, *, name: str | None = None) -> Vertex:
+    """The Bessel function of the first kind, of order 0."""
+
+def j1(x: Value, *, name: str | None = None) -> Vertex:
+    """The Bessel function of the first kind, of order 1."""
+
+def i0e(x: Value, *, name: str | None = None) -> Vertex:
+    """The modified Bessel function of order 0, times `exp(-abs(x))`."""
+
+def i1e(x: Value, *, name: str | None = None) -> Vertex:
+    """The modified Bessel function of order 1, times `exp(-abs(x))`."""
+
+def voigt_profile(x: Value, sigma: Value, gamma: Value, *, name: str | None = None) -> Vertex:
+    """A normal density of deviation `sigma`, convolved with a Cauchy one of half-width `gamma`."""
+
+def gammainc(a: Value, x: Value, *, name: str | None = None) -> Vertex:
+    """The regularised lower incomplete gamma function, for `a` above 0 and up to 2 million."""
+
+def real(x: Value, *, name: str | None = None) -> Vertex:
+    """The real part."""
+
+def imag(x: Value, *, name: str | None = None) -> Vertex:
+    """The imaginary part."""
+
+def conj(x: Value, *, name: str | None = None) -> Vertex:
+    """The complex conjugate."""
+
+def angle(x: Value, *, name: str | None = None) -> Vertex:
+    """The angle from the positive real axis, from `-pi` to `pi`."""
+
+def fft(
+    x: Value,
+    n: Dim | None = None,
+    axis: int = -1,
+    norm: Norm | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The discrete Fourier transform along an axis, which is first cut or padded to `n`."""
+
+def ifft(
+    x: Value,
+    n: Dim | None = None,
+    axis: int = -1,
+    norm: Norm | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The inverse of `fft`."""
+
+def rfft(
+    x: Value,
+    n: Dim | None = None,
+    axis: int = -1,
+    norm: Norm | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The `fft` of real numbers, without the negative frequencies."""
+
+def irfft(
+    x: Value,
+    n: Dim | None = None,
+    axis: int = -1,
+    norm: Norm | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The inverse of `rfft`. Without `n`, the result has an even length."""
+
+def fft2(
+    x: Value,
+    s: Sequence[Dim] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The `fft` along two axes, which are first cut or padded to the lengths `s`."""
+
+def ifft2(
+    x: Value,
+    s: Sequence[Dim] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: Norm | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The inverse of `fft2`."""
+
+def fftfreq(n: Dim, d: Value = 1.0, *, name: str | None = None) -> Vertex:
+    """The frequencies of an `fft` of `n` samples that are `d` apart."""
+
 def sum(x: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None) -> Vertex:
     """The sum."""
 
@@ -729,6 +914,43 @@ def median(
 ) -> Vertex:
     """The middle element, or the mean of the middle two."""
 
+def searchsorted(
+    a: Value, v: Value, side: Literal["left", "right"] = "left", *, name: str | None = None
+) -> Vertex:
+    """The indices at which `v` would go into the sorted vector `a`: before equals, or after."""
+
+def interp(
+    x: Value,
+    xp: Value,
+    fp: Value,
+    left: Value | None = None,
+    right: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Straight lines between the points `(xp, fp)`, and the end's value beyond them by default."""
+
+def trapezoid(
+    y: Value, x: Value | None = None, dx: Value = 1.0, axis: int = -1, *, name: str | None = None
+) -> Vertex:
+    """The integral of samples along an axis, at the points `x` or else `dx` apart."""
+
+def polyval(p: Value, x: Value, *, name: str | None = None) -> Vertex:
+    """The polynomial with the coefficients `p`, the highest power first."""
+
+def convolve(
+    a: Value, v: Value, mode: Literal["full", "same", "valid"] = "full", *, name: str | None = None
+) -> Vertex:
+    """The convolution of two vectors. One whose length comes from the data must be the longer."""
+
+def quantile(
+    x: Value, q: Value, axis: Axes = None, keepdims: bool = False, *, name: str | None = None
+) -> Vertex:
+    """The quantiles `q`, from 0 to 1, interpolated linearly. The axes of `q` come first."""
+
+def topk(x: Value, k: int, axis: int = -1, *, name: str | None = None) -> Vertex:
+    """A tuple of the `k` largest elements along an axis, the largest first, and their indices."""
+
 def reshape(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
     """The same elements in another shape, in which one size may be -1."""
 
@@ -809,13 +1031,23 @@ def take(x: Value, indices: Value, axis: int | None = None, *, name: str | None 
 def take_along_axis(x: Value, indices: Value, axis: int = -1, *, name: str | None = None) -> Vertex:
     """Picks one element along the axis for each entry of `indices`, as in NumPy."""
 
+def one_hot(labels: Value, classes: Dim, *, name: str | None = None) -> Vertex:
+    """A new last axis with 1 at each label and 0 elsewhere."""
+
 def scatter_add(
     x: Value, indices: Value, values: Value, axis: int = 0, *, name: str | None = None
 ) -> Vertex:
     """`x` with `values` added at the indices along an axis: the transpose of `take`."""
 
-def one_hot(labels: Value, classes: Dim, *, name: str | None = None) -> Vertex:
-    """A new last axis with 1 at each label and 0 elsewhere."""
+def scatter(
+    x: Value, indices: Value, values: Value, axis: int = 0, *, name: str | None = None
+) -> Vertex:
+    """`x` with `values` set at the indices along an axis. If an index repeats, the last counts."""
+
+def scatter_max(
+    x: Value, indices: Value, values: Value, axis: int = 0, *, name: str | None = None
+) -> Vertex:
+    """The largest of `x` and the `values` at the indices along an axis. Ties share the gradient."""
 
 def zeros(
     shape: Dim | Sequence[Dim], dtype: DTypeName = "float", *, name: str | None = None
@@ -826,6 +1058,12 @@ def ones(
     shape: Dim | Sequence[Dim], dtype: DTypeName = "float", *, name: str | None = None
 ) -> Vertex:
     """An array of ones."""
+
+def random_uniform(shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
+    """Random numbers between 0 and 1. Like dropout's, they follow from the seed and the step."""
+
+def random_normal(shape: Dim | Sequence[Dim], *, name: str | None = None) -> Vertex:
+    """Standard normal random numbers. Like dropout's, they follow from the seed and the step."""
 
 def full(shape: Dim | Sequence[Dim], fill_value: Value, *, name: str | None = None) -> Vertex:
     """An array with one value everywhere."""
@@ -921,6 +1159,32 @@ def eigh(a: Value, *, name: str | None = None) -> Vertex:
 
 def eigvalsh(a: Value, *, name: str | None = None) -> Vertex:
     """The eigenvalues that `eigh` gives."""
+
+def qr(
+    a: Value, mode: Literal["reduced", "complete"] = "reduced", *, name: str | None = None
+) -> Vertex:
+    """A tuple `(q, r)` with `a = q @ r`: `q` has orthonormal columns, and `r` is triangular."""
+
+def svd(
+    a: Value, full_matrices: bool = True, compute_uv: bool = True, *, name: str | None = None
+) -> Vertex:
+    """A tuple `(u, s, vh)` with `a = u * s @ vh` and `s` falling, or only `s` without `compute_uv`.
+
+    The singular vectors of repeated values have no derivative, and graphad reports that.
+    """
+
+def lstsq(a: Value, b: Value, rcond: float | None = None, *, name: str | None = None) -> Vertex:
+    """As in NumPy, a tuple whose first part is the shortest `x` that brings `a @ x` nearest to `b`.
+
+    The others are the sums of the squared residuals, the rank of `a`, and its singular values.
+    Those below `rcond` times the largest count as zero.
+    """
+
+def cho_solve(c: Any, b: Value, lower: bool = True, *, name: str | None = None) -> Vertex:
+    """The `x` with `a @ x = b`, given `c = cholesky(a)`. As in SciPy, `c` may be `(c, lower)`."""
+
+def expm(a: Value, *, name: str | None = None) -> Vertex:
+    """The matrix exponential."""
 
 def relu(x: Value, *, name: str | None = None) -> Vertex:
     """`maximum(x, 0)`, with slope 0 at 0."""

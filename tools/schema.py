@@ -29,6 +29,7 @@ DESCRIPTIONS = {
     "params.init": "A number, or how the starting value is drawn.",
     "params.value": "The starting value: a number, or lists of numbers.",
     "params.trainable": "Whether training and fitting change it.",
+    "params.dtype": "complex, for a parameter with a real and an imaginary part.",
     "params.bounds": "Its range in a fit, such as [0, inf].",
     "blocks": "Functions by signature, such as `skip(h, units=8)`. "
     "A body is an expression, a chain, or lines with a `return`.",
@@ -208,6 +209,7 @@ class _Schema:
         init = {"type": ["string", "number", "array"], "examples": [*initial.NUMBERS, *schemes]}
         param = {"shape": _SHAPE, "value": _VALUE, "trainable": self.flag()}
         param["init"] = init | self.computed(*initial.NUMBERS, *initial.SCHEMES, "pi", "inf", "nan")
+        param["dtype"] = self.one_of(["float", "complex"])
         param["bounds"] = {"type": ["array", "string"], "minItems": 2, "maxItems": 2}
         input_ = {"shape": _SHAPE, "dtype": self.one_of(declarations._KINDS)}
         model = {"file": _TEXT, "outputs": _LIST}

@@ -86,6 +86,11 @@ class Classes:
 
     def _form_axes(self, use: Use) -> Any:
         vertex, known = use.vertex, self.ties.axes
+        if vertex.definition.solves:
+            for operand in vertex.operands:
+                use.pin(*flat_axes(known[operand]), reason=f"is in the state of {vertex.op}")
+            parts = [list(map(use.fixed, x.shape)) for x in vertex.type.parts or [vertex.type]]
+            return tuple(parts) if vertex.type.parts else parts[0]
         if "c" in vertex.arguments:
             use.pin(*use.axes("c"))
         parts, alike = [], same_shaped(vertex.definition, vertex.arguments)

@@ -78,6 +78,8 @@ def _by_itself(change: Change, vertex: Vertex) -> Varies:
     is_whole = vertex.op != "param" and not change.drops(vertex)
     if is_whole and (may_read_the_rest or _has_size(vertex)):
         return Varies.ALWAYS
+    if vertex.op.startswith("random_"):
+        return Varies.ALWAYS
     is_random = vertex.op == "dropout" and vertex.arguments.get("rate") != 0
     is_random = is_random or (vertex.op == "attention" and "dropout" in vertex.arguments)
     return Varies.IN_TRAINING if is_random else Varies.NEVER

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ from graphad.fitting.problem import Problem
 from graphad.fitting.result import Fit
 from graphad.fitting.solvers import Solution, best_of, solve
 from graphad.graph.lowering import needed, refuse_integer
+from graphad.graph.splitting import Joined, complex_params, split_values, with_real_params
 from graphad.graph.vertex import cuts_gradient, reachable
 from graphad.io.figures import format_of
 from graphad.ir.node import Array
@@ -91,11 +93,19 @@ def fit(
         prediction_and_response(graph)
     for path in settings["derived"]:
         refuse_integer(graph[path])
+        if graph[path].type.dtype.is_complex:
+            hint = "Name its real part, its imaginary part or its abs."
+            raise GraphadError(
+                f"'{path}' is complex, and so has no interval", hint, graph[path].location
+            )
     dataset = read_data(graph, inputs_for(graph, [loss.name, *settings["derived"]]), data)
     values = as_written(model.graph, model.params)
-    copy = Model(dataset.described(graph), values, seed=model.seed, backend=model.backend)
-    parameters.assign(copy, {**(start or {}), **(fix if isinstance(fix, Mapping) else {})})
-    fixed = [*settings["fix"], *(as_paths(fix) or ())]
+    graph = dataset.described(graph)
+    real = with_real_params(graph) if complex_params(graph) else graph
+    copy = Model(real, split_values(graph, values), seed=model.seed, backend=model.backend)
+    given = {**(start or {}), **(fix if isinstance(fix, Mapping) else {})}
+    parameters.assign(copy, split_values(graph, given))
+    fixed = split_values(graph, dict.fromkeys([*settings["fix"], *(as_paths(fix) or ())], 0))
     if not (free := parameters.free_elements(copy.graph, fixed)):
         raise GraphadError("the model has no parameters to fit", "Declare them under `params`.")
     standardize(copy, Rows.of(graph, dataset.arrays))
@@ -109,7 +119,13 @@ def fit(
             )
     for warning in inference.warnings:
         warn(warning)
-    return result
+    if real is graph:
+        return result
+    values = Joined(copy.params)
+    whole = Model(
+        graph, {path: values[path] for path in graph.params}, seed=model.seed, backend=model.backend
+    )
+    return replace(result, model=whole, params=Joined(result.params), stderr=Joined(result.stderr))
 
 
 def _estimate(problem: Problem, settings: Mapping[str, Any]) -> tuple[Fit, Inference]:

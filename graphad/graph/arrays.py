@@ -20,13 +20,13 @@ def converted(value: Any, dtype: np.dtype[Any], what: str) -> Array:
             array = array.astype("float64")
     except (TypeError, ValueError, RuntimeError, GraphadError) as error:
         raise GraphadError(f"{what} is not an array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" + dtype.kind:
         raise GraphadError(f"{what} must hold real numbers, but its dtype is {array.dtype}")
     if np.ma.is_masked(value):
         raise GraphadError(f"{what} has masked elements", "Choose their values with filled().")
     with np.errstate(all="ignore"):
         result = np.require(array, dtype, ["C", "A", "E"])
-        if dtype.kind != "f" and array.dtype != dtype and (changed := result != array).any():
+        if dtype.kind not in "fc" and array.dtype != dtype and (changed := result != array).any():
             place = np.unravel_index(np.argmax(changed), array.shape)
             row = f" in row {place[0]}" if place else ""
             noun = "whole numbers" if dtype.kind == "i" else "booleans"

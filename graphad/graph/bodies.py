@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -116,6 +116,16 @@ class BodyCall:
         solution = dict(zip(guesses, found, strict=True))
         self.lowering.receive(frame, substitute(list(frame.exports.values()), solution))
         return found
+
+    def opened(
+        self, args: Sequence[Node]
+    ) -> tuple[list[Node], Callable[[Mapping[Node, Node]], None]]:
+        """Its results, for a solver, and a function that sets the state at which it is watched."""
+        frame = Frame(is_repeated=True)
+        results = self.lowering.enter(self.body, args, frame)
+        return results, lambda at: self.lowering.receive(
+            frame, substitute(list(frame.exports.values()), at)
+        )
 
     def _following(self, states: list[Node], items: list[Node], frame: Frame) -> list[Node]:
         results = self.lowering.enter(self.body, [*states, *items], frame)

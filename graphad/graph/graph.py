@@ -263,6 +263,11 @@ def require_scalar(vertex: Vertex, role: str) -> None:
             "Reduce it with sum or mean.",
             vertex.location,
         )
+    if type.dtype.is_complex:
+        hint = "Take its real part, or the square of its abs."
+        raise GraphadError(
+            f"{role}, '{vertex.name}', is complex but must be real", hint, vertex.location
+        )
     if not type.dtype.is_float:
         raise GraphadError(
             f"{role}, '{vertex.name}', is {type.dtype}, and integers and booleans have no gradient",

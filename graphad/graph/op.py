@@ -14,7 +14,7 @@ from graphad.errors import GraphadError, OpError, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.parameters import REQUIRED, Parameter, parameters_of
 from graphad.graph.site import Site, Wanted
-from graphad.graph.values import exact, freeze, mapped
+from graphad.graph.values import atoms, exact, freeze, mapped
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Type, Vertex, reachable, vertices_in
 from graphad.ir.analysis import cost, footprint
 from graphad.ir.dtypes import FLOAT, FLOAT64, TUPLE
@@ -31,6 +31,9 @@ CONSTANT_EFFORT = 10**9  # the most for one, in about the time that it takes to 
 _STEP_EFFORT, _FLOPS_PER_EFFORT = 1000, 50
 
 
+_DRAWN = ("random_normal", "random_uniform")
+
+
 class Op:
     """An op of the language. Calling it makes a vertex.
 
@@ -41,6 +44,10 @@ class Op:
     has_body = False  # takes a `Body`, which lowering turns into a callable
     has_carry = False  # its body's results are its own arguments in the next step
     passes_arguments = False  # its bodies are called once, with the very values that it was given
+    solves = False  # its bodies are called on states that a solver chooses
+    # (vertex, key of a body) -> the names and likes of its arguments, and whether it gives a tuple
+    outline: Callable[[Vertex, str], tuple[Any, bool]] | None = None
+    takes_complex = False
     is_public = True
     is_flat = False  # its float result passes no gradient
     has_modes = False  # computes something else in training
@@ -300,6 +307,17 @@ def _run_on_placeholders(
         values = definition.nodes_for(
             arguments, lambda atom: stand_in(atom.type) if isinstance(atom, Vertex) else atom
         )
+        given = (
+            x
+            for each in values.values()
+            for x in atoms(tuple(each) if type(each) is list else each)
+        )
+        if not definition.takes_complex and any(
+            isinstance(x, Node) and x.dtype.is_complex for x in given
+        ):
+            raise OpError(
+                f"gives complex numbers to {definition.name}", "Take real, imag or abs first."
+            )
         if definition.broadcasts:
             _refuse_accidental_outer(values, made_axes)
         result = definition.run(values)
@@ -342,7 +360,7 @@ def constant_value(vertex: Vertex, meter: scopes.Meter | None = None) -> Any:
     """The frozen value of a vertex that depends on no data and no parameter, or else None."""
     vertices = reachable([vertex])
     if any(
-        each.definition.builder or each.definition.reads or each.op == "argument"
+        each.definition.builder or each.definition.reads or each.op in ("argument", *_DRAWN)
         for each in vertices
     ):
         return None
@@ -389,5 +407,5 @@ class _Alias(Op):
         return scopes.named(args[0], name)
 
 
-_Alias("alias", _alias, is_public=False)
+_Alias("alias", _alias, is_public=False, takes_complex=True)
 Op("argument", _argument, is_public=False)

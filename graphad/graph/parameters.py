@@ -68,7 +68,7 @@ class Parameter:
         else:
             value = _operand(value)
         for atom in atoms(value):
-            if not isinstance(atom, Vertex | int | float | Size | Data):
+            if not isinstance(atom, Vertex | int | float | complex | Size | Data):
                 raise OpError(f"needs an array for '{self.name}', not {abridge(repr(atom), 40)}")
         return value
 

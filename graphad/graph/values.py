@@ -60,7 +60,7 @@ def freeze_array(value: Any) -> Any:
     value = freeze(value)
     if type(value) is not tuple:
         return value
-    if all(isinstance(item, int | float | Data) for item in atoms(value)):
+    if all(isinstance(item, int | float | complex | Data) for item in atoms(value)):
         try:
             return Data(np.array(mapped(value, lambda v: v.array if isinstance(v, Data) else v)))
         except ValueError:
@@ -87,4 +87,4 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def exact(value: Any) -> Any:
     """An atom as a key under which `1`, `1.0` and `True` differ, and NaN equals itself."""
-    return (repr(value),) if isinstance(value, bool | float) else value
+    return (repr(value),) if isinstance(value, bool | float | complex) else value

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 OPS: dict[str, Op] = {}
 # Users' ops are kept apart, so that they go on working when graphad gains one of the same name.
 CUSTOM_OPS: dict[str, Op] = {}
-_ARRAYS = (int, float, list, Size, Length, np.ndarray, np.generic)
+_ARRAYS = (int, float, complex, list, Size, Length, np.ndarray, np.generic)
 
 
 class Type(NamedTuple):
@@ -113,7 +113,8 @@ class Vertex(Hiding):
     def dtype(self) -> Any:
         """Its NumPy dtype, or a tuple of them if its value is a tuple."""
         kinds = [part.dtype for part in self.type.parts or [self.type]]
-        dtypes = tuple((self.float_dtype if kind is FLOAT else kind).dtype for kind in kinds)
+        chosen = {FLOAT: self.float_dtype, FLOAT.complex: self.float_dtype.complex}
+        dtypes = tuple(chosen.get(kind, kind).dtype for kind in kinds)
         return dtypes if self.type.parts else dtypes[0]
 
     @property

@@ -28,6 +28,7 @@ UNPACKED_BYTES, UNPACKED_RATIO = 200_000_000, 100
 _GZIP, _NPY = b"\x1f\x8b", b"\x93NUMPY"
 _EMPTY_PLACES = 1_000_000
 _PIECE_BYTES = 1 << 24
+COMPLEX_SUFFIX = ":complex"  # of an array whose last axis has the two parts
 _DTYPES = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _DTYPES |= {f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IU" for n in (1, 2, 4, 8)}
 # What zipfile and NumPy raise for a header that makes no sense.
@@ -117,7 +118,10 @@ def tensors_of(content: bytes, file: File) -> dict[str, Array]:
             else:
                 message = f"'{file}' holds '{abridge(name)}' as {entry['dtype']}"
                 raise GraphadError(message, "Save it in bfloat16, float16, float32 or float64.")
-            arrays[name] = _checked(flat.reshape(entry["shape"]), file)
+            array = _checked(flat.reshape(entry["shape"]), file)
+            if name.endswith(COMPLEX_SUFFIX) and array.shape[-1:] == (2,):
+                name, array = name.removesuffix(COMPLEX_SUFFIX), array[..., 0] + 1j * array[..., 1]
+            arrays[name] = np.asarray(array)
     return arrays
 
 

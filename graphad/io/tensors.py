@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
+
+import numpy as np
 
 from graphad.errors import GraphadError, abridge
 from graphad.io import archives
@@ -20,7 +23,7 @@ def tensors_content(arrays: Mapping[str, Array], metadata: dict[str, str]) -> by
 
     if "__metadata__" in arrays:
         raise GraphadError("a .safetensors file cannot hold '__metadata__'", "Rename it.")
-    content = memoryview(safetensors.numpy.save(dict(arrays)))
+    content = memoryview(safetensors.numpy.save(dict(itertools.starmap(_storable, arrays.items()))))
     end = 8 + int.from_bytes(content[:8], "little")
     entries = json.loads(bytes(content[8:end])) | {"__metadata__": metadata}
     header = json.dumps(entries, separators=(",", ":")).encode()
@@ -29,6 +32,12 @@ def tensors_content(arrays: Mapping[str, Array], metadata: dict[str, str]) -> by
         raise GraphadError(message, "Make large constants parameters, with `trainable: false`.")
     header += b" " * (-len(header) % 8)
     return b"".join([len(header).to_bytes(8, "little"), header, content[end:]])
+
+
+def _storable(name: str, array: Array) -> tuple[str, Array]:
+    if array.dtype.kind != "c":
+        return name, array
+    return name + archives.COMPLEX_SUFFIX, np.stack([array.real, array.imag], -1)
 
 
 def read_metadata(path: str | os.PathLike[str], format: Format) -> dict[str, str]:

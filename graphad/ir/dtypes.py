@@ -14,7 +14,9 @@ class DType:
     """There is one object for each. NumPy takes it wherever it takes a dtype."""
 
     def __init__(self, name: str, kind: str) -> None:
-        self.name, self.is_float = name, kind == "f"
+        self.name, self.is_float = name, kind in ("f", "c")  # so that it has a gradient
+        self.is_complex = kind == "c"
+        self.real = self.complex = self  # of its parts, and what two of it make
         self.dtype: np.dtype[Any] = np.dtype(name if kind else object)
         self.itemsize = self.dtype.itemsize
         self.rank = len(_BY_NAME)  # in promotion
@@ -43,6 +45,9 @@ INT64 = DType("int64", "i")
 FLOAT32 = DType("float32", "f")
 FLOAT = DType("float", "f")  # the graph's dtype, before the graph has chosen one
 FLOAT64 = DType("float64", "f")
+COMPLEX64, COMPLEX, COMPLEX128 = (DType(f"complex{bits}", "c") for bits in (64, "", 128))
+for _real, _complex in (FLOAT32, COMPLEX64), (FLOAT, COMPLEX), (FLOAT64, COMPLEX128):
+    _real.complex, _complex.real = _complex, _real
 TUPLE = DType("tuple", "")  # of a node with several results, which is never promoted
 
 
@@ -55,8 +60,10 @@ def promoted(dtypes: Iterable[DType], weak: Iterable[DType] = ()) -> DType:
 
     A `weak` float is a written number. It takes the precision of any other float that it meets.
     """
-    highest = max(dtypes, key=_rank, default=BOOL)
-    return highest if highest.is_float else max([highest, *weak], key=_rank)
+    dtypes, weak = list(dtypes), list(weak)
+    highest = max((each.real for each in dtypes), key=_rank, default=BOOL)
+    highest = highest if highest.is_float else max([highest, *(x.real for x in weak)], key=_rank)
+    return highest.complex if any(each.is_complex for each in dtypes + weak) else highest
 
 
 def _rank(dtype: DType) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.dtypes import BOOL, FLOAT64, INT64, DType, dtype_of
+from graphad.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType, dtype_of
 from graphad.ir.node import (
     EVALUATE,
     Array,
@@ -29,7 +29,9 @@ class Data:
 
     def __init__(self, values: Any) -> None:
         array = np.asarray(values)
-        wide = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64}.get(array.dtype.kind)
+        wide = {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64, "c": COMPLEX128}.get(
+            array.dtype.kind
+        )
         if wide is None:
             raise OpError("needs numbers that fit in 64 bits")
         self.array: Array = np.array(array, wide, order="C")
@@ -59,6 +61,7 @@ def leaf(*, key: Hashable, shape: Shape, dtype: DType) -> Node:
 
 
 EVALUATE.declines(leaf)
+leaf.keeps_complex = True
 
 
 def placeholder(shape: Shape, dtype: DType) -> Node:
@@ -90,7 +93,7 @@ def _(*, value: float, shape: tuple[int, ...], dtype: DType, spelling: str) -> A
 @primitive(Family.SOURCE)
 def constant(*, data: Data, dtype: DType) -> Node:
     array = data.array
-    if array.size == 1:
+    if array.size == 1 and not dtype.is_complex:
         return full(value=array.item(), shape=array.shape, dtype=dtype)
     return constant.node((), array.shape, dtype, data=data, dtype=dtype)
 
@@ -129,15 +132,14 @@ def is_literal(node: Node) -> bool:
     return node.prim in (full, constant) and node.dtype == current().float
 
 
-def as_node(value: Operand | Data) -> Node:
+def as_node(value: Operand | Data | complex) -> Node:
     """A node for a literal, with floats in the graph's dtype."""
     if isinstance(value, Node):
         return value
-    if isinstance(value, Data):
-        is_float = value.array.dtype.kind == "f"
-        return constant(
-            data=value, dtype=current().float if is_float else dtype_of(value.array.dtype)
-        )
+    if isinstance(value, Data | complex):
+        data = value if isinstance(value, Data) else Data(value)
+        own = {"f": current().float, "c": current().float.complex}.get(data.array.dtype.kind)
+        return constant(data=data, dtype=own or dtype_of(data.array.dtype))
     if isinstance(value, float):
         return full(value=value, shape=(), dtype=current().float)
     return full(value=value, shape=(), dtype=BOOL if isinstance(value, bool) else INT64)

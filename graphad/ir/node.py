@@ -15,7 +15,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
-from graphad.errors import Location
+from graphad.errors import Location, OpError
 from graphad.ir.dtypes import TUPLE, DType
 from graphad.ir.rules import Family, Rules
 from graphad.ir.sizes import Shape, Size, typical
@@ -181,6 +181,7 @@ class Primitive(Generic[_P]):
     def __init__(self, build: Callable[_P, Node], family: Family, name: str = "") -> None:
         self.build, self.family, self.name = build, family, name or build.__name__
         self.is_mark = family is Family.MARK
+        self.keeps_complex = family in (Family.MARK, Family.LOOP)  # as against working on the parts
         self.is_costly |= family in _COSTLY
         PRIMITIVES[self.name] = self
 
@@ -195,6 +196,11 @@ class Primitive(Generic[_P]):
         key = (self, args, *attrs.values())
         node = trace.table.get(key)
         if node is None:
+            is_complex = dtype.is_complex or (
+                args and (args[0].dtype.is_complex or args[-1].dtype.is_complex)
+            )
+            if is_complex and not self.keeps_complex:
+                return COMPLEX[self](*args, **attrs)
             node = trace.table[key] = Node()
             node.prim, node.args, node.attrs = self, args, attrs
             node.shape, node.dtype, node.serial = shape, dtype, next_serial()
@@ -246,6 +252,15 @@ TRANSPOSE: Rules[Any] = Rules(
     "transpose", None, "it is not linear, so no jvp applies it to a tangent"
 )
 
+
+def _only_real(*args: Node, **attrs: Any) -> Node:
+    raise OpError("takes only real numbers", "Take real, imag or abs first.")
+
+
+# (*arguments, **attributes) -> the same from real primitives on the parts
+COMPLEX: Rules[Callable[..., Node]] = Rules(
+    "complex", _only_real, "it takes only real numbers", lambda _: False
+)
 JVP.declines(Family.SOURCE)
 TRANSPOSE.declines(
     *(Family.SOURCE, Family.POINTWISE, Family.MATRIX),

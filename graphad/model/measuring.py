@@ -13,7 +13,7 @@ from graphad.graph.vertex import Vertex
 from graphad.ir.leaves import as_node
 from graphad.ir.node import Array, Node, stamped
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.pointwise import equal, where
+from graphad.ir.primitives.pointwise import absolute, equal, where
 from graphad.ir.primitives.reductions import total
 from graphad.model.nonfinite import NonFinite
 
@@ -97,8 +97,12 @@ def _arrays(
 ) -> Iterator[tuple[str, Vertex, int, Node]]:
     for vertex in vertices:
         for part, node in enumerate(atoms(lowering.values.get(vertex, ()))):
-            yield "forward", vertex, part, node
+            yield "forward", vertex, part, _measurable(node)
     for vertex in reversed(vertices):
         for part, anchor in enumerate(atoms(lowering.anchors.get(vertex, ()))):
             if gradient := lowering.gradients.get(anchor):
-                yield "backward", vertex, part, gradient
+                yield "backward", vertex, part, _measurable(gradient)
+
+
+def _measurable(node: Node) -> Node:
+    return absolute(node) if node.dtype.is_complex else node

@@ -13,6 +13,7 @@ import numpy as np
 from graphad.errors import GraphadError, listing, warn
 from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
+from graphad.graph.splitting import complex_params
 from graphad.ir.node import Array
 from graphad.model import computations
 from graphad.model.jit import Jitted, Repeated
@@ -46,6 +47,11 @@ class Objective:
     def __init__(self, model: Model, data: Any, options: Mapping[str, Any]) -> None:
         if not model.graph.trainable:
             raise GraphadError("the model has no trainable parameters")
+        if found := complex_params(model.graph):
+            hint = "Make each from two real parameters, or use ga.fit."
+            raise GraphadError(
+                f"a vector of real numbers cannot hold the complex {listing(found)}", hint
+            )
         self._model, self._data, self._options = model, {} if data is None else data, options
         self._shapes = {path: model.params[path].shape for path in model.graph.trainable}
         self._edges = list(itertools.accumulate(model.params[path].size for path in self._shapes))

@@ -84,7 +84,9 @@ def starting_values(graph: Graph, seed: int, paths: Iterable[str]) -> dict[str, 
         init = graph.params[path].arguments["init"]
         shape = graph.params[path].shape
         drawn = init.array if isinstance(init, Data) else initial.draw(init, shape, seed, path)
-        return np.array(drawn, wide.get(path, graph.dtype), order="C")
+        if isinstance(init, initial.Init) and graph.params[path].dtype.kind == "c":
+            drawn = drawn + 1j * initial.draw(init, shape, seed, f"{path}.imag")
+        return np.array(drawn, wide.get(path, graph.params[path].dtype), order="C")
 
     with _room_for(graph, copies=1), np.errstate(over="ignore"):
         return {path: start(path) for path in paths}
@@ -97,9 +99,12 @@ def as_written(graph: Graph, values: Mapping[str, Array]) -> dict[str, Array]:
         init = graph.params[path].arguments["init"]
         if isinstance(init, initial.Init):
             return values[path]
-        written = np.asarray(init.array if isinstance(init, Data) else init, "float64")
+        dtype = graph.params[path].dtype
+        written = np.asarray(
+            init.array if isinstance(init, Data) else init, np.result_type(dtype, float)
+        )
         with np.errstate(over="ignore"):
-            return np.where(written.astype(graph.dtype) == values[path], written, values[path])
+            return np.where(written.astype(dtype) == values[path], written, values[path])
 
     return {path: widened(path) for path in graph.params}
 
@@ -172,7 +177,9 @@ def sorted_out(graph: Graph, values: Mapping[str, Any]) -> tuple[dict[str, Array
             if path not in graph.params or path in found:
                 problems.append(("unknown", name, ""))
                 continue
-            found[path] = converted(value, wide.get(path, graph.dtype), f"the parameter '{name}'")
+            found[path] = converted(
+                value, wide.get(path, graph.params[path].dtype), f"the parameter '{name}'"
+            )
             if found[path].shape != graph.params[path].shape:
                 shapes = f" is {found[path].shape}, not {graph.params[path].shape}"
                 problems.append(("wrong shape", name, shapes))

@@ -34,7 +34,7 @@ def random_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
         shape = tuple(evaluate(size, sizes) for size in vertex.shape)
         what = f"a random value for the input '{name}', of shape {shape},"
         capacity.require(16 * math.prod(filter(None, shape)), what, "Give data.", vertex.location)
-        if vertex.dtype.kind == "f":
+        if vertex.dtype.kind in "fc":
             data[name] = np.asarray(random.uniform(0.1, 1, shape), vertex.dtype)
         else:
             data[name] = np.asarray(random.integers(0, ends.get(name, 2), shape), vertex.dtype)

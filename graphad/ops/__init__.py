@@ -11,6 +11,8 @@ from graphad.ops import (
     cumulative,
     declarations,
     derivatives,
+    equations,
+    factorizations,
     indexing,
     layers,
     linalg,
@@ -19,25 +21,38 @@ from graphad.ops import (
     products,
     recurrent,
     reductions,
+    samples,
+    scattering,
     shapes,
     special,
+    transcendental,
 )
+
+# isort: split
+# Last, since it says which of the others take complex numbers.
+from graphad.ops import complex
 
 # In the order of the reference.
 MODULES = (
     declarations,
     blocks,
     control,
+    equations,
     derivatives,
     arithmetic,
     special,
+    transcendental,
+    complex,
     reductions,
     cumulative,
+    samples,
     shapes,
     indexing,
+    scattering,
     creation,
     products,
     linalg,
+    factorizations,
     activations,
     layers,
     attention,

@@ -239,13 +239,14 @@ def nan_to_num(x: Node, nan: float = 0.0) -> Node:
     return p.where(p.is_finite(x), x, p.where(p.is_nan(x), nan, p.sign(x) * largest))
 
 
-DTypeName = Literal["float", "float32", "float64", "int", "int64", "bool"]
+DTypeName = Literal["float", "float32", "float64", "int", "int64", "bool", "complex"]
 
 
 def dtype_named(dtype: DTypeName) -> DType:
     if dtype == "float32" and site().is_checked:
         return FLOAT64
-    return {"float": current().float, "int": INT64}.get(dtype) or dtype_of(dtype)
+    own = {"float": current().float, "complex": current().float.complex, "int": INT64}
+    return own.get(dtype) or dtype_of(dtype)
 
 
 @elementwise

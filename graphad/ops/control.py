@@ -42,12 +42,12 @@ def _own_type(vertex: Vertex) -> Type:
     return vertex.type
 
 
-def _type_of(result: Any) -> Type:
+def type_of(result: Any) -> Type:
     types = mapped(result, lambda vertex: Type(vertex.type.shape, vertex.type.dtype))
     return Type((), TUPLE, types) if isinstance(result, tuple) else types
 
 
-def _given(f: Any, keywords: dict[str, Any], *others: Any) -> Callable[..., Any]:
+def given_keywords(f: Any, keywords: dict[str, Any], *others: Any) -> Callable[..., Any]:
     """`f` with its keywords: all but those that only one of the other functions takes."""
     own, *theirs = map(parameters_taken, (f, *others))
     chosen = {k: v for k, v in keywords.items() if k in own or not any(k in t for t in theirs)}
@@ -80,9 +80,9 @@ def cond(
         )
     sources = [(each, _own_type) for each in given]
     with scopes.calling(vertices_of([c, *given], keywords)) as call:
-        first, yes = trace_body(call, _given(f, keywords, g), sources)
-        second, no = trace_body(call, _given(g, keywords, f), sources)
-    a, b = _type_of(yes), _type_of(no)
+        first, yes = trace_body(call, given_keywords(f, keywords, g), sources)
+        second, no = trace_body(call, given_keywords(g, keywords, f), sources)
+    a, b = type_of(yes), type_of(no)
     shapes = [[part.shape for part in each.parts] or each.shape for each in (a, b)]
     if shapes[0] != shapes[1]:
         raise OpError(
@@ -109,11 +109,11 @@ def checkpoint(
     given = tuple(map(unpacked, args))
     sources = [(each, _own_type) for each in given]
     with scopes.calling(vertices_of(given, keywords)) as call:
-        body, result = trace_body(call, _given(f, keywords), sources)
-    return scopes.make("checkpoint", {"f": body, "args": given}, _type_of(result), name, call)
+        body, result = trace_body(call, given_keywords(f, keywords), sources)
+    return scopes.make("checkpoint", {"f": body, "args": given}, type_of(result), name, call)
 
 
-def _step_limit(max_steps: Any) -> int:
+def step_limit(max_steps: Any) -> int:
     limit = freeze(constant_value(max_steps) if isinstance(max_steps, Vertex) else max_steps)
     if type(limit) is not int or not 0 < limit < 2**50:
         raise OpError(f"needs a whole number, 1 or more, for 'max_steps', not {max_steps!r}")
@@ -144,10 +144,12 @@ def while_loop(
 
     The carry may be a tuple. It is an error if the test is still true after `max_steps` steps.
     """
-    limit, step = _step_limit(max_steps), _given(f, keywords, test)
+    limit, step = step_limit(max_steps), given_keywords(f, keywords, test)
     call, body, carry = trace_recurrence(step, unpacked(carry), [], keywords)
     with scopes.inside(call):
-        condition, answer = trace_body(call, _given(test, keywords, f), [(carry, _own_type)])
+        condition, answer = trace_body(
+            call, given_keywords(test, keywords, f), [(carry, _own_type)]
+        )
     if isinstance(answer, tuple) or any(size != 1 for size in answer.type.shape):
         raise OpError(
             f"has a test that gives the shape {mapped(answer, lambda v: v.shape)}",
@@ -155,7 +157,7 @@ def while_loop(
         )
     arguments: dict[str, Any] = {"test": condition, "f": body, "carry": carry}
     arguments |= {"max_steps": limit} if limit != _MOST_STEPS else {}
-    return scopes.make("while_loop", arguments, _type_of(carry), name, call)
+    return scopes.make("while_loop", arguments, type_of(carry), name, call)
 
 
 def _lower_vmap(f: BodyCall, arrays: Any, axis: int = 0) -> Node | tuple[Node, ...]:
@@ -181,7 +183,7 @@ def vmap(
         raise OpError(f"maps over {found}", "Give what all items share as a keyword.")
     sources = [(each, functools.partial(item_type, axis)) for each in given]
     with scopes.calling(vertices_of(given, keywords)) as call:
-        body, result = trace_body(call, _given(f, keywords), sources)
+        body, result = trace_body(call, given_keywords(f, keywords), sources)
     types = mapped(result, lambda y: stack_type(y, axis if y.type.shape else 0, lengths[0]))
     stacks = Type((), TUPLE, types) if isinstance(result, tuple) else types
     return scopes.make("vmap", {"f": body, "arrays": given, "axis": axis}, stacks, name, call)
@@ -191,7 +193,7 @@ def _lower_fixed_point(
     f: BodyCall, start: Any, tol: float | None = None, max_steps: int = _USUAL_STEPS
 ) -> Node | tuple[Node, ...]:
     starts = list(atoms(start))
-    usual = max(_TOLERANCES[each.dtype] for each in starts)
+    usual = max(_TOLERANCES[each.dtype.real] for each in starts)
     stopping = Stopping(usual if tol is None else tol, max_steps)
     if site().is_checked:  # differences would magnify what a loose tolerance leaves
         stopping = Stopping(min(stopping.tol, 1e-14), max(10 * max_steps, _USUAL_STEPS))
@@ -221,13 +223,13 @@ def fixed_point(
     }
     if type(limits.get("tol", 0)) not in (int, float) or not limits.get("tol", 0) >= 0:
         raise OpError(f"needs a constant number, 0 or more, for 'tol', not {tol!r}")
-    _step_limit(limits.get("max_steps", 1))
+    step_limit(limits.get("max_steps", 1))
     keywords |= claimed(f, **limits)
 
     def as_float(vertex: Vertex) -> Vertex:
         return vertex if vertex.type.dtype.is_float else OPS["cast"](vertex, "float")
 
     guess = mapped(unpacked(start), as_float)
-    call, body, guess = trace_recurrence(_given(f, keywords), guess, [], keywords)
+    call, body, guess = trace_recurrence(given_keywords(f, keywords), guess, [], keywords)
     arguments = {"f": body, "start": guess, **limits}
-    return scopes.make("fixed_point", arguments, _type_of(guess), name, call)
+    return scopes.make("fixed_point", arguments, type_of(guess), name, call)

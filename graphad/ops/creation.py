@@ -7,14 +7,26 @@ from collections.abc import Sequence
 
 from graphad.errors import OpError
 from graphad.graph.channels import Axis, Use, channels
-from graphad.graph.op import op
+from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.ir import leaves
+from graphad.ir.dtypes import FLOAT32, FLOAT64
 from graphad.ir.node import Node, current
 from graphad.ir.primitives import views
-from graphad.ir.primitives.pointwise import as_float, cast, equal, where
+from graphad.ir.primitives.pointwise import (
+    as_float,
+    cast,
+    cos,
+    equal,
+    floor,
+    log,
+    minimum,
+    sqrt,
+    where,
+)
+from graphad.ir.primitives.random import mix
 from graphad.ir.primitives.reductions import total
-from graphad.ir.sizes import Dim, Size, is_below
+from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.arithmetic import DTypeName, dtype_named
 from graphad.ops.checks import as_shape, at_least, laid_out, some_axes
 from graphad.ops.indexing import coordinates
@@ -31,6 +43,28 @@ def zeros(shape: Dim | Sequence[Dim], dtype: DTypeName = "float") -> Node:
 def ones(shape: Dim | Sequence[Dim], dtype: DTypeName = "float") -> Node:
     """An array of ones."""
     return leaves.full_like(zeros(shape, dtype), 1)
+
+
+def _uniform(shape: Dim | Sequence[Dim], stream: int) -> Node:
+    """Above 0 and below 1, in float64. Each is exact in float32 too if the graph is."""
+    sizes, steps = as_shape(shape), 2**23 if current().float is FLOAT32 else 2**52
+    places = views.reshape(leaves.iota(length=product(sizes)), shape=sizes)
+    bits = mix(mix(site().random_key(), stream), places)
+    whole = cast(bits, dtype=FLOAT64) * (steps / 2**64) + steps / 2
+    return (minimum(floor(whole), steps - 1) + 0.5) / steps
+
+
+@op_with(is_random=True)
+def random_uniform(shape: Dim | Sequence[Dim]) -> Node:
+    """Random numbers between 0 and 1. Like dropout's, they follow from the seed and the step."""
+    return cast(_uniform(shape, 0), dtype=current().float)
+
+
+@op_with(is_random=True)
+def random_normal(shape: Dim | Sequence[Dim]) -> Node:
+    """Standard normal random numbers. Like dropout's, they follow from the seed and the step."""
+    radius = sqrt(-2 * log(_uniform(shape, 1)))
+    return cast(radius * cos(2 * math.pi * _uniform(shape, 2)), dtype=current().float)
 
 
 @op

@@ -20,7 +20,7 @@ from graphad.ir.primitives.checks import unless
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import after, custom_jvp, stop_gradient
 from graphad.ir.primitives.reductions import total
-from graphad.ir.sizes import product
+from graphad.ir.sizes import Size, product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis
 from graphad.ops.reductions import kept
@@ -35,7 +35,7 @@ def _along(x: Node, axis: int | None) -> tuple[Node, int]:
     return (ravel(x), 0) if axis is None else (x, one_axis(axis, x.shape))
 
 
-def _joined_last(x: Node, axes: tuple[int, ...]) -> Node:
+def joined_last(x: Node, axes: tuple[int, ...]) -> Node:
     rest = [axis for axis in range(x.ndim) if axis not in axes]
     shape = (*(x.shape[axis] for axis in rest), product(x.shape[axis] for axis in axes))
     return views.reshape(views.permute(x, [*rest, *axes]), shape=shape)
@@ -134,7 +134,9 @@ def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The product. Its derivatives are right at zeros too."""
     axes = sorted_axes(axis, x.shape)
     x = p.promote([x], INT64)[0]
-    rows = _joined_last(_widened(x), axes)
+    if x.dtype.is_complex:
+        return kept(_by_halves(joined_last(x, axes)), x.shape, axes, keepdims)
+    rows = joined_last(_widened(x), axes)
     last, length = rows.ndim - 1, rows.shape[-1]
     if isinstance(length, int) and length <= _FEW_FACTORS:  # which fuse
         factors = [views.select(rows, last, i) for i in range(length)]
@@ -150,6 +152,19 @@ def prod(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     y = _in_range(y, rows, is_lost, partial(total, axes=(last,)))
     y = _with_safe_slopes(y, rows, last, is_extreme)
     return kept(p.cast(y, dtype=x.dtype), x.shape, axes, keepdims)
+
+
+def _by_halves(rows: Node) -> Node:
+    """The product along the last axis, from multiplications alone."""
+    last = rows.ndim - 1
+    if isinstance(length := rows.shape[last], Size):
+        site().needs_number(length)
+        return total(rows, [last])
+    size = 1 << max(length - 1, 0).bit_length()
+    rows = views.pad(rows, [*[(0, 0)] * last, (0, size - length)], 1)
+    while size := size // 2:
+        rows = views.narrow(rows, last, 0, size) * views.narrow(rows, last, size, size)
+    return views.select(rows, last, 0)
 
 
 @op
@@ -170,7 +185,7 @@ def sort(x: Node, axis: int | None = -1) -> Node:
 def median(x: Node, axis: Axes = None, keepdims: bool = False) -> Node:
     """The middle element, or the mean of the middle two."""
     axes = sorted_axes(axis, x.shape)
-    rows = _joined_last(p.as_float(x), axes)
+    rows = joined_last(p.as_float(x), axes)
     last, count = rows.ndim - 1, rows.shape[-1]
     if count == 0:
         raise OpError(f"takes the median of no elements, in an array of shape {x.shape}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from graphad.graph.op import constant_value, form, new_param
 from graphad.graph.site import Wanted
 from graphad.graph.values import freeze, freeze_array, mapped
 from graphad.graph.vertex import Type, Vertex
-from graphad.ir.dtypes import BOOL, FLOAT, INT64
+from graphad.ir.dtypes import BOOL, COMPLEX, FLOAT, INT64
 from graphad.ir.leaves import Data
 from graphad.ir.node import Array, Node
 from graphad.ir.primitives.views import spread
 from graphad.ir.sizes import Dim, Shape, Size
 
 _KINDS = {"float": FLOAT, "float32": FLOAT, "float64": FLOAT, "bool": BOOL}
+_KINDS |= dict.fromkeys(["complex", "complex64", "complex128"], COMPLEX)
 _KINDS |= {"int": INT64, "int64": INT64, "int32": INT64}
 
 
@@ -37,19 +38,22 @@ def _standardized(raw: Node, axes: Sequence[int] | None = None, **arguments: Any
 def input_(
     name: str, shape: Sequence[Dim | str], dtype: Any = "float", *, standardize: bool = False
 ) -> Vertex:
-    """Declares data. A name in `shape` is a size that data gives; `dtype` is float, int or bool.
+    """Declares data of the `dtype` float, int, bool or complex.
 
-    With `standardize`, the graph reads `(x - mean) / scale`, where `name.mean` and `name.scale` are
-    parameters that do not train. Training sets them from its rows.
+    A name in `shape` is a size that data gives. With `standardize`, the graph reads
+    `(x - mean) / scale`, where `name.mean` and `name.scale` are parameters that do not train.
+    Training sets them from its rows.
     """
     kind = getattr(dtype, "__name__", None) or str(dtype)
     if kind not in _KINDS:
-        raise OpError(f"has the dtype '{kind}'", did_you_mean(kind, ["float", "int", "bool"]))
+        raise OpError(
+            f"has the dtype '{kind}'", did_you_mean(kind, ["float", "int", "bool", "complex"])
+        )
     sizes = _shape(shape)
     arguments: dict[str, Any] = {"shape": sizes, "dtype": _KINDS[kind].name}
     call = None
     if standardize:
-        if not _KINDS[kind].is_float:
+        if _KINDS[kind] is not FLOAT:
             raise OpError(f"is {kind}, and only float inputs can be standardised")
         arguments["axes"] = tuple(i for i, size in enumerate(sizes) if isinstance(size, int))
         columns = tuple(sizes[axis] for axis in arguments["axes"])
@@ -67,6 +71,7 @@ def param(
     value: Any = None,
     trainable: bool = True,
     bounds: Any = None,
+    dtype: Literal["float", "complex"] | None = None,
     name: str | None = None,
 ) -> Vertex:
     """Declares a parameter by `shape` and `init`, or by its starting `value`.
@@ -74,7 +79,8 @@ def param(
     `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
     `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may
     come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
-    with floats is a value. `bounds` is `[low, high]`, each a number or an array.
+    with floats is a value. `bounds` is `[low, high]`, each a number or an array. It is complex
+    if its value is, or with `dtype=complex`.
     """
     positional = list(name_and_shape)
     if positional and isinstance(positional[0], str):
@@ -102,11 +108,21 @@ def param(
             "Use numbers or vars.",
         )
     arguments: dict[str, Any] = {"shape": sizes, "init": start, "trainable": trainable}
+    kind = _KINDS.get(getattr(dtype, "__name__", None) or str(dtype or "float"))
+    is_complex = np.iscomplexobj(start.array) if isinstance(start, Data) else type(start) is complex
+    if not (kind and kind.is_float):
+        raise OpError(f"has the dtype '{dtype}'", "A parameter is float or complex.")
+    if (kind := COMPLEX if is_complex else kind) is COMPLEX:
+        arguments["dtype"] = "complex"
+        if bounds is not None:
+            raise OpError(
+                "is complex, and so can have no bounds", "Make it from two real parameters."
+            )
     if bounds is not None:
         arguments["bounds"] = _bounds(bounds, sizes)
     if name is not None:
-        return scopes.make("param", arguments, Type(sizes, FLOAT), name)
-    vertex = scopes.make("param", arguments, Type(sizes, FLOAT))
+        return scopes.make("param", arguments, Type(sizes, kind), name)
+    vertex = scopes.make("param", arguments, Type(sizes, kind))
     vertex.owns = Call((), scopes.current().call)
     vertex.owns.add("weight", vertex)
     return vertex
@@ -122,7 +138,9 @@ def _shape(shape: Any) -> Shape:
     return tuple(Size.named(scopes.checked_name(s)) if isinstance(s, str) else s for s in sizes)
 
 
-def _start(shape: Shape | None, init: Any, value: Any) -> tuple[Shape, initial.Init | float | Data]:
+def _start(
+    shape: Shape | None, init: Any, value: Any
+) -> tuple[Shape, initial.Init | complex | Data]:
     if value is None:
         if shape is None and init is None:
             raise OpError("needs a shape or a value")
@@ -134,13 +152,13 @@ def _start(shape: Shape | None, init: Any, value: Any) -> tuple[Shape, initial.I
     elif init is not None:
         raise OpError("has both a value and an init", "Keep one of the two.")
     value = freeze_array(constant_value(value) if isinstance(value, Vertex) else value)
-    if isinstance(value, int | float):
-        return shape or (), float(value)
+    if isinstance(value, int | float | complex):
+        return shape or (), value if isinstance(value, complex) else float(value)
     if not isinstance(value, Data):
         raise OpError("needs a number or a list of numbers as its starting value")
     if shape not in (None, value.array.shape):
         raise OpError(f"has the shape {shape}, but a value of shape {value.array.shape}")
-    return value.array.shape, Data(value.array.astype("float64"))
+    return value.array.shape, Data(value.array.astype(np.result_type(value.array, "float64")))
 
 
 def _bounds(bounds: Any, shape: Shape) -> tuple[float | Data, ...]:

@@ -40,6 +40,10 @@ def _direction(name: str, given: Node, like: Node) -> Node:
 @derivative
 def grad(y: Node, x: Node) -> Node:
     """The gradient of the scalar `y` with respect to `x`: an input, a parameter or a vertex."""
+    if y.dtype.is_complex:
+        raise OpError(
+            "takes the gradient of a complex number", "Take real, imag or abs first, or use jvp."
+        )
     if any(size != 1 for size in y.shape):
         raise OpError(
             f"takes the gradient of an array of shape {y.shape}",

@@ -14,11 +14,11 @@ from graphad.graph.op import op, op_with
 from graphad.graph.site import site
 from graphad.graph.values import Slice, freeze_array
 from graphad.graph.vertex import Vertex
-from graphad.ir.dtypes import BOOL, INT64
+from graphad.ir.dtypes import BOOL
 from graphad.ir.leaves import Data, as_node, constant, full, iota
 from graphad.ir.node import EVALUATE, Node, current
 from graphad.ir.primitives import indexing, views
-from graphad.ir.primitives.pointwise import cast, equal, promote
+from graphad.ir.primitives.pointwise import cast, equal
 from graphad.ir.sizes import Dim, Size, is_below, product
 from graphad.ops.checks import at_least, integers, one_axis
 from graphad.ops.shapes import ravel, span
@@ -183,21 +183,6 @@ def coordinates(shape: Sequence[Dim]) -> list[Node]:
         views.reshape(iota(length=size), shape=views.with_size((1,) * len(shape), axis, size))
         for axis, size in enumerate(shape)
     ]
-
-
-@op
-def scatter_add(x: Node, indices: Node, values: Node, axis: int = 0) -> Node:
-    """`x` with `values` added at the indices along an axis: the transpose of `take`."""
-    axis = one_axis(axis, x.shape)
-    x, values = promote([x, values], INT64)
-    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    if views.common_shape([values.shape, shape]) != shape:
-        raise OpError(f"adds values of shape {values.shape} where the indices pick {shape}")
-    picked = range(axis, axis + indices.ndim)
-    order = [*picked, *(each for each in range(len(shape)) if each not in picked)]
-    rows = views.permute(views.broadcast(values, shape), order)
-    sums = indexing.scatter(rows, checked_indices(indices, x.shape[axis]), rows=x.shape[axis])
-    return x + views.move_axis(sums, 0, axis)
 
 
 def is_class(labels: Node, classes: Dim, noun: str = "label") -> Node:

@@ -12,7 +12,7 @@ from graphad.ir.primitives.pointwise import as_float, equal, promote, where
 from graphad.ops.creation import tril, triu
 
 
-def _square(a: Node, name: str) -> Node:
+def square(a: Node, name: str) -> Node:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise OpError(f"gives {name} an array of shape {a.shape}", f"{name} takes [..., n, n].")
     return as_float(a)
@@ -20,7 +20,7 @@ def _square(a: Node, name: str) -> Node:
 
 def _symmetric(a: Node, name: str) -> Node:
     """Reading both triangles makes the gradient symmetric too."""
-    return 0.5 * _square(a, name) + 0.5 * linalg.transposed(a)
+    return 0.5 * square(a, name) + 0.5 * linalg.transposed(a)
 
 
 def _solve(a: Node, b: Node, structure: str) -> Node:
@@ -40,13 +40,13 @@ def _solve(a: Node, b: Node, structure: str) -> Node:
 @op
 def solve(a: Node, b: Node) -> Node:
     """The `x` with `a @ x = b`. A singular matrix is an error."""
-    return _solve(_square(a, "solve"), b, "general")
+    return _solve(square(a, "solve"), b, "general")
 
 
 @op
 def solve_triangular(a: Node, b: Node, lower: bool = False, unit_diagonal: bool = False) -> Node:
     """As `solve`, reading only the upper triangle of `a`, or the lower."""
-    a = _square(a, "solve_triangular")
+    a = square(a, "solve_triangular")
     a = where(equal(linalg.offsets(a), 0), 1, a) if unit_diagonal else a
     return _solve(tril(a), b, "lower") if lower else _solve(triu(a), b, "upper")
 
@@ -54,7 +54,7 @@ def solve_triangular(a: Node, b: Node, lower: bool = False, unit_diagonal: bool 
 @op
 def inv(a: Node) -> Node:
     """The inverse. A singular matrix is an error."""
-    return linalg.inverse(_square(a, "inv"), strict=True)
+    return linalg.inverse(square(a, "inv"), strict=True)
 
 
 @op
@@ -66,13 +66,13 @@ def cholesky(a: Node) -> Node:
 @op
 def det(a: Node) -> Node:
     """The determinant. Its derivatives are right for singular matrices too."""
-    return linalg.det(_square(a, "det"))
+    return linalg.det(square(a, "det"))
 
 
 @op
 def slogdet(a: Node) -> tuple[Node, ...]:
     """A tuple of the determinant's sign and the logarithm of its magnitude."""
-    return tuple(results_of(linalg.slogdet(_square(a, "slogdet"))))
+    return tuple(results_of(linalg.slogdet(square(a, "slogdet"))))
 
 
 @op

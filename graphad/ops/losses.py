@@ -23,7 +23,8 @@ _SLACK = 0.02  # by which probabilities that were rounded for a table may miss a
 
 def _residual(prediction: Node, target: Node, name: str) -> Node:
     same_shape(prediction, target, name)
-    return p.as_float(prediction - target)
+    difference = p.as_float(prediction - target)
+    return p.absolute(difference) if difference.dtype.is_complex else difference
 
 
 @op

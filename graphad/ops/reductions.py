@@ -163,7 +163,7 @@ def euclidean(x: Node, axes: tuple[int, ...]) -> Node:
 @op
 def norm(x: Node, ord: float | None = None, axis: Axes = None, keepdims: bool = False) -> Node:
     """The Euclidean norm, or the `ord`-norm of vectors. Its gradient is 0 at 0."""
-    x, axes = p.as_float(x), sorted_axes(axis, x.shape)
+    x, axes = p.as_float(p.absolute(x) if x.dtype.is_complex else x), sorted_axes(axis, x.shape)
     if ord is not None and len(axes) > 1:
         raise OpError(
             f"asks for norm {ord} over {len(axes)} axes, but only vector norms have an ord",

@@ -14,8 +14,9 @@ from graphad.errors import GraphadError, warn
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.dtypes import FLOAT64
 from graphad.ir.leaves import full_like, leaf
-from graphad.ir.node import Array, Node, stamped
+from graphad.ir.node import Array, Node, stamped, substitute
 from graphad.ir.primitives.assertions import tested
+from graphad.ir.primitives.pairs import from_pairs, to_pairs
 from graphad.model import computations, gradients, nonfinite
 from graphad.model.hooks import Hook, HookShape, as_hooks, hooked, shapes_of
 from graphad.model.jit import Jitted, MaskingState
@@ -150,8 +151,25 @@ class Trainer(Fixed):
         optimizer = (
             self._optimizer.with_rate(Given("given", {})) if self._given else self._optimizer
         )
-        updates = optimizer.updates(self._model.graph, found, taken, joined, self._total_steps)
-        return Updates(updates.values | {taken: taken + 1}, updates.tests)
+        # As in PyTorch, an optimiser takes a complex number for two real ones.
+        pairs = {path: to_pairs(each) for path, each in found.items()}
+        values, tests = optimizer.updates(
+            self._model.graph, pairs, taken, joined, self._total_steps
+        )
+        whole = {
+            leaf(key=path, shape=pairs[path].shape, dtype=g.dtype.real): leaf(
+                key=path, shape=g.shape, dtype=g.dtype
+            )
+            for path, g in found.items()
+            if g.dtype.is_complex
+        }
+        if whole:
+            news = substitute(
+                [*values.values(), *tests], {x: to_pairs(z) for x, z in whole.items()}
+            )
+            olds, tests = [whole.get(old, old) for old in values], news[len(values) :]
+            values = {old: from_pairs(new, old.dtype) for old, new in zip(olds, news, strict=False)}
+        return Updates(values | {taken: taken + 1}, tests)
 
     def _allocated(self, updates: Mapping[Node, Node]) -> dict[Node, Node]:
         """The updates of what is not frozen, once every leaf among them has its array."""
@@ -159,7 +177,7 @@ class Trainer(Fixed):
             key, shape = node.attrs["key"], node.attrs["shape"]
             if key not in self._stored:
                 self._state[key] = np.zeros(shape, node.dtype)
-            if self._stored[key].shape != shape or self._stored[key].dtype.kind != "f":
+            if self._stored[key].shape != shape or self._stored[key].dtype.kind not in "fc":
                 raise GraphadError(f"the optimiser's state {key} does not fit the model")
             if self._stored[key].dtype != node.dtype.dtype:
                 self._state[key] = self._state.pop(key).astype(node.dtype)

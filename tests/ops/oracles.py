@@ -3,6 +3,8 @@
 An op needs a line here only if the library spells it differently.
 """
 
+import operator
+
 import numpy as np
 import scipy.linalg
 import scipy.special
@@ -16,17 +18,23 @@ def _same_names(library, names):
     return {name: getattr(library, name) for name in names.split()}
 
 
-def _scatter_add(x, indices, values, axis=0):
-    result = np.array(x)
-    np.add.at(result, (slice(None),) * (axis % x.ndim) + (indices,), values)
-    return result
+def _scattering(write):
+    def scattered(x, indices, values, axis=0):
+        result = np.array(x)
+        write(result, (slice(None),) * (axis % x.ndim) + (indices,), values)
+        return result
+
+    return scattered
 
 
 NUMPY = {
     **{name: getattr(np, name) for name in np.__all__},
     **_same_names(scipy.special, "erf erfc erfinv expit logit ndtr logsumexp xlogy xlog1py"),
     **_same_names(scipy.special, "gammaln digamma polygamma betaln"),
-    **_same_names(np.linalg, "inv det slogdet cholesky eigh eigvalsh solve"),
+    **_same_names(np.linalg, "inv det slogdet cholesky eigh eigvalsh solve svd qr lstsq"),
+    **_same_names(np.fft, "fft ifft rfft irfft fft2 ifft2 fftfreq"),
+    **_same_names(scipy.special, "log_ndtr ndtri erfcx voigt_profile j0 j1 i0e i1e gammainc"),
+    **_same_names(scipy.linalg, "expm cho_solve"),
     "solve_triangular": np.vectorize(
         scipy.linalg.solve_triangular,
         excluded={"lower", "unit_diagonal"},
@@ -38,7 +46,9 @@ NUMPY = {
     "norm": np.linalg.norm,
     "one_hot": lambda labels, classes: np.eye(classes)[labels],
     "repeat_elements": np.repeat,
-    "scatter_add": _scatter_add,
+    "scatter": _scattering(operator.setitem),
+    "scatter_add": _scattering(np.add.at),
+    "scatter_max": _scattering(np.maximum.at),
 }
 
 
@@ -145,6 +155,12 @@ PYTORCH = {
     **_same_names(torch.special, "erfc erfinv expit logit ndtr xlogy xlog1py"),
     **_same_names(torch.special, "gammaln digamma polygamma"),
     **_same_names(torch.linalg, "inv det slogdet cholesky eigh eigvalsh solve cross"),
+    **_same_names(torch, "real imag conj angle trapezoid quantile topk sinc"),
+    **_same_names(torch.fft, "fft ifft rfft irfft fft2 ifft2"),
+    **_same_names(torch.linalg, "svd svdvals qr pinv"),
+    **_same_names(torch.special, "log_ndtr ndtri erfcx i0e i1e"),
+    "expm": torch.linalg.matrix_exp,
+    "fftfreq": lambda *args: torch.fft.fftfreq(*args, dtype=torch.float64),
     **_same_names(F, "softsign relu6 hardswish"),
     **_same_names(F, "relu softplus leaky_relu elu selu gelu silu mish"),
     **_same_names(F, "max_pool1d max_pool2d avg_pool1d avg_pool2d"),

@@ -24,6 +24,10 @@ TESTED_ELSEWHERE |= {
     "vmap",
     "jacobian",
     "hessian",
+    "odeint",
+    "root",
+    "random_normal",
+    "random_uniform",
 }
 USED_BY_EVERY_TRIAL = {"grad", "jvp", "vjp"}
 

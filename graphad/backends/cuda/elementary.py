@@ -83,6 +83,7 @@ FUNCTIONS: Rules[str] = Rules(
     "the GPU calls out to CuPy or NumPy, and cannot fuse it",
     Family.POINTWISE.has,
 )
+FUNCTIONS.declines("join", "real", "imag")  # which the planner turns into views
 FUNCTIONS.update(_FORMS)
 FUNCTIONS.declines("polygamma")
 # Integers wrap around, which C promises only for those without a sign.

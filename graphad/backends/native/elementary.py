@@ -266,6 +266,7 @@ FUNCTIONS: Rules[Any] = Rules(
     Family.POINTWISE.has,
 )
 FUNCTIONS.declines("polygamma")  # which the planner spells out
+FUNCTIONS.declines("join", "real", "imag")  # which the planner turns into views
 FUNCTIONS.update(
     {
         "cast": cast,

@@ -37,7 +37,7 @@ from graphad.ir.sizes import typical
 _MOST_UNROLLED = 4  # rows
 _MOST_SHARED = 32  # rows, beyond which LAPACK may start threads of its own
 _CALL_CYCLES = 1500
-_CELLS = 12  # for the arguments of a routine, which takes each by its address
+_CELLS = 14  # for the arguments of a routine, which takes each by its address
 _I32 = Type("i32")
 
 
@@ -49,13 +49,16 @@ def launch(step: Kernel) -> Launch:
         return tiny_loops.launch(step, each)
     kind = node.attrs.get("structure", node.prim.name)
     work = 2 * size * (size + columns) + 70 * size + 1  # enough for any of the routines
+    if kind == "svd":
+        least = node.attrs["count"]
+        work = size * columns + least * (size + columns + 4 * least + 70) + 64 * (size + columns)
     arrays = [*step.inputs, *step.outputs]
     pitches = [math.prod(ref.shape[len(stack) :]) * dtype.itemsize for ref in arrays]
     words = [word for pair in zip(arrays, pitches, strict=True) for word in pair]
     flops = typical(count * size * size * columns)
     cycles = flops / 8 + typical(count) * _CALL_CYCLES
     span, chunks = shared_out(count, cycles * (typical(size) <= _MOST_SHARED))
-    cells = _CELLS + 3 * size + 2
+    cells = _CELLS + 4 * size + 2
     for length, kind_of in (work, dtype), (cells, INT64):
         length = -(-length // 16) * 16  # no two chunks share a cache line
         words += [allocate([chunks * length], kind_of), length * kind_of.itemsize]
@@ -231,6 +234,25 @@ def _eigh(m: _Lapack, a: Value, values: Value, vectors: Value) -> None:
     m.transpose(vectors, m.work, n, n)
 
 
+def _svd(m: _Lapack, a: Value, u: Value, values: Value, vh: Value) -> None:
+    rows, columns, least = m.n, m.k, m.n.at_most(m.k)
+    left = m.at(m.work, rows * columns)
+    right = m.at(left, rows * least)
+    m.fill(m.work, columns, rows, lambda i, j: m.finite(m.element(a, j, i, columns)))
+    rest = (
+        m.at(right, least * columns),
+        m.room - rows * columns - least * (rows + columns),
+        m.integers,
+    )
+    m.fail_if(
+        m.status("S", rows, columns, m.work, rows, values, left, rows, right, least, *rest).differs(
+            0
+        )
+    )
+    m.transpose(u, left, least, rows)
+    m.transpose(vh, right, columns, least)
+
+
 # By primitive, or for `solve` by the matrix's structure: the routine, and the code around it.
 _KINDS: dict[str, tuple[str, Callable[..., None]]] = {
     "cholesky": ("potrf", _cholesky),
@@ -241,4 +263,5 @@ _KINDS: dict[str, tuple[str, Callable[..., None]]] = {
     "slogdet": ("getrf", _slogdet),
     "cofactors": ("gesv", _cofactors),
     "eigh": ("syevd", _eigh),
+    "svd": ("gesdd", _svd),
 }

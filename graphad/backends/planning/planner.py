@@ -20,7 +20,7 @@ from graphad.backends.planning.delivery import (
     reduction_of,
 )
 from graphad.backends.planning.printing import listing
-from graphad.backends.planning.rewrites import for_kernels
+from graphad.backends.planning.rewrites import as_real, for_kernels
 from graphad.backends.planning.steps import (
     CallOut,
     Check,
@@ -77,13 +77,23 @@ class Plan(NamedTuple):
 
 def plan(program: Program, abilities: Abilities) -> Plan:
     uses_winograd = abilities.has_winograd and not program.is_masked
-    function = for_kernels(program.function, abilities, uses_winograd=uses_winograd)
-    inputs = {node: _fresh(node, "input") for node in function.params}
+    function = for_kernels(as_real(program.function), abilities, uses_winograd=uses_winograd)
+    inputs = [_fresh(node, "input") for node in function.params]
     outputs = [_fresh(node, "output") for node in function.results]
     outputs = outputs[: len(outputs) - len(program.updated)]
-    targets = [*outputs, *(inputs[leaf] for leaf in program.updated)]
-    steps = _Planner(function, list(inputs.values()), abilities).steps_into(targets)
-    return Plan(steps, list(inputs.values()), outputs)
+    targets = [*outputs, *(inputs[place] for place in program.updated_places)]
+    steps = _Planner(function, inputs, abilities).steps_into(targets)
+    inputs = list(map(_as_given, inputs, program.function.params))
+    return Plan(steps, inputs, list(map(_as_given, outputs, program.function.results)))
+
+
+def _as_given(ref: Ref, node: Node) -> Ref:
+    """Callers have a complex array where the steps have pairs."""
+    if not node.dtype.is_complex:
+        return ref
+    whole = _fresh(node, ref.buffer.kind)
+    ref.buffer.same_as = whole.buffer
+    return whole
 
 
 def _fresh(node: Node, kind: str = "arena", order: Sequence[int] | None = None) -> Ref:

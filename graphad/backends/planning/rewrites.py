@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from graphad.backends.planning import in_place, messages, products
 from graphad.backends.planning.abilities import Abilities
+from graphad.ir.dtypes import FLOAT32
 from graphad.ir.function import Function
-from graphad.ir.node import Node
+from graphad.ir.leaves import placeholder
+from graphad.ir.node import Node, tracing
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import special
 from graphad.ir.primitives.indexing import scatter
+from graphad.ir.primitives.pairs import from_pairs, to_pairs
 from graphad.ir.primitives.views import scatter_view
-from graphad.ir.program import rewritten
+from graphad.ir.program import rewritten, simplify
 from graphad.ir.rules import Family
 
 
@@ -31,3 +34,18 @@ def for_kernels(function: Function, abilities: Abilities, *, uses_winograd: bool
         return is_listed or node.prim.family in (Family.PRODUCT, Family.LOOP)
 
     return rewritten(function, rewrite) if any(map(may_change, function.nodes)) else function
+
+
+def as_real(function: Function) -> Function:
+    """With its complex arguments and results as pairs. No others are left in a program."""
+    if not any(node.dtype.is_complex for node in (*function.params, *function.results)):
+        return function
+    with tracing(FLOAT32):
+        params = [
+            placeholder((*x.shape, 2), x.dtype.real) if x.dtype.is_complex else x
+            for x in function.params
+        ]
+        bound = {
+            x: from_pairs(pairs, x.dtype) for x, pairs in zip(function.params, params, strict=True)
+        }
+        return Function(params, list(map(to_pairs, simplify(function.results, bound))))

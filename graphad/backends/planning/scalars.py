@@ -33,7 +33,7 @@ from graphad.ir.rules import Family, Rules
 UNROLLING: Rules[Callable[..., Any] | None] = Rules(
     "unrolling", None, "a loop that holds it keeps its arrays in memory", in_programs
 )
-UNROLLING.declines(Family.COMPOSITE, Family.OPAQUE, convolve, linalg.eigh)
+UNROLLING.declines(Family.COMPOSITE, Family.OPAQUE, convolve, linalg.eigh, linalg.svd)
 UNROLLING.declines(Family.LOOP, pick, gather, scatter)  # which `tiny_loops.py` does in memory
 UNROLLING.update(
     {

@@ -15,7 +15,7 @@ from graphad.ir.primitives.products import contract, convolve
 from graphad.ir.primitives.reductions import reduce
 from graphad.ir.rules import Family, Rules
 
-_USUAL_ITERATIONS = 30  # of a loop that may end early
+_USUAL_ITERATIONS = 30  # of a loop that may end early, unless it allows for far more
 
 
 class Work(NamedTuple):
@@ -66,5 +66,5 @@ def _inner_work(node: Node) -> Work:
     bodies = map(work, bodies_of(node))
     times: int = node.attrs.get("length", 1)
     if node.attrs.get("gate") is not None:
-        times = min(times, _USUAL_ITERATIONS)
+        times = min(times, max(_USUAL_ITERATIONS, times // 30))
     return Work(*(times * each for each in max(bodies, default=Work(1))))

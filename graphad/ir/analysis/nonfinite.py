@@ -80,7 +80,7 @@ def _run(
 
 def _fault(node: Node, value: Any, args: Sequence[Any], causes: Sequence[Any]) -> Fault | None:
     array = np.asarray(value)
-    if array.dtype.kind != "f" or (finite := np.isfinite(array)).all():
+    if array.dtype.kind not in "fc" or (finite := np.isfinite(array)).all():
         return None
     inherited, fresh = [], ~finite
     for place, (arg, cause) in enumerate(zip(args, causes, strict=True)):

@@ -36,8 +36,9 @@ from graphad.ir.node import (
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
 from graphad.ir.primitives.assertions import require
-from graphad.ir.primitives.loops import loop
+from graphad.ir.primitives.loops import in_pairs, loop
 from graphad.ir.primitives.marks import after, results_of
+from graphad.ir.primitives.pairs import from_pairs
 from graphad.ir.primitives.reductions import reduce, total
 from graphad.ir.rules import Family
 
@@ -65,6 +66,9 @@ def fixed_point(*args: Node, body: Function, carries: int, stopping: Stopping) -
 
 def solved(starts: Mapping[Node, Node], results: Sequence[Node], stopping: Stopping) -> list[Node]:
     """The values of the placeholders in `starts` at which they equal the results."""
+    if any(each.dtype.is_complex for each in starts):
+        guesses, _, pairs = in_pairs(starts, {}, results)
+        return list(map(from_pairs, solved(guesses, pairs, stopping), (x.dtype for x in starts)))
     body, outer = closed(list(starts), results)
     args = (*starts.values(), *outer)
     return results_of(fixed_point(*args, body=body, carries=len(starts), stopping=stopping))

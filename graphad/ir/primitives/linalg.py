@@ -1,14 +1,15 @@
-"""Primitives on stacks of square matrices, which LAPACK computes."""
+"""Primitives on stacks of matrices, which LAPACK computes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graphad.errors import OpError
-from graphad.ir.dtypes import TUPLE
+from graphad.ir.dtypes import TUPLE, DType
 from graphad.ir.leaves import Data, as_node, full_like, iota
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Array, Node, add_terms, primitive
 from graphad.ir.primitives import pointwise as p
@@ -18,6 +19,7 @@ from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.reductions import reduce, restore, total
 from graphad.ir.primitives.views import broadcast, move_axis, permute, spread
 from graphad.ir.rules import Family
+from graphad.ir.sizes import Dim, Shape
 
 _TRANSPOSED = {"general": "general", "lower": "upper", "upper": "lower"}
 
@@ -26,7 +28,7 @@ def transposed(a: Node) -> Node:
     return move_axis(a, -1, -2)
 
 
-def _times(a: Node, b: Node) -> Node:
+def times(a: Node, b: Node) -> Node:
     return contract(a, b, batch=a.ndim - 2, inner=1)
 
 
@@ -48,7 +50,7 @@ def inverse(a: Node, *, strict: bool) -> Node:
 def _where_valid(function: Callable[[Array], Any], a: Array, valid: Any = True) -> list[Array]:
     """The results, with NaN for each matrix that is not valid or not finite."""
     valid = valid & np.isfinite(a).all((-2, -1))
-    found = function(np.where(valid[..., None, None], a, np.eye(a.shape[-1], dtype=a.dtype)))
+    found = function(np.where(valid[..., None, None], a, np.eye(*a.shape[-2:], dtype=a.dtype)))
     parts = found if isinstance(found, tuple) else [found]
     return [np.where(valid[(..., *[None] * (x.ndim - valid.ndim))], x, np.nan) for x in parts]
 
@@ -84,7 +86,7 @@ def _(a: Any, b: Any, *, structure: str, strict: bool) -> Any:
 @JVP.register(solve)
 def _(node: Node, tangents: Sequence[Node | None]) -> Node:
     ta, tb = tangents
-    change = add_terms([tb, ta and -_times(ta, node)])
+    change = add_terms([tb, ta and -times(ta, node)])
     assert change is not None
     return solve(node.args[0], change, structure=node.attrs["structure"], strict=False)
 
@@ -119,7 +121,7 @@ def _(node: Node, tangents: Sequence[Node]) -> Node:
     for _ in range(2):
         inner = transposed(solve(node, inner, structure="lower", strict=False))
     above = offsets(node)
-    return _times(node, p.where(above < 0, inner, p.where(above > 0, 0, inner * 0.5)))
+    return times(node, p.where(above < 0, inner, p.where(above > 0, 0, inner * 0.5)))
 
 
 @primitive(Family.MATRIX)
@@ -175,6 +177,55 @@ JVP.register(slogdet)(
 
 
 @primitive(Family.MATRIX)
+def svd(a: Node, *, count: Dim) -> Node:
+    """Of a matrix that need not be square, and whose shorter side is `count`."""
+    return svd.node((a,), (), TUPLE, count=count)
+
+
+def _svd_types(node: Node) -> list[tuple[Shape, DType]]:
+    (*stack, rows, columns), count = node.args[0].shape, node.attrs["count"]
+    return [
+        ((*stack, *end), node.args[0].dtype) for end in ((rows, count), (count,), (count, columns))
+    ]
+
+
+svd.types = _svd_types
+EVALUATE.register(svd)(
+    lambda a, count: _where_valid(partial(np.linalg.svd, full_matrices=False), a)
+)
+
+
+@JVP.register(svd)
+def _(node: Node, tangents: Sequence[Node]) -> list[Node]:
+    u, s, vh = results_of(node)
+    (t,), v, last = tangents, transposed(vh), s.ndim - 1
+    right, left = times(t, v), times(transposed(t), u)
+    change = times(transposed(u), right)
+    on_diagonal = p.equal(offsets(change), 0)
+    across, down = (restore(s, change.shape, [axis]) for axis in (last, last + 1))
+    symmetric = (change + transposed(change)) / _gaps(s, change.shape)
+    skew = (change - transposed(change)) / p.where(on_diagonal, 1, across + down)
+    du, dv = (
+        times(x, p.where(on_diagonal, 0, 0.5 * y))
+        for x, y in ((u, symmetric + skew), (v, symmetric - skew))
+    )
+    if u.shape[-2] != s.shape[-1]:  # the vectors of the longer side also turn out of their span
+        du += (right - times(u, change)) / restore(s, u.shape, [last])
+    if v.shape[-2] != s.shape[-1]:
+        dv += (left - times(v, transposed(change))) / restore(s, v.shape, [last])
+    return [du, total(u * right, [last]), transposed(dv)]
+
+
+def _gaps(values: Node, shape: Shape) -> Node:
+    """Between each two, and 1 on the diagonal. What only rounding tells apart is equal."""
+    last = values.ndim - 1
+    gaps = restore(values, shape, [last]) - restore(values, shape, [last + 1])
+    largest = stop_gradient(reduce(p.absolute(values), kind="max", axes=(last,)))
+    noise = restore(largest, shape, [last, last + 1]) * (16 * values.dtype.eps)
+    return p.where(p.equal(offsets(gaps), 0), 1, p.where(p.absolute(gaps) <= noise, 0, gaps))
+
+
+@primitive(Family.MATRIX)
 def eigh(a: Node) -> Node:
     return eigh.node((a,), (), TUPLE)
 
@@ -189,12 +240,7 @@ def _(node: Node, tangents: Sequence[Node]) -> list[Node | None]:
     if 0 in vectors.shape:
         return [None, None]
     last, shape = values.ndim - 1, vectors.shape
-    change = _times(transposed(vectors), _times(tangents[0], vectors))
+    change = times(transposed(vectors), times(tangents[0], vectors))
     on_diagonal = p.equal(offsets(vectors), 0)
-    gaps = restore(values, shape, [last]) - restore(values, shape, [last + 1])
-    # Eigenvalues that only rounding tells apart are equal, and their vectors have no derivative.
-    largest = stop_gradient(reduce(p.absolute(values), kind="max", axes=(last,)))
-    noise = restore(largest, shape, [last, last + 1]) * (16 * values.dtype.eps)
-    gaps = p.where(on_diagonal, 1, p.where(p.absolute(gaps) <= noise, 0, gaps))
-    turning = p.where(on_diagonal, 0, change / gaps)
-    return [total(p.where(on_diagonal, change, 0), [last]), _times(vectors, turning)]
+    turning = p.where(on_diagonal, 0, change / _gaps(values, shape))
+    return [total(p.where(on_diagonal, change, 0), [last]), times(vectors, turning)]

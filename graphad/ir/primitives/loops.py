@@ -42,6 +42,7 @@ from graphad.ir.node import (
     substitute,
 )
 from graphad.ir.primitives.marks import pick, remat, results_of
+from graphad.ir.primitives.pairs import from_pairs, to_pairs
 from graphad.ir.primitives.pointwise import DEAR, cast, cost_of, floor_divide, is_pointwise
 from graphad.ir.primitives.views import Walks, narrow, pad, reshape, view
 from graphad.ir.rules import Family
@@ -96,6 +97,10 @@ def loop(
     not depend on a placeholder is computed once, outside. A gate is a placeholder or a count.
     """
     params = [*carries, *items]
+    if any(each.dtype.is_complex for each in (*params, *results)):
+        starts, sequences, pairs = in_pairs(carries, items, results)
+        found = loop(starts, sequences, pairs, length, reverse, gate)
+        return [from_pairs(x, like.dtype) for x, like in zip(found, results, strict=True)]
     body, outer = closed(params, results)
     if gate and gate not in params:
         body, outer = Function([*body.params, placeholder_like(gate)], body.results), [*outer, gate]
@@ -109,6 +114,19 @@ def loop(
         gate=[*params, *outer].index(gate) if gate else None,
     )
     return results_of(node)
+
+
+def in_pairs(
+    carries: Mapping[Node, Node], items: Mapping[Node, Node], results: Sequence[Node]
+) -> tuple[dict[Node, Node], dict[Node, Node], list[Node]]:
+    """An open body, with real arrays in place of complex ones."""
+    params = [x for x in (*carries, *items) if x.dtype.is_complex]
+    real = {x: placeholder((*x.shape, 2), x.dtype.real) for x in params}
+    starts, sequences = (
+        {real.get(x, x): to_pairs(y) for x, y in each.items()} for each in (carries, items)
+    )
+    joined = substitute(results, {x: from_pairs(pairs, x.dtype) for x, pairs in real.items()})
+    return starts, sequences, list(map(to_pairs, joined))
 
 
 def only_if(condition: Node, function: Function, args: Sequence[Node]) -> list[Node]:

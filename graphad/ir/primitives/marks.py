@@ -5,9 +5,10 @@ Most are erased before a program runs, so they cost nothing.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphad.ir.dtypes import DType
 from graphad.ir.node import EVALUATE, JVP, TRANSPOSE, Node, current, primitive
@@ -99,7 +100,20 @@ def callback(x: Node, *, key: Hashable) -> Node:
 
 
 JVP.register(callback)(_unchanged)
-EVALUATE.register(callback)(lambda x, key: listener.get()(key, x))
+
+
+class Adapted(NamedTuple):
+    """A callback's key, with `adapt(answer, x)` between the listener and the program."""
+
+    key: Hashable
+    adapt: Callable[[Callable[[Any], Any], Any], Any]
+
+
+@EVALUATE.register(callback)
+def _(x: Any, *, key: Hashable) -> Any:
+    if isinstance(key, Adapted):
+        return key.adapt(functools.partial(listener.get(), key.key), x)
+    return listener.get()(key, x)
 
 
 @TRANSPOSE.register(tap)

@@ -35,6 +35,7 @@ from graphad.ir.node import (
 from graphad.ir.primitives.marks import custom_jvp
 from graphad.ir.primitives.views import broadcast, common_shape, spread, view
 from graphad.ir.rules import Family
+from graphad.ir.sizes import Size
 
 # (tangent, result, *arguments) -> that tangent's share of the result's
 Partial = Callable[..., Node | None]
@@ -60,9 +61,10 @@ def cost_of(op: str) -> int:
 def cast(x: Node, *, dtype: DType) -> Node:
     if x.dtype == dtype:
         return x
-    if x.prim is full and not (x.is_float and dtype is INT64):
+    is_open = dtype is BOOL and isinstance(x.attrs.get("value"), Size)
+    if x.prim is full and not (x.is_float and dtype is INT64) and not is_open:
         return full(value=x.attrs["value"], shape=x.shape, dtype=dtype)
-    if x.prim is constant and dtype.is_float:
+    if x.prim is constant and dtype.is_float and not dtype.is_complex:
         return constant(data=x.attrs["data"], dtype=dtype)
     if x.prim is view and None in x.attrs["walks"]:
         return view(cast(x.args[0], dtype=dtype), **x.attrs)
@@ -278,6 +280,11 @@ def _sigmoid_bend(_: Node, y: Node, t: Node) -> Node:
     return t * (1 - 2 * y)
 
 
+def _square_shortcut(x: Node) -> Node | None:
+    """A squared length has no kink at 0, and a fit sees a residual in each part."""
+    return square(x.args[0]) + square(x.args[1]) if x.prim.name == "hypot" else None
+
+
 def _power_shortcut(a: Node, b: Node) -> Node | None:
     if is_number(b, 1):
         return a
@@ -331,7 +338,8 @@ divide = Pointwise("divide", np.divide, lambda t, y, a, b: t / b, lambda t, y, a
 floor_divide = Pointwise("floor_divide", np.floor_divide, takes=INT64)
 remainder = Pointwise("remainder", np.remainder, _keep,
                       lambda t, y, a, b: -t * floor_divide(a, b), takes=INT64)
-square = Pointwise("square", np.square, lambda t, y, x: t * (2 * x), takes=INT64)
+square = Pointwise("square", np.square, lambda t, y, x: t * (2 * x), takes=INT64,
+                   shortcut=_square_shortcut)
 power = Pointwise("power", np.power, _power_base,
                   lambda t, y, a, b: t * (y * log(where(equal(a, 0) & (b > 0), 1, a))),
                   phrase="raises {} to {}", shortcut=_power_shortcut)

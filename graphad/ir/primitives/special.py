@@ -83,7 +83,7 @@ def as_series(node: Node) -> Node:
         for k, b in enumerate(_BERNOULLI, 1)
     ]
     scale = float(math.factorial(n))
-    y = r * (scale / 2 + r * _polynomial(square(r), terms))
+    y = r * (scale / 2 + r * polynomial(square(r), terms))
     y = power(r, float(n)) * (scale / n + y) if n else y + log(r)
     for k in reversed(range(shift)):
         y = y + scale * power(1 / (z + k), n + 1.0)
@@ -91,20 +91,20 @@ def as_series(node: Node) -> Node:
     # Below 0, the reflection formula, with the derivatives of the cotangent as polynomials in it.
     angle = math.pi * (x - rint(x))
     sine, cosine = (
-        _polynomial(square(angle), [(-1) ** k / math.factorial(2 * k + odd) for k in range(12)])
+        polynomial(square(angle), [(-1) ** k / math.factorial(2 * k + odd) for k in range(12)])
         for odd in (1, 0)
     )
     slope = np.polynomial.Polynomial([0, math.pi])
     for _ in range(n):
         slope = slope.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
     y = where(
-        x < 0, -y - _polynomial(cosine / (angle * sine), list(map(float, slope.coef))), sign * y
+        x < 0, -y - polynomial(cosine / (angle * sine), list(map(float, slope.coef))), sign * y
     )
     is_pole = equal(x, rint(x)) & (x <= 0 if n else x < 0)
     return cast(where(is_pole, sign * math.inf if n else math.nan, y), dtype=node.dtype)
 
 
-def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     total = full_like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graphad.errors import GraphadError
 from graphad.ir.dtypes import INT64
 from graphad.ir.leaves import full, iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.node import Node, current, shape_of, size_of, substitute
@@ -70,6 +71,11 @@ def _row_by_row(outputs: Sequence[Node], seeds: Sequence[Node]) -> list[Node] | 
 
 def for_each_unit(outputs: Sequence[Node], seeds: Sequence[Node]) -> list[Node]:
     """The outputs, stacked for each way to put a single 1 among zeros in the placeholders."""
+    if any(each.dtype.is_complex for each in (*outputs, *seeds)):
+        raise GraphadError(
+            "a Jacobian or a Hessian needs real numbers",
+            "Take real and imag apart, or use jvp, vjp or hvp.",
+        )
     count = sum(map(size_of, seeds))
     each = sum(map(size_of, linear_nodes(outputs, dict.fromkeys(seeds))))
     rounds = max(min(-(-count * each // _MOST_ELEMENTS), count), 1)

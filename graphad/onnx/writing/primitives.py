@@ -265,7 +265,7 @@ def _scatter_view(w: Writer, node: Node) -> Any:
 EXPORT: Rules[Callable[[Writer, Node], Any]] = Rules(
     "ONNX", _refuse, "a model that uses it cannot be exported", in_programs
 )
-EXPORT.declines(Family.MATRIX, Family.OPAQUE, Family.COMPOSITE)
+EXPORT.declines(Family.MATRIX, Family.OPAQUE, Family.COMPOSITE, "join", "real", "imag")
 EXPORT.declines("erfc", "erfinv", "gammaln", "polygamma", "mix")
 EXPORT.update(
     {

@@ -1,9 +1,16 @@
 """The catalogue: a line for each case, in a file for each topic. `case.py` explains a line."""
 
-from tests.ops.cases import arithmetic, indexing, layers, linalg, products, reductions, shapes
+from tests.ops.cases import (
+    arithmetic,
+    complex,
+    indexing,
+    layers,
+    linalg,
+    products,
+    reductions,
+    science,
+    shapes,
+)
 
-CASES = [
-    case
-    for topic in (arithmetic, reductions, shapes, indexing, products, linalg, layers)
-    for case in topic.CASES
-]
+_TOPICS = arithmetic, reductions, shapes, indexing, products, linalg, layers, science, complex
+CASES = [case for topic in _TOPICS for case in topic.CASES]
