@@ -22,6 +22,7 @@ from graphad.model.model import Model
 from graphad.ops.arithmetic import DTypeName
 from graphad.ops.blocks import block
 from graphad.ops.checks import Axes
+from graphad.ops.complex import Norm
 from graphad.ops.convolution import Padding, PerAxis
 from graphad.ops.custom import external, op
 from graphad.searching.run import search

@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike
 from graphad.ir.sizes import Size
 from graphad.ops.arithmetic import DTypeName
 from graphad.ops.checks import Axes
+from graphad.ops.complex import Norm
 from graphad.ops.convolution import Padding, PerAxis
 {imports}
 

@@ -182,11 +182,11 @@ class Vertex(Hiding):
     __hash__ = object.__hash__
 
     def __iter__(self) -> Iterator[Vertex]:
-        if not self.type.parts:
-            raise TypeError(
-                "only a vertex that is a tuple can be unpacked; index or split this one"
-            )
-        return (self[index] for index in range(len(self.type.parts)))
+        """The items of a tuple, or the rows of an array."""
+        count = len(self.type.parts) or next(iter(self.type.shape), None)
+        if not isinstance(count, int):
+            raise TypeError("only a tuple or an array of a known length can be unpacked")
+        return (self[index] for index in range(count))
 
     def __deepcopy__(self, memo: object = None) -> Vertex:
         return self

@@ -261,7 +261,7 @@ def test_a_tuple_is_unpacked_wherever_its_line_stands():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("a, b: x", "needs a tuple of 2, but this is one array"),
+        ("a, b: ones([3, 2])", "needs 2 values, but this is an array of shape (3, 2)"),
         ("a, b: (x, x, x)", "but this is a tuple of 3"),
         ("a, a: (x, x)", "'a' is defined twice"),
         ("a, x: (1, 2)", "'x' is defined twice"),

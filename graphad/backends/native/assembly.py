@@ -136,7 +136,7 @@ class Assembly:
         if slot == ARENA and (placement := self.blueprint.placement):
             start = int(placement.offsets[self._numbers[buffer]])
         start = address(start) if isinstance(start, np.ndarray) else start
-        return slot, start + ref.offset * buffer.itemsize
+        return slot, start + ref.offset * ref.buffer.itemsize
 
     def _lay_out(self, steps: Iterable[Step], times: int) -> None:
         for step in steps:
@@ -187,7 +187,7 @@ class Assembly:
                     words.append(word)
                     continue
                 buffer = word.buffer.owner
-                (slot, start), offset = self._place(buffer), word.offset * buffer.itemsize
+                (slot, start), offset = self._place(buffer), word.offset * word.buffer.itemsize
                 if slot == ARENA:
                     in_arena.append((first + len(words) + 1, self._numbers[buffer]))
                 is_array = isinstance(start, np.ndarray)

@@ -35,6 +35,7 @@ def check(step: Kernel) -> Launch:
     indices, attrs = step.inputs[0], step.node.attrs
     bounds = attrs.get("low", 0), attrs.get("end", 1)
     words: list[Any] = [indices, math.prod(indices.shape), *bounds]
+    words += step.inputs[1:]  # which the error shows, so the arena must keep them until now
     return Launch(step.node, jit.kernel(_check), words, fallbacks=[step])
 
 

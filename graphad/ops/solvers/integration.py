@@ -217,7 +217,7 @@ class _Solver:
         if self.moving:
             rows = custom_jvp(rows, accepted, *args, rule=functools.partial(_step_tangent, step))
         rows = p.where(accepted, rows, 0)
-        growth = p.minimum(p.maximum(0.9 * p.power(error, -0.2), 0.2), 8)
+        growth = p.minimum(p.maximum(0.9 * p.exp(-0.2 * p.log(error)), 0.2), 8)
         following = p.minimum(stop_gradient(h) * growth, _LONGEST_STEP * self.span)
         following = p.where(accepted & arrives, p.maximum(following, old.h), following)
         following = p.where(accepted, p.maximum(following, 2 * _shortest(old.t)), following)

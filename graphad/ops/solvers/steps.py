@@ -28,40 +28,49 @@ def _times(a: Node, b: Node) -> Node:
 
 
 def step_function(slope: Function, tableau: Tableau) -> Function:
-    """From the slope's `(y, t, *others)` to `(h, y, t, *others) -> weights @ k`.
+    """From the slope's `(y, t, *others)` to `(h, y, t, *others) -> weights @ k`."""
+    params = [placeholder((), FLOAT64), *map(placeholder_like, slope.params)]
+    return Function(
+        params, [(_rosenbrock if tableau.gamma else _explicit)(slope, tableau, *params)]
+    )
 
-    The stages are a loop, so the slope is compiled once. The latest stage is the first row of `k`.
-    """
-    h, (y, t, *others) = placeholder((), FLOAT64), map(placeholder_like, slope.params)
-    stages = len(tableau.c)
+
+def _explicit(slope: Function, tableau: Tableau, h: Node, y: Node, t: Node, *others: Node) -> Node:
+    slopes: list[Node] = []
+
+    def combined(weights: Array) -> Node:
+        terms = [float(w) * each for w, each in zip(weights, slopes, strict=False) if w]
+        return h * (add_terms(terms) or zeros_like(y))
+
+    for a, c in zip(tableau.a, tableau.c, strict=True):
+        slopes += slope.inline([y + combined(a), t + float(c) * h, *others])
+    return views.stack(list(map(combined, tableau.weights)), 0)
+
+
+def _rosenbrock(
+    slope: Function, tableau: Tableau, h: Node, y: Node, t: Node, *others: Node
+) -> Node:
+    """Its stages are a loop, which compiles sooner. The latest is the last row of `k`."""
+    stages, args = len(tableau.c), [y, t, *others]
     k, items = placeholder((stages, *y.shape), FLOAT64), {}
 
     def item(values: Array) -> Node:
         if values.ndim == 2:
-            values = np.array([np.roll(row[::-1], stage) for stage, row in enumerate(values)])
+            values = np.array([np.roll(row, -stage) for stage, row in enumerate(values)])
         items[each := placeholder(values.shape[1:], FLOAT64)] = table(values)
         return each
 
-    (stage,) = slope.inline([y + _times(item(tableau.a), k), t + item(tableau.c) * h, *others])
-    if tableau.gamma:
-        args = [y, t, *others]
-        drift = pushed(slope, args, [None, number(1), *[None] * len(others)])
-        stage += _times(item(tableau.coupling), k) * (1 / h) + item(tableau.d) * (
-            h * finite_or(drift, 0)
-        )
-        jacobian = finite_or(jacobian_of(slope, args), 0)  # the control of errors makes up for it
-        matrix = (
-            p.where(p.equal(linalg.offsets(jacobian), 0), 1 / (tableau.gamma * h), 0) - jacobian
-        )
-        inverse = linalg.inverse(matrix, strict=False)
-        stage = custom_jvp(_times(inverse, stage), inverse, matrix, stage, rule=_solved)
-    else:
-        stage *= h
-    shifted = views.concat(
-        views.reshape(stage, shape=(1, *y.shape)), views.narrow(k, 0, 0, stages - 1), axis=0
-    )
-    (found,) = loop({k: zeros_like(k)}, items, [shifted], stages)
-    return Function([h, y, t, *others], [_times(table(tableau.weights[:, ::-1]), found)])
+    # The control of errors makes up for a derivative that is not finite.
+    drift = finite_or(pushed(slope, args, [None, number(1), *[None] * len(others)]), 0)
+    jacobian = finite_or(jacobian_of(slope, args), 0)
+    matrix = p.where(p.equal(linalg.offsets(jacobian), 0), 1 / (tableau.gamma * h), 0) - jacobian
+    inverse = linalg.inverse(matrix, strict=False)
+    (right,) = slope.inline([y + _times(item(tableau.a), k), t + item(tableau.c) * h, *others])
+    right += _times(item(tableau.coupling), k) * (1 / h) + item(tableau.d) * (h * drift)
+    stage = custom_jvp(_times(inverse, right), inverse, matrix, right, rule=_solved)
+    rows = views.narrow(k, 0, 1, stages - 1), views.reshape(stage, shape=(1, *y.shape))
+    (found,) = loop({k: zeros_like(k)}, items, [views.concat(*rows, axis=0)], stages)
+    return _times(table(tableau.weights), found)
 
 
 def _solved(x: Node, inverse: Node, _: Node, __: Node, *tangents: Node | None) -> Node | None:

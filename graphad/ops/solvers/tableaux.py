@@ -33,23 +33,37 @@ def _lower(*rows: Sequence[float]) -> Array:
     return np.array([[*row, *[0] * (len(rows) + 1 - len(row))] for row in ((), *rows)])
 
 
-def _dormand_prince() -> Tableau:
-    """Dormand and Prince (1980), with the dense output of Hairer, Norsett and Wanner (1993)."""
+def _tsitouras() -> Tableau:
+    """Tsitouras (2011)."""
     a = _lower(
-        [1 / 5],
-        [3 / 40, 9 / 40],
-        [44 / 45, -56 / 15, 32 / 9],
-        [19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729],
-        [9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656],
-        [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84],
+        [0.161],
+        [-0.008480655492356989, 0.335480655492357],
+        [2.8971530571054935, -6.359448489975075, 4.3622954328695815],
+        [5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525],
+        [
+            *(5.86145544294642, -12.92096931784711, 8.159367898576159),
+            *(-0.071584973281401, -0.028269050394068383),
+        ],
+        [
+            *(0.09646076681806523, 0.01, 0.4798896504144996),
+            *(1.379008574103742, -3.290069515436081, 2.324710524099774),
+        ],
     )
-    error = [71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40]
-    tops = [-12715105075, 0, 87487479700, -10690763975, 701980252875, -1453857185, 69997945]
-    bottoms = [11282082432, 1, 32700410799, 1880347072, 199316789632, 822651844, 29380423]
-    last, change, stage = np.divide(tops, bottoms), a[6], np.eye(7)
+    error = [
+        *(0.001780011052225777, 0.0008164344596567469, -0.007880878010261995),
+        *(0.1447110071732629, -0.5823571654525552, 0.45808210592918697, -1 / 66),
+    ]
+    # Of the fourth power in the dense output, whose other terms follow from the step's ends.
+    last = np.array(
+        [
+            *(-1.0530884977290216, 0.1017, 2.490627285651253, -16.548102889244902),
+            *(47.37952196281928, -34.87065786149661, 2.5),
+        ]
+    )
+    change, stage = a[6], np.eye(7)
     bends = stage[0] - change, 2 * change - stage[0] - stage[6] + last, -last
     weights = np.array([change, *bends, error, stage[6] - stage[5], a[6] - a[5]])
-    return Tableau(a, np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1]), weights)
+    return Tableau(a, a.sum(1).round(14), weights)
 
 
 def _rodas5p() -> Tableau:
@@ -109,4 +123,4 @@ def _rodas5p() -> Tableau:
     return Tableau(a, (a @ sums).round(14), weights, gamma, coupling, sums.round(14))
 
 
-TABLEAUX = {"nonstiff": _dormand_prince(), "stiff": _rodas5p()}
+TABLEAUX = {"nonstiff": _tsitouras(), "stiff": _rodas5p()}

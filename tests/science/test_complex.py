@@ -1,0 +1,112 @@
+"""Complex inputs, parameters and results. The catalogue has the ops themselves."""
+
+import numpy as np
+import pytest
+import torch
+
+import graphad as ga
+
+backends = pytest.mark.parametrize("backend", ["numpy", "native"])
+SPEC = """
+dtype: float64
+inputs:
+  x: {shape: [batch, 3], dtype: complex}
+  seen: {shape: [batch], dtype: complex}
+params:
+  w: {shape: [3], init: normal, dtype: complex}
+  b: 0.5 - 1j
+vertices:
+  y: x @ w + exp(b)
+  error: mean(abs(y - seen) ** 2)
+outputs: [y]
+loss: error
+"""
+TRUTH = {"w": np.array([1 + 2j, -1j, 0.5]), "b": np.array(0.3 - 0.4j)}
+
+
+def made_data(rows=40, noise=0.0):
+    real, imag = np.random.default_rng(0).normal(size=(2, rows, 4))
+    z = real + 1j * imag
+    return {"x": z[:, :3], "seen": z[:, :3] @ TRUTH["w"] + np.exp(TRUTH["b"]) + noise * z[:, 3]}
+
+
+def in_pytorch(params):
+    tensors = {path: torch.tensor(np.array(x), requires_grad=True) for path, x in params.items()}
+    x, seen = map(torch.tensor, made_data().values())
+    return tensors, lambda: ((x @ tensors["w"] + tensors["b"].exp() - seen).abs() ** 2).mean()
+
+
+@backends
+def test_gradients_follow_pytorchs_convention(backend):
+    model = ga.loads(SPEC, backend=backend)
+    tensors, loss = in_pytorch(model.params)
+    loss().backward()
+    for path, gradient in model.value_and_grad(made_data())[1].items():
+        np.testing.assert_allclose(gradient, tensors[path].grad.numpy(), 1e-12, strict=True)
+
+
+@backends
+def test_complex_results(backend):
+    found = ga.loads(SPEC, params=TRUTH, backend=backend).run(made_data())["y"]
+    np.testing.assert_allclose(found, made_data()["seen"], 1e-12, strict=True)
+
+
+@backends
+def test_adam_steps_as_in_pytorch(backend):
+    model = ga.loads(SPEC, backend=backend)
+    tensors, loss = in_pytorch(model.params)
+    ours, theirs = ga.Trainer(model, ga.optim.adam(0.1)), torch.optim.Adam(tensors.values(), 0.1)
+    for _ in range(5):
+        ours.step(made_data())
+        theirs.zero_grad()
+        loss().backward()
+        theirs.step()
+    for path, tensor in tensors.items():
+        np.testing.assert_allclose(model.params[path], tensor.detach().numpy(), 1e-9)
+
+
+def test_a_fit_gives_each_part_its_standard_error():
+    fit = ga.fit(ga.loads(SPEC), made_data(400, noise=0.1))
+    assert fit.converged
+    assert fit.degrees_of_freedom == 800 - 8
+    np.testing.assert_allclose(fit.params["w"], TRUTH["w"], 0, 0.02)
+    np.testing.assert_allclose(fit.stderr["w.imag"], 0.1 / 800**0.5, 0.15)
+    np.testing.assert_array_equal(fit.model.params["w"], fit.params["w"])
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "weights.npz"])
+def test_saving(file, tmp_path):
+    model = ga.loads(SPEC, params=TRUTH)
+    if file.endswith("npz"):
+        np.savez(tmp_path / file, **model.params)
+        again = ga.loads(SPEC, params=tmp_path / file)
+    else:
+        model.save(tmp_path / file)
+        again = ga.load(tmp_path / file)
+    np.testing.assert_equal(dict(again.params), TRUTH)
+    np.testing.assert_allclose(again.run(made_data())["y"], made_data()["seen"], 1e-12)
+
+
+def test_the_checks_accept_a_complex_model():
+    model = ga.loads(SPEC)
+    assert ga.gradcheck(model, made_data()).passed
+    assert not ga.doctor(model, made_data()).findings
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("relu(z)", "gives complex numbers to relu"),
+        ("z > 0", "gives complex numbers to greater"),
+        ("cast(z, float)", "would drop the imaginary part"),
+        ("z", "is complex but must be real"),
+    ],
+)
+def test_nothing_drops_an_imaginary_part(line, words):
+    with pytest.raises(ga.GraphadError, match=words):
+        ga.loads(f"params: {{z: 1j}}\nvertices:\n  y: {line}\nloss: y")
+
+
+def test_a_real_input_refuses_complex_data():
+    with pytest.raises(ga.GraphadError, match="must hold real numbers"):
+        ga.loads("inputs: {x: [n]}\nvertices: {y: sum(x)}").run({"x": [1j]})

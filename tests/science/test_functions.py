@@ -1,0 +1,73 @@
+"""Special functions far out in their ranges, random numbers, and names that graphad lacks."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import graphad as ga
+
+backends = pytest.mark.parametrize("backend", ["numpy", "native"])
+WIDE = np.r_[0, np.geomspace(1e-300, 1e150, 46), np.geomspace(0.01, 900, 90), np.inf]
+BOTH = np.r_[WIDE, -WIDE, np.nan]
+GRID = np.r_[0, np.geomspace(1e-3, 1e3, 13)]
+
+
+def run(name, backend, *arrays):
+    inputs = [ga.input(f"x{i}", ["n"]) for i in range(len(arrays))]
+    graph = ga.Graph([getattr(ga, name)(*inputs, name="y")], dtype="float64")
+    data = {x.name: array.ravel() for x, array in zip(inputs, arrays, strict=True)}
+    return ga.Model(graph, backend=backend).run(data)["y"].reshape(arrays[0].shape)
+
+
+@backends
+@pytest.mark.filterwarnings("ignore::graphad.GraphadWarning")  # of results that are not finite
+@pytest.mark.parametrize(
+    ("name", "arrays", "rtol", "atol"),
+    [
+        ("log_ndtr", [BOTH], 1e-12, 1e-300),
+        ("erfcx", [BOTH], 1e-12, 0),
+        ("ndtri", [np.r_[BOTH, 1 - WIDE, 0.5]], 1e-12, 0),
+        *((name, [BOTH], 1e-13, 0) for name in ("i0e", "i1e")),
+        *((name, [BOTH[abs(BOTH) < 1e4]], 0, 1e-14) for name in ("j0", "j1")),
+        ("gammainc", np.meshgrid(GRID[1:], [*GRID, np.inf]), 1e-11, 1e-300),
+        ("voigt_profile", np.meshgrid(GRID, GRID, GRID), 1e-8, 1e-300),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_against_scipy(name, arrays, rtol, atol, backend):
+    found = run(name, backend, *arrays)
+    np.testing.assert_allclose(found, getattr(special, name)(*arrays), rtol, atol)
+
+
+NOISE = """
+vertices:
+  a: random_normal([20000])
+  b: random_normal([20000])
+  u: random_uniform([100, 200])
+"""
+
+
+@backends
+def test_random_numbers_have_their_distributions(backend):
+    found = ga.loads(NOISE, backend=backend).run()
+    assert stats.kstest(found["a"], "norm").pvalue > 0.01
+    assert stats.kstest(found["u"].ravel(), "uniform").pvalue > 0.01
+    assert abs(np.corrcoef([found["a"], found["b"], found["u"].ravel()]) - np.eye(3)).max() < 0.03
+
+
+def test_random_numbers_follow_the_seed_and_the_step():
+    def drawn(seed=0, backend="numpy", **options):
+        return ga.loads(NOISE, seed=seed, backend=backend).run(**options)["u"]
+
+    model = ga.loads(NOISE)
+    first, second = (model.run(training=True)["u"] for _ in range(2))
+    np.testing.assert_array_equal(second, drawn(backend="native", training=True, step=1))
+    assert not np.array_equal(first, second)
+    assert not np.array_equal(drawn(), drawn(seed=1))
+
+
+@pytest.mark.parametrize(("name", "library"), [("logm", "scipy.linalg"), ("eig", "numpy.linalg")])
+def test_a_function_that_is_missing_is_not_taken_for_a_typo(name, library):
+    with pytest.raises(ga.GraphadError, match=f"graphad lacks {library}.{name}") as caught:
+        ga.loads(f"vertices:\n  y: {name}(eye(2))")
+    assert "mean" not in caught.value.remedy
