@@ -68,12 +68,12 @@ class Interpreter:
     ) -> dict[str, Vertex]:
         with located(formula.location, prefix):
             whole = calls.resolve_words(self._line_value(formula, scope, prefix))
-            whole = whole if type(whole) is tuple else scopes.as_vertex(whole)
-            array = None if type(whole) is tuple else whole.type
-            count = len(whole) if array is None else len(array.parts) or next(iter(array.shape), 0)
+            count = len(whole if type(whole) is tuple else scopes.as_vertex(whole).type.parts)
+            found = f"a tuple of {count}"
+            if not count:
+                whole = scopes.as_vertex(whole)
+                count, found = next(iter(whole.shape), 0), f"an array of shape {whole.shape}"
             if count != len(names):
-                found = f"a tuple of {count}"
-                found = f"an array of shape {array.shape}" if array and not array.parts else found
                 raise GraphadError(
                     f"`{', '.join(names)}` needs {len(names)} values, but this is {found}",
                     "Give one name for each item of a tuple, or each row of an array.",

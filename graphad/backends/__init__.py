@@ -29,3 +29,8 @@ def checked(name: str) -> str:
 def get(name: str) -> Backend:
     backend: Backend = importlib.import_module(f"{__name__}.{_MODULES[name]}").BACKEND
     return backend
+
+
+def for_one_call(name: str) -> str:
+    """For work on the side: NumPy, unless compiling pays even once, as for a long loop."""
+    return name if name == "numpy" else "auto"

@@ -59,10 +59,10 @@ def _preview(name: str, array: Array) -> None:
 
     columns = as_columns(name, array)
     titles = list(columns)[:_MOST_COLUMNS]
-    spelling = "{:.6g}" if array.dtype.kind == "f" else "{}"
+    spelling = "{:.6g}" if array.dtype.kind in "fc" else "{}"
     shown = [columns[title][:_MOST_ROWS].tolist() for title in titles]
     cells = [["" if cell is None else spelling.format(cell) for cell in each] for each in shown]
     rows = list(zip(*cells, strict=True))
     printing.table(titles, rows, text_columns=int(array.dtype.kind == "U"))
-    if len(titles) * len(rows) < array.size:
+    if len(titles) * len(rows) < sum(map(len, columns.values())):
         click.echo(f"... of {array.shape}; --out or --json gives all")

@@ -40,6 +40,9 @@ def from_table(
     infers = section.get("infer_classes", True)
     given, columns, classes, labels = {}, {}, {}, []
     for vertex in inputs:
+        if vertex.type.dtype.is_complex:
+            hint = "Declare an input for each part, and join them in a vertex: `z: re + 1j * im`."
+            raise GraphadError(f"a table cannot give the complex input '{vertex.name}'", hint)
         indices = finder.of(vertex.name)
         known = {
             i: stated.get(i) or (_classes(table, i, vertex) if infers else None) for i in indices

@@ -25,6 +25,8 @@ _MISREAD = re.compile(r"\s*[-=+@]|[\t\r]|0[0-9]+$|[0-9]{16,}$|[0-9]+([-/:eE][0-9
 
 def as_columns(name: str, array: Array) -> dict[str, Array]:
     """Rows go along the first axis. The rest of the index joins the name: `logits[3]`."""
+    if array.dtype.kind == "c":
+        return as_columns(f"{name}.real", array.real) | as_columns(f"{name}.imag", array.imag)
     rows = np.atleast_1d(array)
     indices = np.ndindex(rows.shape[1:])
     return {f"{name}{list(index) or ''}": rows[:, *index] for index in indices}
@@ -92,6 +94,8 @@ def strict_json(value: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind == "c":
+            return {"real": _plain(value.real), "imag": _plain(value.imag)}
         known = ~np.ma.getmaskarray(value) & (
             value.dtype.kind == "U" or np.isfinite(np.ma.getdata(value))
         )

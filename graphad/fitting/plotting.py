@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from graphad.backends import for_one_call
 from graphad.data.reading import targets_of
 from graphad.errors import GraphadError
 from graphad.fitting.covariance import Covariance
@@ -18,6 +19,7 @@ from graphad.fitting.problem import Problem
 from graphad.fitting.result import Fit
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
+from graphad.graph.splitting import PARTS
 from graphad.graph.vertex import Vertex
 from graphad.io.figures import canvas, literal
 from graphad.ir.node import Array
@@ -63,7 +65,8 @@ class _Curve:
 
     def __init__(self, problem: Problem, vertex: Vertex, data: Mapping[str, Array]) -> None:
         model = problem.model
-        fitted = Model(model.graph, model.params, seed=model.seed, backend="numpy")
+        backend = for_one_call(model.backend)
+        fitted = Model(model.graph, model.params, seed=model.seed, backend=backend)
         problem = Problem(fitted, data, problem.free)
         self._function, self._estimates = problem.function(vertex), problem.start
         self.values = self._function(self._estimates).reshape(self._function.shape)
@@ -92,6 +95,11 @@ def _residual_variance(covariance: Covariance, drawn: Array) -> float | None:
     return squares / dof if is_even and is_drawn and dof > 0 else None
 
 
+def _is_wide(x: Array) -> bool:
+    """Whether most points would crowd at the left of a linear axis."""
+    return bool(np.nanmin(x) > 0 and np.nanmax(x) > 30 * np.nanmedian(x))
+
+
 def _on_grid(
     problem: Problem, prediction: Vertex, feature: Vertex, fitted: Array
 ) -> tuple[Array, _Curve] | None:
@@ -99,7 +107,7 @@ def _on_grid(
     x = problem.data[feature.name]
     if feature.dtype.kind != "f" or isinstance(feature.shape[0], int):
         return None
-    grid = np.linspace(np.nanmin(x), np.nanmax(x), _CURVE_POINTS)
+    grid = (np.geomspace if _is_wide(x) else np.linspace)(np.nanmin(x), np.nanmax(x), _CURVE_POINTS)
     more = np.concatenate([grid.reshape(-1, *x.shape[1:]), x])
     try:
         curve = _Curve(problem, prediction, {**problem.data, feature.name: more})
@@ -117,6 +125,9 @@ def _series_names(
     title = response.name or f"{response.op}({', '.join(inputs)})"
     if len(names := columns.get(title, [])) == count:
         return names
+    if response.type.dtype.is_complex:
+        whole = [f"{title}[{i}]" for i in range(count // 2)] if count > 2 else [title]
+        return [f"{name}.{part}" for name in whole for part in PARTS]
     return [f"{title}[{i}]" for i in range(count)] if count > 1 else [title]
 
 
@@ -130,6 +141,8 @@ def plot_fit(
     """`columns` has the names in the table of each input's columns."""
     graph, data = problem.model.graph, problem.data
     prediction, response = prediction_and_response(graph)
+    if prediction.type.dtype.is_complex != response.type.dtype.is_complex:
+        raise GraphadError("cannot plot complex numbers against real ones", "Make both complex.")
     curve = _Curve(problem, prediction, data)
     pair = np.broadcast_arrays(curve.values, _Curve(problem, response, data).values)
     fitted, observed = map(_columns, pair)
@@ -171,4 +184,5 @@ def plot_fit(
         figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4)
         above.set(title=title, ylabel=literal(names[0]) if is_alone else "")
         below.set(xlabel=literal(x_name), ylabel="residual")
+        below.set_xscale("log" if _is_wide(x) else "linear")
         below.axhline(0, color="0.3", linewidth=0.8)

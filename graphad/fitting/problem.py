@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphad.backends import for_one_call
 from graphad.errors import GraphadError
 from graphad.fitting.parameters import element_names
 from graphad.fitting.residuals import NoResiduals, ResidualForm, residual_form
@@ -16,6 +17,7 @@ from graphad.graph.lowering import Lowering, Watch
 from graphad.graph.vertex import Vertex, bounds_of
 from graphad.ir.dtypes import dtype_of
 from graphad.ir.node import Array, Node
+from graphad.ir.primitives.pairs import to_pairs
 from graphad.model import computations, derivatives, nonfinite
 from graphad.model.jit import Jitted
 from graphad.model.model import Model
@@ -137,10 +139,10 @@ class Problem:
 
     def inspect(self, build: Build, x: Array) -> tuple[list[Array], Any]:
         """For what is computed from the loss only once."""
-        return self.jitted(self.loss, build, "numpy")(*self.at(x))
+        return self.jitted(self.loss, build, for_one_call(self.model.backend))(*self.at(x))
 
     def function(self, vertex: Vertex) -> VectorFunction:
-        return VectorFunction(self, vertex, lambda lowering: [lowering.values[vertex]])
+        return VectorFunction(self, vertex, lambda lowering: [to_pairs(lowering.values[vertex])])
 
     def anchors(self, lowering: Lowering) -> list[Node]:
         return derivatives.anchors_of(lowering, self._params)

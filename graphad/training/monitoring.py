@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from graphad.backends import for_one_call
 from graphad.graph.lowering import Lowering, Watch
 from graphad.ir.dtypes import FLOAT64
 from graphad.ir.leaves import leaf
@@ -72,7 +73,8 @@ def origin_of(model: Model, batches: Iterable[Mapping[str, Array]], path: str) -
     def build(lowering: Lowering) -> Outputs:
         return Outputs([tested(lowering.values[vertex])])
 
-    options: dict[str, Any] = {"training": False, "backend": "numpy", "report": found.append}
+    options: dict[str, Any] = {"training": False, "report": found.append}
+    options["backend"] = for_one_call(model.backend)
     jitted = Jitted(
         model.graph, Computation([vertex], Watch({vertex}), build), model.params, **options
     )

@@ -89,7 +89,8 @@ def test_saving(file, tmp_path):
 
 def test_the_checks_accept_a_complex_model():
     model = ga.loads(SPEC)
-    assert ga.gradcheck(model, made_data()).passed
+    assert ga.gradcheck(model, made_data()).ok
+    assert ga.gradcheck(model, made_data(), wrt=["x", "w"], of="y").ok
     assert not ga.doctor(model, made_data()).findings
 
 

@@ -11,7 +11,7 @@ from graphad.graph.vertex import Vertex, reachable
 
 def variables(graph: Graph) -> list[Vertex]:
     """What is differentiated: the trainable parameters, or the float inputs if there are none."""
-    inputs = [vertex for vertex in graph.inputs.values() if vertex.dtype.kind == "f"]
+    inputs = [vertex for vertex in graph.inputs.values() if vertex.type.dtype.is_float]
     return [graph[path] for path in graph.trainable] or inputs
 
 

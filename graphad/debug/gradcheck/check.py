@@ -99,9 +99,9 @@ def gradcheck(
     seed = model.seed if seed is None else checked_seed(seed)
     random = np.random.default_rng(seed % 2**64)
     function = Function(model, data, as_paths(wrt), as_paths(of), bool(training), seed)
-    shapes = {vertex: function.values[vertex].shape for vertex in function.results}
+    values = {vertex: function.values[vertex] for vertex in function.results}
     # A weight of 1 would pass a rule that forgets to multiply by the cotangent.
-    weights = {v: random.normal(size=n) if n else np.array(0.5) for v, n in shapes.items()}
+    weights = {v: _like(x, random) if x.ndim else np.array(0.5) for v, x in values.items()}
     entries, suspect = [], None
     with np.errstate(all="ignore"):
         here = Point(function, weights, {})
@@ -128,12 +128,18 @@ def _magnitude(values: Array) -> float:
     return float(sizes.mean()) if sizes.any() else 1.0
 
 
+def _like(values: Array, random: np.random.Generator) -> Array:
+    drawn = random.normal(size=values.shape)
+    return drawn + 1j * random.normal(size=values.shape) if np.iscomplexobj(values) else drawn
+
+
 def _directions(values: Array, random: np.random.Generator) -> Iterator[Array]:
     if values.size > _MOST_SINGLE:
-        yield random.normal(size=values.shape) * _magnitude(values)
+        yield _like(values, random) * _magnitude(values)
         return
-    for unit, value in zip(np.eye(values.size), values.flat, strict=True):
-        yield unit.reshape(values.shape) * _magnitude(np.array([value]))
+    for part in (1, 1j) if np.iscomplexobj(values) else (1,):
+        for unit, value in zip(np.eye(values.size), values.flat, strict=True):
+            yield part * unit.reshape(values.shape) * _magnitude(np.array([value]))
 
 
 def _compare(point: Point, variable: Vertex, direction: Array) -> Comparison:
@@ -159,8 +165,8 @@ def _first_wrong(
         is_smooth = abs(after - 2 * value + before) <= 1e-3 * abs(after - before)
         change = np.where(is_smooth, (after - before) / (2 * _BLAME_STEP), 0)
         size = np.linalg.norm(change) + 1e-3 * np.linalg.norm(np.where(is_smooth, value, 0))
-        weights.append(is_smooth * random.normal(size=value.shape) / (size or 1))
-        expected.append(np.vdot(weights[-1], change))
+        weights.append(is_smooth * _like(value, random) / (size or 1))
+        expected.append(np.vdot(weights[-1], change).real)
 
     def is_wrong_up_to(last: int) -> bool:
         chosen = {vertices[i]: weight * (i <= last) for i, weight in enumerate(weights)}

@@ -118,7 +118,11 @@ class Function:
         def listen(key: Any, array: Array) -> Array:
             return moved(key[1], array) if key[0] == "forward" else hold(key, array)
 
-        extras: dict[Any, Array] = {("seed", i): np.asarray(x) for i, x in enumerate(seeds)}
+        likes = self.variables if mode is _jvp else outputs
+        extras: dict[Any, Array] = {
+            ("seed", i): np.asarray(x, complex if like.type.dtype.is_complex else None)
+            for i, (x, like) in enumerate(zip(seeds, likes, strict=False))
+        }
         extras |= {path: moved(self.graph[path], x) for path, x in self.model.params.items()}
         jitted, token = self._jitted(mode, tuple(outputs)), listener.set(listen)
         try:
@@ -145,7 +149,7 @@ class Point:
 
     def _weighted_sum(self, arrays: Sequence[Array]) -> float:
         pairs = zip(self.weights.values(), arrays, strict=True)
-        return float(sum(np.sum(weight * array, where=weight != 0) for weight, array in pairs))
+        return float(sum(np.sum((w.conj() * x).real, where=w != 0) for w, x in pairs))
 
     def outputs_at(self, variable: Vertex, step: Array) -> list[Array]:
         replays = {key: iter(arrays) for key, arrays in self._held.items()}
@@ -169,7 +173,7 @@ class Point:
         """The directional derivative by each mode that has its rules, and the size of its terms."""
         slopes, size, missing = [], 0.0, None
         try:
-            terms = np.where(direction, self._gradients[variable] * direction, 0)
+            terms = np.where(direction, (self._gradients[variable].conj() * direction).real, 0)
             slopes, size = [float(terms.sum())], float(np.linalg.norm(terms))
         except MissingRuleError as error:
             missing = error
