@@ -19,8 +19,8 @@ blocks:
     return: (-uptake * gut, (uptake * gut - most * level / (half + level)) / litres)
   swallow(y, i, mg): (y[0] + mg, y[1])
   subject(kg, mg, gap):
-    gut, level: odeint(slope, (0, 0), hours, jumps=gap * arange(4), jump=swallow, litres=volume * kg, mg=mg)
-    return: level[1:]
+    course: odeint(slope, (0, 0), hours, jumps=gap * arange(4), jump=swallow, litres=volume * kg, mg=mg)
+    return: course[1][1:]
 vertices:
   levels: vmap(subject, weight, dose, interval)
   error: mse(levels, measured)

@@ -62,6 +62,8 @@ class ReversePass:
 
     def is_used(self, link: Link) -> bool:
         """Whether a gradient flows along the link."""
+        if link.reader.result not in self._passes and not self.visits(link.reader):
+            return False  # it may share an expression with a line that does get one
         return any(
             operand in self._passes.get(user, ()) and operand in self._required
             for user, operand in link.uses

@@ -94,7 +94,7 @@ def _box_paths(graph: Graph) -> dict[Vertex, str]:
     for vertex in graph.expressions:
         if vertex.op == "argument" and vertex.region:
             form = graph.forms[vertex.region]
-            if _carry_count(form):
+            if _carry_count(form) > (vertex.arguments["index"] if form.op == "odeint" else 0):
                 places[vertex] = f"{graph.homes[form][0].name}.{_role(vertex, form)}"
         elif vertex.op == "alias" and vertex.operands[0].name.startswith(vertex.name + "."):
             # Only another name for the block's last step, which its frame already shows.
@@ -173,7 +173,7 @@ def _stretch(boxes: list[Box], parent: Box) -> Box:
 def carries(graph: Graph) -> Iterator[tuple[Vertex, Vertex]]:
     """Each result of a loop's body, with the argument that it becomes in the next step."""
     for form in graph.forms.values():
-        results = bodies(form)[-1].results[: _carry_count(form)]  # a test comes before it
+        results = form.arguments["f"].results[:count] if (count := _carry_count(form)) else ()
         for body in bodies(form):
             yield from zip(results, body.parameters, strict=False)
 
@@ -201,12 +201,14 @@ def bodies(vertex: Vertex) -> list[Body]:
 
 def _carry_count(form: Vertex) -> int:
     """How many of its body's results the next step is given: none, unless it is a loop."""
-    return len(vertices_in(form.arguments.get("carry", form.arguments.get("start"))))
+    return len(vertices_in(tuple(form.arguments.get(key) for key in ("carry", "start", "y0"))))
 
 
 def _role(argument: Vertex, form: Vertex) -> str:
     """A last part for the argument's path, spelt as no name can be."""
     index, count = argument.arguments["index"], _carry_count(form)
+    if form.op == "odeint":
+        return "(y)" if count == 1 else f"(y {index})"
     if index < count:
         return "(carry)" if count == 1 else f"(carry {index})"
     return f"(item {index - count})" if index > count else "(item)"

@@ -66,7 +66,9 @@ def command(
 def _figures(gradient: Array) -> dict[str, float]:
     import numpy as np
 
-    values = gradient.astype("float64").ravel() if gradient.size else np.zeros(1)
+    from graphad.ir.primitives.pairs import as_reals
+
+    values = as_reals(gradient).astype("float64").ravel() if gradient.size else np.zeros(1)
     with np.errstate(all="ignore"):
         figures = np.linalg.norm(values), values.min(), values.max()
     return dict(zip(_FIGURES, map(float, figures), strict=True))

@@ -1,10 +1,15 @@
 """Complex inputs, parameters and results. The catalogue has the ops themselves."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 
 import graphad as ga
+from graphad.cli import main
 
 backends = pytest.mark.parametrize("backend", ["numpy", "native"])
 SPEC = """
@@ -91,7 +96,7 @@ def test_the_checks_accept_a_complex_model():
     model = ga.loads(SPEC)
     assert ga.gradcheck(model, made_data()).ok
     assert ga.gradcheck(model, made_data(), wrt=["x", "w"], of="y").ok
-    assert not ga.doctor(model, made_data()).findings
+    assert not ga.diagnose(model, made_data()).findings
 
 
 @pytest.mark.parametrize(
@@ -111,3 +116,45 @@ def test_nothing_drops_an_imaginary_part(line, words):
 def test_a_real_input_refuses_complex_data():
     with pytest.raises(ga.GraphadError, match="must hold real numbers"):
         ga.loads("inputs: {x: [n]}\nvertices: {y: sum(x)}").run({"x": [1j]})
+
+
+@pytest.mark.parametrize("clip", [{"clip_norm": 0.1}, {"clip_value": 0.1}])
+def test_training_treats_a_complex_number_as_its_two_parts(clip):
+    real = SPEC.replace("[3], init: normal, dtype: complex", "[3, 2]").replace(
+        "0.5 - 1j", "[0.5, -1]"
+    )
+    pairs = "z: x @ (w @ [1, 1j]) + exp(b @ [1, 1j])\n  y: stack([real(z), imag(z)], axis=-1)"
+    real = real.replace("y: x @ w + exp(b)", pairs).replace("y - seen", "y @ [1, 1j] - seen")
+    whole = ga.loads(SPEC)
+    parts = {path: np.stack([z.real, z.imag], -1) for path, z in whole.params.items()}
+    seen = []
+    for model in whole, (split := ga.loads(real, params=parts)):
+        statistics = ga.hooks.statistics("y", extremes=True)
+        hooks = [statistics, ga.hooks.clip_gradient("y", norm=0.5, value=0.1)]
+        ga.Trainer(model, ga.optim.sgd(0.1, **clip)).step(made_data(), hooks=hooks)
+        seen.append(statistics.latest)
+    assert seen[0] == [pytest.approx(line) for line in seen[1]]
+    for path, z in whole.params.items():
+        np.testing.assert_allclose(z, split.params[path] @ [1, 1j])
+
+
+def test_the_command_line_gives_both_parts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("z.yaml").write_text(
+        "params: {z: 3 + 4j}\nvertices:\n  y: z * [1, 1j]\n  e: abs(z)\noutputs: [y]\nloss: e"
+    )
+
+    def run(command):
+        return CliRunner().invoke(main, command.split(), catch_exceptions=False).stdout
+
+    assert json.loads(run("run z.yaml --json"))["outputs"]["y"] == {"real": [3, -4], "imag": [4, 3]}
+    run("run z.yaml --out y.csv")
+    assert Path("y.csv").read_text().split() == ["y.real,y.imag", "3.0,4.0", "-4.0,3.0"]
+    assert json.loads(run("grad z.yaml --json"))["gradients"]["z"]["norm"] == pytest.approx(1)
+
+
+def test_a_table_cannot_fill_a_complex_input(tmp_path):
+    (table := tmp_path / "z.csv").write_text("z\n1\n2\n")
+    model = ga.loads("inputs: {z: {shape: [batch], dtype: complex}}\nvertices: {y: abs(z)}")
+    with pytest.raises(ga.GraphadError, match="complex"):
+        ga.predict(model, table)

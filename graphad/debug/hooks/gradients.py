@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from numbers import Real
+from typing import cast
 
 import numpy as np
 
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
+from graphad.ir.primitives.pairs import as_complex, as_reals
 from graphad.model.hooks import ChangingHook, Globs, Hook
 
 
@@ -22,6 +24,8 @@ def clip_gradient(match: Globs, *, norm: float | None = None, value: float | Non
             raise GraphadError(f"clip_gradient's '{name}' must be above 0, not {limit}")
 
     def clipped(vertex: Vertex, gradient: Array) -> Array:
+        if np.iscomplexobj(gradient):
+            return cast(Array, as_complex(clipped(vertex, as_reals(gradient))))
         if value is not None:
             gradient = np.clip(gradient, -value, value)
         largest = float(np.abs(gradient).max(initial=0))

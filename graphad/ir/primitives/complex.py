@@ -22,7 +22,16 @@ from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.indexing import gather, scatter
 from graphad.ir.primitives.ordered import cumsum
-from graphad.ir.primitives.pairs import as_complex, from_pairs, imag, join, parts, real, to_pairs
+from graphad.ir.primitives.pairs import (
+    as_complex,
+    as_reals,
+    from_pairs,
+    imag,
+    join,
+    parts,
+    real,
+    to_pairs,
+)
 from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.reductions import reduce
 
@@ -72,8 +81,8 @@ def _callback(z: Node, *, key: Hashable) -> Node:
 
 
 def _on_pairs(answer: Callable[[Any], Any], pairs: Any) -> Any:
-    z = np.asarray(answer(as_complex(pairs)))
-    return np.stack([z.real, z.imag], -1)
+    z = as_complex(pairs)
+    return as_reals(np.asarray(answer(z), z.dtype))
 
 
 @COMPLEX.register(full)

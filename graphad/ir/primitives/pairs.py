@@ -63,3 +63,8 @@ def from_pairs(pairs: Node, dtype: DType) -> Node:
         if dtype.is_complex
         else pairs
     )
+
+
+def as_reals(array: Any) -> Any:
+    """What `to_pairs` gives, of a NumPy array."""
+    return np.stack([array.real, array.imag], -1) if np.iscomplexobj(array) else array
