@@ -66,9 +66,9 @@ def command(
 def _figures(gradient: Array) -> dict[str, float]:
     import numpy as np
 
-    from graphad.ir.primitives.pairs import as_reals
+    from graphad.ir.primitives.pairs import as_ordered
 
-    values = as_reals(gradient).astype("float64").ravel() if gradient.size else np.zeros(1)
+    values = as_ordered(gradient).astype("float64").ravel() if gradient.size else np.zeros(1)
     with np.errstate(all="ignore"):
         figures = np.linalg.norm(values), values.min(), values.max()
     return dict(zip(_FIGURES, map(float, figures), strict=True))

@@ -129,11 +129,11 @@ def test_training_treats_a_complex_number_as_its_two_parts(clip):
     parts = {path: np.stack([z.real, z.imag], -1) for path, z in whole.params.items()}
     seen = []
     for model in whole, (split := ga.loads(real, params=parts)):
-        statistics = ga.hooks.statistics("y", extremes=True)
+        statistics = ga.hooks.statistics("y")
         hooks = [statistics, ga.hooks.clip_gradient("y", norm=0.5, value=0.1)]
         ga.Trainer(model, ga.optim.sgd(0.1, **clip)).step(made_data(), hooks=hooks)
-        seen.append(statistics.latest)
-    assert seen[0] == [pytest.approx(line) for line in seen[1]]
+        seen.append([line["norm"] for line in statistics.latest])
+    assert seen[0] == pytest.approx(seen[1])
     for path, z in whole.params.items():
         np.testing.assert_allclose(z, split.params[path] @ [1, 1j])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphad.ir.node import Array
-from graphad.ir.primitives.pairs import as_reals
+from graphad.ir.primitives.pairs import as_ordered
 
 _BINS = 32
 
@@ -19,7 +19,7 @@ class Figures:
 
     `norm` covers all the elements. `mean`, `std`, `min` and `max` cover the finite ones, and are
     NaN if there are none. `zeros`, `nans` and `infinities` are counts, and `histogram` has the
-    counts in equal bins from `min` to `max`. A complex number counts as its two parts.
+    counts in equal bins from `min` to `max`. A complex number counts as its magnitude.
     """
 
     shape: tuple[int, ...]
@@ -35,7 +35,7 @@ class Figures:
 
 
 def figures_of(array: Array) -> Figures:
-    values = np.asarray(as_reals(array), "float64").ravel()
+    values = np.asarray(as_ordered(array), "float64").ravel()
     is_finite = np.isfinite(values)
     finite = values if is_finite.all() else values[is_finite]
     nans = int(np.isnan(values).sum()) if finite.size < values.size else 0

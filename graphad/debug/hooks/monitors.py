@@ -9,7 +9,7 @@ import numpy as np
 
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
-from graphad.ir.primitives.pairs import as_reals
+from graphad.ir.primitives.pairs import as_ordered
 from graphad.model.hooks import Globs, Hook, MeasuringHook
 from graphad.model.measuring import Measure, vetted
 
@@ -37,7 +37,7 @@ def trace(
 
 
 def _summary(array: Array) -> str:
-    array = as_reals(array)
+    array = as_ordered(array)
     finite = array[np.isfinite(array)].astype("float64")
     parts = [f"non-finite={array.size - finite.size}"] if finite.size < array.size else []
     if finite.size:

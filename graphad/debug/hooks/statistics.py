@@ -17,7 +17,6 @@ from graphad.ir.dtypes import FLOAT64
 from graphad.ir.leaves import full
 from graphad.ir.node import Node, size_of
 from graphad.ir.primitives import pointwise as p
-from graphad.ir.primitives.pairs import to_pairs
 from graphad.ir.primitives.reductions import reduce, total
 from graphad.ir.primitives.views import stack
 from graphad.model.hooks import Globs
@@ -26,7 +25,6 @@ from graphad.model.measuring import Measure, Reading
 
 def _sums(node: Node, *, extremes: bool = False) -> Node:
     """In float64, in which the squares of float32 neither vanish nor overflow."""
-    node = to_pairs(node)
     if not size_of(node):
         return full(value=0, shape=(8 if extremes else 6,), dtype=FLOAT64)
     x = node if node.is_float else p.cast(node, dtype=FLOAT64)

@@ -68,3 +68,8 @@ def from_pairs(pairs: Node, dtype: DType) -> Node:
 def as_reals(array: Any) -> Any:
     """What `to_pairs` gives, of a NumPy array."""
     return np.stack([array.real, array.imag], -1) if np.iscomplexobj(array) else array
+
+
+def as_ordered(array: Any) -> Any:
+    """For statistics: a real array as it is, and the magnitudes of a complex one."""
+    return np.abs(array) if np.iscomplexobj(array) else array
