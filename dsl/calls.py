@@ -74,7 +74,7 @@ def words_of(op: Op, parameter: Parameter) -> Collection[str] | None:
     """The option words that a parameter takes, or None if it takes any."""
     if parameter.kind == "function":
         return None
-    if op.name == "param" and parameter.name != "dtype":
+    if op.name == "param" and parameter.name not in ("dtype", "constraint"):
         takes_init = parameter.name == "init" or parameter.is_variadic
         return [*initial.NUMBERS, *initial.SCHEMES] if takes_init else ()
     words: list[str] = []

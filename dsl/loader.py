@@ -38,7 +38,7 @@ _FORMAT_LINE = re.compile(r"(?m)^\ufeff?graphad: +([1-9][0-9]*)\b")
 _KEYS = ["graphad", "dtype", "vars", "inputs", "params", "blocks", "vertices", "outputs", "loss"]
 _KEYS += ["models", "weights", "aliases", "custom_ops"]
 _PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl")
-_PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds", "dtype")
+_PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds", "constraint", "dtype")
 # Understood where a whole YAML value is a constant, as in `trainable: no`.
 _YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
 _YAML_WORDS |= {"true": True, "false": False}

@@ -269,6 +269,12 @@ SECTIONS: dict[str, dict[str, Read]] = {
         "fix": _names,
         "dtype": OneOf(("float32", "float64")),
     },
+    "sample": {
+        **dict.fromkeys(["draws", "tune", "chains", "max_depth"], _COUNT),
+        "seed": _WHOLE,
+        "target_accept": Number("a number between 0 and 1", float, lambda n: 0 < n < 1),
+        "derived": _paths,
+    },
     "search": {
         **dict.fromkeys(
             ["population", "generations", "tournament", "epochs", "max_params"], _COUNT

@@ -264,8 +264,7 @@ def _param(vertex: Vertex) -> str:
         fields = {"shape": plain.value(shape).text, "init": emitter.item(start)}
     if not vertex.arguments["trainable"]:
         fields["trainable"] = "false"
-    if "dtype" in vertex.arguments:
-        fields["dtype"] = vertex.arguments["dtype"]
+    fields |= {k: vertex.arguments[k] for k in ("dtype", "constraint") if k in vertex.arguments}
     if "bounds" in vertex.arguments:
         fields["bounds"] = plain.value(vertex.arguments["bounds"]).text
     return fields["value"] if list(fields) == ["value"] else emitter.braces(fields)

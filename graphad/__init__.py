@@ -30,6 +30,7 @@ _HOMES = {
     "Trainer": "graphad.training.trainer",
     "train": "graphad.training.run",
     "fit": "graphad.fitting.fit",
+    "sample": "graphad.sampling.sample",
     "prune": "graphad.edit.pruning",
     "search": "graphad.searching.run",
     "load_data": "graphad.data.predicting",

@@ -78,6 +78,14 @@ DESCRIPTIONS = {
     "fit.derived": "Vertices that get estimates and intervals too.",
     "fit.fix": "Parameters to hold: globs, or elements such as `w[2]`.",
     "fit.dtype": "The precision of the fit: by default float64.",
+    "sample": "The settings of `graphad sample`.",
+    "sample.draws": "How many draws each chain keeps.",
+    "sample.tune": "Draws before those, in which the sampler adapts.",
+    "sample.chains": "The number of chains.",
+    "sample.seed": "Decides all that is random. By default, the model's.",
+    "sample.target_accept": "Nearer to 1, steps are shorter, and diverge less often.",
+    "sample.max_depth": "A draw takes at most 2 ** max_depth gradients.",
+    "sample.derived": "Vertices to compute for each draw.",
     "search": "The settings of `graphad search`.",
     "search.population": "Candidates in a generation.",
     "search.generations": "How many generations there are.",
@@ -210,6 +218,7 @@ class _Schema:
         param = {"shape": _SHAPE, "value": _VALUE, "trainable": self.flag()}
         param["init"] = init | self.computed(*initial.NUMBERS, *initial.SCHEMES, "pi", "inf", "nan")
         param["dtype"] = self.one_of(["float", "complex"])
+        param["constraint"] = self.one_of(["ordered", "simplex"])
         param["bounds"] = {"type": ["array", "string"], "minItems": 2, "maxItems": 2}
         input_ = {"shape": _SHAPE, "dtype": self.one_of(declarations._KINDS)}
         model = {"file": _TEXT, "outputs": _LIST}

@@ -88,8 +88,9 @@ class Auto(Backend):
     def compile_for_symbols(self, program: Program) -> Sizing:
         return _settled().compile_for_symbols(program)
 
-    def bind(self, runner: Runner, arguments: Sequence[Array]) -> Bound:
-        return (NumPy() if isinstance(runner, Tiered) else _settled()).bind(runner, arguments)
+    def bind(self, runner: Runner, arguments: Sequence[Array], *, gives_up: bool) -> Bound:
+        backend = NumPy() if isinstance(runner, Tiered) else _settled()
+        return backend.bind(runner, arguments, gives_up=gives_up)
 
     def describe(self, program: Program) -> str:
         return _settled().describe(program)

@@ -45,8 +45,11 @@ class Backend(ABC):
         """For all the sizes that the current guards will allow."""
         raise NeedsNumbers
 
-    def bind(self, runner: Runner, arguments: Sequence[Array]) -> Bound:
-        """The runner on arrays that stay where they are."""
+    def bind(self, runner: Runner, arguments: Sequence[Array], *, gives_up: bool) -> Bound:
+        """The runner on arrays that stay where they are.
+
+        With `gives_up`, it may also give None where it would take time to word an error.
+        """
 
         def run() -> list[Array] | None:
             try:

@@ -10,7 +10,7 @@ from graphad.cli.errors import CleanGroup
 
 # Each is the `command` of the module with its name.
 _COMMANDS = ["check", "completion", "convert", "doctor", "draw", "example", "fit", "grad"]
-_COMMANDS += ["gradcheck", "profile", "prune", "run", "schema", "search", "train"]
+_COMMANDS += ["gradcheck", "profile", "prune", "run", "sample", "schema", "search", "train"]
 
 
 @click.group(cls=CleanGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from graphad.data.reading import Source, inputs_for, read_data
 from graphad.errors import GraphadError, listing, warn
-from graphad.fitting import parameters
+from graphad.fitting import coordinates, parameters
 from graphad.fitting.convergence import Status
+from graphad.fitting.covariance import dense
 from graphad.fitting.inference import Inference
 from graphad.fitting.intervals import NotMinimum
 from graphad.fitting.likelihood import loss_divisor
@@ -43,6 +45,7 @@ _CONSTRAINTS: dict[str, constraints.Constraint] = {
     "starts": constraints.COUNT,
     "evaluations": constraints.COUNT,
 }
+_BY_PATH = "params", "stderr", "intervals"
 _RESTARTS = 5  # from a lower loss that a profile came across
 
 
@@ -109,8 +112,9 @@ def fit(
     if not (free := parameters.free_elements(copy.graph, fixed)):
         raise GraphadError("the model has no parameters to fit", "Declare them under `params`.")
     standardize(copy, Rows.of(graph, dataset.arrays))
-    problem = Problem(copy, dataset.arrays, free)
+    problem, made = _problem(copy, dataset.arrays, free), coordinates.constrained(copy, free)
     problem.check_start()
+    settings["derived"] = [*made, *settings["derived"]]
     with np.errstate(all="ignore"):  # trial steps overflow
         result, inference = _estimate(problem, settings)
         if plot is not None:
@@ -119,6 +123,8 @@ def fit(
             )
     for warning in inference.warnings:
         warn(warning)
+    if made:
+        result = _as_written(result, problem, copy, free)
     if real is graph:
         return result
     values = Joined(copy.params)
@@ -126,6 +132,43 @@ def fit(
         graph, {path: values[path] for path in graph.params}, seed=model.seed, backend=model.backend
     )
     return replace(result, model=whole, params=Joined(result.params), stderr=Joined(result.stderr))
+
+
+def _problem(model: Model, data: Mapping[str, Array], free: Mapping[str, Array]) -> Problem:
+    """Its variables have only bounds."""
+    if paths := coordinates.constrained(model, free):
+        for path in paths:
+            coordinates.check_start(model.graph[path], model.params[path], free[path])
+        old, model = model.params, coordinates.in_coordinates(model, paths, is_density=False)
+        masks = {k: np.full(x.shape, True) for k, x in model.params.items() if k not in old}
+        free = {path: mask for path, mask in free.items() if path not in paths} | masks
+    return Problem(model, data, free)
+
+
+def _as_written(result: Fit, problem: Problem, model: Model, free: Mapping[str, Array]) -> Fit:
+    """The result in the parameters of the model, from one in their coordinates."""
+    paths = [*free, *(path for path in result.params if path not in problem.free)]
+    parts: dict[str, Any] = {
+        key: {path: getattr(result, key)[path] for path in paths} for key in _BY_PATH
+    }
+    model.params.update({path: result.params[path] for path in free})
+    is_free, covariance = np.concatenate([*free.values()], None), result._covariance
+    if covariance:
+        x = np.concatenate([result.params[path] for path in problem.free], None)[problem.is_free]
+        rows = [dense(problem.function(problem.model.graph[path]).jacobian(x)) for path in free]
+        errors = np.concatenate([result.stderr[path] for path in free], None)
+        covariance = partial(_mapped, covariance, np.concatenate(rows)[is_free], errors[is_free])
+    names = [
+        x for path in free for x in parameters.element_names(model.graph, path, free[path].shape)
+    ]
+    return replace(
+        result, model=model, names=names, _covariance=covariance, _is_free=is_free, **parts
+    )
+
+
+def _mapped(covariance: Callable[[], Array], jacobian: Array, errors: Array) -> Array:
+    found = jacobian @ np.nan_to_num(covariance()) @ jacobian.T
+    return np.where(np.isnan(errors + errors[:, None]), np.nan, found)
 
 
 def _estimate(problem: Problem, settings: Mapping[str, Any]) -> tuple[Fit, Inference]:

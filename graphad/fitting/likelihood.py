@@ -20,14 +20,17 @@ from graphad.ir.primitives.views import view
 from graphad.model.stages import Outputs
 
 
-def loss_divisor(problem: Problem, likelihood: str) -> float:
-    """It is an error if the loss is not what `likelihood` says."""
+def divisors(problem: Problem, likelihood: str, *, of_sums: bool = True) -> tuple[set[float], bool]:
+    """The counts by which the terms with data are divided, and whether a factor undoes that.
+
+    `of_sums` looks further if the loss reads only sums of the data, as `k * mean(t) - log(k)` does.
+    """
 
     def build(lowering: Lowering) -> Outputs:
         loss = lowering.values[problem.loss]
         varying = varying_in(loss, problem.anchors(lowering))
         chains, factors = _means(loss, varying, problem.data, likelihood)
-        if not chains:  # it reads the data only through their sums, as `k * mean(t) - log(k)` does
+        if of_sums and not chains:
             varying = varying_in(loss, [*problem.anchors(lowering), *_inputs(loss, problem.data)])
             chains, factors = _means(loss, varying, problem.data, likelihood)
         nodes = list(dict.fromkeys(node for chain in chains for node in chain))
@@ -38,7 +41,12 @@ def loss_divisor(problem: Problem, likelihood: str) -> float:
     # A count that differs from row to row divides the whole by no one number.
     sizes = [np.unique(array) for array in arrays[:count]]
     counts = {math.prod(sizes[i][j] for i in chain) for chain in chains for j in (0, -1)}
-    is_undone = any({x.item(), 2 * x.item()} & (counts - {1}) for x in arrays[count:])
+    return counts, any({x.item(), 2 * x.item()} & (counts - {1}) for x in arrays[count:])
+
+
+def loss_divisor(problem: Problem, likelihood: str) -> float:
+    """It is an error if the loss is not what `likelihood` says."""
+    counts, is_undone = divisors(problem, likelihood)
     location = problem.loss.location
     if likelihood == "sum" and min(counts, default=1) > 1 and not is_undone:
         message = f"`likelihood` is sum, but the loss is a mean of {max(counts):,.0f} terms"

@@ -21,7 +21,7 @@ _INDEXED = re.compile(r"([^\[\]]+)\[(.*)\]")
 _NUMBER = r"\s*(-?[0-9]+)?\s*"
 
 
-def _classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
+def classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
     """For the axes of an array that a column of classes indexes, the names of those."""
     section, found = graph.settings.get("data", {}), {}
     alike = {graph[path]}  # with what is made from it element by element
@@ -57,7 +57,7 @@ def _index_operands(vertex: Vertex, array: Vertex) -> list[tuple[int, Vertex]]:
 
 def element_names(graph: Graph, path: str, shape: Sequence[int]) -> list[str]:
     """Such as `rate`, `w[2, 0]` or `mass[Adelie]`."""
-    classes = _classes_along(graph, path)
+    classes = classes_along(graph, path)
     names = [path + "["]
     for axis, size in enumerate(shape):
         end = "]" if axis == len(shape) - 1 else ", "
@@ -72,7 +72,7 @@ def _selected(graph: Graph, text: str) -> list[tuple[str, Any]]:
         paths = [graph[text].name] if text in graph.aliases else None
         return [(path, ...) for path in paths or matching(text, graph.params, "parameter")]
     path, shape = indexed[1], graph[indexed[1]].shape
-    classes = _classes_along(graph, path)
+    classes = classes_along(graph, path)
     items = [indexed[2]] if len(shape) == 1 else indexed[2].split(",")
     if len(items) > len(shape):
         raise GraphadError(f"'{text}' has too many indices for the shape {shape}")

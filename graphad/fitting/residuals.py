@@ -51,7 +51,8 @@ class ResidualForm(NamedTuple):
         return found
 
 
-def residual_form(loss: Node, params: Sequence[Node]) -> ResidualForm:
+def residual_form(loss: Node, params: Sequence[Node], *, of_squares: bool = False) -> ResidualForm:
+    """With `of_squares`, it leaves out the terms that are no squares."""
     varying = varying_in(loss, params)
     squares = {node: new for node in ancestors([loss]) if (new := _as_square(node, varying))}
     (loss,) = substitute([loss], squares)
@@ -65,13 +66,15 @@ def residual_form(loss: Node, params: Sequence[Node]) -> ResidualForm:
         return [arg for arg in node.args if arg in varying and is_linear(node, varying)]
 
     terms = {x: _unwrapped(x) for x in ancestors([loss], summands) if not summands(x)}
-    deltas = {delta for _, delta in terms.values()}
-    if loss not in varying or len(deltas) > 1 or (delta := deltas.pop()) is None:
+    deltas = {delta for _, delta in terms.values() if delta == math.inf or not of_squares}
+    if loss not in varying or len(deltas) != 1 or (delta := deltas.pop()) is None:
         raise NoResiduals
     # The loss is linear in its terms, so their weights are its derivatives by them.
     shares = _transposed(loss, full_like(loss, 1), list(terms))
     found: dict[Node, ResidualBlock] = {}
-    for (inner, _), share in zip(terms.values(), shares, strict=True):
+    for (inner, own), share in zip(terms.values(), shares, strict=True):
+        if own != delta:
+            continue
         made = _origins(inner, varying, through_factors=delta in (0, math.inf))
         factors = _factors(inner, made)
         weights = _transposed(inner, share * (factors if delta else p.sign(factors)), made)

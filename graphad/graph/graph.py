@@ -34,7 +34,7 @@ class Graph(Hiding):
         vertices: Extra vertices to keep, such as metrics.
         dtype: `"float32"` or `"float64"`. By default, float32 if the graph has a layer with
             weights, and otherwise float64.
-        settings: A spec's `data`, `train`, `fit` and `search` sections. `==` ignores them.
+        settings: A spec's sections of settings, such as `data` and `train`. `==` ignores them.
     """
 
     _INTERNAL = "expressions", "forms", "homes", "states_dtype"
@@ -119,7 +119,7 @@ class Graph(Hiding):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """A copy of the spec's `data`, `train`, `fit` and `search` sections."""
+        """A copy of the spec's `data`, `train`, `fit`, `sample` and `search` sections."""
         return copy.deepcopy(self._settings)
 
     @cached_property

@@ -73,7 +73,8 @@ class Parameter:
         return value
 
     def is_default(self, value: Any) -> bool:
-        return self.default is not REQUIRED and mapped(value, exact) == self._default_key
+        is_known = self.default is not REQUIRED and not isinstance(value, Vertex)
+        return is_known and mapped(value, exact) == self._default_key
 
     def to_nodes(self, value: Any, *, is_tuple: bool) -> Any:
         """What the op's function gets, given a value in which vertices are already nodes."""

@@ -1,8 +1,8 @@
-"""Complex parameters as two real ones, for solvers that move a vector of real numbers."""
+"""Parameters made from others, such as a complex one from two reals, which a solver can move."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,29 +19,53 @@ def complex_params(graph: Graph) -> list[str]:
     return [path for path, vertex in graph.params.items() if vertex.type.dtype.is_complex]
 
 
-def with_real_params(graph: Graph) -> Graph:
-    """Each complex parameter `z` becomes a vertex, made from parameters `z.real` and `z.imag`."""
+def with_params_replaced(
+    graph: Graph, replace: Callable[[Vertex], Vertex | None], terms: Sequence[Vertex] = ()
+) -> Graph:
+    """`replace` gives the vertex that takes a parameter's place and name, or None to keep it.
+
+    The `terms`, to which it may add, are subtracted from the loss.
+    """
     new: dict[Vertex, Vertex] = {}
     for old in graph.expressions:
         arguments = {
             key: mapped(value, lambda x: new[x] if isinstance(x, Vertex) else x)
             for key, value in old.arguments.items()
         }
-        definition = old.definition
-        if old.op == "param" and old.type.dtype.is_complex:
-            own = {"shape": old.shape, "init": 0.0, "trainable": old.arguments["trainable"]}
-            parts = (
-                Vertex(definition, own, Type(old.shape, FLOAT), f"{old.name}.{x}", old.location)
-                for x in PARTS
-            )
-            definition, arguments = OPS["from_parts"], dict(zip("xy", parts, strict=True))
-        new[old] = Vertex(definition, arguments, old.type, old.name, old.location, old.region)
+        made = replace(old) if old.op == "param" else None
+        new[old] = (
+            made
+            if made is not None
+            else Vertex(old.definition, arguments, old.type, old.name, old.location, old.region)
+        )
     outputs, loss = (
         [new[graph[path]] for path in graph.outputs],
         new[graph[graph.loss]] if graph.loss else None,
     )
+    for i, term in enumerate(terms, 1):
+        assert loss is not None
+        name = f"{graph.loss}.corrected" if i == len(terms) else ""
+        loss = Vertex(OPS["subtract"], {"x": loss, "y": term}, loss.type, name, loss.location)
     named = [vertex for vertex in new.values() if vertex.name]
     return Graph(outputs, loss, vertices=named, dtype=graph.dtype, settings=graph.settings)
+
+
+def part_of(param: Vertex, name: str, shape: tuple[int, ...], **arguments: Any) -> Vertex:
+    """A real parameter from which another is made."""
+    own = {"shape": shape, "init": 0.0, "trainable": param.arguments["trainable"], **arguments}
+    return Vertex(OPS["param"], own, Type(shape, FLOAT), f"{param.name}.{name}", param.location)
+
+
+def with_real_params(graph: Graph) -> Graph:
+    """Each complex parameter `z` becomes a vertex, made from parameters `z.real` and `z.imag`."""
+
+    def joined(old: Vertex) -> Vertex | None:
+        if not old.type.dtype.is_complex:
+            return None
+        parts = {key: part_of(old, part, old.shape) for key, part in zip("xy", PARTS, strict=True)}
+        return Vertex(OPS["from_parts"], parts, old.type, old.name, old.location, old.region)
+
+    return with_params_replaced(graph, joined)
 
 
 def split_values(graph: Graph, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -98,17 +98,22 @@ def value_and_gradients(
 
 def flat_gradient(graph: Graph, of: str) -> Computation:
     """The gradient and then the value in one vector, from the parameters in the leaf `VECTOR`."""
-    by_path = value_and_gradients(graph, [of], None, ())
+    return flattened(graph, value_and_gradients(graph, [of], None, ()))
+
+
+def flattened(graph: Graph, by_path: Computation) -> Computation:
+    """With its outputs joined in one vector, and the trainable parameters in the leaf `VECTOR`."""
 
     def build(lowering: Lowering) -> Outputs:
         outputs = by_path.build(lowering)
         flat = [reshape(node, shape=(size_of(node),)) for node in outputs.nodes]
-        *starts, end = itertools.accumulate(map(size_of, flat[:-1]), initial=0)
+        own = [leaf(key=path, shape=graph[path].shape, dtype=FLOAT64) for path in graph.trainable]
+        *starts, end = itertools.accumulate(map(size_of, own), initial=0)
         vector = leaf(key=VECTOR, shape=(end,), dtype=FLOAT64)
-        parts = {}
-        for path, start, node in zip(graph.trainable, starts, outputs.nodes, strict=False):
-            own = leaf(key=path, shape=node.shape, dtype=FLOAT64)
-            parts[own] = reshape(narrow(vector, 0, start, size_of(own)), shape=own.shape)
+        parts = {
+            x: reshape(narrow(vector, 0, start, size_of(x)), shape=x.shape)
+            for x, start in zip(own, starts, strict=True)
+        }
         joined, *effects = substitute([concat(*promote(flat), axis=0), *outputs.effects], parts)
         return Outputs([joined], effects, aux=outputs.aux)
 

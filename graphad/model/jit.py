@@ -307,11 +307,21 @@ class Jitted:
 class Repeated:
     """Calls of a `Jitted` at the least cost, where only the contents of its arrays change.
 
-    The next call may overwrite the outputs. None means that even the masked program has failed.
+    The next call may overwrite the outputs. None means that even the masked program has failed, or
+    with `gives_up` that an op has.
     """
 
-    def __init__(self, jitted: Jitted, seed: int, step: int, extras: Mapping[Any, Array]) -> None:
+    def __init__(
+        self,
+        jitted: Jitted,
+        seed: int,
+        step: int,
+        extras: Mapping[Any, Array],
+        *,
+        gives_up: bool = False,
+    ) -> None:
         self._jitted, self._seed, self._step, self._extras = jitted, seed, step, extras
+        self._gives_up = gives_up
         self._given: dict[Any, Array] = {}
         self._bound: dict[Masking, Bound] = {}
         self._masked_calls = 0  # before the plain program is tried again
@@ -321,18 +331,22 @@ class Repeated:
         given = self._jitted.arrays(data)
         if any(map(operator.is_not, given.values(), self._given.values())) or not self._bound:
             self._given, self._bound = given, {}
-        if self._masked_calls:
-            self._masked_calls -= 1
-        elif outputs := (self._bound.get(_PLAIN) or self._bind(_PLAIN))():
+        return self.again()
+
+    def again(self) -> list[Array] | None:
+        """With the same arrays of data."""
+        skips, self._masked_calls = self._masked_calls, max(self._masked_calls - 1, 0)
+        if not skips and (outputs := (self._bound.get(_PLAIN) or self._bind(_PLAIN))()):
             return outputs
-        else:
+        if (outputs := (self._bound.get(_MASKED) or self._bind(_MASKED))()) and not skips:
             self._masked_calls = _RETRY_PLAIN
-        return (self._bound.get(_MASKED) or self._bind(_MASKED))()
+        return outputs
 
     def _bind(self, masking: Masking) -> Bound:
         compiled = self._jitted.compile(tuple(map(_SHAPE, self._given.values())), masking)
+        arrays = {**self._given, **self._extras}
         self._bound[masking] = compiled.bind(
-            {**self._given, **self._extras}, self._seed, self._step
+            arrays, self._seed, self._step, gives_up=self._gives_up
         )
         self.aux = compiled.source.aux
         return self._bound[masking]

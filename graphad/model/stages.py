@@ -135,8 +135,8 @@ class Compiled:
             arguments[index] = array.copy() if _owner(array) in self._updated else array
         return arguments
 
-    def bind(self, given: Mapping[Any, Array], seed: int, step: int) -> Bound:
-        return self._backend.bind(self.runner, self.arguments(given, seed, step))
+    def bind(self, given: Mapping[Any, Array], seed: int, step: int, *, gives_up: bool) -> Bound:
+        return self._backend.bind(self.runner, self.arguments(given, seed, step), gives_up=gives_up)
 
     def __str__(self) -> str:
         return self._backend.describe(self.source.program)

@@ -10,6 +10,7 @@ from graphad.ops import (
     creation,
     cumulative,
     declarations,
+    densities,
     derivatives,
     equations,
     factorizations,
@@ -60,4 +61,5 @@ MODULES = (
     convolution,
     normalization,
     losses,
+    densities,
 )

@@ -22,6 +22,7 @@ from graphad.ir.node import Array, Node
 from graphad.ir.primitives.views import spread
 from graphad.ir.sizes import Dim, Shape, Size
 
+_CONSTRAINTS = "ordered", "simplex"
 _KINDS = {"float": FLOAT, "float32": FLOAT, "float64": FLOAT, "bool": BOOL}
 _KINDS |= dict.fromkeys(["complex", "complex64", "complex128"], COMPLEX)
 _KINDS |= {"int": INT64, "int64": INT64, "int32": INT64}
@@ -71,6 +72,7 @@ def param(
     value: Any = None,
     trainable: bool = True,
     bounds: Any = None,
+    constraint: Literal["ordered", "simplex"] | None = None,
     dtype: Literal["float", "complex"] | None = None,
     name: str | None = None,
 ) -> Vertex:
@@ -79,8 +81,9 @@ def param(
     `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
     `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may
     come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
-    with floats is a value. `bounds` is `[low, high]`, each a number or an array. It is complex
-    if its value is, or with `dtype=complex`.
+    with floats is a value. `bounds` is `[low, high]`, each a number or an array. Along the last
+    axis, the `constraint` `ordered` makes it rise, and `simplex` makes it shares that sum to 1. It
+    is complex if its value is, or with `dtype=complex`.
     """
     positional = list(name_and_shape)
     if positional and isinstance(positional[0], str):
@@ -114,12 +117,17 @@ def param(
         raise OpError(f"has the dtype '{dtype}'", "A parameter is float or complex.")
     if (kind := COMPLEX if is_complex else kind) is COMPLEX:
         arguments["dtype"] = "complex"
-        if bounds is not None:
+        if bounds is not None or constraint:
             raise OpError(
-                "is complex, and so can have no bounds", "Make it from two real parameters."
+                "is complex, and so can have no bounds or constraint",
+                "Make it from two real parameters.",
             )
     if bounds is not None:
         arguments["bounds"] = _bounds(bounds, sizes)
+    if constraint is not None:
+        usual = _constrained_start(constraint, sizes, arguments.get("bounds"))
+        arguments["init"] = usual if init is None and value is None else start
+        arguments["constraint"] = constraint
     if name is not None:
         return scopes.make("param", arguments, Type(sizes, kind), name)
     vertex = scopes.make("param", arguments, Type(sizes, kind))
@@ -159,6 +167,27 @@ def _start(
     if shape not in (None, value.array.shape):
         raise OpError(f"has the shape {shape}, but a value of shape {value.array.shape}")
     return value.array.shape, Data(value.array.astype(np.result_type(value.array, "float64")))
+
+
+def _constrained_start(constraint: Any, shape: Any, bounds: Any) -> float | Data:
+    """Equal shares, or even steps. It is an error if the constraint does not suit the parameter."""
+    if constraint not in _CONSTRAINTS:
+        hint = did_you_mean(constraint, _CONSTRAINTS) + " Write limits as `bounds: [0, inf]`."
+        raise OpError(f"has the constraint {abridge(repr(constraint), 40)}", hint)
+    if not shape or shape[-1] < 2 or 0 in shape:
+        hint = "It needs two elements or more along the last axis."
+        raise OpError(f"is {constraint}, but has the shape {shape}", hint)
+    size, (low, high) = shape[-1], bounds or (-math.inf, math.inf)
+    if constraint == "simplex":
+        if bounds:
+            raise OpError("is a simplex, and so can have no bounds", "It lies between 0 and 1.")
+        return 1 / float(size)
+    if isinstance(low, Data) or isinstance(high, Data):
+        raise OpError("is ordered, so each of its bounds must be one number")
+    if low == -math.inf:
+        low = -(size + 1) / 2 if high == math.inf else high - size - 1
+    steps = np.linspace(low, low + size + 1 if high == math.inf else high, size + 2)[1:-1]
+    return Data(np.broadcast_to(steps, shape).copy())
 
 
 def _bounds(bounds: Any, shape: Shape) -> tuple[float | Data, ...]:

@@ -24,7 +24,7 @@ from graphad.ir.primitives.indexing import gather
 from graphad.ir.primitives.marks import stop_gradient
 from graphad.ir.sizes import Size
 from graphad.ir.transforms.custom_rules import lacks_a_rule
-from graphad.ops.blocks import stack_type, trace_body, unpacked, vertices_of
+from graphad.ops.blocks import parameters_taken, stack_type, trace_body, unpacked, vertices_of
 from graphad.ops.control import given_keywords, step_limit, type_of
 from graphad.ops.solvers import vectors
 from graphad.ops.solvers.integration import Equation, solution
@@ -118,6 +118,7 @@ def _forwards(times: Node, jumps: Node | None) -> tuple[Node, Node, Node, Node]:
     if jumps is None:
         return sign, times, never, full(value=0, shape=(1,), dtype=INT64)
     given = p.cast(jumps, dtype=FLOAT64)
+    given = p.where(p.equal(given, math.inf), sign * math.inf, given)
     given = sign * unless(~(sign * (given - first) >= 0), given, given, _too_early)
     order = ordered.argsort(moments := views.concat(given, never, axis=0), axis=0)
     return sign, times, gather(moments, order), order
@@ -252,9 +253,11 @@ def odeint(
         if sum(value is None for value in pair.values()) == 1:
             raise OpError("needs both '{}' and '{}', or neither".format(*pair))
     options = _options("odeint", rtol=rtol, atol=atol, method=method, max_steps=max_steps)
-    arrays = {
-        key: _vector(key, x) for key, x in (("times", times), ("jumps", jumps)) if x is not None
-    }
+    arrays = {"times": _vector("times", times)}
+    arrays |= {} if jumps is None else {"jumps": _vector("jumps", jumps)}
+    for function in filter(None, [f, event, reset]):
+        if list(parameters_taken(function))[:2] == ["t", "y"]:
+            raise OpError("has a function of (t, y)", "The state comes first: write f(y, t).")
     functions = {
         key: x
         for key, x in {"f": f, "event": event, "reset": reset, "jump": jump}.items()

@@ -9,7 +9,7 @@ from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
 from graphad.graph.values import freeze_array
-from graphad.ir.dtypes import FLOAT, INT64
+from graphad.ir.dtypes import FLOAT, FLOAT64, INT64
 from graphad.ir.leaves import as_node, iota, placeholder, placeholder_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import linalg, views
@@ -177,7 +177,13 @@ def cho_solve(c: Any, b: Node, lower: bool = True) -> Node:
 @op
 def expm(a: Node) -> Node:
     """The matrix exponential."""
-    a, axes = square(a, "expm"), (a.ndim - 2, a.ndim - 1)
+    a = square(a, "expm")
+    wide = p.cast(a, dtype=FLOAT64.complex if a.dtype.is_complex else FLOAT64)  # for the squarings
+    return p.cast(_expm(wide), dtype=a.dtype)
+
+
+def _expm(a: Node) -> Node:
+    axes = a.ndim - 2, a.ndim - 1
     if 0 in a.shape:
         return a
     size = stop_gradient(reduce(total(p.absolute(a), axes[:1]), kind="max", axes=axes[:1]))

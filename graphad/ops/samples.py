@@ -29,6 +29,15 @@ def _neighbours(x: Node, axis: int) -> tuple[Node, Node]:
     return views.narrow(x, axis, 0, count), views.narrow(x, axis, int(count != 0), count)
 
 
+def _between(a: Node, b: Node, share: Node) -> Node:
+    """From the nearer end, so that each end is exact, whatever the other is."""
+    is_end = p.equal(share, 0) | p.equal(share, 1) | (p.equal(a, b) & ~p.is_nan(share))
+    is_alone = is_end & ~(p.is_finite(a) & p.is_finite(b))
+    nearer, rest = p.where(share < 0.5, a, b), p.where(share < 0.5, share, share - 1)
+    line = p.where(p.is_finite(nearer), nearer + rest * (b - a), (1 - share) * a + share * b)
+    return p.where(is_alone, nearer, line)
+
+
 def _rising(x: Node, name: str) -> Node:
     """Unsorted points would give numbers that mean nothing."""
     if not site().checks_values:
@@ -90,7 +99,7 @@ def interp(
     share = p.where(
         is_flat, p.where(p.is_nan(x), math.nan, 1.0), (x - x0) / p.where(is_flat, 1, x1 - x0)
     )
-    inside = p.where(is_flat & ~p.is_nan(x), f1, f0 + share * (f1 - f0))
+    inside = p.where(is_flat & ~p.is_nan(x), f1, _between(f0, f1, share))
     return p.where(is_before, left or f0, p.where(is_after, right or f1, inside))
 
 
@@ -160,9 +169,7 @@ def quantile(x: Node, q: Node, axis: Axes = None, keepdims: bool = False) -> Nod
     low = p.maximum(p.minimum(p.cast(stop_gradient(place), dtype=INT64), count - 2), 0)
     below, above = gather(rows, low), gather(rows, p.minimum(low + 1, count - 1))
     share = views.spread(p.cast(place - low, dtype=rows.dtype), below.shape, range(q.ndim))
-    is_end = p.equal(share, 0) | p.equal(share, 1) | p.equal(below, above)
-    is_exact = is_end & ~(p.is_finite(below) & p.is_finite(above))
-    found = p.where(is_exact, p.where(share < 1, below, above), below + share * (above - below))
+    found = _between(below, above, share)
     found = p.where(p.is_nan(end := views.select(rows, 0, count - 1)), end, found)
     kept = (1 if i in axes else size for i, size in enumerate(x.shape))
     return views.reshape(found, shape=(*q.shape, *kept)) if keepdims else found

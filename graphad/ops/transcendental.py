@@ -10,7 +10,7 @@ import numpy as np
 
 from graphad.graph.op import elementwise
 from graphad.ir.autodiff import push_forward
-from graphad.ir.dtypes import FLOAT64, INT64
+from graphad.ir.dtypes import FLOAT, FLOAT64, INT64
 from graphad.ir.leaves import full_like, iota, placeholder, placeholder_like
 from graphad.ir.node import Node, add_terms, substitute
 from graphad.ir.primitives import pairs, special
@@ -26,8 +26,8 @@ _FAR = 25  # beyond which the asymptotic series of a Bessel function is exact in
 _MOST_TERMS = 20_000
 
 
-def _in_float64(function: Callable[..., Node], *args: Node) -> Node:
-    narrow = p.together(args)
+def in_float64(function: Callable[..., Node], *args: Node) -> Node:
+    narrow = p.promote(args, FLOAT)
     return p.cast(function(*(p.cast(x, dtype=FLOAT64) for x in narrow)), dtype=narrow[0].dtype)
 
 
@@ -57,7 +57,7 @@ def _erfcx(x: Node) -> Node:
 @elementwise
 def erfcx(x: Node) -> Node:
     """`exp(x ** 2) * erfc(x)`, without overflow."""
-    return _in_float64(_erfcx, x)
+    return in_float64(_erfcx, x)
 
 
 def _log_ndtr(x: Node) -> Node:
@@ -70,7 +70,7 @@ def _log_ndtr(x: Node) -> Node:
 @elementwise
 def log_ndtr(x: Node) -> Node:
     """`log(ndtr(x))`, accurate in both tails."""
-    return _in_float64(_log_ndtr, x)
+    return in_float64(_log_ndtr, x)
 
 
 def _ndtri(share: Node) -> Node:
@@ -93,7 +93,7 @@ def _ndtri(share: Node) -> Node:
 @elementwise
 def ndtri(x: Node) -> Node:
     """The inverse of `ndtr`."""
-    return _in_float64(_ndtri, x)
+    return in_float64(_ndtri, x)
 
 
 @elementwise
@@ -110,7 +110,7 @@ def sinc(x: Node) -> Node:
             1,
         )
 
-    return _in_float64(lambda x: of_angle(math.pi * x), x)
+    return in_float64(lambda x: of_angle(math.pi * x), x)
 
 
 def _hankel(order: int) -> list[float]:
@@ -123,7 +123,7 @@ def _bessel(order: int, near: Callable[[Node], Node], far: Callable[[Node], Node
     def mirrored(x: Node) -> Node:
         return far(p.absolute(x)) * (p.sign(x) if order else 1)
 
-    return _in_float64(lambda x: _either(p.absolute(x) < _FAR, x, near, mirrored, _FAR), x)
+    return in_float64(lambda x: _either(p.absolute(x) < _FAR, x, near, mirrored, _FAR), x)
 
 
 def _first_kind(order: int, x: Node) -> Node:
@@ -192,23 +192,33 @@ def _faddeeva_series(count: int = 48) -> tuple[float, list[float]]:
 def _voigt(x: Node, sigma: Node, gamma: Node) -> Node:
     """In a form that holds for `sigma = 0` too."""
     (scale, terms), width = _faddeeva_series(), sigma / _ROOT_HALF
-    inverse = 1 / pairs.join(scale * width + gamma, -x)
-    series = polynomial(pairs.join(scale * width - gamma, x) * inverse, terms)
-    found = pairs.real(inverse * (2 * width * series * inverse + 1 / _ROOT_PI)) / _ROOT_PI
-    # Its error is relative to the peak, which would drown the tail of a Gaussian.
-    gaussian = p.where(
-        sigma > 0,
-        p.exp(-p.square(x / width)) / (_ROOT_PI * width),
-        p.where(p.equal(x, 0), math.inf, x * 0),
+    # The approximation's error is relative to the peak, and would drown the tail of what is nearly
+    # a Gaussian. That is a series in gamma, from the imaginary part on the real axis.
+    is_thin = gamma < 1e-6 * width
+    height = p.where(is_thin, 0, gamma)
+    inverse = 1 / pairs.join(scale * width + height, -x)
+    series = polynomial(pairs.join(scale * width - height, x) * inverse, terms)
+    whole = inverse * (2 * width * series * inverse + 1 / _ROOT_PI) / _ROOT_PI
+    unit = p.where(is_thin, width, 1)
+    u, v = (p.where(is_thin, each, 0) / unit for each in (x, gamma))
+    slope = _either(
+        p.absolute(u) < 100,
+        u,
+        lambda u: 2 * u * _ROOT_PI * unit * pairs.imag(whole) - 2 / _ROOT_PI,
+        lambda u: polynomial(1 / p.square(u), [0, 1, 1.5, 3.75, 13.125]) / _ROOT_PI,
+        100,
     )
-    found = cleaned(p.where(p.equal(gamma, 0), gaussian, found), found)
+    thin = (p.exp(p.square(v) - p.square(u)) * p.cos(2 * u * v) + v * slope) / (_ROOT_PI * unit)
+    found = p.where(is_thin, thin, pairs.real(whole))
+    is_spike = p.equal(x, 0) & p.equal(sigma, 0) & p.equal(gamma, 0)
+    found = cleaned(p.where(is_spike, math.inf, found), found)
     return found * p.where((sigma < 0) | (gamma < 0), math.nan, 1.0)
 
 
 @elementwise
 def voigt_profile(x: Node, sigma: Node, gamma: Node) -> Node:
     """A normal density of deviation `sigma`, convolved with a Cauchy one of half-width `gamma`."""
-    return _in_float64(_voigt, x, sigma, gamma)
+    return in_float64(_voigt, *p.together([x, sigma, gamma]))
 
 
 def _gamma_share(a: Node, x: Node) -> Node:
@@ -250,4 +260,4 @@ def _gammainc(a: Node, x: Node) -> Node:
 @elementwise
 def gammainc(a: Node, x: Node) -> Node:
     """The regularised lower incomplete gamma function, for `a` above 0 and up to 2 million."""
-    return _in_float64(_gammainc, a, x)
+    return in_float64(_gammainc, *p.together([a, x]))

@@ -46,7 +46,7 @@ class Recipe:
             graph = recipe.graph
             return {
                 **{f"'{key}'": value for key, value in recipe.settings.items()},
-                "the spec": (graph, graph.settings | {"search": None, "fit": None}),
+                "the spec": (graph, graph.settings | dict.fromkeys(["search", "fit", "sample"])),
                 "the seed": recipe.seed,
                 "the data": recipe.data_fingerprints,
                 "the back end": recipe.backend.replace("auto", "native"),

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +12,7 @@ from graphad.data.writing import strict_json
 from graphad.distributed.world import World
 from graphad.model.hooks import Hook
 from graphad.model.measuring import NonFiniteError
+from graphad.system.signals import deferred_signals
 from graphad.training.checkpoint import Checkpoint, snapshot
 from graphad.training.folder import Folder
 from graphad.training.monitoring import Fault, MonitoredTrainer, origin_of
@@ -49,7 +47,7 @@ class TrainingLoop:
         return self.settings.patience is not None and waited >= self.settings.patience
 
     def run(self, bar: tqdm[Any]) -> None:
-        with _deferred_signals(self._signals):
+        with deferred_signals(self._signals):
             try:
                 while self.progress.epochs < self.settings.epochs and not self.is_out_of_patience:
                     epoch = f"epoch {self.progress.epochs + 1}/{self.settings.epochs}"
@@ -123,29 +121,3 @@ class TrainingLoop:
             batches = (each.data() for each in rows.batches(self.settings.batch))
             raise Fault(what, origin_of(self.trainer.model, batches, loss))
         return scores
-
-
-@contextmanager
-def _deferred_signals(caught: list[int]) -> Iterator[None]:
-    """Holds back Ctrl-C or a request to terminate until the end. A second one acts at once."""
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    is_main = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in numbers if is_main}
-    earlier = {n: each for n, each in handlers.items() if each not in (None, signal.SIG_IGN)}
-
-    def restore() -> None:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-    def note(number: int, frame: object) -> None:
-        caught.append(number)
-        restore()
-
-    for number in earlier:
-        signal.signal(number, note)
-    try:
-        yield
-    finally:
-        restore()
-    if caught:
-        signal.raise_signal(caught[0])

@@ -108,6 +108,13 @@ class Trainer(Fixed):
         target = computations.scalar(graph, None)
         params = [graph[path] for path in graph.trainable if path not in self._frozen]
         self._warn_of_raw_inputs()
+        for param in (param for param in params if "constraint" in param.arguments):
+            raise GraphadError(
+                f"training cannot keep '{param.name}' {param.arguments['constraint']}",
+                "Use fit or sample. To train it, drop the constraint, and make it with softmax or "
+                "cumsum from a free parameter.",
+                param.location,
+            )
 
         def build(lowering: Lowering) -> Outputs:
             loss = lowering.values[target]

@@ -166,6 +166,7 @@ def test_a_tuple_of_matrices_and_complex_numbers(backend):
             "f(y, t): stack([y[1], -2 * k]); low(y, t): y[0]; up(y, t): y * [1, -0.1]",
             r"beyond t = 1\.22222.*ever faster",
         ),
+        ("odeint(f, 1, [0, 2], event=e, reset=f)", "f(y, t): -k; e(y, t): 1 + sqrt(y)", "is NaN"),
         ("root(f, 1)", "f(z): z ** 2 + k", "finds no root"),
         ("root(f, -k)", "f(z): log(z)", "at z = -1, the function is nan"),
     ],
@@ -181,6 +182,7 @@ def test_a_failure_names_the_place_and_the_cause(expression, blocks, words, back
         ("odeint(f, [1, 2], [0, 1])", r"state of shape \(2,\), but its f gives \(\)"),
         ("odeint(f, 1, [0, 1], event=f)", "needs both 'event' and 'reset'"),
         ("odeint(f, 1, [[0, 1]])", "one list of real numbers"),
+        ("odeint(f, 1, none)", "vertex 'y'"),
         ("odeint(f, 1, [0, 1], rtol=-1)", "0 or more, for 'rtol'"),
         ("odeint(f, 1, [0, 1], method='rk4')", "nonstiff"),
     ],
@@ -249,3 +251,80 @@ def test_a_written_spec_is_the_same_model(spec):
     again = ga.loads(model.graph.to_yaml(), backend="numpy")
     data = {"times": [[0, 1], [0, 1e-3], [0, 1]]} if model.graph.inputs else {}
     np.testing.assert_equal(again.run(data, ["y"]), model.run(data, ["y"]))
+
+
+@pytest.mark.parametrize("near", [1e-16, 1e-9, 1e-6])
+def test_derivatives_beside_an_equilibrium(near):
+    swing = "f(y, t): stack([y[1], -9 * y[0]])"
+    model = one("odeint(f, y0, [0, 10])[1, 0]", swing, f"{{y0: [{near:.1e}, 0.0]}}")
+    np.testing.assert_allclose(
+        model.value_and_grad()[1]["y0"], [np.cos(30), np.sin(30) / 3], 0, 2e-5
+    )
+
+
+@pytest.mark.parametrize("params", ["{base: 300.0, k: 0.001}", "{base: 1.0e6, k: 0.0}"])
+def test_a_small_force_on_a_large_baseline(params):
+    model = one("odeint(f, base, [0, 50])[1]", "f(y, t): base - y + k * sin(5 * t)", params)
+    slope = (np.sin(250) - 5 * np.cos(250)) / 26
+    assert model.value_and_grad()[1]["k"] == pytest.approx(slope, abs=2e-5)
+
+
+def test_an_event_that_barely_happens():
+    blocks = "f(y, t): stack([y[1], -9.81]); e(y, t): 1 - y[0]; r(y, t): y * [1, -1]"
+    model = one("odeint(f, stack([0, k]), [0, 10], event=e, reset=r)[1, 1]", blocks)
+    for speed in np.linspace(4.4295, 4.5, 50):
+        model.params["k"], left = speed, np.sqrt(speed**2 - 2 * 9.81)
+        assert model.run()["y"] == pytest.approx(speed - 2 * left - 98.1, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "blocks", "expected"),
+    [
+        ("0, [0, 5000.2]", "f(y, t): 0 * k; e(y, t): sin(2 * pi * t); r(y, t): y + 1", 5000),
+        ("1, [0, 3]", "f(y, t): -k; e(y, t): log(y / 0.01); r(y, t): 1", 0.97),
+        (
+            "[1, 1], [0, 3.5]",
+            "f(y, t): k * [-1, -0.5]; e(y, t): min(y); r(y, t): where(y <= 0, 1, y)",
+            [0.5, 0.25],
+        ),
+    ],
+    ids=["many", "undefined beyond", "coinciding"],
+)
+def test_awkward_events(arguments, blocks, expected):
+    found = one(f"odeint(f, {arguments}, event=e, reset=r)[1]", blocks).run()["y"]
+    np.testing.assert_allclose(found, expected, 1e-9)
+
+
+@pytest.mark.parametrize("slope", ["where(y < 1, k, 3)", "where(t < k, k, 3)"])
+def test_a_switch_that_moves_has_a_value_but_no_derivative(slope):
+    model = one("odeint(f, 0, [0, 2])[1]", f"f(y, t): {slope}")
+    assert model.run()["y"] == pytest.approx(4, abs=1e-4)
+    with pytest.raises(ga.GraphadError, match=r"t = (1|0\.9999).*slope jumps there"):
+        model.value_and_grad()
+
+
+@pytest.mark.parametrize(
+    ("slope", "expected"),
+    [("where(t < 1, k, 3)", 1), ("maximum(k, y)", np.e), ("k + 2 * sigmoid((y - 1) * 1e4)", 4)],
+)
+def test_what_only_looks_like_such_a_switch(slope, expected):
+    gradient = one("odeint(f, 0, [0, 2], 1e-9)[1]", f"f(y, t): {slope}").value_and_grad()[1]["k"]
+    assert gradient == pytest.approx(expected, 1e-3)
+
+
+@pytest.mark.parametrize("at", [0.0, 2.0])
+def test_the_second_derivative_by_a_jump_at_either_end(at):
+    dosed = "hessian(odeint(f, 1, [0, 2], 1e-9, jumps=stack([k]), jump=j)[1], k)"
+    found = one(dosed, "f(y, t): -y; j(y, i): y + 1", f"{{k: {at}}}").run()["y"]
+    assert found == pytest.approx(np.exp(at - 2), 1e-6)
+
+
+@pytest.mark.parametrize("second", ["exp(z[1]) - 2 * k", "abs(z[1]) + k"])
+def test_a_large_unknown_hides_no_failure_of_a_small_one(second):
+    with pytest.raises(ga.GraphadError, match="finds no root"):
+        one("root(f, [1e18, 200])", f"f(z): stack([z[0] - 1e18, {second}])").run()
+
+
+def test_scipys_order_of_arguments_is_refused():
+    with pytest.raises(ga.GraphadError, match="The state comes first"):
+        one("odeint(f, 1, [0, 1])", "f(t, y): -k * y")

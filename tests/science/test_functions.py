@@ -71,3 +71,31 @@ def test_a_function_that_is_missing_is_not_taken_for_a_typo(name, library):
     with pytest.raises(ga.GraphadError, match=f"graphad lacks {library}.{name}") as caught:
         ga.loads(f"vertices:\n  y: {name}(eye(2))")
     assert "mean" not in caught.value.remedy
+
+
+def test_the_tails_of_a_nearly_gaussian_voigt_profile():
+    x, gamma = np.meshgrid([0, 2, 5, 9, 12, 30, 200, 1e6], [0, 1e-18, 1e-14, 1e-10, 1e-6, 1e-5])
+    found = run("voigt_profile", "native", x, np.ones_like(x), gamma)
+    np.testing.assert_allclose(found, special.voigt_profile(x, 1, gamma), 1e-8)
+    model = ga.loads("params: {k: 1.0}\nvertices:\n  y: log(voigt_profile(10, k, 0))\nloss: y")
+    assert model.value_and_grad()[1]["k"] == pytest.approx(99)
+
+
+@pytest.mark.parametrize("fp", [[0, 1, np.nan, 1], [0, 1, np.inf, 1], [1, 1, 1e30, 1]])
+def test_a_point_of_interp_is_exact_whatever_its_neighbours(fp):
+    arrays = np.array([0, 1, 1.5, 2, 2.75, 3]), np.arange(4.0), np.array(fp, float)
+    found = ga.Model(ga.Graph(ga.interp(*arrays, name="y"))).run()["y"]
+    np.testing.assert_allclose(found, np.interp(*arrays))
+
+
+def test_expm_of_fast_rates_in_float32():
+    model = ga.loads("dtype: float32\nvertices:\n  y: expm([[-1e6, 1e6], [1, -1]])")
+    np.testing.assert_allclose(model.run()["y"].sum(1), 1, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"), [("x + random_uniform([2])", "random numbers"), ("fft(x)", "complex")]
+)
+def test_what_onnx_lacks_is_named(line, words, tmp_path):
+    with pytest.raises(ga.GraphadError, match=words):
+        ga.loads(f"inputs: {{x: [2]}}\nvertices:\n  y: {line}").save(tmp_path / "m.onnx")

@@ -44,8 +44,9 @@ class Native(Backend):
 
         return sized
 
-    def bind(self, runner: Any, arguments: Sequence[Array]) -> Bound:
-        return runner.bind(arguments) or super().bind(runner, arguments)
+    def bind(self, runner: Any, arguments: Sequence[Array], *, gives_up: bool) -> Bound:
+        runner = runner.giving_up() if gives_up else runner
+        return runner.bind(arguments) or super().bind(runner, arguments, gives_up=gives_up)
 
     def describe(self, program: Program) -> str:
         from graphad.backends.native.kernels import Abilities

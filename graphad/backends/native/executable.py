@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import functools
 import itertools
@@ -86,6 +87,7 @@ class Executable:
         self._run: Callable[[int, int], int] = CALLER(jit.kernel(driver.caller))
         self._end = blueprint.step_count
         self._frames: list[Frame] = []
+        self._gives_up = False
         self._fields = blueprint.record.names or ()
         self._record_bytes = blueprint.record.itemsize + ALIGNMENT
         # A caller usually still holds the last results while the next are made.
@@ -132,6 +134,12 @@ class Executable:
                 memory.give_back(arena)
         return results
 
+    def giving_up(self) -> Executable:
+        """A twin that raises `NotFinite` where a kernel fails, and asks NumPy nothing."""
+        twin = copy.copy(self)
+        twin._gives_up = True
+        return twin
+
     def bind(self, inputs: Sequence[Array]) -> Bound | None:
         """For a program so small that the work around a call would count."""
         blueprint, linked = self.blueprint, self.linked
@@ -164,7 +172,7 @@ class Executable:
             stop = self._run(frame.address, stop + 1 if stop >= 0 else ~stop)
 
     def _stopped(self, frame: Frame, stop: int) -> None:
-        if frame.slots[ALARM]:
+        if frame.slots[ALARM] or (self._gives_up and frame.slots[FAILURE]):
             frame.slots[ALARM] = frame.slots[FAILURE] = 0
             raise NotFinite
         failure, frame.slots[FAILURE] = frame.slots[FAILURE], 0

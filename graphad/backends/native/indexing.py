@@ -9,6 +9,7 @@ from graphad.backends.native import jit
 from graphad.backends.native.code import (
     BYTES,
     CALL_OUT,
+    FAILURE,
     INT,
     SCALARS,
     VOID,
@@ -46,6 +47,7 @@ def _check(target: jit.Target) -> str:
         with code.loop(0, count) as each:
             index = indices[each.index]
             with code.when((index < low) | (index >= end)):
+                args.slots[FAILURE] = -1
                 code.leave(CALL_OUT)
     return code.text()
 

@@ -166,7 +166,11 @@ def _power(z: Node, w: Node) -> Node:
     is_zero = p.equal(z, 0) & (real(w) > 0)
     found = p.exp(w * p.log(p.where(p.equal(z, 0) & (is_zero | p.equal(w, 0)), 1, z)))
     # At 0, only a power above 1 has a derivative, and the first power itself.
-    at_zero = p.where(p.equal(w, 1), z, p.where(real(w) > 1, 0, join(*map(p.sqrt, parts(z * 1)))))
+    at_zero = p.where(
+        p.equal(w, 1),
+        z,
+        p.where(real(w) > 1, p.where(p.equal(w, 2), z * z, 0), join(*map(p.sqrt, parts(z * 1)))),
+    )
     return p.where(is_zero, at_zero, found)
 
 

@@ -150,6 +150,10 @@ def _write(
     return [declared(name, node.shape, node.dtype) for name, node in shown.items()]
 
 
+_REASONS = {"require": "cannot tell in ONNX that it failed", "leaf": "draws random numbers"}
+_REASONS |= dict.fromkeys(["join", "real", "imag"], "needs complex numbers, which ONNX lacks")
+
+
 def _checked(b: Builder, margin: Dim, path: str) -> str:
     is_short = b.cast(b("Less", b.size(margin), b.constant(0)), INT64)
     return b.zero_unless(is_short, f"{path} needs {margin} >= 0")
@@ -163,8 +167,7 @@ def _refuse(
         problems.setdefault((vertex.op, reason), []).append(graph.homes[vertex][0].name)
     for (path, op), primitive in unknown.items():
         lack = f"needs {primitive}, which ONNX lacks" if primitive != op else "has no like in ONNX"
-        reason = "cannot tell in ONNX that it failed" if primitive == "require" else lack
-        problems.setdefault((op, reason), []).append(path)
+        problems.setdefault((op, _REASONS.get(primitive, lack)), []).append(path)
     if problems:
         lines = [f"  {op} in {listing(at, 4)}: {why}" for (op, why), at in problems.items()]
         raise GraphadError(

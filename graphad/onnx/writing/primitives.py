@@ -272,7 +272,7 @@ EXPORT.update(
         **dict.fromkeys([*OPS, *REWRITES, p.cast, p.remainder], _pointwise),
         **dict.fromkeys([Family.IDENTITY, Family.MARK], _same),
         in_range: _in_range,
-        leaf: lambda w, node: w.leaves[node.attrs["key"]],
+        leaf: lambda w, node: w.leaves.get(node.attrs["key"]) or _refuse(w, node),
         full: _full,
         constant: lambda w, node: w.b.constant(node.attrs["data"].array, node.dtype),
         iota: lambda w, node: w.b.iota(node.attrs["length"]),

@@ -5,7 +5,8 @@ such loop for each method, and the stiff one goes on from where the other gives 
 
 Derivatives are those of the steps that were accepted, with their lengths held fixed. The state
 alone may show no error where its derivatives have one, as at an equilibrium. So a derivative comes
-from a second solution, whose steps also follow a probe: the tangent along one irregular direction.
+from a second solution, whose steps also follow two probes: the tangents along irregular directions.
+One is in proportion to each argument, and the other is not, so that it sees the small ones too.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ from typing import Any, NamedTuple
 
 from graphad.errors import OpError
 from graphad.ir.autodiff import push_forward
-from graphad.ir.dtypes import FLOAT64
+from graphad.ir.dtypes import BOOL, FLOAT64
 from graphad.ir.function import Function
-from graphad.ir.leaves import as_node, full, placeholder_like, zeros_like
+from graphad.ir.leaves import as_node, full, iota, placeholder, placeholder_like, zeros_like
 from graphad.ir.node import Array, Node, current, stamped
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import views
@@ -28,11 +29,12 @@ from graphad.ir.primitives.assertions import require
 from graphad.ir.primitives.indexing import gather, scatter
 from graphad.ir.primitives.loops import loop
 from graphad.ir.primitives.marks import after, custom_jvp, remat, stop_gradient
-from graphad.ir.primitives.reductions import total
+from graphad.ir.primitives.reductions import reduce, total
 from graphad.ops.solvers import tableaux
-from graphad.ops.solvers.events import Watcher
+from graphad.ops.solvers.events import Sighting, Watcher
 from graphad.ops.solvers.roots import spelt
 from graphad.ops.solvers.steps import curve_from, step_function, within
+from graphad.ops.solvers.switches import has_moving_switch
 from graphad.ops.solvers.vectors import (
     count,
     finite_or,
@@ -44,15 +46,10 @@ from graphad.ops.solvers.vectors import (
 )
 
 # Shares of the whole span of time.
-_FIRST_STEP, _LONGEST_STEP, _AFTER_A_BREAK, _LEAST_ROUGH_STEP, _CHATTER = (
-    1e-6,
-    0.1,
-    1e-3,
-    1e-3,
-    1e-11,
-)
+_FIRST_STEP, _LONGEST_STEP, _AFTER_A_BREAK = 1e-6, 0.1, 1e-3
+_LEAST_ROUGH_STEP, _CHATTER = 1e-6, 1e-11
 _STIFF_STEPS = 15  # in a row that look stiff, after which `auto` changes over
-_TOO_MANY, _NOT_FINITE, _TOO_SHORT, _CHATTERS = range(1, 5)
+_TOO_MANY, _NOT_FINITE, _TOO_SHORT, _CHATTERS, _SWITCHES = range(1, 6)
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ class _State(NamedTuple):
     t: Node
     y: Node
     h: Node
-    probe: Node
+    probes: Node
     last_event: Node
     # The last step, from which the results before `t` come.
     start: Node
@@ -114,7 +111,7 @@ class _Solver:
         self.first, self.end = (views.select(self.times, 0, i) for i in (0, self.count - 1))
         self.span = stop_gradient(self.end - self.first)
         self.directions = [
-            stop_gradient(irregular(x, salt))
+            _probes(x, salt)
             if moving and moving[3 + salt] and x.is_float and 0 not in x.shape
             else None
             for salt, x in enumerate(self.others)
@@ -125,10 +122,10 @@ class _Solver:
 
     def solved(self) -> Node:
         y, t, zero = self.y0, self.first, count(0)
-        probe = stop_gradient(irregular(y)) if self.moving and self.moving[0] else zeros_like(y)
+        probes = _probes(y) if self.moving and self.moving[0] else zeros_like(_probes(y))
         results = full(value=0, shape=(self.count, *y.shape), dtype=FLOAT64)
         h = p.maximum(_FIRST_STEP * self.span, 10 * _shortest(t))
-        start = t, y, h, probe, number(-math.inf), t, number(1), curve_from(y), results
+        start = t, y, h, probes, number(-math.inf), t, number(1), curve_from(y), results
         state = _State(as_node(True), zero, zero, zero, zero, zero, *start)
         length = self.equation.max_steps + self.count + self.jumps.shape[0]
         for method in self.equation.methods:
@@ -141,12 +138,11 @@ class _Solver:
         # The last step ends at the last time, which may be given more than once.
         shape = results.shape
         is_last = views.spread(self.times >= self.end, shape, [0])
-        lateness = views.spread(self.times - state.t, shape, [0])
-        last = (
-            state.y + lateness * finite_or(self._call("f", state.y, state.t), 0)
-            if self.moving and self.moving[1]
-            else state.y
-        )
+        last = state.y
+        if self.moving and self.moving[1]:
+            delay = placeholder((), FLOAT64)
+            late = self._drifted(state.y, state.t, delay)
+            (last,) = loop({}, {delay: self.times - state.t}, [late], self.count)
         return p.where(is_last, last, state.results)
 
     def _is_unfinished(self, state: _State) -> Node:
@@ -182,24 +178,23 @@ class _Solver:
             return self._call("jump", old.y, old.jumped)
         # The two times are equal, but a jump at the very time of the state may move apart from it.
         delay = time - old.t
-        y = self._call(
-            "jump", old.y + delay * finite_or(self._call("f", old.y, time), 0), old.jumped
-        )
-        return y - delay * finite_or(self._call("f", y, time), 0)
+        y = self._call("jump", self._drifted(old.y, old.t, delay), old.jumped)
+        return self._drifted(y, time, -delay)
+
+    def _drifted(self, y: Node, t: Node, delay: Node) -> Node:
+        """To second order, for a delay that is 0 but has derivatives."""
+        middle = y + delay / 2 * finite_or(self._call("f", y, t), 0)
+        return y + delay * finite_or(self._call("f", middle, t + delay / 2), 0)
 
     def _restarted(self, state: _State, happens: Node, y: Node, t: Node) -> _State:
-        probe = (
-            p.where(happens, stop_gradient(irregular(y)), state.probe)
-            if self.moving
-            else state.probe
-        )
+        probes = p.where(happens, _probes(y), state.probes) if self.moving else state.probes
         h = p.where(
             happens,
             p.minimum(state.h, p.maximum(_AFTER_A_BREAK * self.span, 10 * _shortest(t))),
             state.h,
         )
         return state._replace(
-            y=p.where(happens, y, state.y), t=p.where(happens, t, state.t), h=h, probe=probe
+            y=p.where(happens, y, state.y), t=p.where(happens, t, state.t), h=h, probes=probes
         )
 
     def _stepped(
@@ -212,7 +207,7 @@ class _Solver:
         step = step_function(self.functions["f"], tableaux.TABLEAUX[method])
         args = [h, old.y, old.t, *self.others]
         attempt = when(tries, lambda: self._attempt(old, step, args, method))
-        rows, probe, error, is_stiff, falls, place = map(stop_gradient, attempt)
+        rows, probes, error, is_stiff, switches, *seen = map(stop_gradient, attempt)
         accepted = tries & (error <= 1)
         if self.moving:
             rows = custom_jvp(rows, accepted, *args, rule=functools.partial(_step_tangent, step))
@@ -231,57 +226,60 @@ class _Solver:
             t=p.where(accepted, p.where(arrives, stop, old.t + h), old.t),
             y=old.y + views.select(rows, 0, tableaux.CHANGE),
             h=p.where(tries, following, old.h),
-            probe=p.where(accepted, probe, old.probe),
+            probes=p.where(accepted, probes, old.probes),
             start=p.where(accepted, old.t, old.start),
             length=p.where(accepted, h, old.length),
             curve=p.where(accepted, curve_from(old.y, [rows]), old.curve),
         )
         is_stuck = tries & ~accepted & (following < _shortest(old.t))
         failure = p.where(is_stuck, p.where(error < math.inf, _TOO_SHORT, _NOT_FINITE), 0)
-        if "event" not in self.functions:
+        failure = p.where(accepted & switches, _SWITCHES, failure)
+        if not seen:
             return new, failure
+        sighting = Sighting(*seen)
 
         def reset() -> list[Node]:
             share = Watcher(self.functions["event"], new.curve, old.t, h, self.others).located(
-                place
+                sighting.place
             )
             t = old.t + share * h
             t = p.where(t > new.t, new.t, t)
             return [self._call("reset", within(new.curve, share), t), t]
 
-        y, t = when(happens := accepted & falls, reset)
-        chatters = happens & (t - old.last_event <= _CHATTER * self.span)
+        y, t = when(happens := accepted & sighting.falls, reset)
+        # Events that only coincide do not rise in between.
+        chatters = happens & sighting.rises & (t - old.last_event <= _CHATTER * self.span)
         new = new._replace(last_event=p.where(happens, stop_gradient(t), old.last_event))
         return self._restarted(new, happens, y, t), p.where(chatters, _CHATTERS, failure)
 
     def _attempt(
         self, old: _State, step: Function, args: Sequence[Node], method: str
     ) -> list[Node]:
-        """The rows of its curve, the probe after it, its error, and what else it shows."""
+        """The rows of its curve, the probes after it, its error, and what else it shows."""
         h, y, t = args[:3]
         (rows,) = step.inline(args)
         size = p.maximum(p.absolute(y), p.absolute(y + views.select(rows, 0, tableaux.CHANGE)))
-        scaled, probe = p.absolute(rows) / self._tolerance(size), old.probe
+        curve = views.narrow(rows, 0, 0, 4)
+        whole, no = curve_from(y, [curve]), as_node(False)
+        scaled, probes, switches = p.absolute(rows) / self._tolerance(size), old.probes, no
         if self.moving:
-            changes = finite_or(pushed(step, args, [None, probe, None, *self.directions]), 0)
-            probe = probe + views.select(changes, 0, tableaux.CHANGE)
-            size += p.maximum(p.absolute(probe), p.absolute(old.probe))
-            scaled = p.maximum(scaled, finite_or(p.absolute(changes) / self._tolerance(size), 0))
-            probe = p.where(largest(p.absolute(probe)) < 1e100, probe, 0)
+            probes, errors = self._probed(probes, step, args, size)
+            scaled = p.maximum(scaled, p.where(h > 1000 * _shortest(t), errors, 0))
+            way = [x and views.select(x, 0, 0) for x in (old.probes, *self.directions)]
+            least = 100 * self._tolerance(size) / self.span
+            switches = has_moving_switch(self.functions["f"], whole, t, h, self.others, way, least)
 
         def norm(row: int) -> Node:
             return largest(views.select(scaled, 0, row))
 
-        curve = views.narrow(rows, 0, 0, 4)
         error = p.where(p.is_finite(total(curve)), norm(tableaux.ERROR), math.inf)
-        is_stiff, falls, place = as_node(False), as_node(False), count(0)
+        is_stiff, falls = no, no
+        seen: Sequence[Node] = ()
         if "event" in self.functions:
-            falls, place, is_rough = Watcher(
-                self.functions["event"], curve_from(y, [curve]), t, h, self.others
-            ).sighting()
-            error = p.where(
-                is_rough & (h > _LEAST_ROUGH_STEP * self.span), p.maximum(error, 20), error
-            )
+            seen = Watcher(self.functions["event"], whole, t, h, self.others).sighting()
+            is_rough, falls = seen.is_rough & (h > _LEAST_ROUGH_STEP * self.span), seen.falls
+            error = p.where(is_rough, p.maximum(error, 20), error)
+            error = p.where(seen.is_undefined, math.inf, error)
         if method == "stiff":  # whose error at the end of a step says little about the way there
             is_read = falls | (gather(self.times, old.given) < t + h * (1 - 1e-9))
             error = p.where(is_read, p.maximum(error, norm(tableaux.BEND + 2) / 64), error)
@@ -291,10 +289,34 @@ class _Solver:
             is_stiff = (is_limited & (remaining > 50 + 10 * y.shape[0])) | (
                 remaining > self.equation.max_steps
             )
-        return [curve, probe, finite_or(error, math.inf), is_stiff, falls, place]
+        return [curve, probes, finite_or(error, math.inf), is_stiff, switches, *seen]
+
+    def _probed(
+        self, probes: Node, step: Function, args: Sequence[Node], size: Node
+    ) -> tuple[Node, Node]:
+        """The probes after a step, and their rows as shares of the tolerance."""
+        stacks = [probes, *self.directions]
+        probe, *others = items = [x and placeholder_like(views.select(x, 0, 0)) for x in stacks]
+        is_relative = placeholder((), BOOL)
+        changes = finite_or(pushed(step, args, [None, probe, None, *others]), 0)
+        assert probe
+        new = probe + views.select(changes, 0, tableaux.CHANGE)
+        own = p.maximum(p.absolute(new), p.absolute(probe))
+        tolerance = self._tolerance(p.where(is_relative, size + own, largest(own)))
+        results = [
+            p.where(largest(p.absolute(new)) < 1e100, new, 0),
+            finite_or(p.absolute(changes) / tolerance, 0),
+        ]
+        over = {item: x for item, x in zip(items, stacks, strict=True) if item and x}
+        found, errors = loop({}, over | {is_relative: iota(length=2) < 1}, results, 2)
+        return found, reduce(errors, kind="max", axes=(0,))
 
     def _tolerance(self, size: Node) -> Node:
         return max(self.equation.atol, 1e-300) + self.equation.rtol * size
+
+
+def _probes(x: Node, salt: int = 0) -> Node:
+    return stop_gradient(views.stack([irregular(x, salt), irregular(zeros_like(x), salt + 0.5)], 0))
 
 
 def _shortest(t: Node) -> Node:
@@ -321,12 +343,17 @@ def _failure(
             "A slope that flips back and forth, like sign(y), needs smoothing.",
         ),
         _NOT_FINITE: (
-            "the slope is not finite there, or just beyond",
+            "the slope is not finite there or just beyond, or the event is NaN",
             "Look for a root or a logarithm of a negative number, or for a NaN in what f reads.",
         ),
         _TOO_SHORT: (
             "its steps have become too short for time to advance",
             "The solution may grow without bound there. If it does not, raise atol or rtol.",
+        ),
+        _SWITCHES: (
+            "its slope jumps there, at a time that moves, so its derivatives would be wrong",
+            "Keep what switches in the state, and change it with event and reset, or with jumps. "
+            "Or smooth the step with sigmoid.",
         ),
         _CHATTERS: (
             "its events come ever faster",

@@ -54,7 +54,7 @@ def root_of(
     """`eps` is the precision in which the function is computed."""
     gate, steps, z = placeholder((), BOOL), placeholder((), INT64), placeholder_like(start)
     (value,) = function.inline([z, *others])
-    inverse = _inverse(jacobian_of(function, [z, *others]))
+    inverse = _inverse(jacobian := jacobian_of(function, [z, *others]))
     step = -contract(inverse, value, batch=0, inner=1)
     is_exact, has_step = ~anywhere(~p.equal(value, 0)), ~anywhere(~p.is_finite(step))
     step = p.where(has_step, step, 0)
@@ -62,10 +62,11 @@ def root_of(
     share = _line_search(function, z, others, step, inverse, has_step & ~is_near & ~is_exact)
     # What no shorter step improves is at the limit of rounding, or else at no root.
     is_stuck = (has_step & (share < _SHORTEST)) | (steps >= max_steps - 1)
-    scale = p.maximum(largest(p.absolute(z)), eps * largest(p.absolute(start)))
-    is_rounding = has_step & (
-        largest(p.absolute(step)) <= max(1000 * eps, tol) * p.maximum(scale, eps)
-    )
+    # Rounding in each element reaches the others through the equations.
+    terms = contract(p.absolute(jacobian), p.absolute(z), batch=0, inner=1)
+    noise = max(eps**0.75, tol) * contract(p.absolute(inverse), terms, batch=0, inner=1)
+    noise += 4 * eps * p.where(p.equal(start, 0), 1, p.absolute(start))  # for a root at 0
+    is_rounding = has_step & ~anywhere(~(p.absolute(step) <= noise))
     is_found = is_exact | is_near | (is_stuck & is_rounding)
     failed = ~is_found & (is_stuck | anywhere(~p.is_finite(value)))
     explain = functools.partial(_failure, max_steps)

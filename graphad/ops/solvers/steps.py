@@ -79,7 +79,7 @@ def _solved(x: Node, inverse: Node, _: Node, __: Node, *tangents: Node | None) -
     return change and _times(inverse, change)
 
 
-def within(curve: Node, share: Node) -> Node:
+def within(curve: Node, share: Node | float) -> Node:
     """The state at this share of a step. The rows of the curve are its start, change and bends."""
     start, change, *bends = (views.select(curve, 0, row) for row in range(5))
     return start + share * (

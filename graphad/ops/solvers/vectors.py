@@ -76,7 +76,7 @@ def finite_or(x: Node, otherwise: float) -> Node:
     return p.where(p.is_finite(x), x, otherwise)
 
 
-def irregular(x: Node, salt: int = 0) -> Node:
+def irregular(x: Node, salt: float = 0) -> Node:
     """A direction that no symmetry cancels, and as large as `x` element by element."""
     places = p.cast(iota(length=size_of(x)), dtype=x.dtype) + salt * math.e
     size = finite_or(p.absolute(x), 0)

@@ -1,0 +1,1 @@
+"""Draws from a posterior, by nutpie's NUTS."""
