@@ -41,6 +41,7 @@ nav:
       - training.md
       - optimizers.md
       - fitting.md
+      - Sampling posteriors: sampling.md
       - Differential equations: equations.md
       - derivatives.md
       - custom-ops.md

@@ -4,6 +4,7 @@ import functools
 
 import jax.numpy as jnp
 from jax import lax, nn
+from jax.scipy import stats
 from jax.scipy.special import xlogy
 
 from benchmarks.scientific.namespaces import Jax
@@ -63,6 +64,12 @@ def _gru(given, fed_back, state):
     return (new + keep * (state - new),)
 
 
+def _scatter(x, indices, values):
+    """The last of equal indices wins, which JAX leaves open."""
+    last = jnp.full(len(x), -1).at[indices].max(jnp.arange(len(indices)))
+    return jnp.where(last[:, None] < 0, x, values[last])
+
+
 def _huber(x, y):
     gap = jnp.abs(x - y)
     return jnp.where(gap < 1, gap**2 / 2, gap - 0.5).mean()
@@ -102,8 +109,28 @@ _SPELLINGS = {
     "repeat_elements": jnp.repeat,
     "rmsnorm": lambda x, weight: x * lax.rsqrt((x**2).mean(-1, keepdims=True) + 2**-52) * weight,
     "scatter_add": lambda x, indices, values: x.at[indices].add(values),
+    "scatter": _scatter,
+    "scatter_max": lambda x, indices, values: x.at[indices].max(values),
+    "topk": lax.top_k,
     "softsign": nn.soft_sign,
     "upsample": lambda x: x.repeat(2, 2).repeat(2, 3),
+}
+_SPELLINGS |= {name: getattr(jnp.fft, name) for name in dir(jnp.fft) if "fft" in name}
+_SPELLINGS |= {
+    "bernoulli_logpmf": stats.bernoulli.logpmf,
+    "beta_logpdf": stats.beta.logpdf,
+    "binomial_logpmf": lambda k, n, logits: stats.binom.logpmf(k, n, nn.sigmoid(logits)),
+    "cauchy_logpdf": stats.cauchy.logpdf,
+    "dirichlet_logpdf": lambda x, a: stats.dirichlet.logpdf(x.T, a),
+    "exponential_logpdf": lambda x, rate: stats.expon.logpdf(x, 0, 1 / rate),
+    "gamma_logpdf": lambda x, a, rate: stats.gamma.logpdf(x, a, 0, 1 / rate),
+    "lognormal_logpdf": lambda x, *rest: stats.norm.logpdf(jnp.log(x), *rest) - jnp.log(x),
+    "multivariate_normal_logpdf": stats.multivariate_normal.logpdf,
+    "negative_binomial_logpmf": lambda k, n, probs: stats.nbinom.logpmf(k, n, 1 - probs),
+    "normal_logcdf": stats.norm.logcdf,
+    "normal_logpdf": stats.norm.logpdf,
+    "poisson_logpmf": stats.poisson.logpmf,
+    "student_t_logpdf": stats.t.logpdf,
 }
 
 

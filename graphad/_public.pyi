@@ -25,6 +25,7 @@ from graphad.ops.checks import Axes
 from graphad.ops.complex import Norm
 from graphad.ops.convolution import Padding, PerAxis
 from graphad.ops.custom import external, op
+from graphad.sampling.sample import sample
 from graphad.searching.run import search
 from graphad.training.run import train
 from graphad.training.trainer import Trainer
@@ -64,10 +65,14 @@ __all__ = [
     "avg_pool2d",
     "batchnorm",
     "bce_with_logits",
+    "bernoulli_logpmf",
+    "beta_logpdf",
     "betaln",
+    "binomial_logpmf",
     "block",
     "broadcast_to",
     "cast",
+    "cauchy_logpdf",
     "cbrt",
     "ceil",
     "checkpoint",
@@ -97,6 +102,7 @@ __all__ = [
     "diagonal",
     "diff",
     "digamma",
+    "dirichlet_logpdf",
     "divide",
     "dot",
     "draw",
@@ -119,6 +125,7 @@ __all__ = [
     "expit",
     "expm",
     "expm1",
+    "exponential_logpdf",
     "external",
     "eye",
     "fft",
@@ -132,6 +139,7 @@ __all__ = [
     "floor_divide",
     "full",
     "full_like",
+    "gamma_logpdf",
     "gammainc",
     "gammaln",
     "gelu",
@@ -188,6 +196,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logit",
+    "lognormal_logpdf",
     "logsumexp",
     "lstm",
     "lstsq",
@@ -206,13 +215,17 @@ __all__ = [
     "moveaxis",
     "mse",
     "multiply",
+    "multivariate_normal_logpdf",
     "nan_to_num",
     "nanmean",
     "nansum",
     "ndtr",
     "ndtri",
     "negative",
+    "negative_binomial_logpmf",
     "norm",
+    "normal_logcdf",
+    "normal_logpdf",
     "not_equal",
     "odeint",
     "one_hot",
@@ -223,6 +236,7 @@ __all__ = [
     "outer",
     "pad",
     "param",
+    "poisson_logpmf",
     "polygamma",
     "polyval",
     "power",
@@ -250,6 +264,7 @@ __all__ = [
     "roll",
     "root",
     "round",
+    "sample",
     "scan",
     "scatter",
     "scatter_add",
@@ -278,6 +293,7 @@ __all__ = [
     "stack",
     "std",
     "stop_gradient",
+    "student_t_logpdf",
     "subtract",
     "sum",
     "svd",
@@ -326,6 +342,7 @@ def param(
     value: Any = None,
     trainable: bool = True,
     bounds: Any = None,
+    constraint: Literal["ordered", "simplex"] | None = None,
     dtype: Literal["float", "complex"] | None = None,
     name: str | None = None,
 ) -> Vertex:
@@ -334,8 +351,9 @@ def param(
     `init` is a number, `zeros`, `ones`, `normal(std=1)`, `uniform(low, high)`, `glorot`, `he` or
     `orthogonal`: by default `glorot` for matrices and `zeros` otherwise. In Python the name may
     come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
-    with floats is a value. `bounds` is `[low, high]`, each a number or an array. It is complex
-    if its value is, or with `dtype=complex`.
+    with floats is a value. `bounds` is `[low, high]`, each a number or an array. Along the last
+    axis, the `constraint` `ordered` makes it rise, and `simplex` makes it shares that sum to 1. It
+    is complex if its value is, or with `dtype=complex`.
     """
 
 def repeat(
@@ -1467,3 +1485,91 @@ def kl_div(log_prediction: Value, target: Value, *, name: str | None = None) -> 
 
 def accuracy(logits: Value, labels: Value, *, name: str | None = None) -> Vertex:
     """The fraction of rows whose argmax is the label. A row with a NaN counts as wrong."""
+
+def normal_logpdf(
+    x: Value, loc: Value | float = 0, scale: Value | float = 1, *, name: str | None = None
+) -> Vertex:
+    """The log density of the normal distribution."""
+
+def normal_logcdf(
+    x: Value, loc: Value | float = 0, scale: Value | float = 1, *, name: str | None = None
+) -> Vertex:
+    """The log chance of a value below `x`. For one above it, negate `x` and `loc`."""
+
+def lognormal_logpdf(
+    x: Value, loc: Value | float = 0, scale: Value | float = 1, *, name: str | None = None
+) -> Vertex:
+    """The log density of a number whose logarithm is normal."""
+
+def student_t_logpdf(
+    x: Value,
+    df: Value,
+    loc: Value | float = 0,
+    scale: Value | float = 1,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The log density of Student's t distribution."""
+
+def cauchy_logpdf(
+    x: Value, loc: Value | float = 0, scale: Value | float = 1, *, name: str | None = None
+) -> Vertex:
+    """The log density of the Cauchy distribution."""
+
+def exponential_logpdf(x: Value, rate: Value, *, name: str | None = None) -> Vertex:
+    """The log density of the exponential distribution, whose mean is `1 / rate`."""
+
+def gamma_logpdf(x: Value, concentration: Value, rate: Value, *, name: str | None = None) -> Vertex:
+    """The log density of the gamma distribution, whose mean is `concentration / rate`."""
+
+def beta_logpdf(
+    x: Value, concentration1: Value, concentration0: Value, *, name: str | None = None
+) -> Vertex:
+    """The log density of the beta distribution. `concentration1` draws it towards 1."""
+
+def dirichlet_logpdf(x: Value, concentration: Value, *, name: str | None = None) -> Vertex:
+    """The log density of shares along the last axis, which sum to 1."""
+
+def multivariate_normal_logpdf(
+    x: Value,
+    loc: Value,
+    covariance_matrix: Value | None = None,
+    precision_matrix: Value | None = None,
+    scale_tril: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The log density of vectors along the last axis. `scale_tril` is a Cholesky factor."""
+
+def bernoulli_logpmf(
+    k: Value, probs: Value | None = None, logits: Value | None = None, *, name: str | None = None
+) -> Vertex:
+    """The log chance of `k`, which is 0 or 1."""
+
+def binomial_logpmf(
+    k: Value,
+    total_count: Value,
+    probs: Value | None = None,
+    logits: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The log chance of `k` successes in `total_count` trials."""
+
+def negative_binomial_logpmf(
+    k: Value,
+    total_count: Value,
+    probs: Value | None = None,
+    logits: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The log chance of `k` successes before `total_count` failures.
+
+    Its mean is `total_count * exp(logits)`. SciPy's `p` is `1 - probs`.
+    """
+
+def poisson_logpmf(
+    k: Value, rate: Value | None = None, log_rate: Value | None = None, *, name: str | None = None
+) -> Vertex:
+    """The log chance of `k` events, where `rate` are expected."""

@@ -65,8 +65,14 @@ def neural_ode(random):
     return dict(zip(names, paths.reshape(200, 8).round(3).T, strict=True))
 
 
+def assay(random):
+    dose, treated = np.array([1, 2, 4, 8, 16]), np.full(5, 6)
+    chance = 1 / (1 + np.exp(-2 * np.log(dose / 5)))
+    return {"dose": dose, "treated": treated, "responded": random.binomial(treated, chance)}
+
+
 if __name__ == "__main__":
-    for make in (decay, predator_prey, doses, impedance, neural_ode):
+    for make in (decay, predator_prey, doses, impedance, neural_ode, assay):
         columns = make(np.random.default_rng(0))
         rows, header = np.transpose(list(columns.values())), ",".join(columns)
         np.savetxt(SPECS / f"{make.__name__}.csv", rows, "%g", ",", header=header, comments="")

@@ -30,6 +30,7 @@ DESCRIPTIONS = {
     "params.value": "The starting value: a number, or lists of numbers.",
     "params.trainable": "Whether training and fitting change it.",
     "params.dtype": "complex, for a parameter with a real and an imaginary part.",
+    "params.constraint": "Along the last axis, it rises or is shares that sum to 1.",
     "params.bounds": "Its range in a fit, such as [0, inf].",
     "blocks": "Functions by signature, such as `skip(h, units=8)`. "
     "A body is an expression, a chain, or lines with a `return`.",

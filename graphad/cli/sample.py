@@ -28,9 +28,7 @@ _ENDS = 0.025, 0.975
 @options.count("--tune", "Draws before those, to adapt in. By default 500.")
 @options.count("--chains", "By default 4.")
 @click.option("--derived", multiple=True, metavar="PATH", help="Draw this vertex too.")
-@click.option(
-    "--target-accept", type=float, metavar="P", help="Higher takes shorter steps. By default 0.9."
-)
+@click.option("--target-accept", type=float, metavar="P", help="Nearer to 1, steps are shorter.")
 @options.count("--max-depth", "A draw takes at most 2 ** N gradients. By default 10.")
 @click.option("--plot", metavar="FILE", help="Draw marginals and traces: .png, .svg or .pdf.")
 @options.out_file(".nc", help="Save the draws for ArviZ, as NetCDF.")

@@ -33,7 +33,8 @@ def read_checksummed(
     """What `build` makes of the content and the arrays. If it fails, the file is damaged."""
     arrays, metadata = read_tensors(path, format)
     try:
-        if metadata[_CHECKSUM_KEY] != _checksum(metadata[_CONTENT_KEY], arrays):
+        is_stamped = format.stamp.keys() <= metadata.keys()
+        if metadata[_CHECKSUM_KEY] != _checksum(metadata[_CONTENT_KEY], arrays) or not is_stamped:
             raise ValueError("its checksum does not match")
         return build(json.loads(metadata[_CONTENT_KEY]), arrays)
     except (LookupError, ValueError, TypeError, RecursionError, GraphadError) as error:

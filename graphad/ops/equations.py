@@ -13,7 +13,7 @@ from graphad.graph.op import constant_value, form
 from graphad.graph.site import site
 from graphad.graph.values import Body, atoms, mapped
 from graphad.graph.vertex import OPS, Type, Vertex
-from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, TUPLE, promoted
+from graphad.ir.dtypes import FLOAT, FLOAT32, FLOAT64, INT64, TUPLE, promoted
 from graphad.ir.function import Function, closed
 from graphad.ir.leaves import full, placeholder
 from graphad.ir.node import Node, current, size_of
@@ -165,11 +165,11 @@ def _traced(
             bodies, results = {}, {}
             for key, function in functions.items():
                 others = (other for name, other in functions.items() if name != key)
-                sources = [state, *([scopes.as_vertex(second[key])] if second else [])]
+                sources: list[Any] = [(state, lambda v: v.type)]
+                if kind := second.get(key):  # the solver gives it, so any source will do
+                    sources += [(next(iter(atoms(state))), lambda _, kind=kind: Type((), kind))]
                 step = given_keywords(function, keywords, *others)
-                bodies[key], results[key] = trace_body(
-                    call, step, [(x, lambda v: v.type) for x in sources]
-                )
+                bodies[key], results[key] = trace_body(call, step, sources)
         for key, result in results.items():
             _check_result(key, result, state)
         widened = []
@@ -263,7 +263,7 @@ def odeint(
         for key, x in {"f": f, "event": event, "reset": reset, "jump": jump}.items()
         if x is not None
     }
-    second = dict.fromkeys(functions, 0.0) | {"jump": 0}
+    second = dict.fromkeys(functions, FLOAT) | {"jump": INT64}
     call, bodies, state = _traced(
         functions, mapped(unpacked(y0), _as_float), [*arrays.values()], keywords, second
     )

@@ -10,7 +10,7 @@ from graphad.graph.op import op
 from graphad.graph.site import site
 from graphad.graph.values import freeze_array
 from graphad.ir.dtypes import FLOAT, FLOAT64, INT64
-from graphad.ir.leaves import as_node, iota, placeholder, placeholder_like
+from graphad.ir.leaves import Data, as_node, iota, placeholder, placeholder_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import linalg, views
 from graphad.ir.primitives import pointwise as p
@@ -165,7 +165,7 @@ def cho_solve(c: Any, b: Node, lower: bool = True) -> Node:
     if isinstance(c, tuple) and len(c) == 2 and isinstance(c[1], bool):
         c, lower = c
     c = freeze_array(c)
-    if isinstance(c, tuple | str | None):
+    if not isinstance(c, Node | Data):
         raise OpError("needs an array for 'c'")
     factor = square(as_node(c), "cho_solve")
     factor = factor if lower else transposed(factor)

@@ -13,6 +13,11 @@ from graphad.ir.node import Array
 from graphad.sampling.libraries import library
 
 _MOST_RHAT, _LEAST_ESS = 1.01, 400  # as Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021)
+_LEAST_BFMI = 0.3
+_FUNNEL = (
+    "Where a scale is itself a parameter, write the non-centred form, `effect: mean + scale * z` "
+    "with z standard normal."
+)
 _FAR_APART = 1.2  # an R-hat that more draws are unlikely to mend
 _SHIFT = 3  # standard errors, by which the mean rank of the divergent draws marks a parameter
 
@@ -23,6 +28,11 @@ class Mixing(NamedTuple):
     rhat: Array
     ess: Array
     tail_ess: Array
+
+    @property
+    def is_good(self) -> bool:
+        is_enough = np.minimum(self.ess, self.tail_ess) >= _LEAST_ESS
+        return bool((is_enough & (self.rhat <= _MOST_RHAT)).all())
 
 
 def mixing_of(draws: Array) -> Mixing:
@@ -59,9 +69,13 @@ def faults(
         yield (
             f"{diverging.sum():,} of {diverging.size:,} draws diverged, mostly where "
             f"{_where(names, draws, diverging)}. The sampler cannot follow the posterior there, so "
-            "the draws may be biased. Where a scale is itself a parameter, write the non-centred "
-            "form, `effect: mean + scale * z` with z standard normal. Otherwise raise "
-            "`target_accept` towards 1, or narrow the priors."
+            f"the draws may be biased. {_FUNNEL} Otherwise raise `target_accept` towards 1, or "
+            "narrow the priors."
+        )
+    elif (share := _energy_share(statistics["energy"])) < _LEAST_BFMI:
+        yield (
+            f"The sampler changes its energy too slowly to reach the tails: E-BFMI is {share:.2f}, "
+            f"and should be {_LEAST_BFMI} or more. {_FUNNEL} Otherwise narrow the priors."
         )
     rhat, ess = mixing.rhat, np.nan_to_num(np.minimum(mixing.ess, mixing.tail_ess))
     if (is_apart := rhat > _MOST_RHAT).any():
@@ -84,6 +98,12 @@ def faults(
             "Ask for more `draws`"
             + (", raise `max_depth`, or centre and scale the inputs." if is_cut else ".")
         )
+
+
+def _energy_share(energy: Array) -> float:
+    """Of the median chain, since the estimate from one is noisy."""
+    with warnings.catch_warnings(action="ignore"):
+        return float(np.median(library("arviz").bfmi(energy)))
 
 
 def _where(names: Sequence[str], draws: Array, diverging: Array) -> str:

@@ -14,6 +14,6 @@ def library(name: str) -> Any:
     except ImportError as error:
         raise GraphadError(
             f"sampling needs the packages nutpie and arviz: {error}",
-            'Install them with `pip install nutpie "arviz<1"`, '
+            'Install them with `pip install "nutpie<0.17" "arviz<1"`, '
             'or `pip install ".[sample]"` in a clone of graphad.',
         ) from None

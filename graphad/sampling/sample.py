@@ -21,17 +21,19 @@ from graphad.model.gradients import Paths, as_paths
 from graphad.model.model import Model, require_model
 from graphad.model.params import as_written
 from graphad.sampling import diagnostics
-from graphad.sampling.chains import Trace, run_chains, starting_points
+from graphad.sampling.chains import Trace
 from graphad.sampling.checks import check_posterior
 from graphad.sampling.density import Density
 from graphad.sampling.libraries import library
 from graphad.sampling.plotting import plot_posterior
 from graphad.sampling.result import Posterior
+from graphad.sampling.stages import drawn
+from graphad.sampling.starts import scattered
 from graphad.system import capacity, constraints
 from graphad.training.rows import Rows, standardize
 
 _DEFAULTS: dict[str, Any] = {"draws": 1000, "tune": 500, "chains": 4, "derived": ()}
-_DEFAULTS |= {"target_accept": 0.9, "max_depth": 10}
+_DEFAULTS |= {"max_depth": 10}
 _CONSTRAINTS: dict[str, constraints.Constraint] = {
     **dict.fromkeys(["draws", "tune", "chains"], constraints.COUNT),
     "max_depth": ("a whole number from 1 to 30", lambda n: constraints.COUNT[1](n) and n <= 30),
@@ -67,7 +69,8 @@ def sample(
         chains: 4 by default.
         seed: By default, the model's.
         derived: Vertices to compute for each draw.
-        target_accept: 0.9 by default. Nearer to 1, steps are shorter, and diverge less often.
+        target_accept: Nearer to 1, steps are shorter, and diverge less often. By default 0.9, and
+            after a few divergences a second run with 0.99.
         max_depth: A draw takes at most `2 ** max_depth` gradients: 10 by default.
         plot: A `.png`, `.svg` or `.pdf` file for the marginals and the traces.
         progress: Whether to show a progress bar.
@@ -77,7 +80,7 @@ def sample(
     given |= {"derived": as_paths(derived), "target_accept": target_accept, "max_depth": max_depth}
     settings = _DEFAULTS | {"seed": model.seed} | graph.settings.get("sample", {})
     settings |= {key: value for key, value in given.items() if value is not None}
-    constraints.require(settings, _CONSTRAINTS)
+    constraints.require({"target_accept": 0.5} | settings, _CONSTRAINTS)
     settings |= {key: int(settings[key]) for key in _CONSTRAINTS if key != "target_accept"}
     loss, others = computations.scalar(graph, None), _derived(graph, settings["derived"])
     if plot is not None:
@@ -96,13 +99,13 @@ def sample(
     standardize(copy, Rows.of(graph, dataset.arrays))
     density, random = Density(copy, dataset.arrays), np.random.default_rng(settings["seed"] % 2**64)
     notes = check_posterior(Problem(copy, dataset.arrays, parameters.free_elements(copy.graph, ())))
-    starts = starting_points(density, settings["chains"], random)
+    starts = scattered(density, settings["chains"], random)
     readers = [
         density.reader(paths, starts[0], settings["seed"])
         for paths in (graph.trainable, others)
         if paths
     ]
-    trace = run_chains(density, starts, random, settings, progress=progress)
+    trace, remarks = drawn(density, starts, random, settings, progress=progress)
 
     found = {path: x for read in readers for path, x in read(trace.points).items()}
     mixing = {path: diagnostics.mixing_of(x) for path, x in found.items()}
@@ -121,7 +124,7 @@ def sample(
         divergences=int(trace.statistics["diverging"].sum()),
         converged=not faults,
         interrupted=trace.is_interrupted,
-        notes=faults + notes,
+        notes=[*faults, *remarks, *notes],
         _graph=graph,
         _statistics=trace.statistics,
     )

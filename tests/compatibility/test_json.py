@@ -27,6 +27,8 @@ PROMISED = {
     "best_epoch stopped_early out error",
     "fit decay.yaml": "params.*.value params.*.stderr params.*.interval converged identifiable "
     "loss level degrees_of_freedom method evaluations notes names correlation",
+    "sample assay.yaml --draws 20 --tune 20": "params.*.mean params.*.sd params.*.interval "
+    "params.*.rhat params.*.ess chains draws converged interrupted divergences notes",
     "prune weak_digits.yaml --fraction 0.3 --by norm --backend numpy --out small.yaml": "by out "
     "shapes before.parameters before.flops before.step_seconds before.loss before.metrics "
     "after.parameters after.flops after.step_seconds after.loss after.metrics",
@@ -48,7 +50,7 @@ def has(value, keys):
 @pytest.mark.parametrize("command", PROMISED, ids=lambda command: command.split()[0])
 def test_the_keys_stay(command, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "copy"))
-    for name in ("decay", "weak_digits"):
+    for name in ("assay", "decay", "weak_digits"):
         specs.copy(name, Path())
     Path("cut.yaml").write_text("params: {w: 1}\nvertices: {y: floor(w)}\nloss: y")
     result = CliRunner().invoke(main, [*command.split(), "--json"], catch_exceptions=False)

@@ -38,6 +38,7 @@ def test_it_never_falls_back_to_the_cpu(count, message, monkeypatch):
 
 def test_no_arithmetic_is_left_to_the_host():
     numeric = [p for p in PRIMITIVES.values() if p.family in (Family.POINTWISE, Family.MATRIX)]
+    numeric = [p for p in numeric if not p.keeps_complex]  # the planner makes those views of reals
     assert [
         p for p in numeric if not elementary.FUNCTIONS.has_rule(p) and p.name not in library.RULES
     ] == []

@@ -194,13 +194,15 @@ def test_no_false_alarm(name):
 SMALLER = {
     "alphazero": {"filters": 16},
     "digits": {"filters": 6},
+    "llama": {"vocab": 50, "width": 36, "depth": 2, "hidden": 24},
     "transformer": {"width": 32, "context": 16},
 }
 
 
 @pytest.mark.parametrize("spec", sorted(SPECS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_bundled_specs_are_healthy(spec):
-    diagnosis = ga.diagnose(ga.load(spec, vars=SMALLER.get(spec.stem), backend="numpy"))
+    backend = "auto" if spec.stem == "doses" else "numpy"  # a solver takes long on NumPy
+    diagnosis = ga.diagnose(ga.load(spec, vars=SMALLER.get(spec.stem), backend=backend))
     assert diagnosis.ok, diagnosis
 
 

@@ -15,6 +15,9 @@ from tests.onnx_files.helpers import assert_same, floats, round_trip, run, sessi
 SPECS = sorted((Path(__file__).parents[2] / "specs").glob("*.yaml"))
 SLOW = ("resnet18", "transformer", "predator_prey", "alphazero")
 MARKED = [pytest.param(f, marks=[pytest.mark.models] * (f.stem in SLOW)) for f in SPECS]
+REFUSED = {"implicit_layer": "fixed_point in 'state'", "impedance": "complex numbers"}
+REFUSED |= dict.fromkeys(["doses", "neural_ode"], "odeint in")
+SMALL_LLAMA = {"vocab": 50, "width": 36, "depth": 2, "hidden": 24}
 LAYERS = {"dense", "conv2d", "batchnorm", "layernorm", "max_pool2d", "avg_pool2d"}
 
 
@@ -30,9 +33,9 @@ def layers_of(graph):
 
 @pytest.mark.parametrize("file", MARKED, ids=lambda file: file.stem)
 def test_every_bundled_spec_round_trips_or_names_the_op(file, tmp_path):
-    model = ga.load(file, backend="numpy")
-    if file.stem == "implicit_layer":
-        with pytest.raises(ga.GraphadError, match="fixed_point in 'state'"):
+    model = ga.load(file, vars=SMALL_LLAMA if file.stem == "llama" else None, backend="numpy")
+    if file.stem in REFUSED:
+        with pytest.raises(ga.GraphadError, match=REFUSED[file.stem]):
             model.save(tmp_path / "m.onnx")
         return
     data = random_inputs(model.graph)

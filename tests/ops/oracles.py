@@ -8,6 +8,7 @@ import operator
 import numpy as np
 import scipy.linalg
 import scipy.special
+import scipy.stats
 import torch
 import torch.nn.functional as F
 
@@ -27,7 +28,47 @@ def _scattering(write):
     return scattered
 
 
+def _chance(probs, logits):
+    return scipy.special.expit(logits) if probs is None else probs
+
+
+def _multivariate_normal(x, loc, covariance_matrix=None, precision_matrix=None, scale_tril=None):
+    if covariance_matrix is None:
+        covariance_matrix = (
+            np.linalg.inv(precision_matrix) if scale_tril is None else scale_tril @ scale_tril.T
+        )
+    return np.reshape(
+        scipy.stats.multivariate_normal.logpdf(x - loc, cov=covariance_matrix), x.shape[:-1]
+    )
+
+
+DENSITIES = {
+    "normal_logpdf": scipy.stats.norm.logpdf,
+    "normal_logcdf": scipy.stats.norm.logcdf,
+    "cauchy_logpdf": scipy.stats.cauchy.logpdf,
+    "student_t_logpdf": scipy.stats.t.logpdf,
+    "beta_logpdf": scipy.stats.beta.logpdf,
+    "lognormal_logpdf": lambda x, loc, scale: scipy.stats.lognorm.logpdf(x, scale, 0, np.exp(loc)),
+    "exponential_logpdf": lambda x, rate: scipy.stats.expon.logpdf(x, 0, 1 / rate),
+    "gamma_logpdf": lambda x, a, rate: scipy.stats.gamma.logpdf(x, a, 0, 1 / rate),
+    "dirichlet_logpdf": lambda x, a: np.array([scipy.stats.dirichlet.logpdf(row, a) for row in x]),
+    "multivariate_normal_logpdf": _multivariate_normal,
+    "bernoulli_logpmf": lambda k, probs=None, logits=None: scipy.stats.bernoulli.logpmf(
+        k, _chance(probs, logits)
+    ),
+    "binomial_logpmf": lambda k, n, probs=None, logits=None: scipy.stats.binom.logpmf(
+        k, n, _chance(probs, logits)
+    ),
+    "negative_binomial_logpmf": lambda k, n, probs=None, logits=None: scipy.stats.nbinom.logpmf(
+        k, n, 1 - _chance(probs, logits)
+    ),
+    "poisson_logpmf": lambda k, rate=None, log_rate=None: scipy.stats.poisson.logpmf(
+        k, np.exp(log_rate) if rate is None else rate
+    ),
+}
+
 NUMPY = {
+    **DENSITIES,
     **{name: getattr(np, name) for name in np.__all__},
     **_same_names(scipy.special, "erf erfc erfinv expit logit ndtr logsumexp xlogy xlog1py"),
     **_same_names(scipy.special, "gammaln digamma polygamma betaln"),
@@ -140,7 +181,24 @@ def _upsample(x, scale=2, mode="nearest"):
     return F.interpolate(x, scale_factor=scale, mode=mode)
 
 
+def _log_prob(name):
+    kind = getattr(torch.distributions, name)
+    return lambda x, *args, **given: kind(*args, **given, validate_args=False).log_prob(x.double())
+
+
+_DISTRIBUTIONS = {"normal": "Normal", "lognormal": "LogNormal", "student_t": "StudentT"}
+_DISTRIBUTIONS |= {"multivariate_normal": "MultivariateNormal"}
+_DISTRIBUTIONS |= {x: x.title() for x in ("cauchy", "exponential", "gamma", "beta", "dirichlet")}
+
 PYTORCH = {
+    **{f"{key}_logpdf": _log_prob(name) for key, name in _DISTRIBUTIONS.items()},
+    "bernoulli_logpmf": _log_prob("Bernoulli"),
+    "binomial_logpmf": _log_prob("Binomial"),
+    "negative_binomial_logpmf": _log_prob("NegativeBinomial"),
+    "poisson_logpmf": lambda k, rate=None, log_rate=None: _log_prob("Poisson")(
+        k, log_rate.exp() if rate is None else rate
+    ),
+    "normal_logcdf": lambda x, loc, scale: torch.special.log_ndtr((x - loc) / scale),
     "torch": torch,
     "F": F,
     "inf": np.inf,

@@ -187,7 +187,8 @@ def valid_calls():
 
     def fresh(value):
         if isinstance(value, ga.Vertex):
-            return ga.zeros([evaluate(size, {BATCH: 3}) for size in value.shape], value.dtype.name)
+            kind = "complex" if value.dtype.kind == "c" else value.dtype.name
+            return ga.zeros([evaluate(size, {BATCH: 3}) for size in value.shape], kind)
         if isinstance(value, tuple):
             return [fresh(item) for item in value]
         return 3 if value == BATCH else value

@@ -41,6 +41,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "det": lambda cupy, a: cupy.linalg.det(a),
     "slogdet": lambda cupy, a: cupy.linalg.slogdet(a),
     "eigh": lambda cupy, a: cupy.linalg.eigh(a),
+    "svd": lambda cupy, a, count: cupy.linalg.svd(a, full_matrices=False),
     "cofactors": _cofactors,
 }
 

@@ -3,6 +3,7 @@
 from tests.ops.cases import (
     arithmetic,
     complex,
+    densities,
     indexing,
     layers,
     linalg,
@@ -13,4 +14,5 @@ from tests.ops.cases import (
 )
 
 _TOPICS = arithmetic, reductions, shapes, indexing, products, linalg, layers, science, complex
+_TOPICS += (densities,)
 CASES = [case for topic in _TOPICS for case in topic.CASES]

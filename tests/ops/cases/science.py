@@ -15,9 +15,9 @@ RANK_TWO = given([[1.0, 2, 3], [2, 4, 6], [1, 0, 1], [0, 2, 2]])
 PLACES = given([3, 0, 3, 1, 3])
 
 CASES = [
-    case("interp(x, xp, fp)", x=normal([BATCH, 9], 2), xp=rising(6), fp=[6], pytorch=None),
-    case("interp(x, xp, fp, -1, 7)", x=normal([20], 2), xp=rising(2), fp=[2], pytorch=None),
-    case("interp(x, xp, fp)", x=[4], xp=[1], fp=[1], pytorch=None),
+    case("interp(x, at, fp)", x=normal([BATCH, 9], 2), at=rising(6), fp=[6], pytorch=None),
+    case("interp(x, at, fp, -1, 7)", x=normal([20], 2), at=rising(2), fp=[2], pytorch=None),
+    case("interp(x, at, fp)", x=[4], at=[1], fp=[1], pytorch=None),
     *(
         case(f"searchsorted(a, v, '{side}')", a=given([-2, 0, 0, 1, 4]), v=ints([BATCH, 9]))
         for side in ("left", "right")
