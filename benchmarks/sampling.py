@@ -1,7 +1,7 @@
 """Effective draws for each second from process start, beside NumPyro, on models of posteriordb.
 
 The folder has a file `NAME*.json` for each spec in `posteriors/`, with that data set under "data".
-Each sampler runs 4 chains of 1,000 draws with its defaults, in a fresh process with empty caches.
+Each sampler runs 4 chains of 1,000 draws after 500 of tuning, in a fresh process with empty caches.
 The figure is the least bulk effective sample size of any parameter, over the median seed's time.
 """
 

@@ -46,10 +46,12 @@ def _either(
 
 def _erfcx(x: Node) -> Node:
     def fraction(x: Node) -> Node:
-        tail = x
-        for k in range(24, 0, -1):
-            tail = x + (k / 2) / tail
-        return 1 / (_ROOT_PI * tail)
+        """Laplace's continued fraction, multiplied out so that it divides only twice."""
+        above = below = np.ones(1)
+        for k in range(18, 0, -1):
+            above, below = below, np.polynomial.polynomial.polyadd(below, [0, *(k / 2 * above)])
+        top, bottom = (polynomial(p.square(1 / x), each.tolist()) for each in (above, below))
+        return top / bottom * (1 / x) / _ROOT_PI
 
     return _either(x < 4, x, lambda x: p.exp(p.square(x)) * special.erfc(x), fraction, 4)
 
