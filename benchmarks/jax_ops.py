@@ -19,8 +19,8 @@ def _conv(x, filters, weight, bias):
 
 
 def _conv_transpose(x, filters, weight, bias):
-    layout = "NCHW", "OIHW", "NCHW"
-    y = lax.conv_transpose(x, weight, (1, 1), "VALID", None, layout, transpose_kernel=True)
+    layout, strides = [each[: x.ndim] for each in ("NCHW", "OIHW", "NCHW")], (1,) * (x.ndim - 2)
+    y = lax.conv_transpose(x, weight, strides, "VALID", None, layout, transpose_kernel=True)
     return y + _by_channel(bias, x)
 
 
@@ -85,6 +85,8 @@ _SPELLINGS = {
     "cast": jnp.astype,
     "conv1d": _conv,
     "conv2d": _conv,
+    "conv3d": _conv,
+    "conv_transpose1d": _conv_transpose,
     "conv_transpose2d": _conv_transpose,
     "cross_entropy": lambda x, y: -jnp.take_along_axis(nn.log_softmax(x), y[..., None], -1).mean(),
     "dense": lambda x, units, weight, bias: x @ weight.T + bias,
@@ -101,6 +103,7 @@ _SPELLINGS = {
     "identity": lambda x: x,
     "kl_div": lambda log_prediction, y: jnp.mean(xlogy(y, y) - y * log_prediction),
     "layernorm": lambda x, weight, bias: _standardized(x) * weight + bias,
+    "low_rank": lambda weight, a, b: weight + b @ a,
     "lstm": functools.partial(_recurrent, _lstm),
     "mae": lambda x, y: jnp.abs(x - y).mean(),
     "max_pool1d": lambda x, kernel: _pool(x, kernel, -jnp.inf, lax.max),

@@ -30,7 +30,6 @@ class Opened(NamedTuple):
     graph: Graph
     values: Callable[[], Mapping[str, Array]] = dict  # read only once they are needed
     seed: int | None = None
-    ambiguities: Mapping[str, str] = {}  # of an ONNX file: why a parameter may not train as it did
     weight_files: tuple[Path, ...] = ()  # that a spec names, itself or through its models
 
 

@@ -21,6 +21,7 @@ from graphad.errors import GraphadError, abridge, did_you_mean
 from graphad.graph import scopes
 from graphad.graph.calls import join
 from graphad.graph.op import Op, constant_value
+from graphad.graph.sharing import shared
 from graphad.graph.vertex import CUSTOM_OPS, OPS, Vertex
 from graphad.ir.leaves import Data
 from graphad.ops.blocks import call_block
@@ -286,6 +287,13 @@ class Interpreter:
 
     def _invoke(self, function: Any, path: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         self.budget.count_vertex()
+        if (
+            "share" in kwargs
+            and hasattr(function, "signature")
+            and "share" not in function.signature.defaults
+        ):
+            source = calls.resolve_words(kwargs.pop("share"))
+            return shared(self._invoke(function, path, args, kwargs), source)
         if isinstance(function, Block):
             return self._call_block(function, path, args, kwargs)
         if not isinstance(function, Op):

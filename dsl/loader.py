@@ -38,7 +38,7 @@ _FORMAT_LINE = re.compile(r"(?m)^\ufeff?graphad: +([1-9][0-9]*)\b")
 _KEYS = ["graphad", "dtype", "vars", "inputs", "params", "blocks", "vertices", "outputs", "loss"]
 _KEYS += ["models", "weights", "aliases", "custom_ops"]
 _PICKLES = (".pt", ".pth", ".pt2", ".ckpt", ".bin", ".pkl")
-_PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds", "constraint", "dtype")
+_PARAM_KEYS = ("shape", "init", "value", "trainable", "bounds", "constraint", "dtype", "doubt")
 # Understood where a whole YAML value is a constant, as in `trainable: no`.
 _YAML_WORDS = {"yes": True, "on": True, "no": False, "off": False, "null": None}
 _YAML_WORDS |= {"true": True, "false": False}
@@ -53,26 +53,19 @@ def open_model(
     path: str | os.PathLike[str],
     vars: Mapping[str, Any] | None = None,
     opened: list[Path] | None = None,
-    *,
-    shows_ambiguities: bool = False,
 ) -> Opened:
-    """A spec, a saved model or an ONNX file. `opened` collects the `models` opened so far.
-
-    A caller that shows the ambiguities of an ONNX file itself gets no warning of them.
-    """
+    """A spec, a saved model or an ONNX file. `opened` collects the `models` opened so far."""
     suffix = Path(path).suffix.lower()
     if suffix == ".onnx":
         if vars:
             raise GraphadError(f"'{path}' has no vars to set", "Only a spec has them.")
-        graph, values, ambiguities, data = onnx.read(path)
+        graph, values, data = onnx.read(path)
         graph = _with_data(graph, data, os.fspath(path)) if data else graph
-        if not shows_ambiguities:
-            onnx.warn_of(ambiguities, path)
-        return Opened(graph, lambda: values, ambiguities=ambiguities)
+        return Opened(graph, lambda: values)
     if suffix in _PICKLES:
         raise GraphadError(
             f"'{path}' is named as a PyTorch pickle, which graphad never opens: it can run code",
-            "Export the model with torch.onnx.export. Or save its state_dict with "
+            "Convert the module with ga.from_torch. Or save its state_dict with "
             "safetensors.torch.save_file, and give that as the params of a spec.",
         )
     if suffix not in (".safetensors", ".npz"):
@@ -191,8 +184,8 @@ class _Loader:
         )
         for path in reader.paths:
             sections.choice(path, path.text, "vertex", graph.vertices)
-        if len(graph.aliases) < len(aliases):
-            lost = [path for path in aliases if graph.aliases.get(aliases[path]) != path]
+        known = graph.aliases
+        if lost := [k for k, names in aliases.items() if any(known.get(x) != k for x in names)]:
             raise GraphadError(
                 f"the alias of {listing(lost)} is for no path, or is a name that is taken",
                 'Write each as `path: "other name"`, or remove it.',
@@ -220,12 +213,12 @@ class _Loader:
             raise GraphadError(f"the spec opens more than {limits.MODEL_FILES} models", hint)
         return open_model(path, None, self.opened)
 
-    def _aliases(self) -> dict[str, str]:
+    def _aliases(self) -> dict[str, list[str]]:
         aliases = {}
         for path, (key, node) in document.entries(self.spec.get("aliases"), "aliases").items():
-            if not isinstance(node, Scalar) or node.is_empty:
+            if any(each.is_empty for each in document.scalars(node, "a name")):
                 raise GraphadError("expected a name here", location=node.location)
-            aliases[declared_name(path, key)] = node.text
+            aliases[declared_name(path, key)] = [x.text for x in document.scalars(node, "a name")]
         return aliases
 
     def _declarations(self, section: str) -> dict[str, tuple[Scalar, Node]]:
@@ -320,14 +313,16 @@ class _Loader:
         arguments = {
             field: self._constant(value, name, self.shared if field == "shape" else None)
             for field, value in given.items()
+            if field != "doubt"
         }
+        doubt = document.scalar(given["doubt"], "a reason").text if "doubt" in given else None
         with located(key.location, name):
             op = OPS["param"]
             for field, value in arguments.items():
                 arguments[field] = calls.resolve_words(
                     value, calls.words_of(op, op.parameters[field])
                 )
-            return op(name=name, **arguments)
+            return op(name=name, doubt=doubt, **arguments)
 
     def _outputs(self, lines: Mapping[str, Line]) -> list[Vertex]:
         if "outputs" in self.spec:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from graphad.data import tokens
 from graphad.dsl import document
 from graphad.dsl.calls import resolve_words
 from graphad.dsl.document import Node, Scalar
@@ -18,7 +19,8 @@ from graphad.dsl.interpreter import Interpreter
 from graphad.dsl.locating import located
 from graphad.dsl.names import Scope
 from graphad.errors import GraphadError, abridge, did_you_mean
-from graphad.io.references import FileReference
+from graphad.io import archives
+from graphad.io.references import FileReference, beside
 from graphad.optim.config import FACTORIES, bind, from_config
 from graphad.optim.optimizer import Optimizer
 from graphad.system.constraints import UnknownArgumentError
@@ -216,6 +218,59 @@ _WHOLE = Number("a whole number, 0 or more", int, lambda n: n >= 0 and n % 1 == 
 _SHARE = Number("a share of the rows, from 0 to below 1", float, lambda n: 0 <= n < 1)
 
 
+@dataclass(frozen=True)
+class ByInput:
+    """Some options for each of some inputs."""
+
+    options: Mapping[str, Read]
+    required: str = ""
+
+    def __call__(self, reader: Reader, node: Node, key: str) -> dict[str, dict[str, Any]]:
+        found = {}
+        for name, (at, value) in document.entries(node, key).items():
+            given = document.entries(value, f"'{name}' under `{key}`", self.options)
+            if self.required and self.required not in given:
+                raise GraphadError(f"'{name}' has no `{self.required}`", "", at.location)
+            options = {k: self.options[k](reader, each, k) for k, (_, each) in given.items()}
+            found[choice(at, name, "input", reader.inputs)] = options
+        return found
+
+
+def _numbers(number: Number) -> Read:
+    return lambda reader, node, key: [
+        number(reader, x, key) for x in document.scalars(node, "a number")
+    ]
+
+
+def _input(reader: Reader, node: Node, key: str) -> str:
+    return choice(node, reader.text(node, "the name of an input"), "input", reader.inputs)
+
+
+def _tokenizer(reader: Reader, node: Node, key: str) -> str:
+    """The file's content goes into the settings, so that every copy of the model has it."""
+    name = reader.text(node, "the name of a tokenizer.json")
+    if name.startswith(tokens.PACKED):
+        return name
+    hint = "Put it in the spec's folder, or make its name a var and give that with --set."
+    file = Path(name) if reader.is_set(node) else beside(reader.holder or Path("spec"), name, hint)
+    return tokens.packed(archives.content_of(file))
+
+
+_IMAGES: dict[str, Read] = {
+    "resize": _COUNT,
+    "mean": _numbers(Number("a finite number", float, math.isfinite)),
+    "std": _numbers(Number("a number above 0", float, lambda n: 0 < n < math.inf)),
+    "augment": lambda reader, node, key: [
+        choice(item, item.text, "augmentation", ("crop", "flip"))
+        for item in document.scalars(node, "a word")
+    ],
+}
+_TEXT: dict[str, Read] = {
+    "tokenizer": _tokenizer,
+    "mask": _input,
+    "types": _input,
+    "max_length": _COUNT,
+}
 _TRAINED_ON: dict[str, Read] = {
     "checksum": lambda reader, node, key: reader.text(node, "a checksum"),
     "seed": Number("a whole number", int, lambda n: n % 1 == 0),
@@ -236,7 +291,10 @@ def _monitor(reader: Reader, node: Node, key: str) -> str:
 SECTIONS: dict[str, dict[str, Read]] = {
     "data": {
         "file": _file,
+        "validation": _file,
         "columns": _columns,
+        "images": ByInput(_IMAGES),
+        "text": ByInput(_TEXT, required="tokenizer"),
         "standardize": _inputs,
         "missing": OneOf(("error", "drop", "mean", "keep")),
         "missing_values": _names,

@@ -79,7 +79,7 @@ class _Spec:
             "vertices": vertices or "{}",
             "outputs": emitter.data(graph.outputs),
             "loss": graph.loss and emitter.data(graph.loss),
-            "aliases": {_key(path): emitter.quoted(name) for name, path in graph.aliases.items()},
+            "aliases": _aliases(graph),
             **_settings(graph),
         }
         return {name: content for name, content in sections.items() if content}
@@ -253,6 +253,13 @@ def _input(vertex: Vertex, printer: Printer) -> str:
     return emitter.braces({"shape": shape, "dtype": dtype}) if dtype else shape
 
 
+def _aliases(graph: Graph) -> dict[str, str]:
+    names: dict[str, list[str]] = {}
+    for name, path in graph.aliases.items():
+        names.setdefault(_key(path), []).append(emitter.quoted(name))
+    return {key: f"[{', '.join(own)}]" if own[1:] else own[0] for key, own in names.items()}
+
+
 def _param(vertex: Vertex) -> str:
     shape, init = vertex.type.shape, vertex.arguments["init"]
     plain = Printer()
@@ -265,6 +272,8 @@ def _param(vertex: Vertex) -> str:
     if not vertex.arguments["trainable"]:
         fields["trainable"] = "false"
     fields |= {k: vertex.arguments[k] for k in ("dtype", "constraint") if k in vertex.arguments}
+    if "doubt" in vertex.arguments:
+        fields["doubt"] = emitter.quoted(vertex.arguments["doubt"])
     if "bounds" in vertex.arguments:
         fields["bounds"] = plain.value(vertex.arguments["bounds"]).text
     return fields["value"] if list(fields) == ["value"] else emitter.braces(fields)

@@ -25,6 +25,8 @@ _HOMES = {
     "Hook": "graphad.model.hooks",
     "load": "graphad.loading",
     "loads": "graphad.loading",
+    "function": "graphad.interop.functions",
+    "from_torch": "graphad.interop.pytorch.module",
     "gradcheck": "graphad.debug.gradcheck.check",
     "profile": "graphad.debug.profiling",
     "Trainer": "graphad.training.trainer",

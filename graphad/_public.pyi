@@ -15,6 +15,8 @@ from graphad.errors import GraphadError, GraphadWarning
 from graphad.fitting.fit import fit
 from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
+from graphad.interop.functions import function
+from graphad.interop.pytorch.module import from_torch
 from graphad.ir.sizes import Size
 from graphad.loading import load, loads
 from graphad.model.hooks import Hook
@@ -25,6 +27,7 @@ from graphad.ops.checks import Axes
 from graphad.ops.complex import Norm
 from graphad.ops.convolution import Padding, PerAxis
 from graphad.ops.custom import external, op
+from graphad.ops.losses import Reduction
 from graphad.sampling.sample import sample
 from graphad.searching.run import search
 from graphad.training.run import train
@@ -85,6 +88,8 @@ __all__ = [
     "conj",
     "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
     "conv_transpose2d",
     "convolve",
     "cos",
@@ -137,8 +142,10 @@ __all__ = [
     "flip",
     "floor",
     "floor_divide",
+    "from_torch",
     "full",
     "full_like",
+    "function",
     "gamma_logpdf",
     "gammainc",
     "gammaln",
@@ -198,6 +205,7 @@ __all__ = [
     "logit",
     "lognormal_logpdf",
     "logsumexp",
+    "low_rank",
     "lstm",
     "lstsq",
     "mae",
@@ -344,6 +352,7 @@ def param(
     bounds: Any = None,
     constraint: Literal["ordered", "simplex"] | None = None,
     dtype: Literal["float", "complex"] | None = None,
+    doubt: str | None = None,
     name: str | None = None,
 ) -> Vertex:
     """Declares a parameter by `shape` and `init`, or by its starting `value`.
@@ -353,7 +362,8 @@ def param(
     come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
     with floats is a value. `bounds` is `[low, high]`, each a number or an array. Along the last
     axis, the `constraint` `ordered` makes it rise, and `simplex` makes it shares that sum to 1. It
-    is complex if its value is, or with `dtype=complex`.
+    is complex if its value is, or with `dtype=complex`. With a `doubt`, which an import from ONNX
+    may leave, training it is an error that gives this reason.
     """
 
 def repeat(
@@ -1265,6 +1275,11 @@ def dense(
 ) -> Vertex:
     """A linear layer on the last axis, with `weight [units, in]` and `bias`."""
 
+def low_rank(
+    weight: Value, a: Value, b: Value, scale: float = 1.0, *, name: str | None = None
+) -> Vertex:
+    """`weight + scale * (b @ a)`, in the shape of the weight: an adapter, as `ga.edit` adds it."""
+
 def embedding(
     ids: Value, count: int, dim: int, weight: Value | None = None, *, name: str | None = None
 ) -> Vertex:
@@ -1304,10 +1319,18 @@ def lstm(
     weight_hh: Value | None = None,
     bias_ih: Value | None = None,
     bias_hh: Value | None = None,
+    lengths: Value | None = None,
+    h0: Value | None = None,
+    c0: Value | None = None,
+    return_state: bool = False,
     *,
     name: str | None = None,
 ) -> Vertex:
-    """An LSTM's hidden states, starting from zeros. `reverse` runs from the last step."""
+    """An LSTM's hidden states, from `h0` and `c0` or else zeros. `reverse` runs from the last step.
+
+    Beyond each row's length in `lengths`, the states stay and the result is 0. With `return_state`,
+    it gives a tuple of that result and the last `h` and `c`.
+    """
 
 def gru(
     x: Value,
@@ -1317,10 +1340,13 @@ def gru(
     weight_hh: Value | None = None,
     bias_ih: Value | None = None,
     bias_hh: Value | None = None,
+    lengths: Value | None = None,
+    h0: Value | None = None,
+    return_state: bool = False,
     *,
     name: str | None = None,
 ) -> Vertex:
-    """A GRU's hidden states, starting from zeros. `reverse` runs from the last step."""
+    """A GRU's hidden states, with the arguments of `lstm`. Its only state is `h`."""
 
 def conv1d(
     x: Value,
@@ -1351,6 +1377,37 @@ def conv2d(
     name: str | None = None,
 ) -> Vertex:
     """Convolves `[batch, in, h, w]`, with `weight [filters, in / groups, kh, kw]` and `bias`."""
+
+def conv3d(
+    x: Value,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Value = True,
+    weight: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """Convolves `[batch, in, d, h, w]`, with `weight [filters, in / groups, kd, kh, kw]`."""
+
+def conv_transpose1d(
+    x: Value,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Value = True,
+    output_padding: PerAxis = 0,
+    weight: Value | None = None,
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The transpose of `conv1d`, with `weight [in, filters / groups, k]` and `bias`."""
 
 def conv_transpose2d(
     x: Value,
@@ -1415,10 +1472,12 @@ def upsample(
     x: Value,
     scale: PerAxis = 2,
     mode: Literal["nearest", "bilinear"] = "nearest",
+    size: Dim | Sequence[Dim] | None = None,
+    align_corners: bool = False,
     *,
     name: str | None = None,
 ) -> Vertex:
-    """Every spatial axis made `scale` times as long. `bilinear` does not align the corners."""
+    """Every spatial axis made `scale` times as long, or else of the `size`, as in PyTorch."""
 
 def batchnorm(
     x: Value,
@@ -1459,31 +1518,86 @@ def rmsnorm(
 ) -> Vertex:
     """Divides by the root mean square of the last axis. `eps` is the dtype's precision if unset."""
 
-def mse(prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """The mean squared difference."""
+def mse(
+    prediction: Value,
+    target: Value,
+    weight: Value | None = None,
+    reduction: Reduction = "mean",
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The squared difference. The mean divides by the sum of `weight`, which broadcasts."""
 
-def mae(prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """The mean absolute difference."""
+def mae(
+    prediction: Value,
+    target: Value,
+    weight: Value | None = None,
+    reduction: Reduction = "mean",
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The absolute difference, weighted as in `mse`."""
 
 def huber(
-    prediction: Value, target: Value, delta: float = 1.0, *, name: str | None = None
+    prediction: Value,
+    target: Value,
+    delta: float = 1.0,
+    weight: Value | None = None,
+    reduction: Reduction = "mean",
+    *,
+    name: str | None = None,
 ) -> Vertex:
-    """Half the squared difference up to `delta`, and linear beyond."""
+    """Half the squared difference up to `delta`, and linear beyond. `weight` multiplies that."""
 
-def cross_entropy(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """The mean cross-entropy of logits, which have their classes on the last axis.
+def cross_entropy(
+    logits: Value,
+    target: Value,
+    weight: Value | None = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    axis: int = -1,
+    reduction: Reduction = "mean",
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The cross-entropy of logits, which have their classes along `axis`.
 
     `target` holds integer labels or probabilities. Probabilities must sum to 1 along that axis, or
-    to 0 in a row that should add nothing to the loss.
+    to 0 in a row that should add nothing to the loss. `weight` has a number for each class. A label
+    that equals `ignore_index` does not count.
     """
 
-def bce_with_logits(logits: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """The binary cross-entropy of `sigmoid(logits)`, without overflow."""
+def bce_with_logits(
+    logits: Value,
+    target: Value,
+    weight: Value | None = None,
+    pos_weight: Value | None = None,
+    reduction: Reduction = "mean",
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """The binary cross-entropy of `sigmoid(logits)`, without overflow.
 
-def kl_div(log_prediction: Value, target: Value, *, name: str | None = None) -> Vertex:
-    """The mean over all elements of `target * (log(target) - log_prediction)`, as in PyTorch."""
+    `weight` multiplies each term, and `pos_weight` the part of it that is for a target of 1.
+    """
 
-def accuracy(logits: Value, labels: Value, *, name: str | None = None) -> Vertex:
+def kl_div(
+    log_prediction: Value,
+    target: Value,
+    reduction: Literal["mean", "batchmean", "sum", "none"] = "mean",
+    *,
+    name: str | None = None,
+) -> Vertex:
+    """`target * (log(target) - log_prediction)`. `batchmean` divides the sum by the rows."""
+
+def accuracy(
+    logits: Value,
+    labels: Value,
+    ignore_index: int | None = None,
+    axis: int = -1,
+    *,
+    name: str | None = None,
+) -> Vertex:
     """The fraction of rows whose argmax is the label. A row with a NaN counts as wrong."""
 
 def normal_logpdf(

@@ -25,6 +25,7 @@ from graphad.ops.arithmetic import DTypeName
 from graphad.ops.checks import Axes
 from graphad.ops.complex import Norm
 from graphad.ops.convolution import Padding, PerAxis
+from graphad.ops.losses import Reduction
 {imports}
 
 Dim: TypeAlias = int | str | Size

@@ -30,6 +30,7 @@ DESCRIPTIONS = {
     "params.value": "The starting value: a number, or lists of numbers.",
     "params.trainable": "Whether training and fitting change it.",
     "params.dtype": "complex, for a parameter with a real and an imaginary part.",
+    "params.doubt": "Why an imported weight may not be what it seems. It then cannot train.",
     "params.constraint": "Along the last axis, it rises or is shares that sum to 1.",
     "params.bounds": "Its range in a fit, such as [0, inf].",
     "blocks": "Functions by signature, such as `skip(h, units=8)`. "
@@ -44,7 +45,7 @@ DESCRIPTIONS = {
     "weights.file": "A .safetensors or .npz file in the spec's folder.",
     "weights.rename": "For the start of a name in the file, that of a path; none leaves it out.",
     "weights.strict": "Whether the file and the graph must have the same parameters.",
-    "aliases": "For a path, a second name that data and results use.",
+    "aliases": "For a path, another name, or a list of them, that data and results use.",
     "custom_ops": "The only ops that are the user's own. Each must be defined.",
     "data": "The data file, its columns and their encodings.",
     "data.file": "A table or a file of arrays, relative to the spec. `--data` replaces it.",
@@ -58,6 +59,9 @@ DESCRIPTIONS = {
     "data.fill": "For each input, the means that fill its empty cells. Training writes these.",
     "data.predicts": "For a column that no input reads, the vertex that scores its classes.",
     "data.trained_on": "The checksum, seed and held-out share of the training rows.",
+    "data.validation": "Separate rows to validate on, in place of a share of the file's.",
+    "data.images": "The inputs that are images, each with how to resize, scale and augment them.",
+    "data.text": "The inputs that are token ids, each with its tokenizer and its mask.",
     "data.decimal": "The decimal mark, for a file whose cells do not tell.",
     "data.header": "The names of the columns, for a file that has none.",
     "data.sheet": "The sheet of a workbook.",
@@ -193,6 +197,8 @@ class _Schema:
             return _range(read) | self.computed()
         if isinstance(read, sections.OneOf):
             return self.one_of(read.choices)
+        if isinstance(read, sections.ByInput):
+            return _named(_closed({key: {} for key in read.options}))
         weights = {key: {"type": ["number", "string"], "minimum": 0} for key in search.MUTATIONS}
         return {
             sections.flag: self.flag(),
@@ -220,6 +226,7 @@ class _Schema:
         param["init"] = init | self.computed(*initial.NUMBERS, *initial.SCHEMES, "pi", "inf", "nan")
         param["dtype"] = self.one_of(["float", "complex"])
         param["constraint"] = self.one_of(["ordered", "simplex"])
+        param["doubt"] = _TEXT
         param["bounds"] = {"type": ["array", "string"], "minItems": 2, "maxItems": 2}
         input_ = {"shape": _SHAPE, "dtype": self.one_of(declarations._KINDS)}
         model = {"file": _TEXT, "outputs": _LIST}
@@ -242,7 +249,7 @@ class _Schema:
             "loss": _TEXT,
             "models": _named(entry("models", _TEXT, model, required=["file"])),
             "weights": entry("weights", _TEXT, weights, required=["file"]),
-            "aliases": _named(_TEXT),
+            "aliases": _named(_LIST),
             "custom_ops": _LIST,
             **{name: self.section(name) for name in sections.SECTIONS},
         }

@@ -32,6 +32,7 @@ GIVEN = {
     "optim.optimizer": ["Optimizer", "Group"],
     "optim.schedules": ["Schedule"],
     "fitting.result": ["Fit"],
+    "interop.functions": ["Function"],
     "sampling.result": ["Posterior"],
     "debug.diagnosis.findings": ["Diagnosis", "Finding"],
     "debug.diagnosis.figures": ["Figures"],

@@ -173,7 +173,8 @@ def _stretch(boxes: list[Box], parent: Box) -> Box:
 def carries(graph: Graph) -> Iterator[tuple[Vertex, Vertex]]:
     """Each result of a loop's body, with the argument that it becomes in the next step."""
     for form in graph.forms.values():
-        results = form.arguments["f"].results[:count] if (count := _carry_count(form)) else ()
+        step = form.arguments.get("f", form.arguments.get("body"))
+        results = step.results[:count] if step and (count := _carry_count(form)) else ()
         for body in bodies(form):
             yield from zip(results, body.parameters, strict=False)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+import graphad as ga
 from graphad.cli import options, printing, saving
 from graphad.errors import GraphadError
 
@@ -22,10 +23,16 @@ def command(source: options.ModelFile, out: Path, overwrite: bool, as_json: bool
 
     A spec holds no values, so they go into a .safetensors file beside it, which it names.
     """
+    from graphad.graph.splitting import rebuilt
+    from graphad.model.storage import SPECS
+
     if out.suffix.lower() not in saving.SUFFIXES:
         raise GraphadError(f"cannot convert to '{out}'", "Use .onnx, .safetensors or .yaml.")
-    source.shows_ambiguities = True
-    model, ambiguities = source.model(), dict(source.opened.ambiguities)
+    model = source.model()
+    params = model.graph.params.items()
+    ambiguities = {path: x.arguments["doubt"] for path, x in params if "doubt" in x.arguments}
+    if ambiguities and out.suffix.lower() in SPECS:  # which is for the user to correct
+        model = ga.Model(rebuilt(model.graph, _without_doubt), model.params, seed=model.seed)
     files = saving.save_model(model, out, overwrite=overwrite)
     trainable = set(model.graph.trainable)
     if as_json:
@@ -48,3 +55,10 @@ def command(source: options.ModelFile, out: Path, overwrite: bool, as_json: bool
         click.echo(f"  {path} {reason}")
     if len(ambiguities) > _MOST_ROWS:
         click.echo(f"  ... and {len(ambiguities) - _MOST_ROWS:,} more; --json gives all")
+
+
+def _without_doubt(old: ga.Vertex) -> ga.Vertex | None:
+    if "doubt" not in old.arguments:
+        return None
+    arguments = {key: value for key, value in old.arguments.items() if key != "doubt"}
+    return ga.Vertex(old.definition, arguments, old.type, old.name, old.location)

@@ -63,7 +63,6 @@ class ModelFile:
     path: str
     vars: dict[str, Any] | None
     options: dict[str, Any]
-    shows_ambiguities: bool = False  # whether the command lists those of an ONNX file itself
 
     @property
     def is_spec(self) -> bool:
@@ -73,7 +72,7 @@ class ModelFile:
     def opened(self) -> Opened:
         from graphad.dsl.loader import open_model
 
-        return open_model(self.path, self.vars, shows_ambiguities=self.shows_ambiguities)
+        return open_model(self.path, self.vars)
 
     def model(self) -> ga.Model:
         from graphad.loading import model_of

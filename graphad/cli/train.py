@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @options.model
 @options.data
 @click.option("--out", metavar="DIR", help="The run's folder. By default, a new one under runs/.")
+@click.option("--validation", metavar="FILE", help="Separate rows to validate on.")
 @options.count("--epochs", "In place of the spec's.")
 @options.flag("--resume", "Go on with the run in DIR, or else the latest.")
 @options.flag("--overwrite", "Replace a run that DIR already holds.")

@@ -69,9 +69,11 @@ def check_precision(rows: Array, vertex: Vertex, what: str) -> None:
 class InputArray(NamedTuple):
     """One input's array, before the policy for missing cells."""
 
-    array: Array
+    array: Any  # or `Images`
     gaps: Array | None = None  # by row and column; None where no policy applies
     columns: Sequence[str] = ()
+    is_broken: Array | None = None  # for each row, whether it must be skipped under any policy
+    lengths: Array | None = None  # of each row, if it is padded
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Dataset:
     encodings: dict[str, Any] = field(default_factory=dict)  # entries for the spec's `data` section
     kept: Array | None = None  # which of the file's rows are here, unless all are
     labels: Sequence[Array] = ()  # for each column of text, the class of each row
+    lengths: dict[str, Array] = field(default_factory=dict)  # of the inputs that are padded
+    files: dict[str, Array] = field(default_factory=dict)  # by input, the images of all the rows
 
     @classmethod
     def of(
@@ -97,9 +101,10 @@ class Dataset:
         if policy not in POLICIES:
             raise GraphadError(f"`missing: {policy}` is no policy", did_you_mean(policy, POLICIES))
         kept = np.ones(len(row_numbers), bool)
-        for vertex, (_, gaps, columns) in given.items():
+        for vertex, (array, gaps, columns, *_) in given.items():
             is_filled = policy == "mean" and vertex.name not in section.get("targets", ())
-            if gaps is None or (vertex.dtype.kind == "f" and (policy == "keep" or is_filled)):
+            holds_nan = vertex.dtype.kind == "f" and isinstance(array, np.ndarray)
+            if gaps is None or (holds_nan and (policy == "keep" or is_filled)):
                 continue
             if gaps.any() and policy in ("error", "keep"):
                 row, column = np.argwhere(gaps)[0]
@@ -111,16 +116,21 @@ class Dataset:
             kept &= ~gaps.any(axis=1)
         arrays = {vertex.name: each.array for vertex, each in given.items()}
         encodings = {key: value for key, value in encodings.items() if value}
+        rows = listing(row_numbers[~kept].tolist()).replace("'", "")
+        for each in given.values():
+            kept &= True if each.is_broken is None else ~each.is_broken
+        lengths = {v.name: x.lengths[kept] for v, x in given.items() if x.lengths is not None}
+        files = {v.name: x.array.files for v, x in given.items() if x.is_broken is not None}
         if kept.all():
-            return cls(arrays, file, encodings, None, labels)
+            return cls(arrays, file, encodings, None, labels, lengths, files)
         if not kept.any():
             raise GraphadError(f"{file}: every row has a missing value")
-        rows = listing(row_numbers[~kept].tolist()).replace("'", "")
-        warn(f"{file}: skipped the rows with missing values: {rows}")
+        if rows:
+            warn(f"{file}: skipped the rows with missing values: {rows}")
         for vertex, each in given.items():
             if each.gaps is not None and vertex.shape:
                 arrays[vertex.name] = each.array.compress(kept, row_axis(vertex))
-        return cls(arrays, file, encodings, kept, [each[kept] for each in labels])
+        return cls(arrays, file, encodings, kept, [each[kept] for each in labels], lengths, files)
 
     def filled(self, graph: Graph, rows: Array | None = None) -> Dataset:
         """Under `missing: mean`, fills gaps with the saved means, or else those of `rows`."""
@@ -129,7 +139,7 @@ class Dataset:
             return self
         arrays, fill = dict(self.arrays), dict(section.get("fill", {}))
         for name, array in self.arrays.items():
-            if graph[name].dtype.kind != "f" or not array.ndim:
+            if graph[name].dtype.kind != "f" or not array.ndim or name in self.files:
                 continue
             axis = row_axis(graph[name])
             if name not in fill:

@@ -11,8 +11,10 @@ import numpy as np
 from graphad.data.classes import class_numbers, infer_classes
 from graphad.data.columns import Columns
 from graphad.data.dataset import Dataset, InputArray, check_precision, row_axis
+from graphad.data.preparing import prepared
 from graphad.data.tables.numbers import Numbers, check_representable
 from graphad.data.tables.table import Table
+from graphad.data.tokens import companions
 from graphad.errors import GraphadError, did_you_mean, listing
 from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir.node import Array
@@ -29,7 +31,9 @@ def from_table(
     section: Mapping[str, Any],
 ) -> Dataset:
     finder = Columns(table, names)
-    used = (index for vertex in inputs for index in finder.of(vertex.name))
+    given = prepared(table, finder, inputs, section)
+    plain = [vertex for vertex in inputs if vertex not in given]
+    used = (index for vertex in plain for index in finder.of(vertex.name))
     numbers = Numbers(table, section.get("decimal"), used)
     stated = {i: v for name, v in section.get("classes", {}).items() for i in finder.named(name)}
     if len(inputs) == len(names):  # or else the column may be that of an absent target
@@ -38,8 +42,11 @@ def from_table(
                 message = f"`classes` lists the column '{name}', which '{table.file}' does not have"
                 raise GraphadError(message, did_you_mean(name, table.header))
     infers = section.get("infer_classes", True)
-    given, columns, classes, labels = {}, {}, {}, []
-    for vertex in inputs:
+    columns = {
+        v.name: list(x.columns) for v, x in given.items() if v.name not in companions(section)
+    }
+    classes, labels = {}, []
+    for vertex in plain:
         if vertex.type.dtype.is_complex:
             hint = "Declare an input for each part, and join them in a vertex: `z: re + 1j * im`."
             raise GraphadError(f"a table cannot give the complex input '{vertex.name}'", hint)

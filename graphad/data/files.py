@@ -35,7 +35,8 @@ def read_arrays(file: str) -> Mapping[str, Array] | Array:
         members = sorted(each for each in Path(file).glob("*.npy") if each.is_file())
         found = {each.stem: archives.numpy_arrays(each) for each in members}
         if not found:
-            hint = "Name a file, or a folder with an .npy file for each input."
+            hint = "Name a file, or a folder with an .npy file for each input. For a folder of "
+            hint += "images, name their input in the spec, as in `data: {images: {photo: {}}}`."
             raise GraphadError(f"cannot read '{file}': it is a folder without .npy files", hint)
         return {name: np.asanyarray(array) for name, array in found.items()}
     if _suffix(file) == ".safetensors":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphad.data.dataset import Dataset, batch_axis
-from graphad.data.reading import Source, inputs_for, read_data, targets_of
+from graphad.data.reading import Source, inputs_for, read_data, read_unfilled, targets_of
 from graphad.distributed.all_rows import run_in_batches
 from graphad.errors import GraphadError, listing, warn
 from graphad.graph.graph import Graph
@@ -56,7 +56,7 @@ def predict(
     """
     graph = model.graph
     try:
-        dataset = read_data(graph, inputs_for(graph, graph.outputs), data)
+        dataset = read_unfilled(graph, inputs_for(graph, graph.outputs), data).filled(graph)
     except GraphadError as error:
         error.remedy = f"{_why_targets(graph, error)} {error.remedy}".strip()
         raise
@@ -71,6 +71,7 @@ def predict(
         scores = values[vertex.name]
         title = f"{column}.class" if column in graph.outputs else column
         results[title] = _aligned(_named(scores, classes), 0, dataset)
+    results |= {f"{name}.file": files.astype(str) for name, files in dataset.files.items()}
     for path in graph.outputs:
         if isinstance(values[path], tuple):
             parts = zip(values[path], graph[path].shape, strict=True)

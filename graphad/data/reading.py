@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graphad.data import files
+from graphad.data import files, images, streaming
 from graphad.data.dataset import (
     Dataset,
     InputArray,
@@ -42,10 +42,11 @@ _IN_MEMORY = "the data"
 _CHECKED = 1 << 21  # the first numbers of a mapped array, which stand for the rest
 
 
-def _own_source(graph: Graph) -> Path | None:
-    file = graph.settings.get("data", {}).get("file")
+def own_file(graph: Graph, key: str) -> Path | None:
+    """The `file` or the `validation` of the spec's `data` section."""
+    file = graph.settings.get("data", {}).get(key)
     if not isinstance(file, FileReference):
-        return data_file(graph)
+        return data_file(graph, key)
     hint = "Put the data in the spec's folder or below it, or give it with --data."
     return beside(file.holder, file, hint, or_folder=True)
 
@@ -84,14 +85,21 @@ def _compared_inputs(graph: Graph) -> set[Vertex]:
 
 def read_data(graph: Graph, inputs: Sequence[Vertex], source: Source | None = None) -> Dataset:
     """Checked arrays for the inputs, from memory or from a file: by default, the spec's."""
-    return read_unfilled(graph, inputs, source).filled(graph)
+    dataset = read_unfilled(graph, inputs, source).filled(graph)
+    return replace(dataset, arrays={name: np.asarray(x) for name, x in dataset.arrays.items()})
 
 
-def read_unfilled(graph: Graph, inputs: Sequence[Vertex], source: Source | None) -> Dataset:
-    """As `read_data`, but the gaps that means will fill are still NaN."""
+def read_unfilled(
+    graph: Graph, inputs: Sequence[Vertex], source: Source | None, key: str = "file"
+) -> Dataset:
+    """As `read_data`, but the gaps that means will fill are still NaN, and images not decoded."""
     if not inputs:
         return Dataset({})
-    source = _own_source(graph) if source is None else source
+    reader = _Reader(graph, inputs)
+    reader.section["is_confined"] = source is None and isinstance(
+        reader.section.get(key), FileReference
+    )
+    source = own_file(graph, key) if source is None else source
     if source is None:
         raise GraphadError(
             f"there is no data for the input {listing(vertex.name for vertex in inputs)}",
@@ -99,7 +107,7 @@ def read_unfilled(graph: Graph, inputs: Sequence[Vertex], source: Source | None)
             "or name one in the spec with `data: {file: ...}`.",
         )
     try:
-        dataset = _Reader(graph, inputs).read(source)
+        dataset = reader.read(source)
     except MemoryError as error:
         raise GraphadError(f"the data is too large for the memory. {error}".strip()) from None
     sizes_from(inputs, [dataset.arrays[vertex.name].shape for vertex in inputs])
@@ -123,6 +131,11 @@ class _Reader:
         if not isinstance(source, str | os.PathLike):
             return self._from_arrays(source, _IN_MEMORY)
         file = os.fspath(source)
+        if self.section.get("images") and (found_images := images.listed(file)):
+            return self._from_images(file, found_images)
+        self.section["home"] = os.path.dirname(file)
+        if not self.section.keys() & {"images", "text"} and streaming.is_large(file, self.inputs):
+            return streaming.read_in_parts(file, self._from_table)
         if files.holds_arrays(file):
             found = files.read_arrays(file)
             arrays = self._named(found, file) if isinstance(found, np.ndarray) else found
@@ -145,11 +158,35 @@ class _Reader:
         )
         return self._from_table(files.read_table(file, options))
 
-    def _from_table(self, table: Any) -> Dataset:
+    def _from_images(self, source: str, found: Sequence[Path]) -> Dataset:
+        """A table of the files, in which any other input's column has the subfolders."""
+        from graphad.data.tables.typed import from_frame
+
+        folders = [next(iter(file.relative_to(source).parts[:-1]), None) for file in found]
+        columns, classes = {}, sorted(set(filter(None, folders)))
+        for vertex in self.inputs:
+            name = self.names[vertex.name][0]
+            columns[name] = (
+                list(map(str, found)) if vertex.name in self.section["images"] else folders
+            )
+            if columns[name] is folders:
+                if None in folders:
+                    raise GraphadError(
+                        f"'{found[folders.index(None)]}' has no class for '{vertex.name}'",
+                        "Put each image in a subfolder that is named after its class.",
+                    )
+                self.section.setdefault("classes", {}).setdefault(name, classes)
+        self.section["is_confined"] = False  # no text names these files
+        return self._from_table(from_frame(columns, source))
+
+    def _from_table(self, table: Any, encodings: Mapping[str, Any] = {}) -> Dataset:
         from graphad.data.features import from_table
 
         table = replace(table, missing=self.section.get("missing_values", ()))
-        return from_table(table, self.inputs, self.names, self.section)
+        known = (
+            {"classes": encodings.get("classes", {}), "infer_classes": False} if encodings else {}
+        )
+        return from_table(table, self.inputs, self.names, self.section | known)
 
     def _named(self, array: Array, file: str) -> dict[str, Array]:
         """The array of an `.npy` file: records, the columns of a table, or the only input."""

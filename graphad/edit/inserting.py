@@ -166,7 +166,7 @@ def _copy_channels(piece: Model, layer: Vertex, weight: Array, move: Move | None
     groups = layer.arguments.get("groups", 1)
     rows = np.arange(min(len(weight), weight.shape[1] * groups))
     columns = rows
-    if move and layer.op != "conv_transpose2d":
+    if move and "transpose" not in layer.op:
         rows = np.flatnonzero(~move.is_new & (move.sources < weight.shape[1] * groups))
         columns = move.sources[rows]
     centre = ((size - 1) // 2 for size in weight.shape[2:])

@@ -19,7 +19,7 @@ from graphad.graph.vertex import Vertex, bounds_of
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.system import capacity
-from graphad.training.trainer import JOINED, STEPS, State, Trainer
+from graphad.training.trainer import JOINED, MASKED, SHAPES, STEPS, State, Trainer
 
 Subject = TypeVar("Subject", bound=Model | Trainer)
 Start = initial.Init | float | None  # None if new channels take after their neighbours
@@ -59,6 +59,12 @@ class TrainState(Generic[Subject]):
         """Treats a parameter, and all state that is shaped like it, in one way."""
         self.values[path] = how(self.values[path])
         self.slots |= {k: how(v) for k, v in self.slots.items() if k[0] == path and v.ndim}
+
+    def renew(self, path: str) -> None:
+        """The optimiser starts afresh with a parameter."""
+        self.slots = {key: value for key, value in self.slots.items() if key[0] != path}
+        if self.slots.get(STEPS):
+            self.slots[path, JOINED] = np.array(self.slots[STEPS])
 
     def adopt(self, other: TrainState[Any], paths: Mapping[str, str]) -> None:
         """Takes some of another's parameters, under new paths. Each keeps its age in steps."""
@@ -133,16 +139,20 @@ class TrainState(Generic[Subject]):
         made: Any = model
         optimizer = None
         if isinstance(subject, Trainer):
-            _, optimizer, total_steps, _ = subject.__getstate__()
+            _, optimizer, total_steps, _, *choice = subject.__getstate__()
             optimizer = globs.optimizer_after(optimizer, old.graph, graph)
-            state = {k: v for k, v in self.slots.items() if k == STEPS or k[0] in graph.params}
+            state = {k: v for k, v in self.slots.items() if _is_kept(k, graph)}
             made = type(subject).__new__(type(subject))
-            made.__setstate__((model, optimizer, total_steps, state))
+            made.__setstate__((model, optimizer, total_steps, state, *choice))
         frozen = globs.untrained(graph, optimizer) if self.zeroed else set()
         if shut := sorted({path for paths in self.zeroed if paths <= frozen for path in paths}):
             reason = f"it starts behind zeros in {listing(shut)}, which training leaves alone"
             warn_of_dead_part(reason, "Let those train.")
         return cast("Subject", made)
+
+
+def _is_kept(key: tuple[str, str], graph: Graph) -> bool:
+    return key[0] in graph.params or (not key[0] and key not in (MASKED, SHAPES))
 
 
 def _along(place: int, move: Move) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphad.errors import GraphadError
-from graphad.graph.splitting import part_of, with_params_replaced
+from graphad.graph.splitting import part_of, rebuilt
 from graphad.graph.vertex import OPS, Type, Vertex, bounds_of
 from graphad.ir.dtypes import FLOAT, TUPLE
 from graphad.ir.leaves import Data
@@ -33,13 +33,25 @@ def in_coordinates(model: Model, paths: Collection[str], *, is_density: bool) ->
             return None
         kind, ends = old.arguments["constraint"], bounds_of(old)
         low, high = constraints.coordinate_bounds(kind, old.shape, *ends)
-        name = "shares" if kind == "simplex" else "steps"
-        new = part_of(old, name, low.shape, bounds=(Data(low), Data(high)))
-        values[new.name] = constraints.to_coordinates(values.pop(old.name), kind, *ends)
-        arguments = {"x": new, "constraint": kind, "low": ends[0], "high": ends[1]}
-        return _made(old, "from_coordinates", arguments, volumes if is_density else [])
+        name, start = "shares" if kind == "simplex" else "steps", values.pop(old.name)
+        arguments, limits = (
+            {"constraint": kind, "low": ends[0], "high": ends[1]},
+            {"bounds": (Data(low), Data(high))},
+        )
+        if kind == "simplex" and not is_density:
+            # The largest goes last, so that some of the stick is always left.
+            arguments["places"] = Data(start.argsort(kind="stable").argsort())
+            start = np.sort(start)
+        start = constraints.to_coordinates(start, kind, *ends)
+        if is_density and constraints.layout_of(kind, *ends) == "shares":
+            arguments["of_logits"], limits, start = True, {}, _inside(start, 0, 1)
+        new = part_of(old, name, low.shape, **limits)
+        values[new.name] = start
+        return _made(
+            old, "from_coordinates", {"x": new, **arguments}, volumes if is_density else []
+        )
 
-    graph = with_params_replaced(model.graph, replace, volumes)
+    graph = rebuilt(model.graph, replace, volumes)
     return Model(graph, values, seed=model.seed, backend=model.backend)
 
 
@@ -51,15 +63,19 @@ def unbounded(model: Model) -> Model:
     values, volumes = dict(model.params), list[Vertex]()
 
     def replace(old: Vertex) -> Vertex | None:
-        if not (old.arguments["trainable"] and "bounds" in old.arguments):
+        if not (old.op == "param" and old.arguments["trainable"] and "bounds" in old.arguments):
             return None
         new = part_of(old, "unbounded", old.shape)
-        start = constraints.to_unbounded(values.pop(old.name), *bounds_of(old))
-        values[new.name] = np.where(np.isfinite(start), start, 0)
+        values[new.name] = _inside(values.pop(old.name), *bounds_of(old))
         return _made(old, "from_unbounded", {"x": new, "bounds": old.arguments["bounds"]}, volumes)
 
-    graph = with_params_replaced(model.graph, replace, volumes)
+    graph = rebuilt(model.graph, replace, volumes)
     return Model(graph, values, seed=model.seed, backend=model.backend)
+
+
+def _inside(values: Array, low: Any, high: Any) -> Array:
+    start = constraints.to_unbounded(values, low, high)
+    return np.where(np.isfinite(start), start, 0)
 
 
 def _made(old: Vertex, op: str, arguments: Mapping[str, Any], volumes: list[Vertex]) -> Vertex:

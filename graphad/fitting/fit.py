@@ -114,6 +114,16 @@ def fit(
     standardize(copy, Rows.of(graph, dataset.arrays))
     problem, made = _problem(copy, dataset.arrays, free), coordinates.constrained(copy, free)
     problem.check_start()
+    if any(copy.graph[path].arguments["constraint"] == "simplex" for path in made):
+        # Their coordinates depend on which share is the largest, so a first fit finds that.
+        with np.errstate(all="ignore"):
+            x = solve(problem, problem.start, int(settings["evaluations"])).point.x
+        problem.at(x)
+        copy.params.update(
+            problem.model.run(outputs=[*made])
+            | {k: v for k, v in problem.by_path(x).items() if k in free}
+        )
+        problem = _problem(copy, dataset.arrays, free)
     settings["derived"] = [*made, *settings["derived"]]
     with np.errstate(all="ignore"):  # trial steps overflow
         result, inference = _estimate(problem, settings)

@@ -41,7 +41,7 @@ def divisors(problem: Problem, likelihood: str, *, of_sums: bool = True) -> tupl
     # A count that differs from row to row divides the whole by no one number.
     sizes = [np.unique(array) for array in arrays[:count]]
     counts = {math.prod(sizes[i][j] for i in chain) for chain in chains for j in (0, -1)}
-    return counts, any({x.item(), 2 * x.item()} & (counts - {1}) for x in arrays[count:])
+    return counts, any({abs(x.item()), 2 * abs(x.item())} & (counts - {1}) for x in arrays[count:])
 
 
 def loss_divisor(problem: Problem, likelihood: str) -> float:

@@ -15,7 +15,7 @@ def converted(value: Any, dtype: np.dtype[Any], what: str) -> Array:
     if value is None:
         raise GraphadError(f"{what} is None, not an array of numbers")
     try:
-        array = np.asarray(value)
+        array = np.asarray(_detached(value))
         if array.dtype.kind == "O":
             array = array.astype("float64")
     except (TypeError, ValueError, RuntimeError, GraphadError) as error:
@@ -32,3 +32,10 @@ def converted(value: Any, dtype: np.dtype[Any], what: str) -> Array:
             noun = "whole numbers" if dtype.kind == "i" else "booleans"
             raise GraphadError(f"{what} takes {noun}, but has {array[place]}{row}")
     return result
+
+
+def _detached(value: Any) -> Any:
+    """NumPy takes none of PyTorch's tensors that need a gradient or are in bfloat16."""
+    if not hasattr(type(value), "detach"):
+        return value
+    return value.detach().float() if "bfloat16" in str(value.dtype) else value.detach()

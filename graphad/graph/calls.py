@@ -19,7 +19,16 @@ if TYPE_CHECKING:
 class Call:
     """One call of a layer, a block or a form, with the parameters and vertices that it named."""
 
-    __slots__ = ("arguments", "is_owner", "members", "parent", "region", "results", "start")
+    __slots__ = (
+        "arguments",
+        "is_owner",
+        "members",
+        "parent",
+        "region",
+        "results",
+        "shared",
+        "start",
+    )
 
     def __init__(self, arguments: Sequence[Vertex], parent: Call | None = None) -> None:
         self.parent = parent
@@ -28,6 +37,7 @@ class Call:
         self.start = next_serial()
         self.members: list[tuple[str, Vertex]] = []
         self.results: Sequence[Vertex] = ()  # its `return` line
+        self.shared: Sequence[Vertex] = ()  # the parameters that it takes from an earlier call
         self.is_owner = False
 
     def add(self, name: str, vertex: Vertex) -> None:

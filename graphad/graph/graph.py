@@ -124,9 +124,9 @@ class Graph(Hiding):
 
     @cached_property
     def aliases(self) -> Mapping[str, str]:
-        """Maps names from an imported file that are not valid paths to their paths."""
+        """Maps other names, of an imported file or of a tied weight, to their paths."""
         names = self._settings.get("aliases", {}).items()
-        return {name: path for path, name in names if path in self and name not in self}
+        return {x: path for path, own in names for x in own if path in self and x not in self}
 
     def __getitem__(self, path: str) -> Vertex:
         """The vertex or parameter at a path, or under an alias."""

@@ -76,7 +76,7 @@ class _Paths:
             path, call = self._pending.pop()
             if call not in self._placed:
                 self._placed[call] = path
-                for name, member in call.members:
+                for name, member in (pair for pair in call.members if pair[1].is_member):
                     self._line(member, path, name, call.start)
                 self._pending += numbered(owners(call.results, call.start, self._seen), path)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,15 @@ def complex_params(graph: Graph) -> list[str]:
     return [path for path, vertex in graph.params.items() if vertex.type.dtype.is_complex]
 
 
-def with_params_replaced(
-    graph: Graph, replace: Callable[[Vertex], Vertex | None], terms: Sequence[Vertex] = ()
+def rebuilt(
+    graph: Graph,
+    replace: Callable[[Vertex], Vertex | None],
+    terms: Sequence[Vertex] = (),
+    without: Collection[Vertex] = (),
 ) -> Graph:
-    """`replace` gives the vertex that takes a parameter's place and name, or None to keep it.
+    """`replace` gives the vertex that takes another's place, or None to keep that.
 
-    The `terms`, to which it may add, are subtracted from the loss.
+    The `terms`, to which it may add, are subtracted from the loss. Those in `without` are dropped.
     """
     new: dict[Vertex, Vertex] = {}
     for old in graph.expressions:
@@ -32,7 +35,7 @@ def with_params_replaced(
             key: mapped(value, lambda x: new[x] if isinstance(x, Vertex) else x)
             for key, value in old.arguments.items()
         }
-        made = replace(old) if old.op == "param" else None
+        made = replace(old)
         new[old] = (
             made
             if made is not None
@@ -46,7 +49,7 @@ def with_params_replaced(
         assert loss is not None
         name = f"{graph.loss}.corrected" if i == len(terms) else ""
         loss = Vertex(OPS["subtract"], {"x": loss, "y": term}, loss.type, name, loss.location)
-    named = [vertex for vertex in new.values() if vertex.name]
+    named = [vertex for old, vertex in new.items() if vertex.name and old not in without]
     return Graph(outputs, loss, vertices=named, dtype=graph.dtype, settings=graph.settings)
 
 
@@ -60,12 +63,12 @@ def with_real_params(graph: Graph) -> Graph:
     """Each complex parameter `z` becomes a vertex, made from parameters `z.real` and `z.imag`."""
 
     def joined(old: Vertex) -> Vertex | None:
-        if not old.type.dtype.is_complex:
+        if old.op != "param" or not old.type.dtype.is_complex:
             return None
         parts = {key: part_of(old, part, old.shape) for key, part in zip("xy", PARTS, strict=True)}
         return Vertex(OPS["from_parts"], parts, old.type, old.name, old.location, old.region)
 
-    return with_params_replaced(graph, joined)
+    return rebuilt(graph, joined)
 
 
 def split_values(graph: Graph, values: Mapping[str, Any]) -> dict[str, Any]:

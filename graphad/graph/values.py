@@ -50,6 +50,8 @@ def freeze(value: Any) -> Any:
         return tuple(map(freeze, value))
     if isinstance(value, slice):
         return Slice(freeze(value.start), freeze(value.stop), freeze(value.step))
+    if isinstance(value, np.ndarray) and value.dtype == object:  # which may hold vertices
+        return freeze(value.tolist())
     if isinstance(value, np.ndarray | np.generic):
         return Data(value) if value.ndim else value.item()
     return as_written(value)

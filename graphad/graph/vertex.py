@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 OPS: dict[str, Op] = {}
 # Users' ops are kept apart, so that they go on working when graphad gains one of the same name.
 CUSTOM_OPS: dict[str, Op] = {}
+# How NumPy's functions, ufuncs and methods become ops. `ops/numpy_api.py` fills it.
+NUMPY: dict[str, Callable[..., Any]] = {}
 _ARRAYS = (int, float, complex, list, Size, Length, np.ndarray, np.generic)
 
 
@@ -66,7 +68,6 @@ class Vertex(Hiding):
         "type",
     )
     _INTERNAL = (*set(__slots__) - {"name"}, "line")
-    __array_ufunc__ = None  # so that `array * vertex` comes here
 
     def __init__(
         self,
@@ -138,13 +139,15 @@ class Vertex(Hiding):
         """Returns this expression as a vertex with the given name."""
         return OPS["alias"](self, name=name)
 
-    def __getattr__(self, name: str) -> Vertex:
-        """What its line owns: `embed.weight`, `block.inner`. For any path, see `member`."""
+    def __getattr__(self, name: str) -> Any:
+        """What its line owns, as in `embed.weight`, or else what an array has, as in `x.T`."""
         if name.startswith("_") or name in Vertex.__slots__:
             raise AttributeError(name)
         try:
             return self.member(name)
         except GraphadError as error:
+            if (found := NUMPY["attribute"](self, name)) is not None:
+                return found
             raise AttributeError(str(error)) from None
 
     def member(self, path: str) -> Vertex:
@@ -166,12 +169,32 @@ class Vertex(Hiding):
         )
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
-        # Else NumPy takes it for one number: np.dot would multiply, and np.flip do nothing.
         raise GraphadError(
-            "a vertex has no value while the graph is being built, so NumPy cannot compute on it",
-            "Use graphad's ops, such as ga.sum, ga.take or @, and Python's sum on a list. "
-            "To call NumPy on the values, wrap the function with ga.external.",
+            "a vertex has no value while the graph is being built, so it cannot become a number "
+            "or an array",
+            "Join vertices with np.stack, and write `a @ v` for `a.dot(v)`. To call other code on "
+            "the values, wrap it with ga.external.",
         )
+
+    __float__ = __array__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return NUMPY["ufunc"](ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return NUMPY["function"](function, args, kwargs)
+
+    def __len__(self) -> int:
+        count = len(self.type.parts) or next(iter(self.type.shape), None)
+        if not isinstance(count, int):
+            raise TypeError(
+                "only a tuple or an array of a known length has one, or can be unpacked"
+            )
+        return count
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        hint = "Make a new one, with where, concatenate or scatter."
+        raise GraphadError("a vertex cannot be changed in place", hint)
 
     def __eq__(self, other: object) -> Any:
         return _Comparison("equal", self, other) if _is_array(other) else NotImplemented
@@ -183,10 +206,7 @@ class Vertex(Hiding):
 
     def __iter__(self) -> Iterator[Vertex]:
         """The items of a tuple, or the rows of an array."""
-        count = len(self.type.parts) or next(iter(self.type.shape), None)
-        if not isinstance(count, int):
-            raise TypeError("only a tuple or an array of a known length can be unpacked")
-        return (self[index] for index in range(count))
+        return (self[index] for index in range(len(self)))
 
     def __deepcopy__(self, memo: object = None) -> Vertex:
         return self

@@ -23,7 +23,7 @@ _CONTENT_KEY, _CHECKSUM_KEY = "graphad.content", "graphad.checksum"
 
 def checksummed_content(format: Format, content: Any, arrays: Mapping[str, Array]) -> bytes:
     text = json.dumps(content)
-    metadata = {**format.stamp, _CONTENT_KEY: text, _CHECKSUM_KEY: _checksum(text, arrays)}
+    metadata = {**format.stamp, _CONTENT_KEY: text, _CHECKSUM_KEY: checksum(text, arrays)}
     return tensors_content(arrays, metadata)
 
 
@@ -34,7 +34,7 @@ def read_checksummed(
     arrays, metadata = read_tensors(path, format)
     try:
         is_stamped = format.stamp.keys() <= metadata.keys()
-        if metadata[_CHECKSUM_KEY] != _checksum(metadata[_CONTENT_KEY], arrays) or not is_stamped:
+        if metadata[_CHECKSUM_KEY] != checksum(metadata[_CONTENT_KEY], arrays) or not is_stamped:
             raise ValueError("its checksum does not match")
         return build(json.loads(metadata[_CONTENT_KEY]), arrays)
     except (LookupError, ValueError, TypeError, RecursionError, GraphadError) as error:
@@ -42,7 +42,7 @@ def read_checksummed(
         raise GraphadError(f"'{path}' is damaged: {abridge(cause, 200)}", remedy) from None
 
 
-def _checksum(text: str, arrays: Mapping[str, Array]) -> str:
+def checksum(text: str, arrays: Mapping[str, Array]) -> str:
     """Of the content and the arrays, whatever their order in the file."""
     checksum = zlib.crc32(json.dumps(text).encode())
     for name, array in sorted(arrays.items()):

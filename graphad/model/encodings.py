@@ -15,7 +15,7 @@ from graphad.graph.vertex import Vertex
 from graphad.model.gradients import is_glob
 
 _EXPORTED: tuple[str, ...] = ("columns", "classes", "infer_classes", "fill", "missing", "predicts")
-_EXPORTED += ("missing_values", "decimal", "header", "all_rows")
+_EXPORTED += ("missing_values", "decimal", "header", "all_rows", "images", "text")
 
 
 def folded(name: str) -> str:

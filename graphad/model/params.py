@@ -174,6 +174,9 @@ def sorted_out(graph: Graph, values: Mapping[str, Any]) -> tuple[dict[str, Array
         name = graph.aliases.get(str(key), str(key))
         if name in graph.params or not name.endswith("num_batches_tracked"):
             path = name if name in graph.params else name.removesuffix("_l0")
+            is_tied = path in found and key in {*graph.aliases, *graph.aliases.values()}
+            if is_tied and np.array_equal(found[path], converted(value, found[path].dtype, name)):
+                continue  # a state_dict has it under both names
             if path not in graph.params or path in found:
                 problems.append(("unknown", name, ""))
                 continue

@@ -9,20 +9,21 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphad.errors import GraphadError, abridge
 from graphad.graph.graph import Graph
-from graphad.io import archives
+from graphad.io import archives, lending
 from graphad.io.atomic import write_atomically
 from graphad.io.formats import MODEL, SPEC_KEY
+from graphad.io.references import beside
 from graphad.io.tensors import read_metadata, read_tensors, tensors_content
 from graphad.ir.node import Array
 from graphad.model.encodings import export_metadata
 from graphad.model.sources import moved
 
 SPECS = (".yaml", ".yml")
-_SEED_KEY = "graphad.seed"
+_SEED_KEY, _LOAN_KEY = "graphad.seed", "graphad.loan"
 
 
 class Saved(NamedTuple):
@@ -81,22 +82,59 @@ def contents_for(
     return contents if values == out else contents | {out: spec.encode() + _weights_line(values)}
 
 
-def model_content(params: Mapping[str, Array], spec: str, seed: int) -> bytes:
-    return tensors_content(params, {**MODEL.stamp, SPEC_KEY: spec, _SEED_KEY: str(seed)})
+def model_content(
+    params: Mapping[str, Array], spec: str, seed: int, loan: Mapping[str, Any] = {}
+) -> bytes:
+    """Without the arrays that the `loan` names."""
+    metadata, lent = (
+        {**MODEL.stamp, SPEC_KEY: spec, _SEED_KEY: str(seed)},
+        set(loan.get("names", ())),
+    )
+    own = {path: array for path, array in params.items() if path not in lent}
+    return tensors_content(own, metadata | ({_LOAN_KEY: json.dumps(loan)} if loan else {}))
 
 
 def read(path: str | os.PathLike[str]) -> Saved:
-    """The contents of a `.safetensors` or `.npz` file."""
+    """The contents of a `.safetensors` or `.npz` file, or of the shards that an index lists."""
     suffix = Path(path).suffix.lower()
+    if suffix == ".json":
+        return Saved(_shards(Path(path)))
     if suffix not in (".safetensors", ".npz"):
-        raise GraphadError(f"cannot read parameters from '{path}'", "Use .safetensors or .npz.")
+        raise GraphadError(
+            f"cannot read parameters from '{path}'",
+            "Use .safetensors, .npz, or the .json index of shards.",
+        )
     if suffix == ".npz":
         params = archives.numpy_arrays(path)
         if not isinstance(params, dict):
             raise GraphadError(f"'{path}' holds one array, without a name", "Use numpy.savez.")
         return Saved(params)
     params, metadata = read_tensors(path, MODEL)
+    if _LOAN_KEY in metadata:
+        params |= lending.borrowed(Path(path), _from_json(metadata[_LOAN_KEY]))
     return _saved(params, metadata, path)
+
+
+def _from_json(text: str | bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+
+
+def _shards(index: Path) -> dict[str, Array]:
+    found = _from_json(archives.content_of(index))
+    homes = found.get("weight_map") if isinstance(found, dict) else None
+    if not isinstance(homes, dict):
+        raise GraphadError(f"'{index}' is no index of shards: it has no `weight_map`")
+    files = (
+        beside(index, file, "Keep the shards beside their index.")
+        for file in dict.fromkeys(map(str, homes.values()))
+    )
+    return {
+        name: x
+        for file in files
+        for name, x in read_tensors(file, MODEL)[0].items()
+        if name in homes
+    }
 
 
 def read_head(path: str | os.PathLike[str]) -> Saved:

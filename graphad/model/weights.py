@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,18 +33,36 @@ def match_weights(
 
 
 def renamed(values: Mapping[str, Any], rename: Rename) -> dict[str, Any]:
-    """Each name with its longest run of leading parts that is in `rename` replaced."""
+    """Each name with its longest run of leading parts that is in `rename` replaced.
+
+    Each `*` in a replacement stands for what the next `*` in its key has matched.
+    """
     is_mapping = isinstance(rename, Mapping) and isinstance(values, Mapping)
     if not is_mapping or not all(isinstance(each, str | None) for each in rename.values()):
         raise GraphadError("rename maps the start of a weight's name to a path, or to None")
     table = {str(old).rstrip("."): new and new.rstrip(".") for old, new in rename.items()}
+    patterns = {
+        old: re.compile(re.escape(old).replace(r"\*", "(.*?)")) for old in table if "*" in old
+    }
     unused, sources = set(table), dict[str, str]()
+
+    def entry_for(head: str) -> tuple[str, str | None] | None:
+        if head in table:
+            return head, table[head]
+        for old, pattern in patterns.items():
+            if found := pattern.fullmatch(head):
+                new = table[old]
+                for part in found.groups():
+                    new = new and new.replace("*", part, 1)
+                return old, new
+        return None
+
     for name in values:
         head = str(name)
-        while head and head not in table:
+        while not (entry := entry_for(head)) and head:
             head = head.rpartition(".")[0]
-        unused.discard(head)
-        new = table.get(head, "")
+        old, new = entry or ("", "")
+        unused.discard(old)
         if new is not None:
             path = ".".join(filter(None, [new, str(name)[len(head) :].lstrip(".")]))
             if sources.setdefault(path, name) != name:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from graphad.errors import GraphadError, listing, warn
+from graphad.errors import GraphadError
 
 if TYPE_CHECKING:
     from graphad.graph.graph import Graph
@@ -20,15 +20,6 @@ def read(path: str | os.PathLike[str]) -> Imported:
     from graphad.onnx.reading.model import imported
 
     return imported(os.fspath(path))
-
-
-def warn_of(ambiguities: Mapping[str, str], path: str | os.PathLike[str]) -> None:
-    if ambiguities:
-        warn(
-            f"in '{path}', {listing(ambiguities, 3)} may not train as before the export. "
-            f"`graphad convert {path} model.yaml` says why, and writes a spec to correct. "
-            "If it is from PyTorch, export it again with dynamo=True and optimize=False."
-        )
 
 
 def content(graph: Graph, params: Mapping[str, Array], data: str) -> bytes:

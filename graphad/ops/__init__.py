@@ -19,9 +19,11 @@ from graphad.ops import (
     linalg,
     losses,
     normalization,
+    numpy_api,
     products,
     recurrent,
     reductions,
+    resizing,
     samples,
     scattering,
     shapes,
@@ -32,6 +34,8 @@ from graphad.ops import (
 # isort: split
 # Last, since it says which of the others take complex numbers.
 from graphad.ops import complex
+
+__all__ = ["MODULES", "numpy_api"]
 
 # In the order of the reference.
 MODULES = (
@@ -59,6 +63,7 @@ MODULES = (
     attention,
     recurrent,
     convolution,
+    resizing,
     normalization,
     losses,
     densities,

@@ -12,6 +12,7 @@ from graphad.graph import scopes
 from graphad.graph.bodies import BodyCall
 from graphad.graph.calls import Call
 from graphad.graph.op import constant_value, form
+from graphad.graph.sharing import shared
 from graphad.graph.values import Body, Region, freeze, mapped
 from graphad.graph.vertex import OPS, Type, Vertex, vertices_in
 from graphad.ir.dtypes import TUPLE, promoted
@@ -38,14 +39,16 @@ def call_block(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def block(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorates a function of vertices so that it accepts `name=`.
+    """Decorates a function of vertices so that it accepts `name=` and `share=`.
 
-    The vertices and parameters that the function creates get paths under that name.
+    The vertices and parameters that the function creates get paths under that name. With `share`,
+    the result of an earlier call, it uses the parameters of that call.
     """
 
     @functools.wraps(function)
     def called(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
-        result = call_block(function, *args, **kwargs)
+        source = None if "share" in parameters_taken(function) else kwargs.pop("share", None)
+        result = shared(call_block(function, *args, **kwargs), source)
         return result if name is None else scopes.named(result, name)
 
     return called

@@ -17,11 +17,12 @@ from graphad.ir.node import Array, Node
 from graphad.ir.primitives import ordered, views
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.reductions import total
+from graphad.ops.indexing import take_along_axis
 
 Constraint: TypeAlias = Literal["ordered", "simplex"]
 
 
-def _layout(constraint: Constraint, low: float, high: float) -> str:
+def layout_of(constraint: Constraint, low: float, high: float) -> str:
     """What the coordinates are: shares of what is left of a stick, or steps up or down."""
     if constraint == "simplex" or math.isfinite(high - low):
         return "shares"
@@ -34,7 +35,7 @@ def coordinate_bounds(
     """They have the shape of the coordinates."""
     shape, layout = (
         (*shape[:-1], shape[-1] - (constraint == "simplex")),
-        _layout(constraint, low, high),
+        layout_of(constraint, low, high),
     )
     lows, highs = np.zeros(shape), np.full(shape, 1 if layout == "shares" else math.inf, float)
     if layout != "shares":
@@ -44,7 +45,7 @@ def coordinate_bounds(
 
 
 def to_coordinates(x: Array, constraint: Constraint, low: float, high: float) -> Array:
-    layout = _layout(constraint, low, high)
+    layout = layout_of(constraint, low, high)
     if layout == "up":
         return np.diff(x, prepend=0)
     if layout == "down":
@@ -55,8 +56,16 @@ def to_coordinates(x: Array, constraint: Constraint, low: float, high: float) ->
 
 
 @op_with(is_public=False)
-def from_coordinates(x: Node, constraint: Constraint, low: float, high: float) -> tuple[Node, ...]:
-    layout, last, size = _layout(constraint, low, high), x.ndim - 1, x.shape[-1]
+def from_coordinates(
+    x: Node,
+    constraint: Constraint,
+    low: float,
+    high: float,
+    of_logits: bool = False,
+    places: Any = None,
+) -> tuple[Node, ...]:
+    """Shares may come as logits, which lose nothing near 1. `places` then reorders a simplex."""
+    layout, last, size = layout_of(constraint, low, high), x.ndim - 1, x.shape[-1]
     if layout == "up":
         return ordered.cumsum(x, axis=last), total(zeros_like(x))
     if layout == "down":
@@ -67,10 +76,14 @@ def from_coordinates(x: Node, constraint: Constraint, low: float, high: float) -
             zeros_like(x)
         )
     one = full(value=1, shape=(*x.shape[:-1], 1), dtype=x.dtype)
-    left = views.concat(one, ordered.cumprod(1 - x, axis=last), axis=last)
-    volume = total(p.log(views.narrow(left, last, 0, size)))
+    rests, volume = ordered.cumprod(1 - x, axis=last), total(zeros_like(x))
+    if of_logits:
+        logarithms = ordered.cumsum(-p.softplus(x), axis=last)
+        x, rests, volume = p.sigmoid(x), p.exp(logarithms), total(logarithms - p.softplus(-x))
+    left = views.concat(one, rests, axis=last)
     if constraint == "simplex":
-        return left * views.concat(x, one, axis=last), volume
+        shares = left * views.concat(x, one, axis=last)
+        return shares if places is None else take_along_axis(shares, as_node(places)), volume
     taken = ordered.cumsum(views.narrow(left, last, 0, size) * x, axis=last)
     return p.minimum(low + (high - low) * taken, high), volume
 

@@ -1,4 +1,4 @@
-"""Convolution, pooling and upsampling, channels first."""
+"""Convolution and pooling, channels first."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from graphad.ir.primitives.pointwise import as_float, cast, equal, is_nan, promo
 from graphad.ir.primitives.products import Convolution, Sliding, convolve
 from graphad.ir.primitives.reductions import average, reduce, restore, total
 from graphad.ir.sizes import Dim, Shape, is_below
-from graphad.ops.checks import at_least, at_most, laid_out
-from graphad.ops.shapes import repeat_elements
+from graphad.ops.checks import at_least, laid_out
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int] | Literal["same", "valid"]
 _LAYOUTS = {1: "batch, channels, length", 2: "batch, channels, height, width"}
+_LAYOUTS[3] = "batch, channels, depth, height, width"
 
 
-def _per_axis(count: int, least: int, **option: PerAxis) -> tuple[int, ...]:
+def per_axis(count: int, least: int, **option: PerAxis) -> tuple[int, ...]:
     ((name, value),) = option.items()
     values = (value,) * count if isinstance(value, int) else tuple(value)
     if len(values) != count:
@@ -41,13 +41,13 @@ def _sliding(
     count: int, kernel: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis = 1
 ) -> Sliding:
     sliding = Sliding(
-        _per_axis(count, 1, kernel=kernel),
-        _per_axis(count, 1, stride=stride),
+        per_axis(count, 1, kernel=kernel),
+        per_axis(count, 1, stride=stride),
         ((0, 0),) * count,
-        _per_axis(count, 1, dilation=dilation),
+        per_axis(count, 1, dilation=dilation),
     )
     if not isinstance(padding, str):
-        return sliding._replace(padding=tuple((p, p) for p in _per_axis(count, 0, padding=padding)))
+        return sliding._replace(padding=tuple((p, p) for p in per_axis(count, 0, padding=padding)))
     if padding == "valid":
         return sliding
     # With a stride, this gives ceil(size / stride) positions.
@@ -130,6 +130,40 @@ def conv2d(
 
 
 @op
+def conv3d(
+    x: Node,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Node = True,
+    weight: Node | None = None,
+) -> Node:
+    """Convolves `[batch, in, d, h, w]`, with `weight [filters, in / groups, kd, kh, kw]`."""
+    return _conv(x, filters, _sliding(3, kernel, stride, padding, dilation), groups, bias, weight)
+
+
+@op
+def conv_transpose1d(
+    x: Node,
+    filters: int,
+    kernel: PerAxis = 3,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    bias: bool | Node = True,
+    output_padding: PerAxis = 0,
+    weight: Node | None = None,
+) -> Node:
+    """The transpose of `conv1d`, with `weight [in, filters / groups, k]` and `bias`."""
+    sliding = _sliding(1, kernel, stride, padding, dilation)
+    return _conv_transpose(x, filters, sliding, groups, bias, output_padding, weight)
+
+
+@op
 def conv_transpose2d(
     x: Node,
     filters: int,
@@ -143,10 +177,23 @@ def conv_transpose2d(
     weight: Node | None = None,
 ) -> Node:
     """The transpose of `conv2d`, with `weight [in, filters / groups, kh, kw]` and `bias`."""
-    laid_out(x, _LAYOUTS[2], "conv_transpose2d")
-    at_least(1, filters=filters, groups=groups)
     sliding = _sliding(2, kernel, stride, padding, dilation)
-    extras = _per_axis(2, 0, output_padding=output_padding)
+    return _conv_transpose(x, filters, sliding, groups, bias, output_padding, weight)
+
+
+def _conv_transpose(
+    x: Node,
+    filters: int,
+    sliding: Sliding,
+    groups: int,
+    bias: bool | Node,
+    output_padding: PerAxis,
+    weight: Node | None,
+) -> Node:
+    count = len(sliding.kernel)
+    laid_out(x, _LAYOUTS[count], f"conv_transpose{count}d")
+    at_least(1, filters=filters, groups=groups)
+    extras = per_axis(count, 0, output_padding=output_padding)
     if any(
         e >= max(s, d) for e, s, d in zip(extras, sliding.stride, sliding.dilation, strict=True)
     ):
@@ -248,34 +295,7 @@ def avg_pool2d(
     return _avg_pool(x, _pooling(x, "avg_pool2d", kernel, stride, padding))
 
 
-@op
-def upsample(x: Node, scale: PerAxis = 2, mode: Literal["nearest", "bilinear"] = "nearest") -> Node:
-    """Every spatial axis made `scale` times as long. `bilinear` does not align the corners."""
-    laid_out(x, "batch, channels, length, ...", "upsample")
-    for axis, factor in enumerate(_per_axis(x.ndim - 2, 1, scale=scale), 2):
-        x = (
-            repeat_elements(x, factor, axis)
-            if mode == "nearest"
-            else _interpolated(x, axis, factor)
-        )
-    return x
-
-
-def _interpolated(x: Node, axis: int, factor: int) -> Node:
-    at_most(1000, scale=factor)
-    length = x.shape[axis]
-    ends = views.narrow(x, axis, 0, 1), views.narrow(x, axis, length - 1, 1)
-    padded = views.concat(ends[0], x, ends[1], axis=axis)
-    phases = []
-    for phase in range(factor):
-        offset = (phase + 0.5) / factor - 0.5
-        neighbour = views.narrow(padded, axis, 0 if offset < 0 else 2, length)
-        phases.append(x * (1 - abs(offset)) + neighbour * abs(offset) if offset else as_float(x))
-    shape = views.with_size(x.shape, axis, length * factor)
-    return views.reshape(views.stack(phases, axis + 1), shape=shape)
-
-
-@channels(conv1d, conv2d, conv_transpose2d)
+@channels(conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d)
 def _convolution_channels(use: Use) -> list[Axis]:
     batch, given, *space = use.axes("x")
     groups, filters = use["groups"], use["filters"]
@@ -289,7 +309,7 @@ def _convolution_channels(use: Use) -> list[Axis]:
         read, share = use.free(len(given) // groups), use.free(filters // groups)
         made = share.tiled(groups)
         use.join(given, read.tiled(groups))
-    if use.vertex.op == "conv_transpose2d":
+    if "transpose" in use.vertex.op:
         weights = use.lay("weight", given, share)[0]
     else:
         weights = use.lay("weight", made, read)[1]

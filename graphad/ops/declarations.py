@@ -74,6 +74,7 @@ def param(
     bounds: Any = None,
     constraint: Literal["ordered", "simplex"] | None = None,
     dtype: Literal["float", "complex"] | None = None,
+    doubt: str | None = None,
     name: str | None = None,
 ) -> Vertex:
     """Declares a parameter by `shape` and `init`, or by its starting `value`.
@@ -83,7 +84,8 @@ def param(
     come first, as in `ga.param("w", [3, 3])`. In place of the shape, a number, an array or a list
     with floats is a value. `bounds` is `[low, high]`, each a number or an array. Along the last
     axis, the `constraint` `ordered` makes it rise, and `simplex` makes it shares that sum to 1. It
-    is complex if its value is, or with `dtype=complex`.
+    is complex if its value is, or with `dtype=complex`. With a `doubt`, which an import from ONNX
+    may leave, training it is an error that gives this reason.
     """
     positional = list(name_and_shape)
     if positional and isinstance(positional[0], str):
@@ -128,6 +130,8 @@ def param(
         usual = _constrained_start(constraint, sizes, arguments.get("bounds"))
         arguments["init"] = usual if init is None and value is None else start
         arguments["constraint"] = constraint
+    if doubt is not None:
+        arguments["doubt"] = str(doubt)
     if name is not None:
         return scopes.make("param", arguments, Type(sizes, kind), name)
     vertex = scopes.make("param", arguments, Type(sizes, kind))

@@ -9,13 +9,16 @@ import math
 
 from graphad.errors import OpError
 from graphad.graph.op import elementwise, op
+from graphad.graph.site import site
 from graphad.ir.dtypes import FLOAT
 from graphad.ir.leaves import as_node
 from graphad.ir.node import Node
 from graphad.ir.primitives import linalg, views
 from graphad.ir.primitives import pointwise as p
+from graphad.ir.primitives.checks import unless
 from graphad.ir.primitives.reductions import reduce, total
 from graphad.ir.primitives.special import gammaln
+from graphad.ops.creation import triu
 from graphad.ops.linalg import cholesky, solve_triangular, square
 from graphad.ops.products import matmul
 from graphad.ops.special import betaln, xlog1py, xlogy
@@ -94,7 +97,7 @@ def cauchy_logpdf(x: Node, loc: Node | float = 0, scale: Node | float = 1) -> No
 def exponential_logpdf(x: Node, rate: Node) -> Node:
     """The log density of the exponential distribution, whose mean is `1 / rate`."""
     x, rate = _floats(x, rate)
-    return p.where(x < 0, -math.inf, p.log(rate) - rate * x)
+    return p.where(x < 0, -math.inf, p.log(_positive(rate)) - rate * x)
 
 
 @elementwise
@@ -103,7 +106,7 @@ def gamma_logpdf(x: Node, concentration: Node, rate: Node) -> Node:
 
     def density(x: Node, a: Node, rate: Node) -> Node:
         y = _inside(is_outside := (x < 0) | p.equal(x, math.inf), x, 1)
-        found = xlogy(a - 1, y) - rate * y + (a * p.log(rate) - gammaln(_positive(a)))
+        found = xlogy(a - 1, y) - rate * y + (a * p.log(_positive(rate)) - gammaln(_positive(a)))
         return p.where(is_outside, -math.inf, found)
 
     return in_float64(density, x, concentration, rate)
@@ -157,6 +160,15 @@ def multivariate_normal_logpdf(
     if x.shape[-1:] != (size,):
         raise OpError(f"has values of shape {x.shape}, but a matrix of shape {matrix.shape}")
     factor = matrix if key == "scale_tril" else cholesky(matrix)
+    if key == "scale_tril" and site().checks_values and not site().is_checked:
+        hint = "Pass the lower factor, or tril of the matrix."
+        is_above = p.absolute(triu(matrix, 1)) > 0
+        factor = unless(
+            is_above,
+            matrix,
+            matrix,
+            lambda at: OpError(f"has {at:g} above the diagonal of scale_tril", hint),
+        )
     # All the vectors that share one matrix are the columns of one system.
     is_shared = matrix.ndim == 2
     shape = (math.prod(offsets.shape[:-1]), size) if is_shared else (*offsets.shape[:-1], 1, size)
@@ -209,6 +221,7 @@ def binomial_logpmf(
     key, chance = _one_of(probs=probs, logits=logits)
 
     def mass(k: Node, n: Node, chance: Node) -> Node:
+        n = p.where(_is_no_count(n), math.nan, n)
         k = _inside(is_outside := _is_no_count(k) | (k > n), k, 0)
         ways = -p.log1p(n) - betaln(k + 1, n - k + 1)
         return p.where(is_outside, -math.inf, ways + _outcomes(k, n - k, key, chance))

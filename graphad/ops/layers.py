@@ -12,15 +12,25 @@ from graphad.ir.leaves import zeros_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
 from graphad.ir.primitives.indexing import gather, in_range
-from graphad.ir.primitives.pointwise import as_float, promote, where
+from graphad.ir.primitives.pointwise import add, as_float, promote, where
 from graphad.ir.primitives.products import contract
 from graphad.ir.primitives.random import bernoulli
+from graphad.ir.sizes import product, typical
 from graphad.ops.checks import at_least, integers, laid_out
 
 
 def linear(x: Node, weight: Node) -> Node:
     """`x @ transpose(weight)`"""
     x, weight = promote([x, weight], FLOAT)
+    if weight.prim is add and (change := weight.args[1]).prim is contract:
+        b, a = change.args
+        if (
+            a.ndim == b.ndim == 2
+            and change.attrs["inner"]
+            and 4 * typical(a.shape[0]) <= min(map(typical, weight.shape))
+        ):
+            # A change of low rank: through its middle, no gradient is as large as the weight.
+            return linear(x, weight.args[0]) + linear(linear(x, a), b)
     return contract(x, views.permute(weight, [1, 0]), batch=0, inner=1)
 
 
@@ -32,6 +42,16 @@ def dense(x: Node, units: int, bias: bool | Node = True, weight: Node | None = N
     init = fan_in_uniform(x.shape[-1])
     y = linear(x, parameter("weight", weight, (units, x.shape[-1]), init))
     return y if bias is False else y + parameter("bias", bias, (units,), init)
+
+
+@op_with(is_layer=False)
+def low_rank(weight: Node, a: Node, b: Node, scale: float = 1.0) -> Node:
+    """`weight + scale * (b @ a)`, in the shape of the weight: an adapter, as `ga.edit` adds it."""
+    size = weight.shape[:1], (product(weight.shape[1:]),)
+    if (a.ndim, b.ndim) != (2, 2) or (b.shape[:1], a.shape[1:]) != size or b.shape[1] != a.shape[0]:
+        raise OpError(f"adapts a weight of shape {weight.shape} by {b.shape} @ {a.shape}")
+    weight, a, b = promote([weight, a, b], FLOAT)
+    return weight + views.reshape(contract(b * scale, a, batch=0, inner=1), shape=weight.shape)
 
 
 @op

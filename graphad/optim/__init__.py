@@ -5,6 +5,7 @@ calls, without `ga.optim.`. Every optimiser also takes these keywords:
 
 - `clip_value`, and then `clip_norm`: limits on each gradient, and on the norm of them all.
 - `accumulate`: the batches whose mean gradient makes one update.
+- `average`: the decay of a moving average of the weights, such as 0.999.
 - `freeze`: globs of the parameters to leave alone.
 - `groups`: a list of `group`.
 """
@@ -26,8 +27,10 @@ __all__ = [  # noqa: F405
     "amsgrad",
     "cosine",
     "group",
+    "linear",
     "lion",
     "nadam",
+    "plateau",
     "radam",
     "rmsprop",
     "rprop",

@@ -169,7 +169,23 @@ def cosine(lr: float, steps: int | None = None, end: float = 0.0) -> Schedule:
 
     `steps` is the number of updates, and defaults to the rest of the run.
     """
-    return schedules.Cosine("cosine", locals())
+    return schedules.Decay("cosine", locals())
+
+
+def linear(lr: float, steps: int | None = None, end: float = 0.0) -> Schedule:
+    """As `cosine`, but along a straight line."""
+    return schedules.Decay("linear", locals())
+
+
+def plateau(
+    lr: float, factor: float = 0.1, patience: int = 10, threshold: float = 1e-4, end: float = 0.0
+) -> Schedule:
+    """`lr`, multiplied by `factor` whenever more than `patience` scores in a row are no better.
+
+    A score is better if it beats the best by the share `threshold`. The rate stops at `end`. Scores
+    come from `ga.train` after each epoch, or from `Trainer.observe`.
+    """
+    return schedules.Plateau("plateau", locals())
 
 
 def step_decay(lr: float, every: int, factor: float = 0.1) -> Schedule:

@@ -24,6 +24,7 @@ from graphad.system import constraints
 from graphad.system.constraints import COUNT, FLAG, POSITIVE, SHARE, Constraint
 
 UPDATE = "the optimiser's update"  # in place of an op, where a fault begins
+LAG = "average"  # the key of a state: the moving average less the parameter, so that 0 is no lag
 
 
 class Options(TypedDict, total=False):
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
     clip_value: float | None
     clip_norm: float | None
     accumulate: int
+    average: float | None
     freeze: str | Sequence[str]
     groups: Group | Sequence[Group]
 
@@ -65,6 +67,7 @@ _CONSTRAINTS: dict[str, Constraint] = {
     **dict.fromkeys(["nesterov", "amsgrad", "centered"], FLAG),
     **dict.fromkeys(["clip_value", "clip_norm"], constraints.optional(POSITIVE)),
     "accumulate": COUNT,
+    "average": constraints.optional(SHARE),
     **dict.fromkeys(["freeze", "match"], _GLOBS),
     "groups": (
         'a list such as [group("*.bias", lr=0.1)]',
@@ -207,7 +210,14 @@ class Optimizer(Call):
                 rate = step.scalar(step.rate) if isinstance(step.rate, Node) else step.rate
                 moved = p.cast(param - rate * direction, dtype=param.dtype)
                 bounds = vertex.arguments.get("bounds", (-math.inf, math.inf))
-                step.state[param] = _clipped(moved, *bounds)
+                step.state[param] = moved = _clipped(moved, *bounds)
+                if decay := self.arguments.get("average"):
+                    # Without the bias towards the start, as in Adam.
+                    kept = p.cast(
+                        1 - (1 - decay) / (1 - p.power(decay, step.count)), dtype=param.dtype
+                    )
+                    lag = state_of(param, LAG)
+                    step.state[lag] = kept * (lag + (param - moved))
             return step
 
         with apart():  # only what follows the last test can be computed in place

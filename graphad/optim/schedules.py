@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from graphad.errors import GraphadError
 from graphad.ir.dtypes import FLOAT64
 from graphad.ir.leaves import leaf
-from graphad.ir.node import Node
+from graphad.ir.node import Array, Node
 from graphad.ir.primitives.pointwise import cos, floor, maximum, minimum, power, where
+from graphad.ir.primitives.views import select
 from graphad.optim.calls import Call
-from graphad.system.constraints import COUNT, Constraint, number, optional
+from graphad.system.constraints import COUNT, SHARE, Constraint, number, optional
 
 RATE: Constraint = (
     "a number, 0 or more, or a schedule",
@@ -21,7 +22,7 @@ RATE: Constraint = (
 
 
 class Schedule(Call):
-    """A learning rate that changes. Made by `cosine`, `step_decay` and `warmup` of `ga.optim`."""
+    """A learning rate that changes. Made by functions of `ga.optim`, such as `cosine`."""
 
     _INTERNAL = (*Call._INTERNAL, "at")
 
@@ -43,17 +44,54 @@ class Given(Schedule):
         return leaf(key=self.KEY, shape=(), dtype=FLOAT64)
 
 
-class Cosine(Schedule):
+class Decay(Schedule):
+    """Along a line or half a cosine."""
+
     _CONSTRAINTS: ClassVar[Mapping[str, Constraint]] = {"steps": optional(COUNT)}
 
     def at(self, done: Node, total: int | None) -> Node:
         start, end = float(self.arguments["lr"]), float(self.arguments["end"])
         if (steps := self.arguments["steps"] or total) is None:
             raise GraphadError(
-                "cosine cannot know how many steps this Trainer will take",
-                "Give it as cosine(lr, steps=N), or as ga.Trainer(..., total_steps=N).",
+                f"{self.name} cannot know how many steps this Trainer will take",
+                f"Give it as {self.name}(lr, steps=N), or as ga.Trainer(..., total_steps=N).",
             )
+        if self.name == "linear":
+            return start + (end - start) * minimum(done / steps, 1)
         return end + (start - end) / 2 * (1 + cos(minimum(done / steps, 1) * math.pi))
+
+
+class Plateau(Schedule):
+    """Its state is the count of its falls, the best score, and the scores since that."""
+
+    _CONSTRAINTS: ClassVar[Mapping[str, Constraint]] = {"factor": SHARE}
+    START = 0.0, math.inf, 0.0
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return "", "plateau {patience} {threshold}".format(**self.arguments)
+
+    def at(self, done: Node, total: int | None) -> Node:
+        falls = select(leaf(key=self.key, shape=(3,), dtype=FLOAT64), 0, 0)
+        rate = float(self.arguments["lr"]) * power(float(self.arguments["factor"]), falls)
+        return maximum(rate, float(self.arguments["end"]))
+
+    def after(self, state: Array, score: float) -> tuple[float, ...]:
+        falls, best, waited = state
+        margin = self.arguments["threshold"] * abs(best) if math.isfinite(best) else 0
+        best, waited = (score, 0) if score < best - margin else (best, waited + 1)
+        return (
+            (falls + 1, best, 0) if waited > self.arguments["patience"] else (falls, best, waited)
+        )
+
+
+def plateaus_in(value: Any) -> dict[tuple[str, str], Plateau]:
+    """Among the arguments of an optimiser, by the keys of their state."""
+    if isinstance(value, Plateau):
+        return {value.key: value}
+    inner = tuple(value.arguments.values()) if isinstance(value, Call) else value
+    parts = map(plateaus_in, inner) if isinstance(inner, tuple) else ()
+    return {key: each for part in parts for key, each in part.items()}
 
 
 class StepDecay(Schedule):

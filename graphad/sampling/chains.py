@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import threading
 import timeit
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from graphad.errors import GraphadError
 from graphad.ir.node import Array
-from graphad.sampling.density import Density
+from graphad.sampling.density import Density, LogDensity
 from graphad.sampling.libraries import library
 from graphad.system import capacity
 from graphad.system.signals import deferred_signals
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
 _TURN = 0.1  # seconds, after which the chains that are furthest behind get the cores
+_MOST_IDLE = 50  # turns
 _SHARED = 25e-6  # seconds for a gradient, below which threads only wait for Python's lock
 # nutpie's statistics, under ArviZ's names.
 _STATISTICS = {"diverging": "diverging", "energy": "energy", "logp": "lp", "depth": "tree_depth"}
@@ -50,10 +53,16 @@ class _Chain:
     ) -> None:
         self._tune, self._ended, self.failures = settings["tune"], ended, list[Array]()
         self.count, self.length = 0, self._tune + settings["draws"]
-        function = density.function(self._failed)
+        self._functions: weakref.WeakSet[Any] = weakref.WeakSet()  # that nutpie still holds
+        self._idle_turns = 0
+
+        def function() -> LogDensity:
+            self._functions.add(made := density.function(self._failed))
+            return made
+
         model = library("nutpie.compiled_pyfunc").from_pyfunc(
             len(start),
-            lambda: function,
+            function,
             lambda *_: self._drawn,
             [np.dtype("float64")],
             [start.shape],
@@ -86,7 +95,16 @@ class _Chain:
 
     @property
     def is_done(self) -> bool:
-        """It raises what the sampler has met."""
+        """A chain that has died shows it only by letting go of its function."""
+        self._idle_turns = 0 if self._functions else self._idle_turns + 1
+        if self._columns is None and self._idle_turns > _MOST_IDLE and self.count < self.length:
+            self._columns = {}
+            with contextlib.suppress(BaseException):  # which includes a panic of Rust's
+                self.sampler.cancel()
+            raise GraphadError(
+                f"the sampler gave up after {self.count:,} draws of a chain",
+                "The posterior may be improper. Give each parameter a prior.",
+            )
         if self._columns is None:
             with contextlib.suppress(TimeoutError):
                 self._keep(self.sampler.wait(timeout=None if self.count == self.length else 0))

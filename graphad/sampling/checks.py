@@ -19,9 +19,10 @@ from graphad.model.stages import Outputs
 
 def check_posterior(problem: Problem) -> list[str]:
     """Raises an error, or gives notes."""
-    _refuse_unused(problem)
+    _check_graph(problem)
     location, (counts, is_undone) = problem.loss.location, divisors(problem, "mean", of_sums=False)
-    if min(counts, default=1) > 1 and not is_undone:
+    # Without inputs, a mean of the data cannot be told from one within a prior.
+    if (max if problem.data else min)(counts, default=1) > 1 and not is_undone:
         raise GraphadError(
             f"the loss is a mean of {max(counts):,.0f} terms, so it is no negative log posterior",
             "The data would count as one observation. Write it as a sum of log densities, such as "
@@ -41,9 +42,14 @@ def check_posterior(problem: Problem) -> list[str]:
     return []
 
 
-def _refuse_unused(problem: Problem) -> None:
+def _check_graph(problem: Problem) -> None:
     graph = problem.model.graph
     used = set(needed(graph, [problem.loss]))
+    for vertex in (v for v in used if v.op in ("random_normal", "random_uniform")):
+        hint = "Make a latent effect a parameter, with a prior."
+        raise GraphadError(
+            "the loss draws random numbers, so it is no density", hint, vertex.location
+        )
     for param in (graph[path] for path in problem.free):
         low, high = bounds_of(param)
         is_proper = np.isfinite(high - low).all() or param.arguments.get("constraint") == "simplex"

@@ -24,6 +24,7 @@ from graphad.model.nonfinite import NonFinite
 from graphad.model.stages import Computation, Outputs
 from graphad.training.monitoring import origin_of
 
+_NOT_ZERO = 1e-100  # nutpie refuses to adapt at a point where a slope is exactly 0
 LogDensity = Callable[[Array], tuple[float, Array]]
 
 
@@ -41,7 +42,7 @@ class Density:
 
         def negated(lowering: Lowering) -> Outputs:
             outputs = gradient.build(lowering)
-            return Outputs([-outputs.nodes[0]], outputs.effects)
+            return Outputs([_NOT_ZERO - outputs.nodes[0]], outputs.effects)
 
         self._gradient = self._jitted(gradient._replace(build=negated))
 
@@ -67,7 +68,7 @@ class Density:
             vector[...] = x
             try:
                 outputs, run = run(), repeated.again
-            except GraphadError:
+            except Exception:  # a user's op may raise anything
                 outputs = None
             if outputs and math.isfinite(value := outputs[0].item(-1)):
                 return value, outputs[0][:-1]
@@ -91,8 +92,12 @@ class Density:
             fault or Jitted(graph, gradient, self._model.params, training=False, **options)(
                 self._data, self._model.seed, 0
             )
-        except GraphadError as error:
-            return error
+        except Exception as error:
+            return (
+                error
+                if isinstance(error, GraphadError)
+                else GraphadError(f"an op raises {error!r}")
+            )
         for vertex, _, location, _, _, cause, remedy, _ in filter(None, [fault, *faults]):
             return GraphadError(f"it stops being finite at '{vertex}', {cause}", remedy, location)
         return None
@@ -119,6 +124,12 @@ class Density:
                     rows[i] = jitted(self._data, seed, i, extras={VECTOR: x})[0][0]
                 except GraphadError as error:
                     failure = error
+            if failure and paths[1:]:  # so that only those that fail are lost
+                return {
+                    k: x
+                    for path in paths
+                    for k, x in self.reader([path], example, seed)(points).items()
+                }
             if failure:
                 warn(f"{listing(paths)} is NaN in the draws where it fails. {failure}")
             found = {}

@@ -53,7 +53,7 @@ def drawn(
             pilot = run_chains(density, trials, random, main | brief | rough, bar)
             if pilot.is_interrupted:
                 raise KeyboardInterrupt
-            starts, notes = after_pilot(pilot, len(starts))
+            starts, notes = after_pilot(density, pilot, len(starts))
             main["tune"] -= sum(brief.values())
         trace = run_chains(density, starts, random, main, bar)
         diverging = trace.statistics["diverging"]

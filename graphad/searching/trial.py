@@ -78,7 +78,9 @@ class Setup:
         model = Model(graph, candidate.values, seed=self.seed, backend=self.backend)
         steps = self.settings.generations * self.settings.epochs * self.batches
         trainer = MonitoredTrainer.__new__(MonitoredTrainer)
-        trainer.__setstate__((model, settings_for(graph, {}).optimizer, steps, candidate.state))
+        trainer.__setstate__(
+            (model, settings_for(graph, {}).optimizer, steps, candidate.state, None, None)
+        )
         return trainer
 
     def train(self, trainer: Trainer, random: np.random.Generator) -> None:

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from graphad.dsl.loader import parse_spec
 from graphad.graph.graph import Graph
 from graphad.io.checksummed import checksummed_content, read_checksummed, typed
 from graphad.io.formats import CHECKPOINT
+from graphad.io.lending import borrowed
 from graphad.ir.node import Array
 from graphad.optim.config import from_config
 from graphad.optim.optimizer import Optimizer
@@ -54,6 +55,7 @@ class Progress:
     loss: float = 0.0  # over those batches, times their rows
     best_epoch: int | None = None
     best_score: float | None = None  # the lower the better
+    rows: int = 0  # in those batches
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Checkpoint:
     state: State
     best: dict[str, Array] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)  # of `metrics.jsonl`; may run past `progress`
+    unchanging: Collection[str] = ()  # parameters, whose arrays all its successors share
 
     @property
     def steps(self) -> int:
@@ -72,27 +75,36 @@ class Checkpoint:
     def metrics(self) -> bytes:
         return "".join(f"{line}\n" for line in self.lines[: self.progress.epochs]).encode()
 
-    def content(self) -> bytes:
-        arrays = {f"params/{path}": array for path, array in self.params.items()}
-        arrays |= {f"best/{path}": array for path, array in self.best.items()}
+    def content(self, loan: Mapping[str, Any] = {}) -> bytes:
+        """Without the parameters that the `loan` names."""
+        lent = set(loan.get("names", ()))
+        arrays = {f"params/{path}": x for path, x in self.params.items() if path not in lent}
+        arrays |= {f"best/{path}": x for path, x in self.best.items() if path not in lent}
         arrays |= {f"state/{path}/{name}": array for (path, name), array in self.state.items()}
         arrays["metrics"] = np.frombuffer(self.metrics(), "uint8")
         content = {"recipe": asdict(self.config), "progress": asdict(self.progress)}
-        return checksummed_content(CHECKPOINT, content, arrays)
+        return checksummed_content(CHECKPOINT, content | ({"loan": loan} if loan else {}), arrays)
 
 
-def snapshot(params: Mapping[str, Array], state: State) -> tuple[dict[str, Array], State]:
-    """Copies, which later steps leave alone."""
-    arrays = dict(params), state
+def snapshot(
+    params: Mapping[str, Array], state: State, fixed: Mapping[str, Array] = {}
+) -> tuple[dict[str, Array], State]:
+    """Copies, which later steps leave alone. `fixed` has those that were made before."""
+    arrays = {path: params[path] for path in params if path not in fixed}, state
     size = sum(array.nbytes for part in arrays for array in part.values())
     hint = "Use a smaller model, or a ga.Trainer, which keeps no copies."
     capacity.require(_COPIES * size, "a run with its checkpoints", hint)
-    return copy.deepcopy(arrays)
+    copies, state = copy.deepcopy(arrays)
+    return {path: (fixed if path in fixed else copies)[path] for path in params}, state
 
 
 def read(path: Path) -> Checkpoint:
     remedy = "Train on from the model.safetensors beside it, into another folder."
-    return read_checksummed(path, CHECKPOINT, _checkpoint, remedy)
+    found, loan = read_checksummed(
+        path, CHECKPOINT, lambda *x: (_checkpoint(*x), x[0].get("loan")), remedy
+    )
+    lent = borrowed(path, loan) if loan else {}
+    return replace(found, params=found.params | lent, best=found.best and found.best | lent)
 
 
 def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:
@@ -102,7 +114,7 @@ def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:
         parts.setdefault(part, {})[name] = array
     found = Checkpoint(
         typed(RunConfig, content["recipe"]),
-        typed(Progress, content["progress"]),
+        typed(Progress, {"rows": 0, **content["progress"]}),
         parts["params"],
         {(k.rpartition("/")[0], k.rpartition("/")[2]): v for k, v in parts["state"].items()},
         parts["best"],

@@ -9,18 +9,22 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from graphad.errors import GraphadError
+from graphad.io import lending
 from graphad.io.atomic import write_atomically, writing
 from graphad.ir.node import Array
 from graphad.model import storage
 from graphad.training.checkpoint import Checkpoint, read
+from graphad.training.trainer import averaged
 
 LAST, BEST, METRICS = "model.safetensors", "best.safetensors", "metrics.jsonl"
 CHECKPOINT, CURVES = "checkpoint.safetensors", "curves.png"
 _FILES = LAST, BEST, METRICS, CURVES, CHECKPOINT  # the one that can restore the others goes last
 OWN = (*_FILES, "statistics.jsonl", "recordings/step-*.npz")  # with those of hooks
 _SECONDS_BETWEEN_SAVES = 2.0
+_LEAST_LENT = 1 << 20  # bytes
 _SHARE_SPENT_SAVING = 0.03  # at most, so a large model is saved less often
 
 
@@ -30,6 +34,7 @@ class Folder:
         self.due = -math.inf  # when the next checkpoint is, on the monotonic clock
         self.saved_steps = 0
         self._best_epoch: int | None = None
+        self._loan: dict[str, Any] | None = None
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -63,18 +68,29 @@ class Folder:
         return False
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """The checkpoint goes first, since a resumed run writes the rest again from it."""
-        started, config = time.monotonic(), checkpoint.config
+        """The checkpoint goes first, since a resumed run writes the rest again from it.
 
-        def write(name: str, params: Mapping[str, Array]) -> None:
-            content = storage.model_content(params, config.spec, config.seed)
+        But many weights that never change are only in the last model, which then must be there.
+        """
+        started, config = time.monotonic(), checkpoint.config
+        last = averaged(checkpoint.params, checkpoint.state)
+        if self._loan is None:
+            fixed = {path: checkpoint.params[path] for path in checkpoint.unchanging}
+            is_large = sum(array.nbytes for array in fixed.values()) >= _LEAST_LENT
+            self._loan = lending.loan(LAST, fixed) if is_large else {}
+
+        def write(name: str, params: Mapping[str, Array], loan: Mapping[str, Any] = {}) -> None:
+            content = storage.model_content(params, config.spec, config.seed, loan)
             write_atomically(self.path / name, content)
 
-        write_atomically(self.path / CHECKPOINT, checkpoint.content())
+        if self._loan:
+            write(LAST, last)
+        write_atomically(self.path / CHECKPOINT, checkpoint.content(self._loan))
         self.saved_steps = checkpoint.steps
-        write(LAST, checkpoint.params)
+        if not self._loan:
+            write(LAST, last)
         if checkpoint.best and checkpoint.progress.best_epoch != self._best_epoch:
-            write(BEST, checkpoint.best)
+            write(BEST, checkpoint.best, self._loan)
             self._best_epoch = checkpoint.progress.best_epoch
         now = time.monotonic()
         self.due = now + max(_SECONDS_BETWEEN_SAVES, (now - started) / _SHARE_SPENT_SAVING)

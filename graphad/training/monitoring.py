@@ -8,6 +8,7 @@ from typing import Any
 
 from graphad.backends import for_one_call
 from graphad.graph.lowering import Lowering, Watch
+from graphad.graph.vertex import reachable, vertices_in
 from graphad.ir.dtypes import FLOAT64
 from graphad.ir.leaves import leaf
 from graphad.ir.node import Array, Node
@@ -33,7 +34,7 @@ class Fault(Exception):
 class MonitoredTrainer(Trainer):
     def data_for(self, batch: Rows) -> Any:
         """What `step` takes."""
-        return batch.data()
+        return batch.trimmed()
 
     def _updates(self, found: Mapping[str, Node]) -> Updates:
         sums = {leaf(key=(k, SQUARED_NORM), shape=(), dtype=FLOAT64): g for k, g in found.items()}
@@ -50,7 +51,7 @@ class MonitoredTrainer(Trainer):
     def gradient_norms(self, steps: int) -> dict[str, float]:
         """By path, the root mean square of the norm over the steps since the last call."""
         norms = {}
-        for path in (path for path in self.model.graph.trainable if path not in self._frozen):
+        for path in (path for path in self.model.graph.trainable if path not in self._kept):
             total = self._state.get((path, SQUARED_NORM))
             norms[path] = 0.0 if total is None else math.sqrt(total / steps)
             if total is not None:
@@ -59,11 +60,29 @@ class MonitoredTrainer(Trainer):
 
     @property
     def state(self) -> State:
-        return self.__getstate__()[3]
+        state: State = self.__getstate__()[3]
+        return state
+
+    @property
+    def unchanging(self) -> list[str]:
+        """The parameters that no step changes."""
+        graph = self.model.graph
+        layers = (vertex for vertex in graph.expressions if vertex.op == "batchnorm")
+        moving = {
+            *graph.trainable,
+            *(
+                x.name
+                for v in layers
+                for x in reachable(
+                    vertices_in(tuple(v.arguments[k] for k in ("running_mean", "running_var")))
+                )
+            ),
+        }
+        return [path for path in graph.params if path in self._kept or path not in moving]
 
     def restore(self, params: Mapping[str, Array], state: State) -> None:
         self.model.params.update(params)
-        self.__setstate__((self._model, self._optimizer, self._total_steps, state))
+        self.__setstate__((self._model, self._optimizer, self._total_steps, state, *self._choice))
 
 
 def origin_of(model: Model, batches: Iterable[Mapping[str, Array]], path: str) -> NonFinite | None:

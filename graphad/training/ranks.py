@@ -56,7 +56,7 @@ def align(loop: TrainingLoop, world: MpiWorld) -> None:
     world.require_same({"the starting values": f"checksum {_checksum(params.values()):08x}"})
     if not world.is_first:
         loop.hooks = _without_recording(loop.hooks)
-    elif (rows := loop.settings.batch if loop.rows.axes else 0) < world.size:
+    elif (rows := loop.settings.batch if getattr(loop.rows, "axes", ()) else 0) < world.size:
         why = f"a batch has {rows} rows" if rows else "no input has a size named 'batch'"
         warn(f"{why}, so not all of the {world.size} ranks have a share of the work")
 

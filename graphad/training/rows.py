@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from graphad.data.dataset import batch_axis, in_chunks
+from graphad.data.images import Images
 from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.ir.node import Array
@@ -21,10 +23,12 @@ from graphad.model.params import unstandardized
 class Rows:
     """Some rows of the data, in an order. Inputs without a batch axis are whole in every choice."""
 
-    arrays: Mapping[str, Array]
+    arrays: Mapping[str, Any]  # or `Images`
     axes: Mapping[str, int]
     indices: Array
     rounded: Collection[str] = ()  # the inputs that fingerprints take in float32
+    lengths: Mapping[str, Array] = field(default_factory=dict)  # of the inputs that are padded
+    key: tuple[int, ...] = ()  # decides how images are augmented, if they are
 
     @classmethod
     def of(cls, graph: Graph, arrays: Mapping[str, Array]) -> Rows:
@@ -44,7 +48,9 @@ class Rows:
         return replace(self, indices=self.indices[part])
 
     def array(self, name: str) -> Array:
-        whole = self.arrays[name]
+        if isinstance(self.arrays[name], Images):
+            return cast(Images, self.arrays[name])[self.indices].decoded(self.key)
+        whole: Array = self.arrays[name]
         if name not in self.axes:
             return whole
         if whole.flags.c_contiguous:  # or else `take` would first copy it all
@@ -53,6 +59,15 @@ class Rows:
 
     def data(self) -> dict[str, Array]:
         return {name: self.array(name) for name in self.arrays}
+
+    def trimmed(self) -> dict[str, Array]:
+        """The data, without the padding that none of these rows needs."""
+        widths = {k: max(each[self.indices].max(), 1) for k, each in self.lengths.items()}
+        return {k: x[:, : widths[k]] if k in widths else x for k, x in self.data().items()}
+
+    @property
+    def has_images(self) -> bool:
+        return any(isinstance(each, Images) for each in self.arrays.values())
 
     def shuffled(self, seed: int, epoch: int) -> Rows:
         """The order depends on nothing else, so any epoch can be repeated by itself."""
@@ -105,7 +120,7 @@ def fingerprints(*selections: Rows) -> list[int]:
     for name in sorted(selections[0].arrays):
         arrays = [rows.arrays[name] for rows in selections]
         for array in {id(each): each for each in arrays}.values():
-            whole = np.atleast_1d(array)
+            whole = np.atleast_1d(array.checksums if isinstance(array, Images) else array)
             for chunk in in_chunks(whole, 0, np.arange(len(whole))):
                 if name in selections[0].rounded:
                     chunk = chunk.astype("float32").astype("float64")
@@ -120,14 +135,15 @@ def standardize(model: Model, rows: Rows) -> None:
     for name in unstandardized(model.graph, model.params, rows.arrays):
         arguments = model.graph[name].arguments
         mean, scale = (model.params[arguments[key].name] for key in ("mean", "scale"))
-        array, axis = np.atleast_1d(rows.arrays[name]), rows.axes.get(name)
+        array, axis = rows.arrays[name], rows.axes.get(name)
+        array = array if array.ndim else array[None]
         over = tuple(each for each in range(array.ndim) if each not in arguments["axes"])
         chunks = (
             partial(in_chunks, array, axis, rows.indices)
             if axis is not None
             else [array.astype("float64")].copy
         )
-        mean[...], scale[...] = _moments(chunks, over)
+        mean[...], scale[...] = moments(chunks, over)
 
 
 def standardized(model: Model, arrays: Mapping[str, Array]) -> Model:
@@ -139,7 +155,7 @@ def standardized(model: Model, arrays: Mapping[str, Array]) -> Model:
     return copy
 
 
-def _moments(chunks: Callable[[], Iterable[Array]], over: tuple[int, ...]) -> tuple[Array, Array]:
+def moments(chunks: Callable[[], Iterable[Array]], over: tuple[int, ...]) -> tuple[Array, Array]:
     """The mean and the deviation of the finite numbers, or 1 for a column that is constant."""
     count, total, squares = np.zeros(()), np.zeros(()), np.zeros(())
     low, high = np.array(np.inf), np.array(-np.inf)

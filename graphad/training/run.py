@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from graphad.data.reading import Source, inputs_for, read_unfilled
+from graphad.data.reading import Source
 from graphad.distributed.launch import current_world
 from graphad.distributed.messages import MpiWorld
 from graphad.distributed.world import World
@@ -28,6 +28,7 @@ from graphad.optim.config import from_config, to_config
 from graphad.optim.optimizer import Optimizer
 from graphad.training import checkpoint, ranks
 from graphad.training.checkpoint import Checkpoint, Progress, RunConfig
+from graphad.training.feeds import Batches, training_data, validation_data
 from graphad.training.folder import (
     CHECKPOINT,
     CURVES,
@@ -38,11 +39,10 @@ from graphad.training.folder import (
     fresh,
     latest,
 )
-from graphad.training.loop import TrainingLoop
+from graphad.training.loop import TrainingLoop, steps_of
 from graphad.training.monitoring import Fault, MonitoredTrainer
 from graphad.training.overwriting import FAILED, remove, replacing, set_aside
-from graphad.training.provenance import with_trained_on
-from graphad.training.rows import Rows, fingerprints, standardize
+from graphad.training.rows import Rows, standardize
 from graphad.training.settings import require_batches, require_updates, settings_for
 
 _REPLACE_HINT = (
@@ -86,13 +86,13 @@ class DivergedError(GraphadError):
 
 def train(
     model: Model,
-    data: Source | None = None,
+    data: Source | Iterable[Any] | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     optimizer: Optimizer | None = None,
     epochs: int | None = None,
     batch: int | None = None,
-    validation: float | None = None,
+    validation: float | Source | Iterable[Any] | None = None,
     shuffle: bool | None = None,
     metrics: Paths = None,
     monitor: str | None = None,
@@ -107,12 +107,13 @@ def train(
 
     Args:
         model: Its seed decides the validation rows and the order of the batches.
-        data: A file, a data frame, or arrays by input name.
+        data: A file, a data frame, arrays by input name, or batches that can be gone through again
+            and again, such as a `DataLoader`. A batch maps inputs to arrays, or lists the arrays.
         out: The run's folder: by default a new one under `runs/`, or the latest with `resume`.
         optimizer: One of `ga.optim`.
         epochs: How often to go through the rows, those before `resume` included.
         batch: The rows in one step, along the size named `batch`.
-        validation: The share of the rows to hold out.
+        validation: The share of the rows to hold out, or separate data in any of those forms.
         shuffle: Whether each epoch has a new order.
         metrics: Scalar vertices to report after each epoch, beside the loss.
         monitor: What chooses the best epoch, as in `"max(score)"`: by default, the loss.
@@ -126,7 +127,11 @@ def train(
     Ctrl-C saves a checkpoint first. A run that diverges goes back to its last whole epoch.
     Under an MPI launcher, every rank calls this alike, and they share each batch.
     """
-    given = {"optimizer": optimizer, "epochs": epochs, "batch": batch, "validation": validation}
+    is_apart = isinstance(validation, Iterable | os.PathLike) or hasattr(
+        validation, "__arrow_c_stream__"
+    )
+    apart, share = (validation, 0) if is_apart else (None, validation)
+    given = {"optimizer": optimizer, "epochs": epochs, "batch": batch, "validation": share}
     given |= {"shuffle": shuffle, "patience": patience}
     chosen = {**given, "metrics": as_paths(metrics), "monitor": monitor}
     world = current_world()
@@ -154,7 +159,7 @@ def train(
             overrides = earlier.config.overrides | overrides
             is_elsewhere = earlier.config.is_data_given or data_file(graph) is None
             data = _earlier_data(earlier, spec) if data is None and is_elsewhere else data
-        loop = _make_loop(model, data, overrides, earlier, world, hooks)
+        loop = _make_loop(model, data, apart, overrides, earlier, world, hooks)
         if isinstance(world, MpiWorld):
             ranks.align(loop, world)
         path = world.from_first(lambda: folder.path if folder else fresh(name))
@@ -211,7 +216,8 @@ def _say_if_finished(loop: TrainingLoop) -> None:
 
 def _make_loop(
     model: Model,
-    data: Source | None,
+    data: Any,
+    apart: Any,
     overrides: Mapping[str, Any],
     earlier: Checkpoint | None,
     world: World,
@@ -219,23 +225,21 @@ def _make_loop(
 ) -> TrainingLoop:
     graph = model.graph
     settings = settings_for(graph, overrides)
-    dataset = read_unfilled(graph, inputs_for(graph, settings.reported), data)
-    whole = Rows.of(graph, dataset.arrays)
-    rows, held_out = whole.split(settings.validation, model.seed, dataset.labels)
-    dataset = dataset.filled(graph, rows.indices)
-    rows, held_out = (replace(each, arrays=dataset.arrays) for each in (rows, held_out))
-    steps = settings.epochs * len(rows.starts(settings.batch))
+    rows, held_out, described, of_rows = training_data(model, data, settings)
+    separate = validation_data(model, described, apart, settings)
+    if isinstance(world, MpiWorld) and any(isinstance(x, Batches) for x in (rows, separate)):
+        raise GraphadError("ranks cannot share an iterable of batches", "Give a file or arrays.")
+    steps = steps_of(rows, settings)
     kind = partial(ranks.SharedTrainer, world) if isinstance(world, MpiWorld) else MonitoredTrainer
     trainer = kind(model, settings.optimizer, total_steps=steps)
-    of_file, of_rows = fingerprints(whole, rows)
-    described = with_trained_on(dataset.described(graph), of_file, model.seed, settings.validation)
     file = data_file(graph) if data is None else data
+    mark = f"{separate.fingerprint():08x}" if isinstance(separate, Rows) else "batches"
     config = RunConfig(
         portable(described).to_yaml(),
         model.seed,
         model.backend,
         dict(overrides),
-        settings.fixed() | _gradient_hooks(hooks),
+        settings.fixed() | _gradient_hooks(hooks) | ({"validation data": mark} if separate else {}),
         os.path.abspath(file) if isinstance(file, str | os.PathLike) else None,
         data is not None,
         of_rows,
@@ -245,12 +249,17 @@ def _make_loop(
         trainer.restore(earlier.params, earlier.state)
         start = replace(earlier, config=config)
     else:
-        require_batches(graph, overrides, rows)
-        require_updates(settings.optimizer, steps)
-        standardize(model, rows)
+        if steps:
+            require_updates(settings.optimizer, steps)
+        if isinstance(rows, Batches):
+            rows.standardize()
+        else:
+            require_batches(graph, overrides, rows)
+            standardize(model, rows)
         start = Checkpoint(config, Progress(), *checkpoint.snapshot(model.params, trainer.state))
     model._graph = described  # the same vertices, so that `save` and `predict` know the classes
-    return TrainingLoop(trainer, settings, rows, held_out, start, world, hooks)
+    start = replace(start, unchanging=trainer.unchanging)
+    return TrainingLoop(trainer, settings, rows, separate or held_out, start, world, hooks)
 
 
 def _gradient_hooks(hooks: Sequence[Hook]) -> dict[str, list[str]]:
@@ -273,6 +282,8 @@ def _require_same(old: RunConfig, new: RunConfig, graph: Graph) -> None:
     ]
     absent = (each for each in was.get("hooks", ()) if each not in now.get("hooks", ()))
     differences += [f"it had the hook {label}" for label in absent]
+    if ("validation data" in was) > ("validation data" in now):
+        differences.append("it was given separate validation data")
     if old.seed != new.seed:
         differences.append(f"the seed was {old.seed}, and is now {new.seed}")
     if old.spec != new.spec and old.graph != graph:
@@ -293,8 +304,7 @@ def _require_same(old: RunConfig, new: RunConfig, graph: Graph) -> None:
 def _run_loop(loop: TrainingLoop, if_failed: Path, *, progress: bool, plot: bool) -> Run:
     from tqdm import tqdm
 
-    steps = loop.settings.epochs * len(loop.rows.starts(loop.settings.batch))
-    fault = None
+    steps, fault = loop.steps, None
     if progress:
         _say_if_finished(loop)
     try:
@@ -302,7 +312,7 @@ def _run_loop(loop: TrainingLoop, if_failed: Path, *, progress: bool, plot: bool
             total=steps,
             initial=loop.trainer.steps,
             unit="step",
-            disable=not progress or loop.trainer.steps >= steps,
+            disable=not progress or loop.trainer.steps >= (steps or math.inf),
             dynamic_ncols=True,
             mininterval=0.1 if sys.stderr and sys.stderr.isatty() else 10,  # a log keeps every one
         ) as bar:

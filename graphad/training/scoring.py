@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,11 @@ from graphad.distributed.world import ALONE, World
 from graphad.graph.lowering import Lowering, Watch, needed
 from graphad.graph.vertex import Vertex
 from graphad.ir.sizes import Size
+from graphad.model import computations
+from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.stages import Computation, Outputs
+from graphad.training.feeds import Batches
 from graphad.training.rows import Rows
 
 
@@ -27,16 +31,34 @@ class Scorer:
         self._exact = AllRows(model, exact, batch, world) if exact else None
         # A last row joins the batch before it.
         self._paired = AllRows(model, paired, batch + 1, ALONE) if paired else None
+        options: dict[str, Any] = {
+            "training": False,
+            "backend": model.backend,
+            "reproducible": True,
+        }
+        self._each = Jitted(graph, computations.values(graph, paths, ()), model.params, **options)
         self._paths, self._size, self._world = paths, batch, world
 
-    def scores(self, rows: Rows) -> dict[str, float]:
-        """By path. Without rows there are none."""
+    def scores(self, rows: Rows | Batches) -> dict[str, float]:
+        """By path. Without rows there are none. Those of batches are weighted by their rows."""
+        if isinstance(rows, Batches):
+            return self._of_batches(rows)
         if not rows:
             return {}
         found = self._exact.values(rows) if self._exact else {}
         found |= self._over_batches(self._paired, rows) if self._paired else {}
         # From one rank, so that rounding cannot make another stop early by itself.
         return self._world.from_first(lambda: {path: found[path] for path in self._paths})
+
+    def _of_batches(self, batches: Batches) -> dict[str, float]:
+        totals, count = dict.fromkeys(self._paths, 0.0), 0
+        for rows in batches.epoch(0):
+            for path, value in zip(
+                self._paths, self._each(rows.arrays, batches.model.seed, 0)[0], strict=True
+            ):
+                totals[path] += value.item() * len(rows)
+            count += len(rows)
+        return {path: total / count for path, total in totals.items()}
 
     def _over_batches(self, jitted: AllRows, rows: Rows) -> dict[str, float]:
         world, totals = self._world, dict.fromkeys(jitted.paths, 0.0)

@@ -1,7 +1,5 @@
 """Small ONNX files from text, and onnxruntime as the judge of what a file computes."""
 
-import warnings
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -21,12 +19,10 @@ def written(path, text, opset=20, producer="pytorch", **weights):
 
 
 def with_doubts(path):
-    """The model and the doubts about it, of which loading gives one warning if there are any."""
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model = ga.load(path, backend="numpy")
-    doubts = graphad.onnx.read(path).ambiguities
-    assert sum(each.category is ga.GraphadWarning for each in caught) == bool(doubts)
-    return model, doubts
+    """The model, and why each of some weights may not train as it did."""
+    model = ga.load(path, backend="numpy")
+    params = model.graph.params.items()
+    return model, {k: x.arguments["doubt"] for k, x in params if "doubt" in x.arguments}
 
 
 def session(path):

@@ -244,19 +244,6 @@ def test_a_last_window_that_may_start_in_the_padding(op, kernel, stride, pad, tm
         assert_same(model.run(data), run(runtime, data))
 
 
-@pytest.mark.parametrize(
-    ("table", "is_tied"),
-    [(floats(900, 800).astype("float16"), True), (np.eye(6, 4), False), (np.ones((6, 4)), False)],
-    ids=["rounded", "identity", "ones"],
-)
-def test_a_transposed_copy_is_tied_unless_it_may_agree_by_chance(table, is_tied, tmp_path):
-    text = "g (int64[n] x) => (float[] y) { h = Gather(table, x)  y = MatMul(h, val_1) }"
-    table = table.astype("float32")
-    with pytest.warns(ga.GraphadWarning, match="may not train"):
-        model = ga.load(written(tmp_path / "m.onnx", text, table=table, val_1=table.T))
-    assert list(model.params) == (["table"] if is_tied else ["table", "val_1"])
-
-
 def test_a_function_of_the_file(tmp_path):
     text = """<ir_version: 10, opset_import: ["": 20, "own": 1]>
         g (float[n] x) => (float[n] y) { h = own.Leaky<slope = 0.5>(x, w)

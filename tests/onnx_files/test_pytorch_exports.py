@@ -1,10 +1,5 @@
 """Files from both of PyTorch's exporters give PyTorch's values and gradients."""
 
-import copy
-import json
-import re
-import warnings
-
 import numpy as np
 import onnx
 import pytest
@@ -13,7 +8,7 @@ from torch import nn
 
 import graphad as ga
 from tests.onnx_files.helpers import assert_same, round_trip, with_doubts
-from tests.onnx_files.modules import KINDS, Fresh, Made, export, exported
+from tests.onnx_files.modules import KINDS, Made, export, exported
 from tests.onnx_files.test_fine_tuning import command
 
 EXPORTERS = [
@@ -38,11 +33,7 @@ def weights_in(path):
 def test_values_and_gradients(kind, dynamo, tmp_path):
     path = tmp_path / "model.onnx"
     module = exported(kind, path, dynamo)
-    # Only the older exporter leaves open whether a table of positions is a buffer.
-    with warnings.catch_warnings():
-        if (kind, dynamo) == ("transformer", False):
-            warnings.filterwarnings("ignore", ".*onnx', 'position' may not train")
-        model = ga.load(path)
+    model = ga.load(path)
     for batch in (1, 4):
         x = KINDS[kind][1](batch)
         module.zero_grad()
@@ -80,94 +71,9 @@ def test_layers_are_layers_under_their_pytorch_names(tmp_path):
     assert graph["x"].shape == ("batch", 3, 8, 10)
 
 
-@pytest.mark.parametrize("dynamo", EXPORTERS)
-def test_equal_tied_and_constant_weights_train_as_they_did_in_pytorch(dynamo, tmp_path):
-    torch.manual_seed(0)
-    module, ids, path = Fresh().eval(), torch.randint(11, (3, 6)), tmp_path / "model.onnx"
-    export(module, ids, path, dynamo, {0: "batch"})
-    listed = command("convert", str(path), str(tmp_path / "model.yaml"), "--json").stdout
-    doubts = json.loads(listed)["doubts"]
-    # The older exporter does not tell a buffer from a parameter.
-    buffers = [] if dynamo else [name for name in doubts if "buffer" in doubts[name]]
-    assert doubts == {} if dynamo else "transpose" in doubts["embed.weight"]
-    assert buffers == ([] if dynamo else ["table", "gain"])
-    model, cotangent = ga.load(tmp_path / "model.yaml", backend="numpy"), torch.randn(3, 6, 11)
-    optimizer = torch.optim.SGD(module.parameters(), 0.01)
-    for _ in range(2):
-        optimizer.zero_grad()
-        module(ids).backward(cotangent)
-        optimizer.step()
-        for name, grad in model.vjp({"x": ids.numpy()}, cotangent.numpy())[1].items():
-            model.params[name] -= 0.01 * grad * (name == "gain" or name not in buffers)
-    assert_same(model.run({"x": ids.numpy()}), {"y": module(ids).detach().numpy()}, 1e-4)
-
-
-class Pair(nn.Module):
-    """Calls two modules in turn, under the names that it is given."""
-
-    def __init__(self, **parts):
-        super().__init__()
-        self.order = list(parts)
-        for name, part in parts.items():
-            self.add_module(name, part)
-
-    def forward(self, x):
-        first, second = (getattr(self, name) for name in (self.order[0], self.order[-1]))
-        return second(x + first(x).tanh())
-
-
-def linear(bias=True, is_zero=False):
-    layer = nn.Linear(4, 4, bias)
-    if is_zero:
-        nn.init.zeros_(layer.weight)
-    return layer
-
-
-def copies(layer, name):
-    return Pair(**{"q": layer, name: copy.deepcopy(layer)})
-
-
-class Translator(nn.Module):
-    def __init__(self, is_zero=False):
-        super().__init__()
-        self.source, self.target = (nn.Embedding(9, 4, padding_idx=0) for _ in range(2))
-        self.head = nn.Linear(4, 9, bias=False)
-        self.head.weight = self.target.weight
-        if is_zero:
-            nn.init.zeros_(self.target.weight)
-
-    def forward(self, x):
-        ids = (x[..., 0].abs() * 3).long().clamp(0, 8)
-        return self.head((self.target(ids) * self.source(ids)).tanh())
-
-
-@pytest.mark.parametrize(
-    ("make", "is_right", "words"),
-    [
-        (Translator, True, "target.weight.*tied to its transpose"),
-        (lambda: Translator(is_zero=True), False, "apart from its transpose 'target.weight'"),
-        (lambda: Pair(q=linear()), True, ""),
-        (lambda: Pair(q=linear(is_zero=True)), True, ""),
-        (lambda: Pair(q=linear(bias=False)), True, "taken to be one"),
-        (lambda: copies(linear(), "q_1"), True, "trains apart"),
-        (lambda: copies(linear(), "q_2"), True, "trains apart"),
-        (lambda: copies(linear(is_zero=True), "k"), True, "trains apart"),
-        (lambda: copies(linear(bias=False), "q_2"), True, "trains apart"),
-        (lambda: copies(linear(bias=False), "q_1"), False, "taken to be one"),
-    ],
-)
-def test_a_tie_is_right_or_in_doubt(make, is_right, words, tmp_path):
-    torch.manual_seed(0)
-    module, path = make().eval(), tmp_path / "model.onnx"
-    export(module, torch.randn(2, 3, 4), path, False, {0: "batch"})
-    model, doubts = with_doubts(path)
-    count = sum(model.params[each].size for each in model.graph.trainable)
-    assert (count == sum(each.numel() for each in module.parameters())) == is_right
-    assert re.search(words, str(doubts)) if words else doubts == {}
-
-
-def test_a_nameless_weight_that_is_read_twice_stays_under_its_layer(tmp_path):
-    export(Pair(q=linear()).eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx", False, {0: "batch"})
+def test_a_nameless_weight_stays_under_its_layer(tmp_path):
+    module = Made(lambda m, x: x + m.q(x).tanh(), q=nn.Linear(4, 4)).eval()
+    export(module, torch.randn(2, 3, 4), tmp_path / "m.onnx", False, {0: "batch"})
     assert all(path.startswith("q.") for path in ga.load(tmp_path / "m.onnx").params)
 
 
@@ -211,7 +117,7 @@ def test_a_padding_that_turns_negative_has_a_remedy(tmp_path):
 
 def test_a_pickle_and_missing_weights_have_their_own_remedies(tmp_path):
     torch.save(nn.Linear(2, 2).state_dict(), tmp_path / "m.pt")
-    with pytest.raises(ga.GraphadError, match=r"(?s)PyTorch pickle.*onnx.*safetensors"):
+    with pytest.raises(ga.GraphadError, match=r"(?s)PyTorch pickle.*from_torch.*safetensors"):
         ga.load(tmp_path / "m.pt")
     export(nn.Linear(20, 20), torch.randn(1, 20), path := tmp_path / "m.onnx", False, {})
     onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.onnx.data")

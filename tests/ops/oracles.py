@@ -176,9 +176,9 @@ def _cross_entropy(logits, target):
     return F.cross_entropy(logits.reshape(-1, classes), rows)
 
 
-def _upsample(x, scale=2, mode="nearest"):
+def _upsample(x, scale=2, mode="nearest", size=None, **options):
     mode = "linear" if mode == "bilinear" and x.ndim == 3 else mode
-    return F.interpolate(x, scale_factor=scale, mode=mode)
+    return F.interpolate(x, size, None if size else scale, mode, **options)
 
 
 def _log_prob(name):

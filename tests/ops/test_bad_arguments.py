@@ -221,17 +221,14 @@ def test_no_argument_makes_an_op_crash():
 @pytest.mark.parametrize(
     "use",
     [
-        np.flip,
-        np.argmax,
-        np.size,
-        np.mean,
-        lambda x: np.dot(x, x),
+        np.asarray,
+        lambda x: float(x[0]),
         lambda x: np.array([x[0], x[1]]),
         lambda x: np.arange(4.0)[ga.argmax(x)],
     ],
 )
 def test_numpy_does_not_take_a_vertex_for_one_number(use):
-    with pytest.raises(ga.GraphadError, match=r"(?s)NumPy cannot compute.*ga\.external"):
+    with pytest.raises(ga.GraphadError, match=r"(?s)cannot become a number.*ga\.external"):
         use(ga.input("x", [4]))
 
 

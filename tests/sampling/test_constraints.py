@@ -47,6 +47,15 @@ def test_a_fit_of_shares_has_the_multinomial_covariance():
     np.testing.assert_allclose(found.stderr["w"] ** 2, covariance.diagonal(), 1e-5)
 
 
+@pytest.mark.parametrize("counts", [[10, 30, 0, 0], [0, 0, 30, 10]])
+def test_shares_of_zero_in_any_place(counts):
+    found = ga.fit(
+        load("{w: {shape: [4], constraint: simplex}}", f"-sum(xlogy({counts}, w))"),
+        likelihood="sum",
+    )
+    np.testing.assert_allclose(found.params["w"], np.divide(counts, 40), atol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("bounds", "expected"),
     [

@@ -16,7 +16,7 @@ import graphad as ga
 from graphad import specs
 from graphad.backends.native import executable
 from graphad.cli import main
-from graphad.sampling import chains
+from graphad.sampling import chains, density
 from graphad.sampling.libraries import library
 
 ROOT = Path(__file__).parents[2]
@@ -104,6 +104,48 @@ def test_two_modes_are_found_and_a_negligible_one_is_not_counted():
     assert "almost no mass" in found.notes[0]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_mode_is_not_dropped_for_being_narrow(seed):
+    narrow = "narrow: log(0.9) + normal_logpdf(k, -0.7, 0.1) + sum(normal_logpdf(x, 0, 0.03))"
+    ridge = "ridge: normal_logpdf(x[0]) + sum(normal_logpdf(x[1:], x[0], 0.03))"
+    both = "-logaddexp(narrow, log(0.1) + normal_logpdf(k, 0.7, 0.1) + ridge)"
+    distrusted(
+        "disagree about", load("{x: {shape: [8]}, k: 0}", narrow, ridge, both), seed=seed, draws=100
+    )
+
+
+def test_a_slope_of_zero_stops_no_chain():
+    with warnings.catch_warnings(action="ignore"):
+        found = sample(load("{x: 0}", "relu(abs(x) - 2) ** 2 / 2"), draws=500)
+    assert found.draws["x"].std() == pytest.approx(2.03, 0.15)
+    distrusted(
+        "'b\\[1\\]'", load("{b: {shape: [2]}}", "-normal_logpdf(b[0])"), max_depth=4, **BRIEF
+    )
+
+
+def test_a_chain_that_dies_is_an_error(monkeypatch):
+    monkeypatch.setattr(density, "_NOT_ZERO", 0)
+    monkeypatch.setattr(chains, "_MOST_IDLE", 5)
+    with pytest.raises(ga.GraphadError, match="gave up after 0 draws"):
+        sample(load("{b: {shape: [2]}}", "-normal_logpdf(b[0])"), **BRIEF)
+
+
+def test_a_sparse_simplex_in_any_order():
+    model = load("{w: {shape: [3], constraint: simplex}}", "-dirichlet_logpdf(w, [20, 5, 0.1])")
+    found = sample(model, draws=2000)
+    assert not found.divergences
+    assert found.draws["w"][..., 2].min() < 1e-20
+
+
+def test_only_the_derived_vertex_that_fails_is_lost():
+    model = load("{a: 3}", "root: cholesky([[1.0]] * a)", "twice: 2 * a", "-normal_logpdf(a)")
+    with pytest.warns(ga.GraphadWarning) as caught:
+        found = sample(model, derived=["root", "twice"], **BRIEF).draws
+    assert "'root' is NaN in the draws" in str(caught[0].message)
+    assert np.array_equal(np.isnan(found["root"][..., 0, 0]), found["twice"] < 0)
+
+
 def test_a_seed_repeats_a_run_on_any_number_of_threads(monkeypatch):
     def draws(seed):
         return distrusted("too few effective draws of 'x", model, seed=seed, **BRIEF).draws["x"]
@@ -131,6 +173,7 @@ def test_a_point_that_fails_is_rejected_without_numpy(monkeypatch):
         ("-sum(normal_logpdf(y, m)) / n", "a mean of 3 terms"),
         ("sum((y - m) ** 2)", "squares with no scale"),
         ("sum((y - m) ** 2) - cauchy_logpdf(m)", "squares with no scale"),
+        ("-sum(normal_logpdf(y, m + random_normal([n])))", "draws random numbers"),
         ("sum(y)", "does not depend on 'm'"),
         ("-sum(normal_logpdf(y, m, -1))", "fails at and around the starting values.*'error'"),
     ],
@@ -142,7 +185,12 @@ def test_what_is_no_posterior(loss, words):
 
 @pytest.mark.parametrize(
     "loss",
-    ["sum(((y - m) / 2) ** 2) / 2", "n * mean((y - m) ** 2) / 2", "-normal_logpdf(mean(y), m)"],
+    [
+        "sum(((y - m) / 2) ** 2) / 2",
+        "n * mean((y - m) ** 2) / 2",
+        "-normal_logpdf(mean(y), m)",
+        "-n * mean(normal_logpdf(y, m))",
+    ],
 )
 def test_what_only_looks_like_none(loss):
     distrusted(

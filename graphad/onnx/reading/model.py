@@ -17,7 +17,7 @@ from graphad.ir.node import Array
 from graphad.ir.sizes import Dim, Size, substituted
 from graphad.onnx.metadata import DATA_KEY, FIXED_KEY
 from graphad.onnx.reading import files, interpreter, limits, names, pytorch
-from graphad.onnx.reading.pytorch.tensors import Provenance
+from graphad.onnx.reading.pytorch import Provenance
 from graphad.onnx.reading.scope import Reader, Scope
 from graphad.onnx.reading.values import SizeConstraint, vertex_of
 from graphad.onnx.reading.weights import Weights
@@ -34,7 +34,6 @@ Shapes = dict[str, list[Dim]]
 class Imported(NamedTuple):
     graph: Graph
     values: dict[str, Array]
-    ambiguities: dict[str, str]  # why each weight may not train as it did before the export
     data: str  # under `DATA_KEY`, and not yet checked
 
 
@@ -52,7 +51,7 @@ def _imported(path: str) -> Imported:
     model = files.read_model(path)
     metadata, graph = {entry.key: entry.value for entry in model.metadata_props}, model.graph
     stored, is_ours = files.Tensors(path).stored_in(graph), FIXED_KEY in metadata
-    provenance = Provenance() if is_ours else pytorch.restore(graph, stored)
+    provenance = Provenance() if is_ours else pytorch.provenance_of(model, stored)
     shapes, budget = _input_shapes(graph, has_formulas=is_ours), limits.Budget()
     pinned: list[SizeConstraint] = []
     for _ in range(_MOST_READINGS):
@@ -71,7 +70,7 @@ def _imported(path: str) -> Imported:
                 "For other sizes, export it again; from PyTorch, with dynamo=True."
             )
         values = {key: weights.values[key] for key in built.params}
-        return Imported(built, values, weights.ambiguities(built), metadata.get(DATA_KEY, ""))
+        return Imported(built, values, metadata.get(DATA_KEY, ""))
     hint = "Give the axes that are equal one name."
     raise GraphadError(f"'{path}' has over {_MOST_READINGS} sizes that must equal others", hint)
 
@@ -136,7 +135,7 @@ def _read(model: onnx.ModelProto, stored: files.Stored, shapes: Shapes, reader: 
             shown[name] = vertex if vertex.name == paths.of[name] else vertex.named(paths.of[name])
         built = Graph(shown.values(), vertices=inputs, dtype=reader.dtype)
     originals = [(reader.weights.origins[p], p) for p in built.params] + list(paths.of.items())
-    aliases = {path: name for name, path in originals if path in built and name not in built}
+    aliases = {path: [name] for name, path in originals if path in built and name not in built}
     return built.replace(settings={"aliases": aliases} if aliases else {})
 
 

@@ -12,13 +12,12 @@ import onnx
 
 from graphad.errors import GraphadError, Location
 from graphad.graph import scopes
-from graphad.graph.graph import Graph
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
 from graphad.onnx.metadata import FIXED_KEY
 from graphad.onnx.reading.files import all_nodes
 from graphad.onnx.reading.names import MADE_UP, Paths
-from graphad.onnx.reading.pytorch.tensors import Provenance
+from graphad.onnx.reading.pytorch import Provenance
 from graphad.onnx.reading.values import SMALL, Value, Weight, ops
 
 _LAYERS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "LSTM", "GRU", "RNN"]
@@ -41,7 +40,6 @@ class Weights:
         self.values: dict[str, Array] = {}  # by path
         self.origins: dict[str, str] = {}  # the name of each path in the file
         self.fixed = _listed_as_fixed(model)
-        self._guessed: dict[str, str] = {}  # by the name in the file
         self._uses: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
         products, self._biases = set[str](), set[str]()
         for node in all_nodes(model):
@@ -83,7 +81,8 @@ class Weights:
             if _VARIABLE.search(name) or (array.ndim and name in self._biases):
                 return True
             if array.ndim and uses and not MADE_UP.fullmatch(name):
-                self._guessed[name] = "is taken to be a constant"
+                self._provenance.doubts[name] = "may be a parameter or a constant"
+                return True
             return None
         if not MADE_UP.fullmatch(name):
             return is_initializer or (array.size > 1 and not self._has_initializers) or constant
@@ -97,21 +96,9 @@ class Weights:
             path = self.paths.fresh(name)
         self.values[path], self.origins[path] = array, name
         init = 1.0 if self._uses[name] & _SCALES and array.ndim == 1 else None  # for a new start
+        doubt = self._provenance.doubts.get(name) if trains else None
         with scopes.at(self.location, path):
-            return ops.param(name=path, shape=array.shape, init=init, trainable=trains)
-
-    def ambiguities(self, graph: Graph) -> dict[str, str]:
-        """By path, or by its old name for what is no parameter."""
-        provenance, trainable = self._provenance, set(graph.trainable)
-        found = provenance.lost | self._guessed
-        for path in graph.params:
-            name = self.origins[path]
-            role = provenance.roles.get(name)
-            if name in provenance.ambiguities and (path in trainable or role == "buffer"):
-                found[path] = provenance.ambiguities[name]
-            elif provenance.is_recorded and role == "parameter" and path not in trainable:
-                found[path] = "was a parameter, but does not train"
-        return found
+            return ops.param(name=path, shape=array.shape, init=init, trainable=trains, doubt=doubt)
 
 
 def _listed_as_fixed(model: onnx.ModelProto) -> set[str] | None:

@@ -101,6 +101,7 @@ SPELLINGS: dict[str, Spelling] = {
     "dense": _dense,
     "conv1d": _conv,
     "conv2d": _conv,
+    "conv_transpose1d": _conv_transpose,
     "conv_transpose2d": _conv_transpose,
     "max_pool1d": _max_pool,
     "max_pool2d": _max_pool,
@@ -128,7 +129,7 @@ def has_spelling(op: str, arguments: Mapping[str, Any], result: Node) -> bool:
     if op == "softmax":
         return isinstance(arguments["axis"], int)
     if op == "upsample":
-        return result.ndim <= 5
+        return result.ndim <= 5 and arguments["size"] is None and not arguments["align_corners"]
     if op == "groupnorm" and result.ndim < 3:
         return False
     return result.dtype is FLOAT32 or op not in _IN_FLOAT32

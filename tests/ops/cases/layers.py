@@ -95,6 +95,27 @@ CASES = [
         module="ConvTranspose2d(4, 6, (3, 2), 2, (1, 0), (1, 0), groups=2, dilation=(1, 2))",
         x=[2, 4, 3, 2],
     ),
+    *layer("conv_transpose1d(x, 3)", "ConvTranspose1d(4, 3, 3)", x=[BATCH, 4, 5]),
+    case(
+        "conv_transpose1d(x, 6, 4, 2, 1, groups=2)",
+        module="ConvTranspose1d(4, 6, 4, 2, 1, groups=2)",
+        x=SIGNAL,
+    ),
+    *layer("conv3d(x, 3)", "Conv3d(2, 3, 3)", x=[BATCH, 2, 4, 3, 5]),
+    case(
+        "conv3d(x, 4, [1, 2, 3], 2, 1, groups=2)",
+        module="Conv3d(2, 4, (1, 2, 3), 2, 1, groups=2)",
+        x=[2, 2, 3, 4, 5],
+    ),
+    case("low_rank(w, a, b)", w=[4, 5], a=[2, 5], b=[4, 2], pytorch="w + b @ a"),
+    case(
+        "dense(x, 4, False, low_rank(w, a, b, 0.5))",
+        x=[BATCH, 5],
+        w=[4, 5],
+        a=[1, 5],
+        b=[4, 1],
+        pytorch="F.linear(x, w + b @ a / 2)",
+    ),
     # Pooling and upsampling
     *(
         each
@@ -115,6 +136,9 @@ CASES = [
     case("upsample(x, mode='bilinear')", x=[BATCH, 2, 3, 5]),
     case("upsample(x, (3, 1), mode='bilinear')", x=[1, 2, 3, 2]),
     case("upsample(x, 4, mode='bilinear')", x=[2, 1, 1]),
+    case("upsample(x, size=(7, 2))", x=[BATCH, 2, 3, 5]),
+    case("upsample(x, size=(7, 2), mode='bilinear')", x=[BATCH, 2, 3, 5]),
+    case("upsample(x, size=6, mode='bilinear', align_corners=True)", x=[2, 2, 4]),
     # Recurrent layers
     *(
         each

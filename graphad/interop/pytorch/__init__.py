@@ -1,0 +1,1 @@
+"""PyTorch's modules as graphs, through `torch.export`."""
