@@ -40,6 +40,7 @@ nav:
       - data.md
       - training.md
       - optimizers.md
+      - recipes.md
       - fitting.md
       - Sampling posteriors: sampling.md
       - Differential equations: equations.md
@@ -48,6 +49,8 @@ nav:
       - The doctor: doctor.md
       - hooks.md
       - pictures.md
+      - numpy.md
+      - pytorch.md
       - Pretrained weights: pretrained.md
       - onnx.md
       - editing.md

@@ -216,9 +216,11 @@ class _Loader:
     def _aliases(self) -> dict[str, list[str]]:
         aliases = {}
         for path, (key, node) in document.entries(self.spec.get("aliases"), "aliases").items():
-            if any(each.is_empty for each in document.scalars(node, "a name")):
+            items = node.items if isinstance(node, document.Sequence) else [node]
+            names = [x.text for x in items if isinstance(x, Scalar) and not x.is_empty]
+            if len(names) < len(items):
                 raise GraphadError("expected a name here", location=node.location)
-            aliases[declared_name(path, key)] = [x.text for x in document.scalars(node, "a name")]
+            aliases[declared_name(path, key)] = names
         return aliases
 
     def _declarations(self, section: str) -> dict[str, tuple[Scalar, Node]]:

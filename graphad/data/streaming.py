@@ -28,12 +28,15 @@ def is_large(file: str, inputs: Sequence[Vertex]) -> bool:
         return False
     import pyarrow.parquet
 
+    from graphad.data.tables.typed import most_unpacked
+
     try:
         metadata = pyarrow.parquet.read_metadata(file)
     except (pyarrow.ArrowException, OSError):
         return False  # and the usual reader says what is wrong
     size = max(8 * metadata.num_rows * metadata.num_columns, os.path.getsize(file))
-    return bool(size > _LEAST_BYTES or not capacity.fits(8 * size))
+    is_honest = size <= most_unpacked(os.path.getsize(file))
+    return bool(is_honest and (size > _LEAST_BYTES or not capacity.fits(8 * size)))
 
 
 def _parts(file: str, columns: Sequence[str] | None = None) -> Iterator[Any]:

@@ -55,7 +55,7 @@ class Parameter:
 
     def accept(self, value: Any, evaluate: Callable[[Vertex], Any]) -> Any:
         """The value, frozen and checked. `evaluate` gives the value of a constant vertex."""
-        if self.kind == "any":
+        if self.kind == "any" and not isinstance(value, dict | set):
             return freeze(value)
         if self.kind == "option":
             value = value.name if isinstance(value, DType) else value

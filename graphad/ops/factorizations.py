@@ -164,8 +164,7 @@ def cho_solve(c: Any, b: Node, lower: bool = True) -> Node:
     """The `x` with `a @ x = b`, given `c = cholesky(a)`. As in SciPy, `c` may be `(c, lower)`."""
     if isinstance(c, tuple) and len(c) == 2 and isinstance(c[1], bool):
         c, lower = c
-    c = freeze_array(c)
-    if not isinstance(c, Node | Data):
+    if not isinstance(c := freeze_array(c), Node | Data):
         raise OpError("needs an array for 'c'")
     factor = square(as_node(c), "cho_solve")
     factor = factor if lower else transposed(factor)

@@ -242,7 +242,7 @@ def test_profile_needs_no_loss():
 
 @pytest.mark.parametrize(
     ("kind", "rule", "message"),
-    [("op", "dy * np.cos(x)", "use ga.external"), ("external", "dy * typo", "NameError")],
+    [("op", "dy * np.unique(x)", "ga.external"), ("external", "dy * typo", "NameError")],
 )
 def test_a_fault_in_a_rule_is_bad_input(kind, rule, message, monkeypatch):
     monkeypatch.setitem(CUSTOM_OPS, "own", None)

@@ -237,7 +237,7 @@ def test_an_integer_is_right_or_refused(expression, message, backend):
 @backends
 def test_probabilities_on_another_axis_are_refused(backend):
     logits, target = np.zeros((2, 3, 4)), np.moveaxis(np.eye(3)[np.zeros((2, 4), int)], 2, 1)
-    with pytest.raises(ga.GraphadError, match=r"(?s)sum to 4 on the last axis.*moveaxis"):
+    with pytest.raises(ga.GraphadError, match=r"(?s)sum to 4 on the last axis.*`axis`"):
         value("cross_entropy(x, t)", backend, x=logits, t=target)
     rounded = [[0.33, 0.33, 0.33], [0, 0, 0]]
     found = value("cross_entropy(x, t)", backend, x=np.zeros((2, 3)), t=rounded)

@@ -263,7 +263,7 @@ def test_weights_in_constant_nodes_train_and_settings_do_not(tmp_path):
         w = Constant<value = float[2, 1] {1.0, 2.0}>()  h = MatMul(x, w)  p = Pow(h, two)
         q = Mul(p, val_7)  y = Add(q, mask) }"""
     stored = {"two": np.float32(2), "val_7": np.float32(0.5), "mask": np.float32([0, -np.inf])}
-    assert list(ga.load(written(tmp_path / "m.onnx", text, **stored)).params) == ["w"]
+    assert list(ga.load(written(tmp_path / "m.onnx", text, producer="", **stored)).params) == ["w"]
 
 
 NAMES = ["input:0", "/a/b.0/Conv_output_0", "1e3", "007", "null", "on", "<<", "a[0]", "x y", "0"]

@@ -85,11 +85,16 @@ def read_parquet(content: bytes, file: str) -> Table:
         raise GraphadError(f"'{file}' is damaged or is no Parquet file: {error}") from None
 
 
+def most_unpacked(size: int) -> int:
+    """The bytes that a Parquet file of this size may give."""
+    return _PACKED_BYTES + _BYTES_PER_BYTE * size
+
+
 def _batches(content: bytes, file: str) -> list[Any]:
     """The rows, for as long as they fit. Asking about a damaged column would abort the process."""
     import pyarrow.parquet
 
-    most = min(_PACKED_BYTES + _BYTES_PER_BYTE * len(content), capacity.memory() // 3)
+    most = min(most_unpacked(len(content)), capacity.memory() // 3)
 
     def require(size: int) -> None:
         if size > most:

@@ -6,6 +6,7 @@ buffers and constants alike. Only the newer one lists what the module had.
 
 from __future__ import annotations
 
+from graphad.onnx.reading import limits
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -42,14 +43,18 @@ def provenance_of(model: ModelProto, stored: Stored) -> Provenance:
         return _stated(model, stored, {name: kind for kind, name in _SIGNATURE.findall(signature)})
     graph, found = model.graph, Provenance()
     outputs = {each.name for each in graph.output}
-    for node in [x for x in graph.node if x.op_type == "Identity" and x.input[0] in stored]:
-        if node.output[0] not in outputs:
-            stored[node.output[0]] = stored[node.input[0]]
-            graph.node.remove(node)
+    twins = [x for x in graph.node if x.op_type == "Identity" and x.input[0] in stored]
+    if sum(getattr(stored[x.input[0]], "nbytes", 0) for x in twins) > limits.REPEATED_BYTES:
+        raise limits.TooLarge(f"copies its weights into over {limits.REPEATED_BYTES:,} bytes")
+    for node in (node for node in twins if node.output[0] not in outputs):
+        stored[node.output[0]] = stored[node.input[0]]
+        graph.node.remove(node)
     readers = _readers(model)
     floats = {k: x for k, x in stored.items() if isinstance(x, np.ndarray) and x.dtype.kind == "f"}
     copies = Counter(_content(x) for x in floats.values() if x.ndim == 2)
     for name, array in floats.items():
+        if array.size == 1 and MADE_UP.fullmatch(name) and not name.startswith("onnx::"):
+            continue  # a number of the newer exporter, whose records have been removed
         found.roles[name] = "buffer" if _STATISTIC.search(name) else "parameter"
         in_modules = all(x.op_type == "MatMul" and x.name.count("/") > 1 for x in readers[name])
         if name.startswith("onnx::MatMul") and array.ndim == 2 and in_modules:  # as of a Linear

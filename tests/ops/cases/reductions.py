@@ -130,6 +130,7 @@ CASES = [
         x=[BATCH, 2],
         y=[BATCH, 2],
         pytorch="F.cross_entropy(x, softmax(y), x.new([1, 3]), label_smoothing=0.2) * len(x)",
+        edge_batches=(1,),
     ),
     case(
         "bce_with_logits(x, y, [1.0, 3.0], [0.5, 2.0])",
