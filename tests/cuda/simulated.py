@@ -368,11 +368,14 @@ _KEYWORDS = {
     "prod": ("axis",),
 }
 _KEYWORDS |= {"eye": ("dtype",)} | dict.fromkeys(("all", "isfinite", "where", "sign", "matmul"), ())
-_LINALG = "solve", "cholesky", "det", "slogdet", "eigh", "svd"
+_LINALG = dict.fromkeys(["solve", "cholesky", "det", "slogdet", "eigh"], ())
+_LINALG |= {"svd": ("full_matrices",)}
 cupy = _space(
     *(ndarray, asarray, from_dlpack),
     **{name: _on_device(getattr(np, name), *keywords) for name, keywords in _KEYWORDS.items()},
-    linalg=_space(**{name: _on_device(getattr(np.linalg, name)) for name in _LINALG}),
+    linalg=_space(
+        **{name: _on_device(getattr(np.linalg, name), *own) for name, own in _LINALG.items()}
+    ),
     cuda=_space(
         *(Device, Stream, Graph, Module, Function, MemoryPointer, UnownedMemory),
         *(alloc, alloc_pinned_memory, get_current_stream),

@@ -6,7 +6,6 @@ buffers and constants alike. Only the newer one lists what the module had.
 
 from __future__ import annotations
 
-from graphad.onnx.reading import limits
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from onnx import ModelProto, NodeProto
 
 from graphad.errors import listing
 from graphad.ir.node import Array
+from graphad.onnx.reading import limits
 from graphad.onnx.reading.files import Stored, all_nodes
 from graphad.onnx.reading.names import MADE_UP
 
