@@ -5,8 +5,10 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 CUDA ?= 13
 CUDA_TESTS ?= tests/cuda tests/core/test_hooks.py tests/derivatives/test_discarded.py \
 	tests/derivatives/test_control_flow.py tests/core/test_dtypes.py tests/native/test_loops.py
+ARM_TESTS ?= tests/native/test_kernels.py tests/native/test_digits.py \
+	-k "digits or (test_products or test_convolutions) and float32 and not (128 or 200 or blocks)"
 
-.PHONY: demo test test-slow test-mpi test-cuda test-gpu test-browser test-models lint reference docs test-wheel
+.PHONY: demo test test-slow test-long test-arm test-mpi test-cuda test-gpu test-browser test-models lint reference docs test-wheel
 
 # Trains the digits through native code, and draws both passes.
 demo: .venv/installed
@@ -14,11 +16,19 @@ demo: .venv/installed
 	$(BIN)/graphad draw specs/digits.yaml --pass both --out runs/demo/digits.svg
 
 test: .venv/installed-test
-	$(BIN)/pytest -m "not slow and not mpi and not models" $(PARALLEL)
+	$(BIN)/pytest -m "not (slow or long or mpi or models or browser)" $(PARALLEL)
 
 # Long property tests, and every example in the manual. Idle BLAS threads would slow the other workers.
 test-slow: .venv/installed-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow $(PARALLEL)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m "slow and not long" $(PARALLEL)
+
+# Simulations and sweeps for which .ci/run has no time.
+test-long: .venv/installed-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m long $(PARALLEL)
+
+# Kernels and a training run on an emulated 64-bit Arm. It needs Debian and qemu-user-static.
+test-arm: $(BIN)/python
+	.ci/aarch64 -m pytest -p no:cacheprovider $(ARM_TESTS)
 
 # Real jobs under the mpiexec of the mpich wheel.
 test-mpi: .venv/installed-test
@@ -28,9 +38,9 @@ test-mpi: .venv/installed-test
 test-models: .venv/installed-test
 	$(BIN)/pytest -m models tests/onnx_files tests/test_manual.py
 
-# The HTML report in Chromium, from PATH or $CHROMIUM. `make test` skips these tests without it.
+# The HTML report in Chromium and Firefox, from PATH or from $CHROMIUM and $FIREFOX.
 test-browser: .venv/installed-browser
-	GRAPHAD_NEEDS_BROWSER=1 $(BIN)/pytest tests/viz/test_report.py
+	GRAPHAD_NEEDS_BROWSER=1 $(BIN)/pytest -m browser tests/viz/test_report*.py
 
 # The GPU back end without a GPU: its kernels through NVRTC, and run on the CPU through g++.
 test-cuda: .venv/installed-test .venv/installed-test-cuda

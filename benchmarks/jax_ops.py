@@ -92,6 +92,7 @@ _SPELLINGS = {
     "dense": lambda x, units, weight, bias: x @ weight.T + bias,
     "dropout": lambda x, rate: x,
     "embedding": lambda ids, count, dim, weight: weight[ids],
+    "ensure": lambda x, condition: x,
     "ensure_size": lambda x, size, axis: x,
     "flatten": lambda x: x.reshape(len(x), -1),
     "gelu": functools.partial(nn.gelu, approximate=False),

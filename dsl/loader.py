@@ -77,6 +77,8 @@ def open_model(
             "Load the spec, and give this file as its params (--params on the command line).",
         )
     whole = parse_spec(saved.spec, os.fspath(path), vars)
+    for vertex in whole.expressions:  # no editor can go to a line of such a file
+        vertex.location = vertex.written = vertex.location and vertex.location._replace(line=0)
     return Opened(whole, lambda: matched(whole, saved.params), saved.seed)
 
 

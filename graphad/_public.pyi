@@ -118,6 +118,7 @@ __all__ = [
     "einsum",
     "elu",
     "embedding",
+    "ensure",
     "ensure_size",
     "equal",
     "erf",
@@ -985,6 +986,9 @@ def reshape(x: Value, shape: Dim | Sequence[Dim], *, name: str | None = None) ->
 
 def ensure_size(x: Value, size: Dim, axis: int = -1, *, name: str | None = None) -> Vertex:
     """`x` unchanged. It is a run-time error if the axis does not have this size."""
+
+def ensure(x: Value, condition: Value, message: str = "", *, name: str | None = None) -> Vertex:
+    """`x` unchanged. If the condition is false anywhere, the message is a run-time error."""
 
 def size(x: Value, axis: int | None = None, *, name: str | None = None) -> Vertex:
     """How many elements `x` has for this data: along an axis, or else in all."""

@@ -29,7 +29,8 @@ class Location(NamedTuple):
     text: str = ""
 
     def __str__(self) -> str:
-        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+        parts = self.file, self.line, self.line and self.column
+        return ":".join(str(part) for part in parts if part)
 
     def _excerpt(self) -> list[str]:
         """The source line with carets under the place, cut to the width of a terminal."""

@@ -119,5 +119,5 @@ class Drawing:
                 f'<TD BGCOLOR="{color}" WIDTH="30">{text(label, ink_on(color), 8)}</TD>'
                 for label, color in self.cards.scale.ticks()
             )
-            row = f"<TR><TD>{text('gradient norm ', INK)}</TD>{cells}</TR>"
+            row = f"<TR><TD>{text('gradient norm of each value ', INK)}</TD>{cells}</TR>"
             yield f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="3">{row}</TABLE>'

@@ -24,6 +24,8 @@ from graphad.viz.programs import picture_of_program
 
 if TYPE_CHECKING:
     from graphad.data.reading import Source
+    from graphad.fitting.result import Fit
+    from graphad.sampling.result import Posterior
     from graphad.training.run import Run
 
 Passes = Literal["forward", "backward", "both"]
@@ -42,7 +44,7 @@ def draw(
     level: Level = "vertices",
     data: Source | Diagnosis | None = None,
     training: bool = False,
-    run: Run | str | os.PathLike[str] | None = None,
+    run: Run | Fit | Posterior | str | os.PathLike[str] | None = None,
 ) -> Picture:
     """A picture of a model or a graph, which is also saved if `out` is given.
 
@@ -57,7 +59,7 @@ def draw(
         data: Arrays by input name, a file, or what `diagnose` gave. It colours the vertices by
             gradient norm, and marks where numbers stop being finite.
         training: Whether to use batch statistics and dropout.
-        run: What `train` gave, or its folder. The HTML report charts it.
+        run: What `train` gave or its folder, or what `fit` or `sample` gave, for the HTML report.
     """
     graph = model.graph if isinstance(model, Model) else model
     if not isinstance(graph, Graph):
@@ -72,7 +74,7 @@ def draw(
     if not isinstance(radius, int) or radius < 0:
         raise GraphadError(f"'radius' must be a whole number, 0 or more, not {radius!r}")
     if out is not None and run is not None and not is_report:
-        raise GraphadError("only the HTML report shows a training run", "Save it as .html.")
+        raise GraphadError("only the HTML report shows a run", "Save it as .html.")
     if level != "vertices" and data is not None and not is_report:  # which is refused as such
         raise GraphadError(f"data colours vertices, not {level}", "Leave one of them out.")
     with collector.paused():
@@ -81,17 +83,28 @@ def draw(
         if level != "vertices":
             picture = picture_of_program(graph, level, passes, focused, training)
         else:
-            epochs = [] if run is None else history.epochs_of(run)
+            outcome = _outcome(run, tree)
             diagnosis = _diagnosis(model, data, training)
             outline = _outline(tree, depth, focused, diagnosis)
             shown = outline.near(focused, radius) if focused else set(outline.boxes)
             reverse = None if passes == "forward" else ReversePass(graph)
             dot = Drawing(outline, shown, reverse, diagnosis, forward=passes != "backward").source()
-            page = partial(report.page, outline, reverse, passes, focused, diagnosis, epochs)
+            page = partial(report.page, outline, reverse, passes, focused, diagnosis, outcome)
             picture = Picture(dot, len(shown), page)
         if out is not None:
             picture.save(out)
     return picture
+
+
+def _outcome(run: Any, tree: Tree) -> dict[str, Any]:
+    """What the report shows of a run."""
+    estimates = None
+    if hasattr(run, "converged"):
+        from graphad.viz.estimates import described
+
+        run, estimates = None, described(run, tree)
+    epochs, best = history.History() if run is None else history.history_of(run, tree.graph)
+    return {"charts": history.charts(tree, epochs), "bestEpoch": best, "estimates": estimates}
 
 
 def _check_choice(noun: str, word: str, choices: Any) -> None:

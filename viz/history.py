@@ -8,9 +8,10 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from graphad.errors import GraphadError, Location
+from graphad.errors import GraphadError, Location, listing
+from graphad.graph.graph import Graph
 from graphad.viz.boxes import Tree
 
 if TYPE_CHECKING:
@@ -18,20 +19,62 @@ if TYPE_CHECKING:
 
 Epoch: TypeAlias = Mapping[str, Any]
 Curves: TypeAlias = dict[str, list[tuple[float, float]]]  # (epoch, value) by name
+_BY_PATH = "validation", "training", "gradient_norms"
 
 
-def epochs_of(run: Run | str | os.PathLike[str]) -> Sequence[Epoch]:
+class History(NamedTuple):
+    epochs: Sequence[Epoch] = ()
+    best: float | None = None
+
+
+def history_of(run: Run | str | os.PathLike[str], graph: Graph) -> History:
     from graphad.training.folder import METRICS
 
-    if not isinstance(run, str | os.PathLike):
-        if not hasattr(run, "history"):
-            raise GraphadError(f"'run' takes what ga.train gave, or its folder, not {run!r}")
-        return run.history
-    file = Path(run, METRICS) if Path(run).is_dir() else Path(run)
-    if not file.is_file():
-        raise GraphadError(f"'{run}' holds no training run", f"Name a folder with {METRICS} in it.")
+    if isinstance(run, str | os.PathLike):
+        file = Path(run, METRICS) if Path(run).is_dir() else Path(run)
+        if not file.is_file():
+            hint = f"Name a folder with {METRICS} in it."
+            raise GraphadError(f"'{run}' holds no training run", hint)
+        folder, epochs = file.parent, _epochs_in(file)
+    elif hasattr(run, "history"):
+        folder, epochs = run.out, [*run.history]
+    else:
+        raise GraphadError(f"'run' takes what ga.train gave, or its folder, not {run!r}")
+    trained, best = _recorded(folder)
+    paths = {k for x in epochs[:1] for part in _BY_PATH for k in _numbers(x.get(part))}
+    strange = [path for path in sorted(paths) if path not in graph]
+    if strange or (trained and _bare(trained) != _bare(graph)):
+        raise GraphadError(
+            f"'{folder}' is the run of another model"
+            + f", with {listing(strange)}" * bool(strange),
+            "Draw the model.safetensors in that folder, or name this model's own run.",
+        )
+    scores = ((_numbers(x.get("validation")).get(graph.loss or ""), x["epoch"]) for x in epochs)
+    lowest = min((pair for pair in scores if pair[0] is not None), default=(0, None))[1]
+    return History(epochs, getattr(run, "best_epoch", best if trained else lowest))
+
+
+def _recorded(folder: Path) -> tuple[Graph | None, int | None]:
+    """The graph and the best epoch, if the checkpoint is there."""
+    from graphad.dsl.loader import parse_spec
+    from graphad.io.checksummed import content_only
+    from graphad.io.formats import CHECKPOINT
+    from graphad.training import folder as files
+
+    try:
+        content = content_only(file := folder / files.CHECKPOINT, CHECKPOINT)
+        return parse_spec(content["recipe"]["spec"], str(file)), content["progress"]["best_epoch"]
+    except (OSError, LookupError, TypeError, ValueError, GraphadError):
+        return None, None
+
+
+def _bare(graph: Graph) -> Graph:
+    return graph.replace(settings={}, dtype="float32")
+
+
+def _epochs_in(file: Path) -> list[Epoch]:
     lines = file.read_text("utf-8", "replace").splitlines(keepends=True)
-    epochs = []
+    epochs: list[Epoch] = []
     for number, line in enumerate(lines, 1):
         try:
             epoch = json.loads(line)

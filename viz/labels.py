@@ -38,6 +38,11 @@ def ops(box: Box) -> str:
     return f"each: {ops(box.steps[-1])}" + (f"; then {rest}" if rest else "")
 
 
+def every_op(box: Box) -> list[str]:
+    found = [_op(each) for each in _lines(box.vertices) if each.op not in _SILENT]
+    return list(dict.fromkeys(found)) or ["param"] * (not box.vertices)
+
+
 def _listed(vertices: Sequence[Vertex], *, is_counted: bool) -> str:
     found = [each for each in _lines(vertices) if each.op not in _SILENT]
     counts = Counter(map(_op, found))

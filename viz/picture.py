@@ -50,8 +50,13 @@ class Picture:
                 f"the picture has {self._boxes:,} boxes, and only {MOST_BOXES:,} can be laid out",
                 "Draw a part with --focus, fold it with a smaller --depth, or save it as .dot.",
             )
-        import pygraphviz
-
+        try:
+            import pygraphviz
+        except ImportError:
+            raise GraphadError(
+                f"a .{format} picture needs pygraphviz, which has no wheel for some systems",
+                "Save it as .html or .dot. Or install Graphviz, and then `pip install pygraphviz`.",
+            ) from None
         graph = pygraphviz.AGraph(string=self.dot)
         if format == "png":
             graph.graph_attr.update(dpi=_PNG_DPI, size=_PNG_INCHES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import PurePath
 from string import Template
@@ -14,7 +14,7 @@ from typing import Any
 from graphad.debug.diagnosis.figures import Figures
 from graphad.debug.diagnosis.findings import Diagnosis
 from graphad.graph.vertex import Vertex
-from graphad.viz import history, labels
+from graphad.viz import labels
 from graphad.viz.backward import ReversePass
 from graphad.viz.boxes import Box
 from graphad.viz.cards import Card, Cards
@@ -22,7 +22,7 @@ from graphad.viz.colormap import ink_on
 from graphad.viz.markup import INK, printable
 from graphad.viz.outline import Outline
 
-_SCRIPTS = ("dom", "layout", "charts", "canvas", "panel", "main")
+_SCRIPTS = ("dom", "layout", "charts", "estimates", "view", "canvas", "panel", "main")
 
 
 def page(
@@ -31,7 +31,7 @@ def page(
     passes: str,
     focused: Sequence[Vertex],
     diagnosis: Diagnosis | None,
-    epochs: Sequence[history.Epoch],
+    outcome: Mapping[str, Any],
 ) -> str:
     """The report, which opens as `outline` is folded."""
     graph, leaves = outline.graph, Outline(outline.tree, lambda _: True)
@@ -73,7 +73,8 @@ def page(
             for finding in (() if diagnosis is None else diagnosis.findings)
         ],
         "passes": passes,
-        "charts": history.charts(outline.tree, epochs),
+        "hasLoss": graph.loss is not None,
+        **outcome,
         "focus": [outline.box_of[vertex].path for vertex in focused[:1]],
     }
     location = graph.expressions[-1].location
@@ -89,11 +90,13 @@ def page(
 
 
 def _described(box: Box, card: Card) -> dict[str, Any]:
-    place = box.result.location
-    named = [vertex.name for vertex in box.vertices if not box.is_group and vertex.name]
+    places = dict.fromkeys(filter(None, [box.result.location, box.result.written]))
+    own = [] if box.is_group else [*box.vertices, *box.params]
     return {
         "path": box.path,
-        "aliases": [path for path in named if path != box.path],
+        "names": [vertex.name for vertex in own if vertex.name not in ("", box.path)],
+        "ops": [] if box.is_group else labels.every_op(box),
+        "parameters": box.trainable,
         "title": card.title,
         "tag": card.tag,
         "count": labels.count(box),
@@ -103,8 +106,11 @@ def _described(box: Box, card: Card) -> dict[str, Any]:
         "isResult": card.is_result,
         "isOrigin": card.is_origin,
         "isComputed": bool(box.vertices),
-        "place": f"{PurePath(place.file).name}:{place.line}" if place else "",
-        "line": place.text.strip() if place else "",
+        "source": [
+            [str(x._replace(file=PurePath(x.file).name, column=0)), x.text.strip()]
+            for x in places
+            if x.text.strip()
+        ],
     }
 
 

@@ -59,10 +59,11 @@ def command(
     **look: Any,
 ) -> None:
     """Draw the forward pass, the backward pass or both."""
-    from graphad.training.folder import METRICS
+    from graphad.training.folder import BEST, LAST, METRICS
 
     is_report, folder = out.suffix.lower() == ".html", Path(source.path).parent
-    if is_report and run is None and not source.is_spec and (folder / METRICS).is_file():
+    is_of_run = Path(source.path).name in (LAST, BEST) and (folder / METRICS).is_file()
+    if is_report and run is None and is_of_run:
         run = folder
     has_values = data is not None or source.options["params"] is not None
     if evaluate is False and has_values:

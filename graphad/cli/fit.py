@@ -40,7 +40,7 @@ _MOST_CORRELATED = 2000
 @click.option("--derived", multiple=True, metavar="PATH", help="Estimate this vertex too.")
 @options.count("--starts", "Search from so many points.")
 @options.count("--evaluations", "Roughly when to give up.")
-@click.option("--plot", metavar="FILE", help="Draw data, curve and residuals: .png, .svg or .pdf.")
+@click.option("--plot", metavar="FILE", help="The curve: .png, .svg, .pdf, or an .html report.")
 @options.out_file(".safetensors", help="Save the fitted model.")
 @options.flag("--overwrite", "Replace the file in --out.")
 @options.json
@@ -61,9 +61,10 @@ def command(
         raise saving.already_there(out)
     values = options.assigned("--start", [*start, *(each for each in fix if "=" in each)])
     fixed = [each.partition("=")[0].strip() for each in fix]
+    plot, report = saving.plot_or_report(settings.pop("plot"))
     with warnings.catch_warnings(record=True) as caught:
         settings["derived"] = settings["derived"] or None
-        found = ga.fit(model, start=values, fix=fixed, **settings)
+        found = ga.fit(model, start=values, fix=fixed, plot=plot, **settings)
     for each in caught:  # the table has the fit's own among its notes
         if as_json or str(each.message) not in found.notes:
             warnings.showwarning(each.message, GraphadWarning, each.filename, each.lineno)
@@ -71,10 +72,12 @@ def command(
         printing.json(_as_json(found))
     else:
         _as_text(found)
-    if plot := settings["plot"]:
-        printing.wrote(plot)
     if out:
         saving.save_model(found.model, out)
+    if report:
+        ga.draw(found.model, report, run=found)
+    if plot or report:
+        printing.wrote(plot or report)
     if not found.converged:
         sys.exit(FAILED)
 

@@ -30,7 +30,7 @@ _ENDS = 0.025, 0.975
 @click.option("--derived", multiple=True, metavar="PATH", help="Draw this vertex too.")
 @click.option("--target-accept", type=float, metavar="P", help="Nearer to 1, steps are shorter.")
 @options.count("--max-depth", "A draw takes at most 2 ** N gradients. By default 10.")
-@click.option("--plot", metavar="FILE", help="Draw marginals and traces: .png, .svg or .pdf.")
+@click.option("--plot", metavar="FILE", help="The traces: .png, .svg, .pdf, or an .html report.")
 @options.out_file(".nc", help="Save the draws for ArviZ, as NetCDF.")
 @options.flag("--overwrite", "Replace the file in --out.")
 @options.json
@@ -46,17 +46,20 @@ def command(
     if out and not out.parent.is_dir():
         raise GraphadError(f"cannot write '{out}': there is no folder '{out.parent}'")
     settings |= {"derived": settings["derived"] or None, "seed": file.options["seed"]}
+    plot, report = saving.plot_or_report(settings.pop("plot"))
     with warnings.catch_warnings():
         if not as_json:  # the table has it among its notes
             warnings.filterwarnings("ignore", "these draws are not to be trusted")
-        found = ga.sample(file.model(), **settings)
+        found = ga.sample(model := file.model(), plot=plot, **settings)
     if out:
         found.save(out)
     if as_json:
         printing.json(_as_json(found))
     else:
         _as_text(found)
-    for path in filter(None, [settings["plot"], out]):
+    if report:
+        ga.draw(model, report, run=found)
+    for path in filter(None, [plot, report, out]):
         printing.wrote(path)
     if found.interrupted or not found.converged:
         sys.exit(INTERRUPTED if found.interrupted else FAILED)

@@ -46,3 +46,12 @@ def save_results(out: Path, arrays: Mapping[str, Any], *, overwrite: bool) -> No
         raise GraphadError(message, "Choose another name, or --overwrite.")
     write_arrays(out, arrays)
     printing.wrote(out)
+
+
+def plot_or_report(file: str | None) -> tuple[Any, Any]:
+    """A `--plot` as the figure or as the HTML report, with None for the other."""
+    if file is None or Path(file).suffix.lower() != ".html":
+        return file, None
+    if not Path(file).parent.is_dir():
+        raise GraphadError(f"cannot write '{file}': there is no folder '{Path(file).parent}'")
+    return None, file

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 @options.model
 @options.data
 @click.option("--out", metavar="DIR", help="The run's folder. By default, a new one under runs/.")
-@click.option("--validation", metavar="FILE", help="Separate rows to validate on.")
+@click.option("--validation", metavar="FILE", help="Separate rows, or the fraction to hold out.")
 @options.count("--epochs", "In place of the spec's.")
 @options.flag("--resume", "Go on with the run in DIR, or else the latest.")
 @options.flag("--overwrite", "Replace a run that DIR already holds.")
@@ -33,6 +34,8 @@ def command(model: ga.Model, as_json: bool, **settings: Any) -> None:
     """
     from graphad.training.run import DivergedError
 
+    with contextlib.suppress(TypeError, ValueError):
+        settings["validation"] = float(settings["validation"])
     try:
         run = ga.train(model, **settings)
     except DivergedError as error:

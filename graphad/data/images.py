@@ -6,6 +6,7 @@ import io
 import math
 import os
 import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -14,12 +15,24 @@ from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError, warn
+from graphad.errors import GraphadError, listing, warn
 from graphad.graph.vertex import Vertex, given_dtype
 from graphad.ir.node import Array
 from graphad.system import capacity
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SUFFIXES: tuple[str, ...] = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
+SUFFIXES += (".jfif", ".avif", ".heic", ".heif")  # so that what cannot be read is at least named
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # none of which runs a program
 _LEAST_AREA, _MOST_STRETCH = 0.5, 4 / 3  # of a random crop
 _MOST_NAMED = 10
@@ -68,9 +81,13 @@ class Images:
 
         def fill(row: int) -> None:
             random = np.random.default_rng([*key, int(self.checksums[row])]) if key else None
-            found[row] = (self._pixels(self.files[row], random) - mean) / std
+            try:
+                found[row] = (self._pixels(self.files[row], random) - mean) / std
+            except GraphadError as error:  # it could be read when the run began
+                found[row] = 0
+                warn(f"{error.message}; a blank image takes its place")
 
-        with ThreadPoolExecutor(len(capacity.cores())) as pool:
+        with ThreadPoolExecutor(capacity.threads()) as pool:
             list(pool.map(fill, range(len(found))))
         return found
 
@@ -83,6 +100,10 @@ class Images:
         )
         image = _opened(file)[0]
         top = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
+        if top == 255 and image.has_transparency_data:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
         image = image.convert("F" if top != 255 else "L" if channels == 1 else "RGB")
         # The largest box with the input's proportions, less the margin that `resize` asks for.
         zoom = min(image.width / width, image.height / height)
@@ -150,7 +171,7 @@ def checked_images(
         except GraphadError as error:
             return error
 
-    with ThreadPoolExecutor(len(capacity.cores())) as pool:
+    with ThreadPoolExecutor(capacity.threads()) as pool:
         found = list(pool.map(examined, files))
     faults = [each for each in found if isinstance(each, GraphadError)]
     if faults and len(faults) == len(found):
@@ -167,18 +188,31 @@ def checked_images(
 
 
 def listed(source: str) -> list[Path]:
-    """The images that a file is, or that a folder holds at any depth. Hidden ones do not count."""
-    folders = [(source, [source])]
-    if os.path.isdir(source):
-        folders = [
-            (home, [os.path.join(home, name) for name in names])
-            for home, _, names in os.walk(source, followlinks=True)
-        ]
-    files = (
-        Path(file) for _, names in folders for file in names if file.lower().endswith(SUFFIXES)
-    )
-    return sorted(
-        x
-        for x in files
-        if not any(part.startswith((".", "__MACOSX")) for part in x.relative_to(source).parts)
-    )
+    """The images that a file is, or that a folder holds, but not hidden ones or those of runs."""
+    if not os.path.isdir(source):
+        return [Path(source)] * source.lower().endswith(SUFFIXES)
+    found, seen = list[Path](), set[str]()
+    for home, folders, names in os.walk(source, followlinks=True):
+        if os.path.realpath(home) in seen or "metrics.jsonl" in names:
+            folders.clear()
+            continue
+        seen.add(os.path.realpath(home))
+        folders[:] = sorted(x for x in folders if not x.startswith((".", "__MACOSX")))
+        found += [Path(home, x) for x in names if x.lower().endswith(SUFFIXES) and x[0] != "."]
+    return sorted(found)
+
+
+def classes_of(source: str, files: Sequence[Path], *, are_new: bool) -> list[str]:
+    """The subfolder of each. New classes must not be a wrapper, or parts such as `train`."""
+    places = [file.relative_to(source).parts[:-1] for file in files]
+    if () in places:
+        hint = "Put each image in a subfolder that is named after its class."
+        raise GraphadError(f"'{files[places.index(())]}' has no class", hint)
+    tops, inner = {x[0] for x in places}, Counter(x[1] for x in {x[:2] for x in places} if x[1:])
+    if are_new and (len(tops) < 2 or max(inner.values(), default=0) > 1):
+        raise GraphadError(
+            f"the classes of '{source}' would be {listing(sorted(tops))}",
+            "Name the folder whose subfolders are the classes, and any other as `validation`. If "
+            "these are the classes, list them under `classes`.",
+        )
+    return [place[0] for place in places]

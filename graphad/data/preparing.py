@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,11 @@ def prepared(
         x for x in inputs if x.name in {*section.get("images", ()), *section.get("text", ())}
     ):
         indices = finder.of(vertex.name)
-        cells, header = (
-            [table.text(i).to_pylist() for i in indices],
-            [table.header[i] for i in indices],
-        )
+        is_text = vertex.name in section.get("text", ())
+        cells = [_sentences(table, i) if is_text else table.text(i).to_pylist() for i in indices]
+        header = [table.header[i] for i in indices]
         gaps = np.transpose([[cell is None for cell in column] for column in cells])
-        if vertex.name in section.get("images", ()):
+        if not is_text:
             files = [cell and _located(table, cell, section) for cell in cells[0]]
             array, is_broken = images.checked_images(vertex, files, section["images"][vertex.name])
             found[vertex] = InputArray(array, gaps, header, is_broken)
@@ -41,7 +41,23 @@ def prepared(
             found[other] = InputArray(
                 arrays[other.name].astype(other.dtype), gaps, header, None, lengths
             )
-    return _padded_alike(found)
+    return _augmented_alike(_padded_alike(found))
+
+
+def _sentences(table: Table, column: int) -> list[str | None]:
+    """Here `?` and `N/A` are text like any other."""
+    cells = zip(table.text(column).to_pylist(), table.columns[column].to_pylist(), strict=True)
+    kept = (text or (raw.strip() if isinstance(raw, str) else None) for text, raw in cells)
+    return [text if text and text not in table.missing else None for text in kept]
+
+
+def _augmented_alike(found: dict[Vertex, InputArray]) -> dict[Vertex, InputArray]:
+    """An image and its mask must be cropped and mirrored together."""
+    files = {vertex: x for vertex, x in found.items() if isinstance(x.array, images.Images)}
+    joint = sum(each.array.checksums for each in files.values())
+    return found | {
+        v: x._replace(array=replace(x.array, checksums=joint)) for v, x in files.items()
+    }
 
 
 def _located(table: Table, name: str, section: Mapping[str, Any]) -> str:
@@ -68,10 +84,8 @@ def _padded_alike(found: dict[Vertex, InputArray]) -> dict[Vertex, InputArray]:
             0,
         )
         if len(vertex.shape) == 2 and not isinstance(vertex.shape[1], int):
-            more = max(lengths.max() - each.array.shape[1], 0)
-            found[vertex] = each._replace(
-                array=np.pad(each.array, [(0, 0), (0, more)]), lengths=lengths
-            )
+            places = np.minimum(np.arange(max(lengths.max(), 1)), each.array.shape[1] - 1)
+            found[vertex] = each._replace(array=each.array[:, places], lengths=lengths)
         else:
             found[vertex] = each._replace(lengths=None)
     return found

@@ -120,6 +120,7 @@ class _Reader:
         self.section = graph.settings.get("data", {})
         if self.section.get("missing") == "mean":
             self.section["targets"] = [vertex.name for vertex in targets_of(graph)]
+        self.targets = targets_of(graph) if "images" in self.section else []
         self.aliases = graph.aliases
         self.names = {path: columns_of(self.section, path) for path in graph.inputs}
 
@@ -154,28 +155,27 @@ class _Reader:
             classes=self.section.get("classes", ()),
             decimal=self.section.get("decimal"),
             missing=self.section.get("missing_values", ()),
-            all_rows=self.section.get("all_rows", False),
+            all_rows=self.section.get("all_rows", "text" in self.section),
         )
         return self._from_table(files.read_table(file, options))
 
     def _from_images(self, source: str, found: Sequence[Path]) -> Dataset:
-        """A table of the files, in which any other input's column has the subfolders."""
+        """A table of the files, in which the target's column has the subfolders."""
         from graphad.data.tables.typed import from_frame
 
-        folders = [next(iter(file.relative_to(source).parts[:-1]), None) for file in found]
-        columns, classes = {}, sorted(set(filter(None, folders)))
+        columns = {}
         for vertex in self.inputs:
             name = self.names[vertex.name][0]
-            columns[name] = (
-                list(map(str, found)) if vertex.name in self.section["images"] else folders
-            )
-            if columns[name] is folders:
-                if None in folders:
-                    raise GraphadError(
-                        f"'{found[folders.index(None)]}' has no class for '{vertex.name}'",
-                        "Put each image in a subfolder that is named after its class.",
-                    )
-                self.section.setdefault("classes", {}).setdefault(name, classes)
+            if vertex.name in self.section["images"]:
+                columns[name] = list(map(str, found))
+                continue
+            if vertex not in self.targets or len(self.inputs) > 2:
+                hint = "Give a table with a column of file names, and the other columns."
+                raise GraphadError(f"a folder of images cannot give '{vertex.name}'", hint)
+            known = self.section.setdefault("classes", {})
+            are_new = name not in known and self.section.get("infer_classes", True)
+            columns[name] = images.classes_of(source, found, are_new=are_new)
+            known |= {name: sorted(set(columns[name]))} if are_new else {}
         self.section["is_confined"] = False  # no text names these files
         return self._from_table(from_frame(columns, source))
 

@@ -43,7 +43,7 @@ def _tokenizer(text: str, name: str) -> Any:
 def tokenized(
     vertex: Vertex, columns: Sequence[Sequence[str | None]], options: Mapping[str, Any]
 ) -> tuple[dict[str, Array], Array]:
-    """By input, the ids and their companions, padded to the longest. And each row's length."""
+    """By input, the ids and their companions, padded beyond the longest. And each row's length."""
     if (
         len(vertex.shape) != 2
         or vertex.shape[0] != "batch"
@@ -54,16 +54,23 @@ def tokenized(
         raise GraphadError(
             f"the input '{vertex.name}' cannot take this text", hint, vertex.location
         )
-    tokenizer = _tokenizer(options["tokenizer"], vertex.name)
     fixed = vertex.shape[1] if isinstance(vertex.shape[1], int) else None
+    if not fixed and "mask" not in options:
+        raise GraphadError(
+            f"the text of '{vertex.name}' has no `mask`, so its padding would change the results",
+            "Name an input as its `mask`, and leave the padding out with it. Or fix its length.",
+            vertex.location,
+        )
+    tokenizer = _tokenizer(options["tokenizer"], vertex.name)
     if most := min(filter(None, [fixed, options.get("max_length")]), default=None):
         tokenizer.enable_truncation(most)
-    filler = (tokenizer.padding or {}).get("pad_id", 0)
+    usual = (tokenizer.token_to_id(word) for word in ("[PAD]", "<pad>"))
+    filler = (tokenizer.padding or {}).get("pad_id", next(filter(None, usual), 0))
     tokenizer.no_padding()
     rows = [tuple(cell or "" for cell in row) for row in zip(*columns, strict=True)]
     found = tokenizer.encode_batch_fast(rows if len(columns) == 2 else [row[0] for row in rows])
     lengths = np.array([len(each) for each in found])
-    is_real = np.arange(fixed or max(lengths.max(), 1)) < lengths[:, None]
+    is_real = np.arange(fixed or lengths.max() + 1) < lengths[:, None]
     parts = {vertex.name: "ids"} | {
         options[key]: part for key, part in COMPANIONS.items() if key in options
     }

@@ -86,13 +86,19 @@ def _joined() -> World:
 def take_share_of_host(index: int, cores: Sequence[Collection[int]]) -> None:
     """The threads and the GPU for one of a host's ranks, from the cores that each may use."""
     sharing = sum(not set(cores[index]).isdisjoint(each) for each in cores)
-    threads = str(max(len(cores[index]) // sharing, 1))
+    threads = str(max(min(len(cores[index]) // sharing, _quota_of(cores)), 1))
     for name in ("GRAPHAD_THREADS", "OMP_NUM_THREADS"):
         os.environ[name] = os.environ.get(name) or threads
 
     from graphad.backends.cuda import device  # only now, as NumPy reads its threads once
 
     device.rank_on_host = index  # an MPI that knows CUDA has read CUDA_VISIBLE_DEVICES already
+
+
+def _quota_of(cores: Sequence[Collection[int]]) -> int:
+    """A rank's share of a container's limit."""
+    is_limited = capacity.threads() < len(capacity.cores())
+    return capacity.threads() // len(cores) if is_limited else sys.maxsize
 
 
 def _uncaught(world: Any, show: Any, kind: type, error: BaseException, trace: Any) -> None:

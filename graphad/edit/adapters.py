@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 from graphad.edit.state import Subject, TrainState
 from graphad.errors import GraphadError
@@ -38,18 +38,13 @@ def add_lora(
     )
     graph = state.model.graph
     adapters = {x for v in graph.expressions if v.op == "low_rank" for x in v.operands}
-    weights = {
-        name: param
-        for path, param in graph.params.items()
-        if len(param.shape) > 1 and param not in adapters
-        for name in (path, path.rpartition(".")[0])
-        if name
-    }
-    chosen = {
-        weights[x]
-        for glob in as_paths(layers) or ()
-        for x in matching(glob, weights, "layer with a weight to adapt")
-    }
+    weights = defaultdict(set)  # by their own paths, and by those of their layers
+    for path, param in graph.params.items():
+        if len(param.shape) > 1 and param not in adapters:
+            for name in filter(None, (path, path.rpartition(".")[0])):
+                weights[name].add(param)
+    globs, noun = as_paths(layers) or (), "layer with a weight to adapt"
+    chosen = {x for glob in globs for name in matching(glob, weights, noun) for x in weights[name]}
     if not chosen:
         raise GraphadError("add_lora was given no layers")
     kept = {x for glob in as_paths(train) or () for x in matching(glob, graph.params, "parameter")}
@@ -64,9 +59,10 @@ def add_lora(
         return Vertex(OPS["param"], arguments, Type(shape, FLOAT), path, weight.location)
 
     def adapted(old: Vertex) -> Vertex | None:
-        if old not in chosen and (old.op != "param" or old.name in kept or old in adapters):
+        if old not in chosen and (old.op != "param" or old in adapters):
             return None
-        fixed = _with_trainable(old, False)
+        is_statistic = old.name.endswith(("running_mean", "running_var"))
+        fixed = _with_trainable(old, old.name in kept and old not in chosen and not is_statistic)
         if old not in chosen:
             return fixed
         rows, columns = old.shape[0], math.prod(old.shape[1:])

@@ -81,6 +81,7 @@ def fit(
         starts: The number of starting points.
         evaluations: The approximate limit on loss evaluations for each start.
         plot: A `.png`, `.svg` or `.pdf` file for a plot of the data, the curve and the residuals.
+            For an HTML report, give the result to `draw`.
     """
     graph = require_model(model, "fit").graph
     given: dict[str, Any] = {"likelihood": likelihood, "level": level, "intervals": intervals}
@@ -127,10 +128,11 @@ def fit(
     settings["derived"] = [*made, *settings["derived"]]
     with np.errstate(all="ignore"):  # trial steps overflow
         result, inference = _estimate(problem, settings)
+        columns = dataset.encodings.get("columns", {})
+        plotted = partial(plot_fit, result, problem, inference.covariance, columns)
         if plot is not None:
-            plot_fit(
-                result, problem, inference.covariance, dataset.encodings.get("columns", {}), plot
-            )
+            plotted(plot)
+    result = replace(result, _plot=plotted)
     for warning in inference.warnings:
         warn(warning)
     if made:

@@ -20,12 +20,13 @@ from graphad.fitting.result import Fit
 from graphad.graph.graph import Graph
 from graphad.graph.lowering import needed
 from graphad.graph.splitting import PARTS
-from graphad.graph.vertex import Vertex
+from graphad.graph.vertex import Vertex, vertices_in
 from graphad.io.figures import canvas, literal
 from graphad.ir.node import Array
 from graphad.model.model import Model
 
 _DIFFERENCES = ("mse", "mae", "huber", "subtract")
+_DENSITIES = ("normal_logpdf", "student_t_logpdf", "cauchy_logpdf")
 _CURVE_POINTS, _MOST_SERIES, _MOST_VECTOR_POINTS = 400, 10, 5000
 _OPACITY = {"confidence": 0.35, "prediction": 0.16}
 
@@ -34,8 +35,11 @@ def prediction_and_response(graph: Graph) -> tuple[Vertex, Vertex]:
     """The sides of the loss's difference, or else an output and the input that it predicts."""
     targets = set(targets_of(graph))
     for vertex in reversed(needed(graph, [graph[str(graph.loss)]])):
-        if vertex.op in _DIFFERENCES and vertex.region is None and len(vertex.operands) == 2:
-            for prediction, response in permutations(vertex.operands):
+        sides = vertex.operands if vertex.op in _DIFFERENCES else ()
+        if vertex.op in _DENSITIES:
+            sides = vertices_in((vertex.arguments.get("x"), vertex.arguments.get("loc")))
+        if vertex.region is None and len(sides) == 2:
+            for prediction, response in permutations(sides):
                 # A response learns nothing, and reads only inputs that the prediction does not.
                 inputs, params = _reads(graph, response, "input"), _reads(graph, response, "param")
                 is_fixed = not any(param.name in graph.trainable for param in params)

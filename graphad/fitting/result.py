@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,10 @@ class Fit:
     notes: list[str]
     _covariance: Callable[[], Array] | None = field(repr=False)  # of the free elements
     _is_free: Array = field(repr=False)
+    _plot: Callable[[Any], None] | None = field(default=None, repr=False)  # of the curve, to a file
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plot": None}  # which holds compiled code
 
     @functools.cached_property
     def covariance(self) -> Array:

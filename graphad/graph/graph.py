@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,7 @@ from graphad.graph.values import Body, Region, atoms
 from graphad.graph.vertex import Vertex, from_records, reachable, to_records
 from graphad.ir.dtypes import FLOAT32, FLOAT64, DType, dtype_of
 from graphad.ir.sizes import Size
-from graphad.system import collector
+from graphad.system import collector, locks
 from graphad.system.attributes import Hiding
 
 if TYPE_CHECKING:
@@ -92,12 +91,12 @@ class Graph(Hiding):
         """Every parameter by path, running statistics included."""
         return self._params
 
-    @cached_property
+    @locks.cached_property
     def inputs(self) -> Mapping[str, Vertex]:
         """The input vertices, by name."""
         return MappingProxyType({k: v for k, v in self._vertices.items() if v.op == "input"})
 
-    @cached_property
+    @locks.cached_property
     def trainable(self) -> tuple[str, ...]:
         """The paths of the parameters that train."""
         return tuple(path for path, v in self._params.items() if v.arguments["trainable"])
@@ -122,7 +121,7 @@ class Graph(Hiding):
         """A copy of the spec's `data`, `train`, `fit`, `sample` and `search` sections."""
         return copy.deepcopy(self._settings)
 
-    @cached_property
+    @locks.cached_property
     def aliases(self) -> Mapping[str, str]:
         """Maps other names, of an imported file or of a tied weight, to their paths."""
         names = self._settings.get("aliases", {}).items()
@@ -178,7 +177,7 @@ class Graph(Hiding):
         """All vertices in order: named and unnamed ones, and parameters."""
         return self._expressions
 
-    @cached_property
+    @locks.cached_property
     def homes(self) -> Mapping[Vertex, tuple[Vertex, int]]:
         """For each vertex, the first named one on whose line it stands, and its place there."""
         homes: dict[Vertex, tuple[Vertex, int]] = {}
@@ -192,7 +191,7 @@ class Graph(Hiding):
                     stack += [operand for operand in each.operands if not operand.name]
         return homes
 
-    @cached_property
+    @locks.cached_property
     def forms(self) -> Mapping[Region, Vertex]:
         """For each loop or branch, the vertex that runs it."""
         bodies = (v for v in self._expressions if v.definition.has_body)
@@ -220,7 +219,7 @@ class Graph(Hiding):
                         vertex.location,
                     )
 
-    @cached_property
+    @locks.cached_property
     def _identity(self) -> tuple[object, ...]:
         salts = {v: v.definition.is_random and self.homes[v] for v in self._expressions}
         keys = {v: f"{salt[0].name} {salt[1]}" for v, salt in salts.items() if salt}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +24,7 @@ from graphad.ir.primitives.random import mix
 from graphad.ir.primitives.views import reshape
 from graphad.ir.sizes import Dim, Shape, Size, product
 from graphad.ir.transforms import overflow
+from graphad.system import locks
 
 # The leaf that holds the seed mixed with the step. No path is spelt like it.
 RANDOM_KEY = "<random>"
@@ -145,7 +145,7 @@ class Lowering(Site):
             self._vertex = vertex
             path = vertex.name or self.graph.homes[vertex][0].name
             if self._given is None:
-                trace.origin = Origin(path, vertex.location, vertex.op)
+                trace.origin = Origin(path, vertex.written, vertex.op)
             origin = trace.origin
             try:
                 value = self._lower(vertex)
@@ -293,7 +293,7 @@ class Lowering(Site):
         """Whether a hook or a gradient needs the very nodes that were lowered inside it."""
         return self.is_checked or region in self._watched_regions
 
-    @functools.cached_property
+    @locks.cached_property
     def _watched_regions(self) -> set[Region]:
         watch = self.watch
         watched = (*watch.gradients, *watch.forward_hooks, *watch.backward_hooks, *self.measured)

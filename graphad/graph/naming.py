@@ -131,4 +131,6 @@ def _finish(
                 draft.region,
                 float_dtype,
             )
+            if source.written and source.written[:2] != (draft.location or ())[:2]:
+                finished[draft].written = source.written
     return finished | {draft: finished[v] for draft, v in meaning.items() if v in finished}

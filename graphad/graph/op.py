@@ -24,6 +24,7 @@ from graphad.ir.node import Masking, Node, tracing
 from graphad.ir.primitives.assertions import NotFinite
 from graphad.ir.program import finish
 from graphad.ir.sizes import Shape, Size, is_below, product
+from graphad.system import locks
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _LARGEST_CONSTANT = 10_000_000  # elements, of one that is worked out while the graph is built
@@ -70,17 +71,17 @@ class Op:
     def __reduce__(self) -> tuple[Any, ...]:
         return _registered, (self.function.__module__, self.name, OPS.get(self.name) is not self)
 
-    @functools.cached_property
+    @locks.cached_property
     def parameters(self) -> dict[str, Parameter]:
         """What a user may pass, in order."""
         return parameters_of(self.builder or self.function)
 
-    @functools.cached_property
+    @locks.cached_property
     def is_layer(self) -> bool:
         """Whether it is a built-in op with weights."""
         return OPS.get(self.name) is self and any(k.startswith("weight") for k in self.parameters)
 
-    @functools.cached_property
+    @locks.cached_property
     def public(self) -> Callable[..., Any]:
         """The function that users call as `ga.<name>`."""
         if self.builder:
@@ -157,11 +158,11 @@ class Op:
                     arguments[key] = value
         return arguments
 
-    @functools.cached_property
+    @locks.cached_property
     def _required(self) -> int:
         return sum(each.default is REQUIRED for each in self.parameters.values())
 
-    @functools.cached_property
+    @locks.cached_property
     def _variadic(self) -> int | None:
         return next(
             (i for i, each in enumerate(self.parameters.values()) if each.is_variadic), None

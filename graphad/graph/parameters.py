@@ -110,6 +110,8 @@ class Parameter:
         ):
             return sized
         words = [w for c in _choices(self.hint) for w in _words(c)]
+        if value is None and "none" in words:  # a spec spells the two alike
+            return "none"
         hint = did_you_mean(value, words) if isinstance(value, str) else ""
         if isinstance(value, type | np.dtype) and "float" in words:
             hint = "Give its name in quotes. 'float' is the graph's dtype."

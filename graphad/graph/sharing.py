@@ -36,7 +36,12 @@ def shared(result: Any, source: Any) -> Any:
 
 def _params(call: Call) -> Sequence[Vertex]:
     """Those that it has made, in that order."""
-    inside = reachable(call.results, lambda v: v.operands if v.serial > call.start else ())
+
+    def follow(vertex: Vertex) -> Sequence[Vertex]:
+        members = [member for _, member in vertex.owns.members] if vertex.owns else []
+        return [*vertex.operands, *members] if vertex.serial > call.start else ()
+
+    inside = reachable([*call.results, *(member for _, member in call.members)], follow)
     return call.shared or [v for v in inside if v.op == "param" and v.serial > call.start]
 
 

@@ -66,6 +66,7 @@ class Vertex(Hiding):
         "serial",
         "short",
         "type",
+        "written",
     )
     _INTERNAL = (*set(__slots__) - {"name"}, "line")
 
@@ -84,6 +85,7 @@ class Vertex(Hiding):
         self.type = type
         self.name = name
         self.location = location
+        self.written = location  # of its op, which may be in the `return` of a block that it calls
         self.region = region
         self.float_dtype = float_dtype
         self.operands = vertices_in(tuple(arguments.values()))

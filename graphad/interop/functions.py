@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pickle
 import re
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +19,7 @@ from graphad.errors import GraphadError
 from graphad.graph.graph import Graph
 from graphad.graph.values import atoms, mapped
 from graphad.graph.vertex import OPS, Vertex
-from graphad.interop.rebinding import rebound, settled
+from graphad.interop.rebinding import constant, rebound, settled
 from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.ops.numpy_api import as_array, meant_to_broadcast
@@ -35,6 +39,23 @@ class _Slot(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
+    kind: type  # a Series, say, may mean something else
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    """An argument that is a part of the graph. It is traced again when the state differs."""
+
+    value: Any = field(compare=False)
+    state: Hashable
+
+    @classmethod
+    def of(cls, value: Any) -> _Fixed:
+        return cls(value, _state_of(value))
+
+
+class _Differs(GraphadError):
+    pass
 
 
 class Function:
@@ -47,7 +68,7 @@ class Function:
         if not callable(f):
             raise GraphadError(f"ga.function needs a function, not {f!r}")
         self._f, self._backend, self._traced = f, backend, Cache[_Traced](32)
-        self._check = check
+        self._check, self._fixes_data = check, False
         try:
             own = inspect.signature(f).parameters.values()
         except ValueError:
@@ -103,19 +124,38 @@ class Function:
 
         return self._trace(structure, len(args), declared).model
 
+    def __get__(self, instance: Any, _: Any = None) -> Any:
+        """As a method, whose arguments are counted after `self`."""
+        if instance is None:
+            return self
+        bound = Function(MethodType(self._f, instance), self._backend, self._check)
+        return vars(instance).setdefault(self._f.__name__, bound)
+
     def _prepared(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], wrt: Wrt
     ) -> tuple[_Traced, dict[str, Array], Any]:
         structure, data, paths = self._split(args, kwargs, wrt)
+        owner = _state_of(getattr(self._f, "__self__", None))
 
         def make() -> _Traced:
-            traced = self._trace(structure, len(args), lambda x: OPS["input"].public(*x))
+            traced = self._trace(structure, len(args), lambda x: OPS["input"].public(*x[:3]))
             if self._check:
+                self._compare(traced, data, lambda: self._f(*deepcopy(args), **deepcopy(kwargs)))
+                # At a point such as zeros, different functions can agree.
+                nearby = {k: _moved(x) for k, x in data.items()}
                 on_numpy = functools.partial(self._call, self._f, structure, len(args))
-                self._compare(traced, data, lambda: on_numpy(lambda x: data[x.name].copy()[()]))
+                self._compare(traced, nearby, lambda: on_numpy(lambda x: nearby[x.name].copy()[()]))
             return traced
 
-        return self._traced.add((structure, len(args)), make), data, paths
+        try:
+            return self._traced.add((structure, len(args), owner), make), data, paths
+        except _Differs:
+            raise
+        except (GraphadError, TypeError):  # it may branch on its data, or pick from it
+            if self._fixes_data or len(data) < 2:
+                raise
+        self._fixes_data = True
+        return self._prepared(args, kwargs, wrt)
 
     def _split(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], wrt: Wrt
@@ -136,11 +176,12 @@ class Function:
 
         paths = mapped(tuple(wrt) if isinstance(wrt, list) else wrt, name_of)
         data, moving = dict[str, Array](), set(atoms(paths))
-        return (
-            tuple((k, _structure(x, k, k in moving, data)) for k, x in given.items()),
-            data,
-            paths,
+        varying = (moving or set(list(given)[:1])) if self._fixes_data else given
+        structure = tuple(
+            (k, _structure(x, k, k in moving, data) if k in varying else _Fixed.of(x))
+            for k, x in given.items()
         )
+        return structure, data, paths
 
     @staticmethod
     def _call(
@@ -193,11 +234,11 @@ class Function:
         except Exception:  # it may be written with graphad's ops, or fail at this point
             return
         if not is_same:
-            raise GraphadError(
+            raise _Differs(
                 "this function gives another result in NumPy than in graphad",
-                "It must not draw random numbers, or change an array in place that has another "
-                "name: write `x = x + 1` for `x += 1`. If it is only sensitive to rounding, give "
-                "ga.function check=False.",
+                "Give it plain arrays. It must not draw random numbers, or change an array in "
+                "place that has another name: write `x = x + 1` for `x += 1`. If it is only "
+                "sensitive to rounding, give ga.function check=False.",
             )
 
 
@@ -221,17 +262,12 @@ def _structure(value: Any, name: str, moves: bool, data: dict[str, Array]) -> An
         )
     is_array = moves or isinstance(value, float | complex | list) or hasattr(value, "__array__")
     if not is_array or (isinstance(value, np.integer | np.bool_) and not moves):
-        if not isinstance(value, Hashable):
-            raise GraphadError(
-                f"the argument '{name}' is a {type(value).__name__}",
-                "Pass arrays, or dicts or tuples of them.",
-            )
-        return type(value), value
+        return _Fixed.of(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biufc":
         raise GraphadError(f"the argument '{name}' is no array of numbers")
     if array.dtype.kind == "b" and not moves:  # so that it can pick elements
-        return np.ndarray, (array.shape, array.tobytes())
+        return _Fixed.of(array)
     kind = (
         array.dtype.name
         if array.dtype.name in ("float32", "complex64", "complex128")
@@ -240,7 +276,7 @@ def _structure(value: Any, name: str, moves: bool, data: dict[str, Array]) -> An
         else "float64"
     )
     data[name] = np.asarray(array, kind)
-    return _Slot(name, array.shape, kind)
+    return _Slot(name, array.shape, kind, type(value))
 
 
 def _filled(structure: Any, fill: Callable[[_Slot], Any]) -> Any:
@@ -253,8 +289,24 @@ def _filled(structure: Any, fill: Callable[[_Slot], Any]) -> Any:
             if structure.kind is dict
             else tuple(values)
         )
-    kind, value = structure
-    return np.frombuffer(value[1], bool).reshape(value[0]) if kind is np.ndarray else value
+    return constant(structure.value)
+
+
+def _state_of(value: Any) -> Any:
+    """What changes with an object's attributes, or else the object itself."""
+    if callable(value) or value is None:
+        return value
+    try:
+        return pickle.dumps(value)
+    except Exception:  # each kind of object has its own error
+        return id(value), str(getattr(value, "__dict__", ""))
+
+
+def _moved(array: Array) -> Array:
+    if array.dtype.kind not in "fc":
+        return array
+    share = np.random.default_rng(0).uniform(0.01, 0.1, array.shape)
+    return np.asarray(np.where(array == 0, share, array * (1 - share)), array.dtype)
 
 
 def function(f: Callable[..., Any], *, backend: str = "auto", check: bool = True) -> Function:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from graphad.graph.vertex import OPS, Vertex
+from graphad.interop.distributions import Distribution
 from graphad.ops import numpy_api
 
 _LIBRARIES = ("numpy", "scipy", "math")
@@ -73,9 +74,15 @@ def _package(value: Any) -> str:
     return str(name).partition(".")[0]
 
 
+def constant(value: Any) -> Any:
+    return value.view(_Constant) if type(value) is np.ndarray else value
+
+
 def _stand_in(value: Any, assigns: bool) -> Any:
-    if type(value) is np.ndarray:
-        return value.view(_Constant)
+    if type(value) is np.ndarray or value is np.r_:
+        return _Joiner() if value is np.r_ else constant(value)
+    if _package(value) == "scipy" and hasattr(value, "logcdf"):
+        return Distribution(value)
     is_routine = callable(value) and hasattr(value, "__name__") and not isinstance(value, type)
     is_ours = (is_routine or isinstance(value, ModuleType)) and _package(value) in _LIBRARIES
     return _Library(value, assigns) if is_ours or isinstance(value, np.ufunc) else value
@@ -106,8 +113,14 @@ class _Library:
                 return array.astype(object).view(_Elements) if is_small else array
         if _has_vertex([args, *kwargs.values()]) and numpy_api.rule_for(target):
             return numpy_api.call(target, args, kwargs)
-        result = target(*args, **kwargs)
-        return result.view(_Constant) if type(result) is np.ndarray else result
+        return constant(target(*args, **kwargs))
+
+
+class _Joiner:
+    def __getitem__(self, parts: Any) -> Any:
+        return (
+            np.hstack(list(map(numpy_api.as_array, parts))) if _has_vertex(parts) else np.r_[parts]
+        )
 
 
 class _Constant(np.ndarray[Any, Any]):
@@ -172,6 +185,7 @@ class _Float(metaclass=_LikeFloat):
 
 def _extreme(name: str) -> Callable[..., Any]:
     def extreme(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(list(x) if isinstance(x, Iterator) else x for x in args)
         if kwargs or not _has_vertex(args):
             return getattr(builtins, name)(*args, **kwargs)
         return OPS[name](list(args) if args[1:] else args[0], 0)

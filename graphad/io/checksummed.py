@@ -14,7 +14,7 @@ import numpy as np
 
 from graphad.errors import GraphadError, abridge
 from graphad.io.formats import Format
-from graphad.io.tensors import read_tensors, tensors_content
+from graphad.io.tensors import read_metadata, read_tensors, tensors_content
 from graphad.ir.node import Array
 
 _T = TypeVar("_T")
@@ -40,6 +40,11 @@ def read_checksummed(
     except (LookupError, ValueError, TypeError, RecursionError, GraphadError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise GraphadError(f"'{path}' is damaged: {abridge(cause, 200)}", remedy) from None
+
+
+def content_only(path: Path, format: Format) -> Any:
+    """Without reading the arrays, and so unchecked."""
+    return json.loads(read_metadata(path, format)[_CONTENT_KEY])
 
 
 def checksum(text: str, arrays: Mapping[str, Array]) -> str:

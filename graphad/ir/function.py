@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from graphad.ir.node import (
     dependents,
     substitute,
 )
+from graphad.system import locks
 
 # A function, the slots of its arguments, the slots that are dead after it, and its node.
 _Step = tuple[Callable[..., Any], list[int], list[int], Node]
@@ -30,7 +31,7 @@ class Function:
         self.params = tuple(params)
         self.results = tuple(results)
 
-    @cached_property
+    @locks.cached_property
     def nodes(self) -> list[Node]:
         """What it computes, in order."""
         given = set(self.params)
@@ -62,7 +63,7 @@ class Function:
             raise blame(node, error) from None
         return [values[slot] for slot in result_slots]
 
-    @cached_property
+    @locks.cached_property
     def schedule(self) -> tuple[list[_Step], list[int]]:
         slots = {node: slot for slot, node in enumerate((*self.params, *self.nodes))}
         needed_later = set(self.results)

@@ -104,7 +104,7 @@ def why_zero(graph: Graph, needed: Sequence[Vertex], of: Vertex, zeros: Sequence
     for vertex in zeros:
         if vertex in cuts:
             line = graph.homes[cuts[vertex]][0]
-            place = f" ({line.location.file}:{line.location.line})" if line.location else ""
+            place = f" ({line.location._replace(column=0)})" if line.location else ""
             reason = f"cut by {cuts[vertex].op} at vertex '{line.name}'{place}"
         else:
             reason = "has no effect on it" if vertex in used else "unused"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -32,7 +31,7 @@ from graphad.model.measuring import refuse
 from graphad.model.nonfinite import NonFinite, explained, warn_of_result
 from graphad.model.shapes import ShapeHistory
 from graphad.model.stages import Compiled, Computation, Simplified, Traced, trace
-from graphad.system import collector
+from graphad.system import collector, locks
 from graphad.system.caches import Cache
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs
@@ -99,7 +98,7 @@ class Jitted:
         # A user's op may do anything with the shapes that it sees.
         is_built_in = all(OPS.get(vertex.op) is vertex.definition for vertex in self.vertices)
         self._takes_symbols = self._FUSES and computation.takes_symbols and is_built_in
-        self._history, self._lock = history or ShapeHistory(graph), threading.RLock()
+        self._history, self._lock = history or ShapeHistory(graph), locks.lock()
         self._settled: set[Shapes] = set()  # which have plans of their own
         self._symbolic: dict[Hashable, Callable[[Hashable], Compiled | None] | None] = {}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,10 +23,11 @@ from graphad.model.jit import Jitted
 from graphad.model.objective import Objective
 from graphad.model.params import Params, as_written
 from graphad.model.stages import Computation
+from graphad.system import locks
 from graphad.system.caches import Cache
 
 Data = Mapping[str, Any] | None
-_DRAWING = threading.Lock()
+_DRAWING = locks.lock()
 
 
 class Model:

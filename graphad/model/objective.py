@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -18,6 +17,7 @@ from graphad.ir.node import Array
 from graphad.model import computations
 from graphad.model.jit import Jitted, Repeated
 from graphad.model.params import Params
+from graphad.system import locks
 
 _FLOAT64 = np.dtype("float64")
 
@@ -56,7 +56,7 @@ class Objective:
         self._shapes = {path: model.params[path].shape for path in model.graph.trainable}
         self._edges = list(itertools.accumulate(model.params[path].size for path in self._shapes))
         self._start = self.flatten(model.params)
-        self._lock = threading.Lock()
+        self._lock = locks.lock()
         self._vector = self._start.copy()
         computation = computations.flat_gradient(model.graph, options["of"])
         settings = {"training": options["training"], "backend": model.backend, "reproducible": True}

@@ -183,7 +183,8 @@ def fftfreq(n: Dim, d: Node = 1.0) -> Node:  # type: ignore[assignment]
 # Any other op refuses them, since its formula may hold only for real numbers.
 _TAKE_COMPLEX = """
     abs absolute add angle broadcast_to cast concat concatenate conj convolve cos cosh cross cumsum
-    diag diagonal diff divide dot einsum ensure_size equal exp expand_dims expm fft fft2 flatten
+    diag diagonal diff divide dot einsum ensure ensure_size equal exp expand_dims expm fft fft2
+    flatten
     flip full full_like getitem grad identity ifft ifft2 imag interp inv irfft isfinite isnan jvp
     log log10 log2 mae matmul mean moveaxis mse multiply negative norm not_equal ones_like outer pad
     polyval power prod ravel real reciprocal reshape roll scatter scatter_add sin sinh size solve

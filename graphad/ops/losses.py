@@ -31,8 +31,13 @@ loss = op_with(is_layer=False)  # its weight is no parameter
 def _reduced(terms: Node, reduction: str, counts: Node | None = None) -> Node:
     """A mean divides by the sum of the `counts`, if there are any."""
     if reduction == "mean":
-        return average(terms) if counts is None else total(terms) / total(counts)
+        return average(terms) if counts is None else total(terms) / _or_one(total(counts))
     return total(terms) if reduction == "sum" else terms
+
+
+def _or_one(count: Node) -> Node:
+    """A batch in which nothing counts has a loss of 0."""
+    return p.where(p.equal(count, 0), 1, count)
 
 
 def _spread(weight: Node, terms: Node, name: str = "weight") -> Node:
@@ -144,8 +149,8 @@ def cross_entropy(
         labels, counts = _counted(target, logits, ignore_index)
         is_plain = not (weight or label_smoothing or reduction == "none")
         if is_plain and (found := summed_in_blocks(logits, labels, lambda *x: total(_picked(*x)))):
-            count = total(p.cast(counts, dtype=found.dtype)) if counts else product(labels.shape)
-            return -found / count if reduction == "mean" else -found
+            count = counts and _or_one(total(p.cast(counts, dtype=found.dtype)))
+            return -found / (count or product(labels.shape)) if reduction == "mean" else -found
         terms, rows = _picked(logits, labels), labels >= 0
         counts = counts and p.cast(counts, dtype=terms.dtype)
         if weight:

@@ -150,7 +150,9 @@ _RULES: dict[str, Callable[..., Any]] = {
     "logsumexp": _logsumexp,
 }
 _SCIPY: dict[str, Callable[..., Any]] = {
-    "cholesky": lambda a, lower=False, **_: _cholesky(a, not lower)
+    "cholesky": lambda a, lower=False, **_: _cholesky(a, not lower),
+    "cho_factor": lambda a, lower=False, **_: (_cholesky(a, not lower), lower),
+    "cho_solve": lambda c, b, **_: ops.cho_solve(c[0], b, c[1]),
 }
 _OTHER_NAMES = {
     **{
@@ -189,6 +191,7 @@ _METHODS = (
     "mean min prod ravel repeat round squeeze std sum swapaxes take trace var"
 )
 _IDLE = ("dtype", "out", "check_finite")  # which change no value
+_USUAL = {"assume_a": ("gen", "sym", "pos"), "ord": ("fro",)}
 
 
 def rule_for(function: Any) -> Callable[..., Any] | None:
@@ -210,6 +213,7 @@ def rule_for(function: Any) -> Callable[..., Any] | None:
         options = {key: x for key, x in given.items() if own[key].default is not own[key].empty}
         options |= required.pop() if isinstance(required[-1], dict) else {}
         idle = [key for key in _IDLE if options.get(key) in (None, True, False, float, np.float64)]
+        idle += [key for key, words in _USUAL.items() if options.get(key) in words]
         return op(*required, **{key: x for key, x in options.items() if key not in idle})
 
     return by_name

@@ -15,6 +15,7 @@ from graphad.ir.dtypes import BOOL
 from graphad.ir.leaves import as_node, full_like
 from graphad.ir.node import Node
 from graphad.ir.primitives import views
+from graphad.ir.primitives.checks import unless
 from graphad.ir.primitives.pointwise import cast, equal, promote, where
 from graphad.ir.sizes import Dim, Size, is_below, may_equal, product
 from graphad.ops.checks import Axes, as_shape, at_least, at_most, laid_out, one_axis, some_axes
@@ -54,6 +55,13 @@ def ensure_size(x: Node, size: Dim, axis: int = -1) -> Node:
             "axis: give data for which it fits.",
         )
     return views.reshape(x, shape=views.with_size(x.shape, axis, size))
+
+
+@op
+def ensure(x: Node, condition: Node, message: str = "") -> Node:
+    """`x` unchanged. If the condition is false anywhere, the message is a run-time error."""
+    is_wrong = ~cast(condition, dtype=BOOL)
+    return unless(is_wrong, x, is_wrong, lambda _: OpError(message or "has a false condition"))
 
 
 @op

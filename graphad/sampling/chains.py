@@ -137,7 +137,7 @@ def run_chains(
     function = density.function(lambda _: None)
     cost = min(timeit.repeat(lambda: function(starts[0]), number=1, repeat=5))
     before = bar.n
-    workers = len(capacity.cores()) if cost > _SHARED else 1
+    workers = capacity.threads() if cost > _SHARED else 1
     chains, signals, ended = list[_Chain](), list[int](), threading.Event()
     with deferred_signals(signals):
         try:

@@ -1,15 +1,23 @@
-"""The plot of a posterior: each element's marginal for each chain, beside its trace."""
+"""The plots of a posterior: marginals beside traces, and the curve through the data."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 
 import numpy as np
 
+from graphad.errors import GraphadError
+from graphad.fitting.parameters import free_elements
+from graphad.fitting.plotting import prediction_and_response
+from graphad.fitting.problem import Problem
+from graphad.graph.lowering import needed
 from graphad.io.figures import canvas, literal
+from graphad.ir.node import Array
+from graphad.model.model import Model
 from graphad.sampling.result import Posterior, elements, shown
 
-_MOST_ROWS, _BINS = 12, 30
+_MOST_ROWS, _BINS, _CURVES = 12, 30, 400
 
 
 def plot_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> None:
@@ -25,7 +33,7 @@ def plot_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> None:
             # A heavy tail would squeeze the rest into one bin.
             span = np.nanquantile(draws, [0.002, 0.998]) if np.isfinite(draws).any() else (0, 1)
             for i, chain in enumerate(draws):
-                marginal.hist(chain, _BINS, tuple(span), histtype="step", color=f"C{i}")
+                marginal.hist(chain, _BINS, range=tuple(span), histtype="step", color=f"C{i}")
                 trace.plot(chain, color=f"C{i}", linewidth=0.4, alpha=0.7, rasterized=True)
             marks = trace.plot(np.nonzero(diverging)[1], draws[diverging], "kx", markersize=4)
             marginal.set(yticks=[])
@@ -38,3 +46,36 @@ def plot_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> None:
         figure.suptitle(title)
         if diverging.any():
             figure.legend(marks, [f"{diverging.sum():,} divergent"], loc="outside lower right")
+
+
+def plot_curve(
+    model: Model,
+    data: Mapping[str, Array],
+    draws: Mapping[str, Array],
+    path: str | os.PathLike[str],
+) -> None:
+    """The prediction at each row over some of the draws, against the one feature or the row."""
+    graph, free = model.graph, free_elements(model.graph, ())
+    prediction, response = prediction_and_response(graph)
+    problem = Problem(Model(graph, model.params, seed=model.seed), data, free)
+    points = np.concatenate([draws[k].reshape(*draws[k].shape[:2], -1) for k in free], 2)
+    points = points.reshape(-1, points.shape[2])[:: max(points[..., 0].size // _CURVES, 1)]
+    observed, curve = problem.function(response)(points[0]), problem.function(prediction)
+    curves = np.array([curve(point) for point in points])
+    if curves.shape[1] not in (1, len(observed)):
+        raise GraphadError("the prediction does not have the shape of the data")
+    low, middle, high = np.quantile(curves + 0 * observed, [0.025, 0.5, 0.975], axis=0)
+    features = [v.name for v in needed(graph, [prediction]) if v.op == "input"]
+    is_curve = len(features) == 1 and data[features[0]].size == len(observed)
+    x = data[features[0]].ravel() if is_curve else np.arange(len(observed)) + 1
+    order, colour = np.argsort(x), {"color": "C1"}
+    with canvas(path, 7.5, 6) as figure:
+        above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+        above.plot(x, observed, "o", markersize=4, alpha=0.6, label="data")
+        above.plot(x[order], middle[order], label="median", **colour)
+        above.fill_between(x[order], low[order], high[order], alpha=0.3, label="95%", **colour)
+        above.set(ylabel=literal(response.name))
+        below.plot(x, observed - middle, "o", markersize=4, alpha=0.6)
+        below.axhline(0, color="0.3", linewidth=0.8)
+        below.set(xlabel=literal(features[0]) if is_curve else "row", ylabel="residual")
+        figure.legend(loc="outside lower center", ncols=3)

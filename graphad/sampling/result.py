@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +45,7 @@ class Posterior:
     notes: list[str]
     _graph: Graph = field(repr=False)
     _statistics: dict[str, Array] = field(repr=False)
+    _plot: Callable[[Any], None] | None = field(default=None, repr=False)  # of the curve, to a file
 
     def to_arviz(self) -> Any:
         """An `arviz.InferenceData`, with the groups `posterior` and `sample_stats`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from graphad.sampling.chains import Trace
 from graphad.sampling.checks import check_posterior
 from graphad.sampling.density import Density
 from graphad.sampling.libraries import library
-from graphad.sampling.plotting import plot_posterior
+from graphad.sampling.plotting import plot_curve, plot_posterior
 from graphad.sampling.result import Posterior
 from graphad.sampling.stages import drawn
 from graphad.sampling.starts import scattered
@@ -127,6 +128,7 @@ def sample(
         notes=[*faults, *remarks, *notes],
         _graph=graph,
         _statistics=trace.statistics,
+        _plot=partial(plot_curve, copy, dataset.arrays, found) if real is graph else None,
     )
     if plot is not None:
         plot_posterior(result, plot)

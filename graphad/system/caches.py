@@ -1,8 +1,9 @@
 """A cache of bounded size."""
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
+
+from graphad.system import locks
 
 _T = TypeVar("_T")
 
@@ -13,7 +14,7 @@ class Cache(Generic[_T]):
     def __init__(self, capacity: int) -> None:
         self._entries: dict[Hashable, _T] = {}
         self._capacity = capacity
-        self._lock = threading.RLock()
+        self._lock = locks.lock()
         self.get = self._entries.get
 
     def values(self) -> list[_T]:

@@ -23,6 +23,15 @@ def cores() -> set[int]:
     return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
 
 
+def threads() -> int:
+    """How many can run at once: the cores, unless a container allows less time than they have."""
+    quotas = [_text(level / "cpu.max").split() for level in _cgroups("")]
+    names = "cpu.cfs_quota_us", "cpu.cfs_period_us"
+    quotas += [[_text(level / name).strip() for name in names] for level in _cgroups("cpu")]
+    shares = (int(x[0]) / int(x[1]) for x in quotas if len(x) == 2 and x[0].isdecimal())
+    return min([len(cores()), *map(math.ceil, shares)])
+
+
 def fits(size: int) -> bool:
     return size <= _SMALL or size <= memory()
 
@@ -62,13 +71,17 @@ def _of_machine() -> Iterator[int]:
         yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders with a container's or a job's limits. Version 2 of cgroups has no controllers."""
+    for names, group in re.findall(r"(?m)^\d+:([^:]*):/(.*)", _text(_PROC / "self/cgroup")):
+        if controller in names.split(","):
+            yield from (_CGROUPS / names / level for level in (Path(group), *Path(group).parents))
+
+
 def _of_cgroups() -> Iterator[int]:
-    """The limits of a container or a cluster's job, at every level, in both versions of cgroups."""
-    for version_1, group in re.findall(r"(?m)^\d+:(memory)?:/(.*)", _text(_PROC / "self/cgroup")):
-        name = "memory.limit_in_bytes" if version_1 else "memory.max"
-        for level in (Path(group), *Path(group).parents):
-            if (limit := _text(_CGROUPS / version_1 / level / name).strip()).isdecimal():
-                yield int(limit)
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        limits = (_text(level / name).strip() for level in _cgroups(controller))
+        yield from (int(limit) for limit in limits if limit.isdecimal())
 
 
 def _of_process() -> Iterator[int]:

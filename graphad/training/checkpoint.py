@@ -41,6 +41,7 @@ class RunConfig:
     data_file: str | None
     is_data_given: bool  # by the caller, in place of the spec's
     data_fingerprint: int
+    validation_file: str | None = None  # if the caller gave one
 
     @property
     def graph(self) -> Graph:
@@ -113,7 +114,7 @@ def _checkpoint(content: Any, arrays: Mapping[str, Array]) -> Checkpoint:
         part, _, name = key.partition("/")
         parts.setdefault(part, {})[name] = array
     found = Checkpoint(
-        typed(RunConfig, content["recipe"]),
+        typed(RunConfig, {"validation_file": None, **content["recipe"]}),
         typed(Progress, {"rows": 0, **content["progress"]}),
         parts["params"],
         {(k.rpartition("/")[0], k.rpartition("/")[2]): v for k, v in parts["state"].items()},

@@ -62,6 +62,7 @@ class Batches:
 
     def _rows(self, batch: Any) -> Rows:
         graph, names = self.model.graph, [vertex.name for vertex in self.inputs]
+        batch = [batch] if hasattr(batch, "shape") and not hasattr(batch, "keys") else batch
         if isinstance(batch, list | tuple):
             if len(batch) != len(names):
                 raise GraphadError(

@@ -158,7 +158,10 @@ def train(
                 model._convert(earlier.config.graph.dtype)
             overrides = earlier.config.overrides | overrides
             is_elsewhere = earlier.config.is_data_given or data_file(graph) is None
-            data = _earlier_data(earlier, spec) if data is None and is_elsewhere else data
+            if data is None and is_elsewhere:
+                data = _remembered(earlier.config.data_file, spec, "--data")
+            if apart is None:
+                apart = _remembered(earlier.config.validation_file, spec, "--validation")
         loop = _make_loop(model, data, apart, overrides, earlier, world, hooks)
         if isinstance(world, MpiWorld):
             ranks.align(loop, world)
@@ -194,13 +197,13 @@ def _checkpoint_in(folder: Folder | None, *, resume: bool, overwrite: bool) -> C
     return None
 
 
-def _earlier_data(earlier: Checkpoint, spec: Path | None) -> str | None:
+def _remembered(file: str | None, spec: Path | None, option: str) -> str | None:
     """The data that the run was given. A checkpoint may lead only to where the user is working."""
-    file, folders = earlier.config.data_file, [Path(), *([spec.parent] if spec else [])]
+    folders = [Path(), *([spec.parent] if spec else [])]
     if file is not None and not is_inside(Path(file), folders):
         raise GraphadError(
             f"the run's data, {abridge(file, 300)!r}, lies outside this folder and the spec's",
-            "Give it again, with --data on the command line.",
+            f"Give it again, with {option} on the command line.",
         )
     return file
 
@@ -243,6 +246,7 @@ def _make_loop(
         os.path.abspath(file) if isinstance(file, str | os.PathLike) else None,
         data is not None,
         of_rows,
+        os.path.abspath(apart) if isinstance(apart, str | os.PathLike) else None,
     )
     if earlier:
         _require_same(earlier.config, config, graph)

@@ -30,6 +30,7 @@ from graphad.model.shapes import ShapeHistory
 from graphad.model.stages import Computation, Outputs
 from graphad.optim.optimizer import LAG, UPDATE, Optimizer, Updates
 from graphad.optim.schedules import Given, Plateau, Schedule, plateaus_in
+from graphad.system import locks
 from graphad.system.attributes import Fixed
 from graphad.system.caches import Cache
 from graphad.system.constraints import COUNT
@@ -311,7 +312,7 @@ class Trainer(Fixed):
         self._history = ShapeHistory(graph, arrays.get(SHAPES))
         self._stored: Mapping[Any, Array] = ChainMap[Any, Array](self._model.params, self._state)
         self._jits = Cache(4)
-        self._lock = threading.RLock()
+        self._lock = locks.lock()
         self._given = None
 
 

@@ -297,3 +297,18 @@ def test_a_product_that_overflows_both_ways_is_an_overflow():
     )
     data = {"x": np.tile([1e30, -1e30], (2, 32))}
     assert "overflows float32" in ga.diagnose(model, data).findings[0].message
+
+
+def test_a_nan_in_a_return_cites_that_line_and_none_of_a_saved_file(tmp_path):
+    lines = [
+        "params: {w: -1}",
+        "blocks:",
+        "  bad(h):",
+        "    inner: 2 * h",
+        "    return: log(inner)",
+    ]
+    model = ga.loads("\n".join([*lines, "vertices: {a: bad(w)}", "loss: a"]))
+    assert [each.line for each in ga.diagnose(model).findings] == [5]
+    model.save(tmp_path / "m.safetensors")
+    (finding,) = ga.diagnose(ga.load(tmp_path / "m.safetensors")).findings
+    assert finding.line is None and "m.safetensors: vertex 'a'" in str(finding)

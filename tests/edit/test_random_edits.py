@@ -146,5 +146,6 @@ def test_every_gradient_after_long_sequences_on_random_graphs(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*SMALL, *LARGE])
+@pytest.mark.long
 def test_every_gradient_on_bundled_specs(name):
     edited_many_times(bundled(name), 1, 3 if name == "resnet18" else 8)

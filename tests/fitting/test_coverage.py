@@ -82,7 +82,12 @@ def coverages(loss, truth, draw, settings, count=DATA_SETS, more=""):
     return np.mean(hits, axis=0)
 
 
-@pytest.mark.parametrize("form", FORMS)
+QUICKEST = "squares", "a likelihood, averaged"
+
+
+@pytest.mark.parametrize(
+    "form", [pytest.param(x, marks=[pytest.mark.long] * (x not in QUICKEST)) for x in FORMS]
+)
 def test_coverage(form):
     found = coverages(*FORMS[form])
     assert ((found >= 0.93) & (found <= 0.97)).all(), found

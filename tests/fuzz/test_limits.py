@@ -113,11 +113,27 @@ def test_the_estimate_for_numpy_is_near_what_it_takes(name, monkeypatch):
     assert 0.7 < programs[0] / (given + peak_of(lambda: model.value_and_grad(data))) < 1.4
 
 
-def test_the_memory_is_the_least_of_the_machine_and_every_cgroup(monkeypatch):
-    def write(path, text):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(text)
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
 
+
+def test_the_threads_keep_to_a_containers_share_of_time(monkeypatch):
+    monkeypatch.setattr(capacity, "cores", lambda: set(range(64)))
+    monkeypatch.setattr(capacity, "_PROC", Path("proc"))
+    monkeypatch.setattr(capacity, "_CGROUPS", Path("groups"))
+    write("proc/self/cgroup", "3:cpu,cpuacct:/old\n0::/job/step\n")
+    write("groups/job/step/cpu.max", "max 100000\n")
+    write("groups/cpu,cpuacct/old/cpu.cfs_quota_us", "-1\n")
+    write("groups/cpu,cpuacct/old/cpu.cfs_period_us", "100000\n")
+    assert capacity.threads() == 64
+    write("groups/job/cpu.max", "250000 100000\n")
+    assert capacity.threads() == 3
+    write("groups/cpu,cpuacct/old/cpu.cfs_quota_us", "50000\n")
+    assert capacity.threads() == 1
+
+
+def test_the_memory_is_the_least_of_the_machine_and_every_cgroup(monkeypatch):
     monkeypatch.setenv("GRAPHAD_MEMORY", "much")
     with pytest.raises(ga.GraphadError, match="number of gigabytes"):
         capacity.memory()
@@ -153,7 +169,7 @@ BOMBS = {
     ),
     "hollow.npz": (lambda: bad_files.written(np.savez, a=np.empty((10**15, 0))), "nothing in it"),
     "empty rows.csv": (lambda: b"a,b,y" + b",c" * 9999 + b"\n" * 10**5, "far fewer cells"),
-    "nulls.parquet": (lambda: bad_files.parquet({"a": pa.nulls(3_000_000)}), "unpacks to more"),
+    "nulls.parquet": (lambda: bad_files.parquet({"a": pa.nulls(70_000_000)}), "unpacks to more"),
     "text.parquet": (_long_text, "unpacks to more"),
     "delta.parquet": (_long_delta_text, "unpacks to more"),
     "corners.xlsx": (lambda: bad_files.xlsx(bad_files.ROWS, XFD1048576=1), "cells far below"),

@@ -103,7 +103,7 @@ def images(rows):
 
 BERT = {"vocab_size": 50, "dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24}
 BERT |= {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
-GPT = {"vocab_size": 50, "n_embd": 16, "n_layer": 2, "n_head": 2, "use_cache": False}
+GPT = {"vocab_size": 50, "n_embd": 16, "n_layer": 2, "n_head": 2}
 GPT |= {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
 STAGES = {"hidden_sizes": [8, 16], "depths": [1, 1]}
 NETWORKS = {
@@ -126,6 +126,10 @@ NETWORKS = {
     ),
     "unet": (UNet, images),
     "lstm": (Tagger, ids),
+    "rnn": (
+        lambda: nn.RNN(3, 4, 2, batch_first=True, bidirectional=True),
+        lambda n: images(n)[..., 0].mT,
+    ),
 }
 
 
@@ -178,6 +182,7 @@ def joined(*parts):
 
 FUNCTIONS = {
     "views": through_views,
+    "sizes": lambda x: joined(x.unfold(2, 3, 2) / x.shape[0] ** 0.5, torch.cdist(x, x + 1)),
     "no_grad": without_gradient,
     "pools": lambda x: joined(
         F.max_pool2d(x, 3, 2, ceil_mode=True),
@@ -276,6 +281,19 @@ def test_one_error_lists_all_that_is_not_supported():
     module = Calls(lambda x: torch.special.zeta(x, 2).relu() + x.cummax(1).values)
     with pytest.raises(ga.GraphadError, match=r"special_zeta\n +cummax"):
         ga.from_torch(module, torch.randn(2, 4, 6, 6))
+
+
+@pytest.mark.slow
+def test_a_branch_on_a_size_holds_or_is_refused():
+    module = nn.Module()
+    module.forward = lambda x: F.pad(x, (0, 1)) if x.shape[0] == 1 or x.shape[1] % 2 else x * 1
+    model = ga.from_torch(module, torch.ones(3, 8), dynamic={"x": [0, 1]})
+    assert model.run({"x": np.ones((5, 4))})["output"].shape == (5, 4)
+    for shape in [(3, 9), (1, 8)]:
+        with pytest.raises(ga.GraphadError, match="only for sizes with"):
+            model.run({"x": np.ones(shape)})
+    with pytest.raises(ga.GraphadError, match="no dynamic size is 1"):
+        ga.from_torch(module, torch.ones(1, 8))
 
 
 def test_a_derivative_of_the_users_own_is_not_lost():

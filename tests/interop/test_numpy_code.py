@@ -1,12 +1,13 @@
 """Functions as people give them to scipy.optimize, against NumPy and finite differences."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.linalg
 from numpy import exp
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import graphad as ga
 
@@ -86,8 +87,16 @@ def griewank(x):
     return total - np.prod(np.cos(x / np.sqrt(np.arange(1, x.shape[0] + 1))))
 
 
+def densities(p):
+    a, b, c, d = np.r_[p[:2], p[3], p[2]]
+    terms = stats.norm.logpdf(Y, a, scale=b) + stats.t.pdf(Y, 3 + c, a, d) + stats.norm.logsf(Y, c)
+    terms += stats.gamma.logpdf(T + 1, a, scale=b) + stats.poisson.logpmf(LABELS, d)
+    factor = scipy.linalg.cho_factor(np.outer(p, p) + np.eye(4))
+    return terms.sum() + np.linalg.norm(scipy.linalg.cho_solve(factor, X.T), "fro")
+
+
 FUNCTIONS = [rosenbrock, ackley, logistic, curve, gaussian_process, mixture, gamma_likelihood]
-FUNCTIONS += [springs, euler, sharpe, griewank]
+FUNCTIONS += [springs, euler, sharpe, griewank, densities]
 
 
 def differences(f, x):
@@ -144,6 +153,20 @@ def test_a_change_that_another_name_would_see_is_no_silent_difference():
 
     with pytest.raises(ga.GraphadError, match="another result in NumPy"):
         ga.function(f)(START)
+    with pytest.raises(ga.GraphadError, match="another result in NumPy"):
+        ga.function(lambda x: f(x) * x[0])(np.zeros(4))
+
+
+def test_data_may_decide_and_objects_may_change():
+    @ga.function
+    def f(x, labels, options):
+        return options.weight * x[labels == 1].sum() if labels.any() else x[0]
+
+    options = SimpleNamespace(weight=2)
+    assert f.grad(START, np.array([1, 0, 1, 0]), options).tolist() == [2, 0, 2, 0]
+    options.weight = 3
+    assert f.grad(START, np.array([1, 0, 1, 0]), options).tolist() == [3, 0, 3, 0]
+    assert f(START, np.zeros(4), options) == START[0]
 
 
 def test_a_member_comes_before_a_method():

@@ -86,6 +86,65 @@ print(gradient())
     assert answers == answers[:1] * 4
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_fork_while_another_thread_plans():
+    forking = """
+import gc, os, signal, threading
+from graphad.model import jit
+inside, forked, trace = threading.Event(), threading.Event(), jit.trace
+
+def held_up(*args, **options):
+    jit.trace = trace
+    inside.set()
+    forked.wait()
+    return trace(*args, **options)
+
+jit.trace, model = held_up, ga.Model(model.graph, backend="native")
+threading.Thread(target=gradient).start()
+inside.wait()
+if not os.fork():
+    signal.alarm(60)
+    print(gradient() * gc.isenabled(), flush=True)
+    os._exit(0)
+forked.set()
+os.wait()
+"""
+    first, *child = printed(started(GRADIENT + forking))
+    assert child == [first]
+
+
+def test_a_caller_that_sleeps_is_woken():
+    """With more threads than cores, workers lose theirs in the middle of a chunk."""
+    crowded = "for _ in range(1500): found = gradient()\nprint(found)"
+    first, last = printed(started(GRADIENT + crowded, GRAPHAD_THREADS="24"))
+    assert first == last
+
+
+def test_a_large_result_that_outlives_the_interpreter_is_quiet():
+    script = """
+import torch, graphad as ga
+model = ga.Model(ga.Graph([ga.exp(ga.input("x", [10**6]), name="y")]), backend="native")
+torch.kept = kept = model.run({"x": torch.ones(10**6)})
+"""
+    assert started(script).communicate(timeout=120) == ("", "")
+
+
+def test_without_llvmlite_and_pygraphviz_the_rest_works():
+    script = """
+import sys
+sys.modules["llvmlite"] = sys.modules["pygraphviz"] = None
+import graphad as ga
+model = ga.loads("params: {w: 3}\\nvertices: {y: w * w}\\nloss: y")
+print(ga.Trainer(model, ga.optim.sgd(0.1)).step())
+for call in (ga.draw(model)._repr_svg_, ga.Model(model.graph, backend="native").run):
+    try:
+        call()
+    except ga.GraphadError as error:
+        print(error.message.split("needs ")[1].split(",")[0])
+"""
+    assert printed(started(script)) == ["9.0", "pygraphviz", "llvmlite"]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no such signal")
 def test_ctrl_c_ends_a_call_that_would_never_end_and_the_model_stays_usable():
     endless = """

@@ -111,7 +111,7 @@ TREACHEROUS = {
 }
 
 
-@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.models)])
+@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", TREACHEROUS)
 def test_it_trains_as_it_did_or_is_in_doubt(name, dynamo, tmp_path):
     torch.manual_seed(0)

@@ -134,3 +134,17 @@ def test_closed_forms(expression, at, value, gradient, backend):
     found, gradients = model.value_and_grad({"x": at}, wrt="x")
     np.testing.assert_allclose(found, value, rtol=1e-12)
     np.testing.assert_allclose(gradients["x"], gradient, rtol=1e-12)
+
+
+@pytest.mark.parametrize("exponent", ["0.5", "x[-1] / 2"])
+def test_a_power_of_one_half_follows_ieee(exponent, backend):
+    model = ga.loads(f"inputs: {{x: [n]}}\nvertices:\n  y: x ** ({exponent})", backend=backend)
+    np.testing.assert_array_equal(model.run({"x": [-inf, 4, 1]})["y"], [inf, 2, 1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_product_does_not_depend_on_the_width_of_vectors(dtype, backend):
+    spec = f"dtype: {dtype}\ninputs: {{x: [n]}}\nvertices:\n  y: prod(x)"
+    model = ga.loads(spec, backend=backend)
+    assert model.run({"x": [2.0**100, 2.0**-100] * 200})["y"] == 1
+    assert model.run({"x": [-(2.0**100)] * 33})["y"] == -inf

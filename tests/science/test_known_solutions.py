@@ -173,6 +173,7 @@ def test_stat5_at_the_published_estimates():
 @needs_data
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::graphad.GraphadWarning")  # two rates run to their bounds
+@pytest.mark.long
 def test_stat5_is_fitted_from_twenty_starts():
     fit = ga.fit(ga.loads(STAT5), DATA / "boehm.csv", starts=20)
     assert fit.loss == pytest.approx(138.22, abs=0.005)

@@ -1,5 +1,6 @@
 """Images, text, iterables of batches, separate validation data, and files that stream."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -155,3 +156,24 @@ def test_a_large_parquet_file_streams_to_the_same_result(monkeypatch):
     monkeypatch.setattr(streaming, "_PART_CELLS", 15)
     with pytest.warns(ga.GraphadWarning, match="skipped"):
         assert_same(trained(spec, "rows.parquet")[0], whole)
+
+
+def test_a_folder_of_parts_is_not_taken_for_classes():
+    for part in ("train", "test"):
+        shutil.copytree("photos", f"all/{part}")
+    with pytest.raises(ga.GraphadError, match="would be 'test', 'train'"):
+        trained(PHOTOS, "all")
+
+
+def test_an_image_and_its_mask_are_augmented_alike():
+    for kind in ("png", "bmp"):
+        Image.open("photos/red/0.png").save(f"same.{kind}")
+    Path("pairs.csv").write_text("a,b" + "\nsame.png,same.bmp" * 2)
+    spec = """
+    inputs: {a: [batch, 3, 8, 8], b: [batch, 3, 8, 8]}
+    params: {w: 1}
+    vertices: {error: "w * mse(a, b)"}
+    loss: error
+    data: {images: {a: {augment: [crop, flip]}, b: {augment: [crop, flip]}}}
+    """
+    assert trained(spec, "pairs.csv")[1].loss == 0

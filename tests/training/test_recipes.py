@@ -31,12 +31,13 @@ inputs: {x: [batch, 4], y: [batch, 4]}
 blocks:
   encoder(x, units=3):
     hidden: batchnorm(dense(x, 5))
+    aside: dense(hidden, 2)
     return: dense(tanh(hidden), units)
 vertices:
   a: encoder(x)
   b: encoder(y, share=a)
   c: encoder(x + y, share=b)
-  error: mse(a, b) + mean(c)
+  error: mse(a, b) + mean(c) + mean(b.aside)
 outputs: [a, b]
 loss: error
 """

@@ -284,3 +284,13 @@ def test_an_epoch_that_is_no_number_is_refused(tmp_path):
     (tmp_path / "metrics.jsonl").write_text('{"epoch": NaN, "loss": 1}\n')
     with pytest.raises(ga.GraphadError, match="not an epoch"):
         ga.draw(ga.Graph(ga.sin(ga.input("x", [2]))), tmp_path / "report.html", run=tmp_path)
+
+
+def test_the_run_of_another_model_is_refused(tmp_path):
+    spec = "inputs: {x: [batch, 2]}\nvertices: {h: 'dense(x, 3)', error: mean(h ** 2)}\nloss: error"
+    model, options = ga.loads(spec, backend="numpy"), {"progress": False, "plot": False}
+    run = ga.train(model, {"x": [[1, 2], [3, 4]]}, out=tmp_path, epochs=1, **options)
+    ga.draw(ga.loads(spec), tmp_path / "own.html", run=tmp_path)
+    for given in (run, tmp_path):
+        with pytest.raises(ga.GraphadError, match="run of another model"):
+            ga.draw(ga.loads(spec.replace("3", "4")), tmp_path / "other.html", run=given)

@@ -1,8 +1,6 @@
-"""The HTML report in a real browser. `make test-browser` fails where these would skip."""
+"""The HTML report in real browsers."""
 
 import json
-import os
-import shutil
 from itertools import combinations
 from pathlib import Path
 
@@ -27,46 +25,9 @@ vertices:
   error: mse(guess, y)
 loss: error
 """
+pytestmark = pytest.mark.browser
 RANDOM = np.random.default_rng(0)
 DATA = {"x": RANDOM.normal(size=(16, 3)), "y": RANDOM.normal(size=(16, 1))}
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    stop = pytest.fail if os.environ.get("GRAPHAD_NEEDS_BROWSER") else pytest.skip
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
-    if program is None:
-        stop("there is no Chromium on PATH or in $CHROMIUM")
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        stop("Playwright is not installed; `make test-browser` installs it")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def report(browser, tmp_path):
-    """Opens a model's report. Afterwards, it must have logged nothing and fetched nothing."""
-    context = browser.new_context(viewport={"width": 1400, "height": 900}, offline=True)
-    page, file, noise = context.new_page(), tmp_path / "report.html", []
-    page.on("console", lambda message: noise.append(message.text))
-    page.on("pageerror", noise.append)
-    page.on("dialog", lambda dialog: noise.append(dialog.message) or dialog.dismiss())
-    page.on("request", lambda request: request.url == file.as_uri() or noise.append(request.url))
-
-    def opened(model, **options):
-        ga.draw(model, file, **options)
-        page.goto(file.as_uri())
-        return page
-
-    yield opened
-    context.close()
-    assert noise == []
 
 
 def paths(page, selector=".box"):
@@ -101,7 +62,10 @@ def test_folding_and_unfolding(report):
     assert paths(page) == folded
     box(page, "trunk").locator(".opener").click()
     assert paths(page)[3:5] == ["trunk.0", "trunk.1"]
-    box(page, "trunk.1").dblclick()
+    if page.context.browser.browser_type.name == "chromium":
+        box(page, "trunk.1").dblclick()
+    else:  # where Playwright's makes two single clicks
+        box(page, "trunk.1").dispatch_event("dblclick")
     assert paths(page)[3:6] == ["trunk.0", "trunk.1.inner", "trunk.1"]
     page.click('.heading[data-path="trunk"]')
     assert paths(page) == folded
@@ -188,14 +152,8 @@ def test_a_training_run_is_charted(report, tmp_path):
     ]
     (tmp_path / "metrics.jsonl").write_text("".join(json.dumps(each) + "\n" for each in epochs))
     page = report(ga.loads(NET), run=tmp_path)
-    assert [
-        text.removesuffix(" at the end") for text in page.locator(".curve").all_text_contents()
-    ] == [
-        "while training: 0.3333",
-        "validation rows: 0.6667",
-        "stem: 15",
-        "guess: 1",
-    ]
+    shown = page.locator(".key span").all_text_contents()
+    assert shown == ["while training 0.3333", "validation rows 0.6667", "stem 15", "guess 1"]
     page.click("#training .key a >> text=guess")
     assert paths(page, ".selected") == ["guess"]
 

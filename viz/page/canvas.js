@@ -1,21 +1,33 @@
-// The picture of the graph: boxes, frames and edges, which can be panned and zoomed.
+// The picture of the graph: boxes, frames and edges.
 
 const ROW = 14, PAIR = 2.5; // the height of a line of text; half the gap between the passes' arrows
 
 class Canvas {
-  // `actions` has select(box) and toggle(box).
+  // `actions` has select(box), toggle(box) and reveal(box).
   constructor(actions) {
     this.actions = actions;
-    this.element = byId("canvas");
-    this.view = { x: 0, y: 0, scale: 1 };
-    this.listen();
+  }
+
+  // What makes an element a button, for the pointer and the keyboard alike.
+  control(box, action) {
+    const { toggle, reveal } = this.actions;
+    const keys = { Enter: action, " ": action, "+": () => box.children.length && !box.isOpen && toggle(box) };
+    keys["-"] = () => (box.isOpen ? toggle(box) : box.parent.parent && toggle(box.parent));
+    const onkeydown = (event) => {
+      if (!keys[event.key] || event.ctrlKey || event.metaKey) return;
+      event.preventDefault();
+      event.stopPropagation();
+      keys[event.key]();
+      [box, box.parent].find((each) => each.element?.isConnected).element.focus({ preventScroll: true });
+    };
+    const onfocus = (event) => event.target.matches(":focus-visible") && reveal(box);
+    return { tabindex: 0, role: "button", "data-path": box.path, onclick: action, onkeydown, onfocus };
   }
 
   draw({ root, frames, boxes, edges, passes }) {
     for (const box of boxes) this.measure(box);
     for (const frame of frames) frame.headingWidth = textWidth(this.heading(frame), "bold 11px");
     layOut(root, edges);
-    this.root = root;
     fill(byId("scene"),
       frames.map((frame) => this.frame(frame)),
       edges.map((edge) => this.edge(edge, passes)),
@@ -39,8 +51,9 @@ class Canvas {
 
   // Above the edges, so that they never catch a click that is meant for it.
   handle(box) {
-    const look = { class: "heading", x: box.x + 8, y: box.y + 15, role: "button", "data-path": box.path };
-    return svg("g", { class: "frame" }, svg("text", { ...look, onclick: () => this.actions.toggle(box) }, this.heading(box)));
+    const look = { class: "heading", x: box.x + 8, y: box.y + 15, "aria-expanded": true };
+    box.element = svg("text", { ...look, ...this.control(box, () => this.actions.toggle(box)) }, this.heading(box));
+    return svg("g", { class: "frame" }, box.element);
   }
 
   box(box) {
@@ -52,12 +65,8 @@ class Canvas {
     return svg("g", {
         class: `box${box.isResult ? " result" : ""}${box.isOrigin ? " origin" : ""}`,
         transform: `translate(${box.x} ${box.y})`,
-        tabindex: 0,
-        role: "button",
-        "data-path": box.path,
-        onclick: () => this.actions.select(box),
+        ...this.control(box, () => this.actions.select(box)),
         ondblclick: unfold,
-        onkeydown: (event) => event.key === "Enter" && this.actions.select(box),
       },
       svg("rect", { class: "halo", x: -4, y: -4, width: w + 8, height: h + 8, rx: 10 }),
       isGroup && sheet("behind", 4),
@@ -65,7 +74,7 @@ class Canvas {
       svg("text", { class: "title", x: w / 2, y: 18, fill: box.ink }, box.title,
         box.tag && svg("tspan", { class: "tag", dx: 6 }, box.tag)),
       box.lines.map(([words, color], index) => svg("text", { x: w / 2, y: 33 + ROW * index, fill: color }, words)),
-      isGroup && badge("opener", w, "+", { onclick: unfold }),
+      isGroup && badge("opener", w, "+", { ...this.control(box, () => this.actions.toggle(box)), "aria-label": `Unfold ${box.path}`, onclick: unfold }),
       box.findings.length > 0 && badge("flag", 0, "!", {}));
   }
 
@@ -102,57 +111,5 @@ class Canvas {
     const [from, to] = [source, reader].map((box) => [box.x, box.y + box.h / 2 + dx]);
     const far = Math.min(from[0], to[0], source.parent.x) - 50;
     return { path: `M${from}C${far} ${from[1]} ${far} ${to[1]} ${to}`, tips: [from, to].map((end) => `translate(${end}) rotate(-90)`) };
-  }
-
-  look(x, y, scale) {
-    this.view = { x, y, scale };
-    byId("scene").setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
-  }
-
-  // Shows all of the graph, or its top if it would get smaller than `floor`.
-  fit(floor = 0) {
-    const { width, height } = this.element.getBoundingClientRect(), { w, h } = this.root;
-    const scale = Math.min(Math.max(Math.min(width / w, height / h), floor), 1.25);
-    this.look((width - w * scale) / 2, Math.max(0, (height - h * scale) / 2), scale);
-  }
-
-  // Brings a box into sight, at a size that can be read.
-  reveal(box) {
-    const { width, height } = this.element.getBoundingClientRect(), { x, y, scale } = this.view;
-    const [left, top] = [x + box.x * scale, y + box.y * scale];
-    const isInSight = left > 0 && top > 0 && left + box.w * scale < width && top + box.h * scale < height;
-    if (isInSight && scale >= 0.6) return;
-    const near = Math.max(scale, 0.8);
-    this.look(width / 2 - (box.x + box.w / 2) * near, height / 2 - (box.y + Math.min(box.h, 200) / 2) * near, near);
-  }
-
-  // Runs `change` so that the top of the box stays where it is on the screen.
-  holding(box, change) {
-    const [x0, y0] = [box.x + box.w / 2, box.y];
-    change();
-    const { x, y, scale } = this.view;
-    this.look(x + (x0 - box.x - box.w / 2) * scale, y + (y0 - box.y) * scale, scale);
-  }
-
-  listen() {
-    const element = this.element;
-    element.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      const { left, top } = element.getBoundingClientRect(), { x, y, scale } = this.view;
-      const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
-      const next = Math.min(4, Math.max(0.002, scale * Math.exp(-pixels / 400)));
-      const [px, py] = [event.clientX - left, event.clientY - top];
-      this.look(px - ((px - x) * next) / scale, py - ((py - y) * next) / scale, next);
-    }, { passive: false });
-    let grip = null;
-    element.addEventListener("pointerdown", (event) => (grip = { ...this.view, px: event.clientX, py: event.clientY }));
-    element.addEventListener("pointermove", (event) => {
-      if (!grip || !event.buttons) return;
-      const [dx, dy] = [event.clientX - grip.px, event.clientY - grip.py];
-      // Capturing only once it moves leaves clicks to the boxes.
-      if (Math.hypot(dx, dy) > 4) element.setPointerCapture(event.pointerId);
-      if (element.hasPointerCapture(event.pointerId)) this.look(grip.x + dx, grip.y + dy, this.view.scale);
-    });
-    addEventListener("pointerup", () => (grip = null));
   }
 }

@@ -23,6 +23,8 @@ const html = (tag, attributes, ...children) =>
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS(byId("canvas").namespaceURI, tag), attributes, children);
 
+const link = (text, action) => html("a", { href: "#", onclick: (event) => (event.preventDefault(), action()) }, text);
+
 const ruler = document.createElement("canvas").getContext("2d");
 
 function textWidth(text, font) {

@@ -2,6 +2,7 @@
 
 const MOST_BOXES = 1500; // that "Unfold" shows at once
 const BEAT = 700; // milliseconds for each step of playing
+const ZOOM = 1.4, NUDGE = 80; // for a button or a key
 
 class Report {
   constructor(data) {
@@ -13,18 +14,23 @@ class Report {
     });
     for (const finding of data.findings) for (const box of lineage(data.boxes[finding.box])) box.findings.push(finding);
     Object.assign(this, { selected: null, matches: [], at: -1, timer: null });
-    this.canvas = new Canvas({ select: (box) => this.select(box), toggle: (box) => this.toggle(box) });
     this.panel = new Panel(data, (box) => this.show(box));
-    byId("passes").value = data.passes;
+    this.view = new View(this.root, () => this.selected && this.view.reveal(this.selected));
+    this.canvas = new Canvas({
+      select: (box) => this.select(box),
+      toggle: (box) => this.toggle(box),
+      reveal: (box) => this.view.reveal(box),
+    });
+    Object.assign(byId("passes"), { value: data.passes, hidden: !data.hasLoss });
     this.listen();
     this.draw();
-    this.canvas.fit(0.7);
+    this.view.fit(0.7);
     for (const path of data.focus) this.show(this.boxes.find((box) => box.path === path));
   }
 
-  // The box on the page that is this one or holds it.
+  // The box on the page that is this one or holds it. For an open block, that of its result.
   shownFor(box) {
-    return lineage(box).find((each) => !each.isOpen);
+    return lineage(box).find((each) => !each.isOpen) ?? this.shownFor(box.children.at(-1));
   }
 
   draw() {
@@ -35,9 +41,11 @@ class Report {
     this.boxes.sort((a, b) => a.rank - b.rank);
     this.edges = this.liftedLinks();
     const current = this.steps?.[this.at];
+    // Parameters have no turn in the order of hooks, but the pass ends at them.
+    const reached = new Set(this.edges.filter((edge) => edge.carries && !edge.source.isComputed).map((edge) => edge.source));
     this.steps = [
       ...this.boxes.filter((box) => box.isComputed).map((box) => ({ box, pass: "forward" })),
-      ...this.boxes.filter((box) => box.isVisited).reverse().map((box) => ({ box, pass: "backward" })),
+      ...[...reached, ...this.boxes.filter((box) => box.isVisited)].reverse().map((box) => ({ box, pass: "backward" })),
     ];
     if (current) {
       const isSame = ({ box, pass }) => pass === current.pass && (lineage(box).includes(current.box) || lineage(current.box).includes(box));
@@ -52,7 +60,8 @@ class Report {
       box.lines = [...box.rows, ...(passes === "forward" ? [] : notes.filter(Boolean).map((note) => [note, color]))];
     }
     this.canvas.draw({ ...this, passes });
-    this.select(this.selected && this.shownFor(this.selected));
+    const chosen = current && this.selected === current.box ? this.steps[this.at]?.box : this.selected;
+    this.select(chosen && this.shownFor(chosen));
   }
 
   // One edge for all the links between two shown boxes.
@@ -80,35 +89,42 @@ class Report {
     for (const group of closed) group.isOpen = true;
     if (closed.length) this.draw();
     this.select(box);
-    this.canvas.reveal(box);
+    this.view.reveal(box);
   }
 
   toggle(box) {
     box.isOpen = !box.isOpen;
-    this.canvas.holding(box, () => this.draw());
+    this.view.holding(box, () => this.draw());
+  }
+
+  // After a whole level has changed: keeps the chosen box in its place, or else shows all.
+  redraw() {
+    if (!this.selected) return this.draw(), this.view.fit(0.4);
+    this.view.holding(this.selected, () => (this.draw(), this.selected));
+    if (this.selected) this.view.reveal(this.selected);
   }
 
   fold() {
     const depths = this.frames.map((frame) => lineage(frame).length), deepest = most(depths);
     this.frames.forEach((frame, index) => (frame.isOpen = depths[index] < deepest));
-    this.draw();
-    this.canvas.fit(0.4);
+    this.redraw();
   }
 
   unfold() {
     let count = this.boxes.length;
     for (const box of this.boxes.filter((each) => each.children.length))
       box.isOpen = (count += box.children.length) <= MOST_BOXES;
-    this.draw();
-    this.canvas.fit(0.4);
+    this.redraw();
   }
 
   search(text) {
     const wanted = text.trim().toLowerCase();
-    const names = (box) => [box.path, ...box.aliases].map((name) => name.toLowerCase());
-    const fits = (box) => [...names(box), box.rows[0]?.[0] ?? ""].some((each) => each.includes(wanted));
-    const leaves = wanted ? this.data.boxes.filter((box) => !box.children.length && fits(box)) : [];
-    this.matches = leaves.sort((a, b) => names(b).includes(wanted) - names(a).includes(wanted) || a.rank - b.rank);
+    const names = (box) => [box.path, ...box.names].map((name) => name.toLowerCase());
+    const some = (words) => words.some((each) => each.includes(wanted));
+    // The lower the better: a whole name, a part of one, a whole op, a part of one.
+    const grade = (box) => [names(box).includes(wanted), some(names(box)), box.ops.includes(wanted), some(box.ops)].indexOf(true);
+    const leaves = wanted ? this.data.boxes.filter((box) => !box.children.length && grade(box) >= 0) : [];
+    this.matches = leaves.sort((a, b) => grade(a) - grade(b) || a.rank - b.rank);
     this.found = -1;
     byId("matches").textContent = wanted && `${leaves.length} found`;
     this.mark();
@@ -125,7 +141,7 @@ class Report {
   goTo(index) {
     this.at = Math.max(-1, Math.min(index, this.steps.length - 1));
     const step = this.steps[this.at];
-    if (step && byId("passes").value !== "both") (byId("passes").value = "both"), this.draw();
+    if (step && this.data.hasLoss && byId("passes").value !== "both") (byId("passes").value = "both"), this.draw();
     if (!step || this.at === this.steps.length - 1) this.pause();
     step ? this.show(step.box) : this.select(null);
   }
@@ -170,7 +186,9 @@ class Report {
     const buttons = {
       fold: () => this.fold(),
       unfold: () => this.unfold(),
-      fit: () => this.canvas.fit(),
+      fit: () => this.view.fit(),
+      "zoom-in": () => this.view.zoom(ZOOM),
+      "zoom-out": () => this.view.zoom(1 / ZOOM),
       back: stepBy(-1),
       play: () => this.play(),
       step: stepBy(1),
@@ -182,10 +200,13 @@ class Report {
     search.addEventListener("input", () => this.search(search.value));
     search.addEventListener("keydown", (event) => event.key === "Enter" && this.nextMatch());
     const keys = { ArrowLeft: buttons.back, ArrowRight: buttons.step, Escape: buttons.reset, "/": () => search.focus() };
+    Object.assign(keys, { "+": buttons["zoom-in"], "-": buttons["zoom-out"], 0: buttons.fit });
+    const moves = { ArrowLeft: [NUDGE, 0], ArrowRight: [-NUDGE, 0], ArrowUp: [0, NUDGE], ArrowDown: [0, -NUDGE] };
     addEventListener("keydown", (event) => {
-      if (!keys[event.key] || event.altKey || event.metaKey || event.target.matches("input, select")) return;
+      const move = event.shiftKey && moves[event.key], action = move ? () => this.view.pan(...move) : keys[event.key];
+      if (!action || event.altKey || event.metaKey || event.ctrlKey || event.target.matches("input, select, .chart")) return;
       event.preventDefault();
-      keys[event.key]();
+      action();
     });
   }
 }

@@ -42,7 +42,7 @@ def load(device: Device, kernels: Mapping[str, str]) -> None:
             cache.write(key, binary)
         return binary
 
-    count = min(len(capacity.cores()), -(-len(names) // _LEAST_KERNELS))
+    count = min(capacity.threads(), -(-len(names) // _LEAST_KERNELS))
     shares = [names[start::count] for start in range(count)]
     with ThreadPoolExecutor(count) as threads:
         binaries = list(threads.map(binary_for, shares))

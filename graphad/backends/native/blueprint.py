@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from graphad.backends.planning.arena import Life, offsets_for
 from graphad.ir.dtypes import DType
 from graphad.ir.formulas import evaluator, worked_out
 from graphad.ir.node import Array
+from graphad.system import locks
 
 _HEADROOM = 1.25  # for a buffer whose size varies, so that the arena is seldom placed again
 
@@ -89,11 +89,11 @@ class Blueprint:
             placement = self.placement = placed(self.lives, rooms.tolist())
         return self._filled(values, placement, outputs)
 
-    @functools.cached_property
+    @locks.cached_property
     def _guards(self) -> Callable[[Mapping[str, int]], Sequence[Any]]:
         return evaluator(self.guards)
 
-    @functools.cached_property
+    @locks.cached_property
     def _formulas(self) -> Callable[[Mapping[str, int]], Sequence[Any]]:
         return evaluator([self.values, self.buffer_bytes, self.large_outputs])
 

@@ -7,18 +7,21 @@ touched in the step before. The caller waits only for chunks that somebody has b
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from graphad.backends.native.code import ALARM, FAILURE, INT, POINTER, VOID, Code, Type, Value
 from graphad.backends.native.jit import Target
 
 # Words of a pool, a cache line apart. TICKETS holds the unclaimed range, as front << 32 | back.
-TICKETS, DONE, JOB, TAKEN, WORKERS, NAP_LOCK, SEATS = 0, 8, 16, 24, 32, 33, 40
-SEAT_WORDS = 8  # for each worker: whether it is asleep, and the lock that it sleeps on
+TICKETS, DONE, JOB, TAKEN, WORKERS, CLOCK, SEATS = 0, 8, 16, 24, 32, 33, 40
+CALLER_SEAT = DONE + 1
+SEAT_WORDS = 8  # whether a thread is asleep, the lock that it sleeps on, and room for the time
 STEP_WORDS = 4  # its function, its arguments, its chunks and about how many cycles it takes
 
 _PAUSE_CYCLES = 500_000_000  # after which Python gets a chance to handle signals
-_WORKER_SPINS = 4000  # about 100 microseconds, after which a worker sleeps
-_CALLER_SPINS = 20_000  # after which the worker has probably lost its core, and needs ours
-_NAP_MICROSECONDS = 50
+_WORKER_NANOSECONDS = 200_000  # of spinning, after which a worker sleeps
+_CALLER_NANOSECONDS = 500_000  # after which the worker has probably lost its core, and needs ours
+_SPINS = 64  # between two looks at the clock
 _FOREVER = 2**62
 _I32 = Type("i32")
 
@@ -31,9 +34,35 @@ def _update(how: str, place: Value, operand: Value | int) -> Value:
     return place.code.emit(INT, f"atomicrmw {how} {place}, {place.code.like(operand, INT)} seq_cst")
 
 
-def _relax(code: Code, target: Target) -> None:
-    if target.triple.startswith("x86"):
-        code.call(VOID, "llvm.x86.sse2.pause")
+def _define_spin(code: Code, name: str, target: Target, is_over: Callable[[Value], Value]) -> None:
+    """`(pool, seat, nanoseconds)`: spins until the wait is over, or gives 1 after that long."""
+    with (
+        code.function(name, POINTER, POINTER, INT) as (pool, seat, patience),
+        code.loop(0, _FOREVER, 1, [code.like(0, INT)]) as rounds,
+    ):
+        with code.loop(0, _SPINS):
+            with code.when(is_over(pool)):
+                code.leave(0)
+            if target.triple.startswith("x86"):
+                code.call(VOID, "llvm.x86.sse2.pause")
+        # Python's clock returns the time before version 3.13, and since then stores it.
+        now = code.call(INT, pool[CLOCK].as_pointer(), seat.plus(16))
+        now += seat[2]
+        rounds.state = [rounds.index.equals(0).select(now, rounds.state[0])]
+        with code.when(now - rounds.state[0] > patience):
+            code.leave(1)
+
+
+def _sleep(seat: Value) -> None:
+    code = seat.code
+    code.call(_I32, "PyThread_acquire_lock", seat[1].as_pointer(), code.like(1, _I32))
+
+
+def _wake(seat: Value) -> None:
+    """Whoever clears the mark releases the lock, so each sleep has one release."""
+    code = seat.code
+    with code.when(_read(seat, 0).differs(0)), code.when(_update("xchg", seat, 0).differs(0)):
+        code.call(VOID, "PyThread_release_lock", seat[1].as_pointer())
 
 
 def _define_work(code: Code, *, from_front: bool) -> None:
@@ -49,51 +78,54 @@ def _define_work(code: Code, *, from_front: bool) -> None:
             function, words, slots = (pool[JOB + i].as_pointer() for i in range(3))
             code.call(INT, function, words, slots, front if from_front else back - 1, scratch)
             _update("add", pool.plus(8 * DONE), 1)
+            if not from_front:
+                _wake(pool.plus(8 * CALLER_SEAT))
 
 
 def worker(target: Target) -> str:
     """`(pool, seat, scratch)`, which never returns."""
+
+    def has_work(pool: Value) -> Value:
+        tickets = _read(pool, TICKETS)
+        return (tickets >> 32) < (tickets & 0xFFFFFFFF)
+
     code = Code()
     _define_work(code, from_front=False)
+    _define_spin(code, "idle", target, has_work)
     with (
         code.function("entry", POINTER, POINTER, POINTER) as (pool, seat, scratch),
-        code.loop(0, _FOREVER, 1, [code.like(0, INT)]) as spin,
+        code.loop(0, _FOREVER),
     ):
-        tickets = _read(pool, TICKETS)
-        has_work = (tickets >> 32) < (tickets & 0xFFFFFFFF)
-        with code.when(has_work):
-            code.call(INT, "work", pool, scratch)
-        _relax(code, target)
-        idle = has_work.select(0, spin.state[0] + 1)
-        with code.when(idle > _WORKER_SPINS):
+        is_tired = code.call(INT, "idle", pool, seat, code.like(_WORKER_NANOSECONDS, INT))
+        with code.when(is_tired.differs(0)):
             _update("xchg", seat, 1)
-            code.call(_I32, "PyThread_acquire_lock", seat[1].as_pointer(), code.like(1, _I32))
-        spin.state = [(idle > _WORKER_SPINS).select(0, idle)]
+            _sleep(seat)
+        code.call(INT, "work", pool, scratch)
     return code.text()
 
 
 def _define_share(code: Code, target: Target) -> None:
+    """DONE counts up to 0. A sleeping caller is woken, as a timed nap can last milliseconds."""
+    _define_spin(code, "await", target, lambda pool: _read(pool, DONE).equals(0))
     with code.function("share", POINTER, POINTER, POINTER, POINTER) as (pool, step, slots, scratch):
         pool[JOB], pool[JOB + 1], pool[JOB + 2] = (
             step[0],
             step[1],
             slots.converted("ptrtoint", "i64"),
         )
-        pool[DONE] = 0
+        pool[DONE] = 0 - step[2]
         _update("xchg", pool, step[2])
         with code.loop(0, pool[WORKERS].at_most(step[2] - 1)) as each:
-            seat = pool.plus((SEATS + each.index * SEAT_WORDS) * 8)
-            with code.when(_read(seat, 0).differs(0)):
-                _update("xchg", seat, 0)
-                code.call(VOID, "PyThread_release_lock", seat[1].as_pointer())
+            _wake(pool.plus((SEATS + each.index * SEAT_WORDS) * 8))
         code.call(INT, "work", pool, scratch)
-        with code.loop(0, _FOREVER) as spin:
-            with code.when(_read(pool, DONE).equals(step[2])):
+        seat, patience = pool.plus(8 * CALLER_SEAT), code.like(_CALLER_NANOSECONDS, INT)
+        with code.loop(0, _FOREVER):
+            with code.when(code.call(INT, "await", pool, seat, patience).equals(0)):
                 code.leave(0)
-            _relax(code, target)
-            with code.when(spin.index > _CALLER_SPINS):
-                nap = pool[NAP_LOCK].as_pointer(), code.like(_NAP_MICROSECONDS, INT)
-                code.call(_I32, "PyThread_acquire_lock_timed", *nap, code.like(0, _I32))
+            _update("xchg", seat, 1)
+            with code.when(_read(pool, DONE).equals(0)):  # before a worker could see the mark
+                _wake(seat)
+            _sleep(seat)
 
 
 def caller(target: Target, is_stepwise: bool = False) -> str:

@@ -13,12 +13,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import llvmlite
-import llvmlite.binding as llvm
-
 from graphad.backends.native import cache
 from graphad.errors import GraphadError
 from graphad.ir.primitives import random
+
+try:
+    import llvmlite
+    import llvmlite.binding as llvm
+except ImportError:
+    raise GraphadError(
+        "native code needs llvmlite, which has no wheel for some systems, such as Intel Macs",
+        "Install it with `conda install -c conda-forge llvmlite`, or use the back end 'numpy'.",
+    ) from None
 
 
 class Target(NamedTuple):

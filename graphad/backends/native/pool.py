@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 import threading
 
 import numpy as np
@@ -12,18 +13,21 @@ import numpy as np
 from graphad.backends.native import driver, jit
 from graphad.backends.native.memory import address, aligned
 from graphad.errors import GraphadError
-from graphad.system import capacity
+from graphad.system import capacity, locks
 
 SCRATCH_BYTES = 1 << 20  # for each thread; no kernel asks for more
 _MOST_THREADS = 256
 _WORKER = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 3)
-_lock = threading.Lock()
+_lock = locks.lock()
+
+
+_available = functools.cache(capacity.threads)  # every plan asks
 
 
 def thread_count() -> int:
     chosen = os.environ.get("GRAPHAD_THREADS", "").strip()
     if not chosen:
-        return min(len(capacity.cores()), _MOST_THREADS)
+        return min(_available(), _MOST_THREADS)
     if not chosen.isdecimal() or int(chosen) < 1:
         raise GraphadError(f"GRAPHAD_THREADS must be a whole number, 1 or more, not '{chosen}'")
     return min(int(chosen), _MOST_THREADS)
@@ -38,7 +42,9 @@ def pool_for(threads: int) -> int:
 @functools.cache
 def _start(threads: int) -> int:
     pool = _immortal(8 * (driver.SEATS + threads * driver.SEAT_WORDS)).view("int64")
-    pool[driver.WORKERS], pool[driver.NAP_LOCK] = threads - 1, _held_lock()
+    pool[driver.WORKERS], pool[driver.CALLER_SEAT + 1] = threads - 1, _held_lock()
+    clock = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTime_GetPerfCounter"
+    pool[driver.CLOCK] = ctypes.cast(ctypes.pythonapi[clock], ctypes.c_void_p).value
     work = _WORKER(jit.kernel(driver.worker))
     for index in range(threads - 1):
         seat = pool[driver.SEATS + index * driver.SEAT_WORDS :]
@@ -66,8 +72,6 @@ def _held_lock() -> int:
 
 def _after_fork() -> None:
     """A child has no workers. Plans that it inherited do all their chunks themselves."""
-    global _lock
-    _lock = threading.Lock()
     _start.cache_clear()
 
 

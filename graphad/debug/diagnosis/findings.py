@@ -54,7 +54,7 @@ class Finding:
     @property
     def line(self) -> int | None:
         """The line number of `location`, or None."""
-        return self.location.line if self.location else None
+        return self.location.line or None if self.location else None
 
     def as_dict(self) -> dict[str, Any]:
         """Returns the finding as `graphad doctor --json` prints it."""
@@ -81,7 +81,7 @@ def finding(
     """A finding about the line on which `at` stands. `what` is the sentence's predicate."""
     line = at if at.name else graph.homes[at][0]
     noun = {"param": "parameter", "input": "input"}.get(line.op, "vertex")
-    message, location = f"{noun} '{line.name}' {what}", at.location or line.location
+    message, location = f"{noun} '{line.name}' {what}", at.written or line.location
     return Finding(kind, line.name, pass_, message, remedy, location, **{"op": at.op, **more})
 
 

@@ -33,7 +33,7 @@ def findings(graph: Graph, seen: Observation, rows: Sequence[int]) -> Iterator[F
     if fault.is_derivative and not any(map(_is_non_finite, results)):
         what += "; it is then discarded, but arguments close by give huge gradients"
     place = fault.op, fault.location
-    at = next((v for v in origin.line() if (v.op, v.location) == place), origin)
+    at = next((v for v in origin.line() if (v.op, v.written) == place), origin)
     details = {"affected": tuple(spread), "op": fault.op, "row": row}
     yield finding(graph, at, "non_finite", pass_, what, fault.remedy, **details)
 

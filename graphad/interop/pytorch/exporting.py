@@ -6,23 +6,34 @@ import contextlib
 import inspect
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
+from torch.utils import _pytree as pytree
 
 from graphad.errors import GraphadError, abridge, listing, warn
 
 Axes = dict[int, str]  # the names of an input's dynamic sizes
 # For each op that has modes, the argument that is true or above 0 in training.
 _SWITCHES = {"dropout": "train", "feature_dropout": "train", "batch_norm": "training"}
-_SWITCHES |= {"lstm": "train", "gru": "train", "scaled_dot_product_attention": "dropout_p"}
+_SWITCHES |= {
+    "lstm": "train",
+    "gru": "train",
+    "rnn_tanh": "train",
+    "rnn_relu": "train",
+    "scaled_dot_product_attention": "dropout_p",
+}
+_IDLE = "contiguous", "clone", "alias", "to"
 
 
 class Exported(NamedTuple):
     program: Any
     axes: dict[str, Axes]  # by the name of each input, in order
     modes: dict[Any, tuple[Any, Any]]  # by node: its switch in evaluation, and in training
+    examples: dict[str, Any]  # as they were given
+    call: Callable[[Mapping[str, Any]], Any]  # the module in evaluation, on tensors like those
 
 
 def op_name(node: Any) -> str:
@@ -55,40 +66,41 @@ def exported(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynami
     ) | dict(kwargs)
     tensors = {name: x for key, value in given.items() for name, x in _tensors(key, value)}
     axes = _dynamic_axes(tensors, dynamic)
+
+    def arguments_from(tensors: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        made = iter(tensors.values())
+        values = pytree.tree_map_only(torch.Tensor, lambda _: next(made), list(given.values()))
+        return tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
+
+    def call(tensors: Mapping[str, Any]) -> Any:
+        positional, keywords = arguments_from({k: x.clone() for k, x in tensors.items()})
+        with _in_mode(module, False), torch.no_grad():
+            return module(*positional, **keywords)
+
     shapes, examples = torch.export.ShapesCollection(), {}
     for name, tensor in tensors.items():
         # PyTorch takes a size of 1 to be fixed, and the same tensor given twice to be one input.
         repeats = [2 if i in axes[name] and n == 1 else 1 for i, n in enumerate(tensor.shape)]
         examples[name] = tensor.detach().repeat(repeats)
         shapes[examples[name]] = dict.fromkeys(axes[name], torch.export.Dim.AUTO)
-    made = iter(examples.values())
-    values = torch.utils._pytree.tree_map_only(
-        torch.Tensor, lambda _: next(made), list(given.values())
-    )
-    args, kwargs = tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
-
-    programs = []
+    both, programs = arguments_from(examples), list[Any]()
     for is_training in (False, True):
         with (
             _in_mode(module, is_training),
             torch.enable_grad(),
             warnings.catch_warnings(action="ignore"),
         ):
+            if not is_training:
+                _refuse_own_derivatives(module, *both)
             try:
-                if not is_training:
-                    _refuse_own_derivatives(module(*args, **kwargs))
                 programs.append(
-                    torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+                    torch.export.export(module, *both, dynamic_shapes=shapes, strict=False)
                 )
-            except GraphadError:
-                raise
             except Exception as error:
                 if not programs:
-                    cause = abridge(str(error).strip().partition("\n")[0], 400)
-                    hint = "It must not branch on values, and should return only tensors."
-                    raise GraphadError(
-                        f"torch.export cannot trace the module: {cause}", hint
-                    ) from error
+                    hint = "It must not branch on values, so give a Transformer is_causal."
+                    message = f"torch.export cannot trace the module: {_gist(error)}"
+                    raise GraphadError(message, hint) from error
     program = programs[-1]
     if len(programs) < 2 or _outline(programs[0]) != _outline(program):
         program = programs[0]
@@ -107,7 +119,21 @@ def exported(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynami
         )
         for place, node in _with_modes(program)
     }
-    return Exported(program, axes, modes)
+    return Exported(program, axes, modes, tensors, call)
+
+
+def _gist(error: Exception) -> str:
+    return abridge(str(error).strip().partition("\n")[0], 400)
+
+
+def _only_tensors(value: Any) -> Any:
+    """Without such results as a transformer's cache."""
+    if isinstance(value, Mapping) or hasattr(value, "_asdict"):
+        items = getattr(value, "_asdict", lambda: value)().items()
+        return {key: _only_tensors(item) for key, item in items}
+    if isinstance(value, list | tuple):
+        return tuple(map(_only_tensors, value))
+    return value if isinstance(value, torch.Tensor) else None
 
 
 def _tensors(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -157,9 +183,11 @@ def _in_mode(module: Any, is_training: bool) -> Iterator[None]:
     buffers = {x: x.clone() for x in module.buffers()}
     if not (is_training and module.training):
         module.train(is_training)
+    hook = module.register_forward_hook(lambda *call: _only_tensors(call[-1]))
     try:
         yield
     finally:
+        hook.remove()
         for part, was_training in before.items():
             part.training = was_training
         with torch.no_grad():
@@ -167,8 +195,17 @@ def _in_mode(module: Any, is_training: bool) -> Iterator[None]:
                 buffer.copy_(value)
 
 
-def _refuse_own_derivatives(result: Any) -> None:
-    """An export keeps only the `forward` of an autograd function."""
+def _refuse_own_derivatives(module: Any, args: Any, kwargs: Any) -> None:
+    """An export keeps only the `forward` of an autograd function, and no hook on a gradient."""
+    try:
+        with mock.patch.object(torch.Tensor, "register_hook") as hooked:
+            result = module(*args, **kwargs)
+    except Exception as error:
+        hint = "Each dynamic size of 1 was made 2. If one must stay, leave it out of `dynamic`."
+        raise GraphadError(f"the module fails on the example: {_gist(error)}", hint) from error
+    if hooked.called or any(part._backward_hooks for part in module.modules()):
+        hint = "Remove them, and give graphad's own hooks when you train."
+        raise GraphadError("the module has hooks on its gradients, which would be lost", hint)
     tensors = (x for x in torch.utils._pytree.tree_leaves(result) if isinstance(x, torch.Tensor))
     waiting, seen = [x.grad_fn for x in tensors], set[Any]()
     while waiting:
@@ -209,7 +246,9 @@ def _outline(program: Any) -> list[Any]:
     """The arithmetic on floats, apart from the ops that have modes."""
 
     def numbers(node: Any) -> list[Any]:
-        return [x for x in (*node.args, *node.kwargs.values()) if isinstance(x, int | float)]
+        given = (*node.args, *node.kwargs.values())
+        stored = [x.name for x in given if getattr(x, "op", "") == "placeholder"]
+        return [*stored, *(x for x in given if isinstance(x, int | float))]
 
     floats = (x for x in _calls(program) if getattr(x.meta.get("val"), "is_floating_point", bool)())
-    return [(op_name(x), numbers(x)) for x in floats if op_name(x) not in _SWITCHES]
+    return [(op_name(x), numbers(x)) for x in floats if op_name(x) not in (*_SWITCHES, *_IDLE)]

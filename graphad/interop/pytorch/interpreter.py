@@ -13,7 +13,7 @@ from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.interop.pytorch import layers, rules
 from graphad.interop.pytorch.exporting import Exported, arguments, module_of, op_name
-from graphad.ops.numpy_api import ops
+from graphad.ops.numpy_api import as_array, ops
 
 _RULES = rules.RULES | layers.RULES
 _UNKNOWN = object()  # the value of what follows from an op that is not supported
@@ -96,6 +96,9 @@ class Interpreter:
             return None
         if name == "wrap_with_set_grad_enabled":
             found = self.run(args[1], args[2:])
+            given = (x for x in args[1].graph.nodes if x.op == "placeholder")
+            if any(x in self.changed and x.meta["val"].is_floating_point() for x in given):
+                self.problems["a change in place under no_grad"][module_of(node)] = None
             return (
                 found
                 if args[0]
@@ -103,6 +106,8 @@ class Interpreter:
             )
         is_python = not hasattr(node.target, "_schema") and node.target.__module__ == "_operator"
         rule = node.target if is_python else _RULES.get(name)
+        if name == "sym_float":
+            return as_array(args[0], float)
         if rule is None:
             self.problems[name][module_of(node)] = None
         if rule is None or any(

@@ -256,6 +256,23 @@ def _cell(
     )
 
 
+def _plain(activation: Any) -> Any:
+    """`nn.RNN`, with the arguments of `gru`."""
+
+    def op(x: Vertex, _: int, reverse: bool, *weights: Vertex, h0: Vertex, **__: Any) -> Any:
+        def turned(y: Vertex) -> Vertex:
+            return y[:, ::-1] if reverse else y
+
+        def step(h: Vertex, given: Vertex) -> Any:
+            return activation(given + _linear(h, weights[1], weights[3]))
+
+        given = ops.swapaxes(turned(_linear(x, weights[0], weights[2])), 0, 1)
+        states = ops.scan(step, h0, over=given)
+        return turned(ops.swapaxes(states, 0, 1)), states[-1]
+
+    return op
+
+
 def _recurrent(op: Any) -> Rule:
     def rule(
         x: Vertex,
@@ -362,6 +379,11 @@ RULES: dict[str, Rule] = {
     "scaled_dot_product_attention": _attention,
     "lstm": _recurrent(ops.lstm),
     "gru": _recurrent(ops.gru),
+    "rnn_tanh": _recurrent(_plain(ops.tanh)),
+    "rnn_relu": _recurrent(_plain(ops.relu)),
+    "kl_div": lambda x, y, reduction, *, log_target: ops.kl_div(
+        x, ops.exp(y) if log_target else y, _REDUCTIONS[reduction]
+    ),
     "lstm_cell": lambda x, hx, a, b, c, d: _cell(ops.lstm, x[:, None], hx, [a, b, c, d])[1:],
     "gru_cell": lambda x, hx, a, b, c, d: _cell(ops.gru, x[:, None], [hx], [a, b, c, d])[1],
     "gelu": lambda x, *, approximate="none": ops.gelu(x, "tanh" if approximate == "tanh" else None),

@@ -44,6 +44,8 @@ def as_declared(value: Any, like: Any) -> Any:
         return [as_declared(*pair) for pair in zip(value, like, strict=False)]
     if not isinstance(like, torch.Tensor):
         return value
+    if kind_of(like.dtype) == "int" and as_array(value).dtype.kind == "f":
+        value = ops.where(ops.isfinite(value), value, 0)  # modules cast first, and then discard
     vertex = as_array(value, kind_of(like.dtype))
     fits = len(vertex.shape) == like.ndim and all(
         a == b for a, b in zip(shape(vertex), like.shape, strict=True) if type(a) is type(b)
@@ -169,7 +171,8 @@ def _extreme(name: str) -> Rule:
 
 
 def _norm(x: Vertex, *, ord: Any = 2, p: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
-    order = p or ord or 2
+    order = next((x for x in (p, ord) if x is not None), 2)
+    require(order > 0, f"of the order {order}")
     axes = list(range(len(x.shape))) if dim in (None, []) else dim
     if order == 2:
         return ops.norm(x, None, axes, keepdim)
@@ -242,6 +245,19 @@ def _repeat(x: Vertex, repeats: Any, *, dim: Any = None) -> Any:
 def _sort(x: Vertex, *, dim: int = -1, descending: bool = False) -> list[Any]:
     places = ops.argsort(-x if descending else x, dim)
     return [ops.take_along_axis(x, places, dim), places]
+
+
+def _unfold(x: Vertex, axis: int, size: int, step: int) -> Any:
+    starts = ops.arange((shape(x)[axis] - size) // step + 1) * step
+    windows = ops.take(x, starts[:, None] + ops.arange(size), axis)
+    return ops.moveaxis(windows, axis % len(x.shape) + 1, -1)
+
+
+def _meshgrid(xs: Sequence[Vertex], *, indexing: str = "ij") -> list[Any]:
+    require(indexing == "ij", "with xy indexing")
+    sizes = [shape(x)[0] for x in xs]
+    columns = (x[(slice(None), *[None] * (len(xs) - 1 - i))] for i, x in enumerate(xs))
+    return [ops.broadcast_to(x, sizes) for x in columns]
 
 
 def _diff(x: Vertex, n: int, axis: int, before: Any, after: Any) -> Any:
@@ -395,6 +411,11 @@ RULES: dict[str, Rule] = {
         else [_slice(each, axis, 0, k, 1) for each in _sort(x, dim=axis)]
     ),
     "diff": _diff,
+    "unfold": _unfold,
+    "meshgrid": _meshgrid,
+    "diag": _binary(ops.diag),
+    "nan_to_num": lambda x, nan, high, low: ops.nan_to_num(x, nan or 0, high, low),
+    "cdist": lambda a, b, p: _norm(a[..., None, :] - b[..., None, :, :], p=p, dim=[-1]),
     "baddbmm": lambda x, a, b, *, beta=1, alpha=1: add(_scaled(x, beta), _scaled(a @ b, alpha)),
     "einsum": lambda subscripts, operands: ops.einsum(subscripts, *operands),
     "linalg_solve": lambda a, b: ops.solve(a, b),

@@ -285,6 +285,12 @@ def _square_shortcut(x: Node) -> Node | None:
     return square(x.args[0]) + square(x.args[1]) if x.prim.name == "hypot" else None
 
 
+def _ieee_power(a: Any, b: Any) -> Any:
+    """For a single exponent of 0.5 NumPy takes a square root, which differs at -inf and -0."""
+    y = np.power(a, b)
+    return np.where(a == -math.inf, math.inf, y + 0)[()] if np.all(b == 0.5) else y
+
+
 def _power_shortcut(a: Node, b: Node) -> Node | None:
     if is_number(b, 1):
         return a
@@ -340,7 +346,7 @@ remainder = Pointwise("remainder", np.remainder, _keep,
                       lambda t, y, a, b: -t * floor_divide(a, b), takes=INT64)
 square = Pointwise("square", np.square, lambda t, y, x: t * (2 * x), takes=INT64,
                    shortcut=_square_shortcut)
-power = Pointwise("power", np.power, _power_base,
+power = Pointwise("power", _ieee_power, _power_base,
                   lambda t, y, a, b: t * (y * log(where(equal(a, 0) & (b > 0), 1, a))),
                   phrase="raises {} to {}", shortcut=_power_shortcut)
 sqrt = Pointwise("sqrt", np.sqrt, lambda t, y, x: t * (0.5 / y))
