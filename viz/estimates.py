@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,11 +16,13 @@ import numpy as np
 from graphad.errors import GraphadError
 from graphad.fitting import result as fits
 from graphad.fitting.result import Fit, formatted
+from graphad.graph.splitting import whole_of
 from graphad.ir.node import Array
 from graphad.sampling import result as posteriors
 from graphad.sampling.plotting import plot_posterior
 from graphad.sampling.result import Posterior
 from graphad.viz.boxes import Tree
+from graphad.viz.history import is_same_model
 
 _MOST_ROWS, _MOST_CORRELATED, _MOST_IN_COVARIANCE = 200, 12, 2000
 _CURVE = "The data, the curve with its band, and the residuals"
@@ -27,13 +30,14 @@ _CURVE = "The data, the curve with its band, and the residuals"
 
 def described(found: Fit | Posterior, tree: Tree) -> dict[str, Any]:
     """Each row starts with an element's name, and has the path of its box beside it."""
-    paths = found.params if isinstance(found, Fit) else found.draws
     graph = found.model.graph if isinstance(found, Fit) else found._graph
-    if any(path not in tree.graph for path in paths) or graph.loss != tree.graph.loss:
+    if not is_same_model(graph, tree.graph):
         raise GraphadError("these are the estimates of another model", "Draw their own model.")
     content = _of_fit(found) if isinstance(found, Fit) else _of_posterior(found)
-    homes = {path: tree.leaf_of[tree.graph[path]].path for path in paths}
-    content["boxes"] = [homes.get(row[0].partition("[")[0]) for row in content["rows"]]
+    paths = (whole_of(graph, row[0].partition("[")[0]) for row in content["rows"])
+    content["boxes"] = [
+        tree.leaf_of[tree.graph[x]].path if x in tree.graph else None for x in paths
+    ]
     return content | {"converged": found.converged, "notes": found.notes}
 
 
@@ -66,7 +70,10 @@ def _of_posterior(posterior: Posterior) -> dict[str, Any]:
         ]
         for name, xs, rhat, ess in elements
     ]
-    covariance = np.atleast_2d(np.cov([each.draws.ravel() for each in elements]))
+    own = [
+        *itertools.islice(posteriors.elements(posterior, posterior._graph.trainable), _MOST_ROWS)
+    ]
+    covariance = np.atleast_2d(np.cov([each.draws.ravel() for each in own]))
     chains, draws = elements[0].draws.shape
     state = "Converged" if posterior.converged else "Not to be trusted"
     plots = {_CURVE: posterior._plot, "Marginals and traces": partial(plot_posterior, posterior)}
@@ -78,7 +85,7 @@ def _of_posterior(posterior: Posterior) -> dict[str, Any]:
         "rows": rows,
         "more": sum(1 for _ in posteriors.elements(posterior)) - len(rows),
         "figures": list(_figures(plots)),
-        "correlation": _strongest([x.name for x in elements], fits.correlation_of(covariance)),
+        "correlation": _strongest([x.name for x in own], fits.correlation_of(covariance)),
     }
 
 

@@ -36,14 +36,15 @@ def history_of(run: Run | str | os.PathLike[str], graph: Graph) -> History:
             hint = f"Name a folder with {METRICS} in it."
             raise GraphadError(f"'{run}' holds no training run", hint)
         folder, epochs = file.parent, _epochs_in(file)
+        trained, best = _recorded(folder)
     elif hasattr(run, "history"):
         folder, epochs = run.out, [*run.history]
+        trained, best = run._graph, run.best_epoch
     else:
         raise GraphadError(f"'run' takes what ga.train gave, or its folder, not {run!r}")
-    trained, best = _recorded(folder)
     paths = {k for x in epochs[:1] for part in _BY_PATH for k in _numbers(x.get(part))}
-    strange = [path for path in sorted(paths) if path not in graph]
-    if strange or (trained and _bare(trained) != _bare(graph)):
+    strange = [] if trained else [path for path in sorted(paths) if path not in graph]
+    if strange or (trained and not is_same_model(trained, graph)):
         raise GraphadError(
             f"'{folder}' is the run of another model"
             + f", with {listing(strange)}" * bool(strange),
@@ -51,7 +52,7 @@ def history_of(run: Run | str | os.PathLike[str], graph: Graph) -> History:
         )
     scores = ((_numbers(x.get("validation")).get(graph.loss or ""), x["epoch"]) for x in epochs)
     lowest = min((pair for pair in scores if pair[0] is not None), default=(0, None))[1]
-    return History(epochs, getattr(run, "best_epoch", best if trained else lowest))
+    return History(epochs, best if trained else lowest)
 
 
 def _recorded(folder: Path) -> tuple[Graph | None, int | None]:
@@ -68,8 +69,10 @@ def _recorded(folder: Path) -> tuple[Graph | None, int | None]:
         return None, None
 
 
-def _bare(graph: Graph) -> Graph:
-    return graph.replace(settings={}, dtype="float32")
+def is_same_model(*graphs: Graph) -> bool:
+    """By what their losses need, so that other outputs and settings do not count."""
+    first, second = (x.loss and Graph(loss=x[x.loss], dtype="float32") for x in graphs)
+    return first == second
 
 
 def _epochs_in(file: Path) -> list[Epoch]:

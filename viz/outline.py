@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from graphad.errors import GraphadError
 from graphad.graph.vertex import Vertex
 from graphad.model.gradients import is_glob, matching
+from graphad.system import locks
 from graphad.viz.boxes import Box, Tree, carries, sources
 
 _PAGE = 30  # boxes that can be read together
@@ -47,11 +47,11 @@ class Outline:
                 self.boxes.append(box)
         self.boxes.sort(key=lambda box: box.result.serial)
 
-    @cached_property
+    @locks.cached_property
     def box_of(self) -> dict[Vertex, Box]:
         return {vertex: box for box in self.boxes for vertex in (*box.vertices, *box.params)}
 
-    @cached_property
+    @locks.cached_property
     def links(self) -> list[Link]:
         found: dict[tuple[Box, Box], Link] = {}
         for vertex, reader in self.box_of.items():

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from graphad.errors import GraphadError
 from graphad.io.atomic import write_atomically
+from graphad.system import locks
 
 MOST_BOXES = 1000  # beyond these, layout takes minutes and nothing can be read
 _FORMATS = ("dot", "svg", "png", "pdf", "html")
 _PNG_DPI, _PNG_INCHES = 160, 100  # Cairo cannot make a much larger bitmap
-_GRAPHVIZ = threading.Lock()  # it keeps global state
+_GRAPHVIZ = locks.lock()  # it keeps global state
 
 
 class Picture:

@@ -13,6 +13,7 @@ from typing import Any
 
 from graphad.debug.diagnosis.figures import Figures
 from graphad.debug.diagnosis.findings import Diagnosis
+from graphad.errors import Location
 from graphad.graph.vertex import Vertex
 from graphad.viz import labels
 from graphad.viz.backward import ReversePass
@@ -70,6 +71,7 @@ def page(
         "findings": [
             {key: value for key, value in finding.as_dict().items() if key != "file"}
             | {"box": numbers[outline.tree.leaf_of[graph[finding.vertex]]]}
+            | {"source": _source([finding.location])}
             for finding in (() if diagnosis is None else diagnosis.findings)
         ],
         "passes": passes,
@@ -90,7 +92,6 @@ def page(
 
 
 def _described(box: Box, card: Card) -> dict[str, Any]:
-    places = dict.fromkeys(filter(None, [box.result.location, box.result.written]))
     own = [] if box.is_group else [*box.vertices, *box.params]
     return {
         "path": box.path,
@@ -106,12 +107,13 @@ def _described(box: Box, card: Card) -> dict[str, Any]:
         "isResult": card.is_result,
         "isOrigin": card.is_origin,
         "isComputed": bool(box.vertices),
-        "source": [
-            [str(x._replace(file=PurePath(x.file).name, column=0)), x.text.strip()]
-            for x in places
-            if x.text.strip()
-        ],
+        "source": _source([box.result.location, box.result.written]),
     }
+
+
+def _source(places: Sequence[Location | None]) -> list[tuple[str, str]]:
+    known = (x._replace(file=PurePath(x.file).name, column=0) for x in places if x)
+    return list({str(x): x.text.strip() for x in known if x.text.strip()}.items())
 
 
 def _arrays(box: Box, diagnosis: Diagnosis) -> Iterator[dict[str, Any]]:

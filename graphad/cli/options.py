@@ -13,6 +13,7 @@ import click
 import graphad as ga
 from graphad.cli.plugins import plugged_in
 from graphad.errors import GraphadError
+from graphad.system import locks
 
 if TYPE_CHECKING:
     from graphad.dsl.files import Opened
@@ -68,7 +69,7 @@ class ModelFile:
     def is_spec(self) -> bool:
         return Path(self.path).suffix.lower() in (".yaml", ".yml")
 
-    @functools.cached_property
+    @locks.cached_property
     def opened(self) -> Opened:
         from graphad.dsl.loader import open_model
 

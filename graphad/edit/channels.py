@@ -6,7 +6,6 @@ The channels of one class are tied by the ops between them, so that they come an
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from graphad.graph.op import Op
 from graphad.graph.values import Body, atoms
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
+from graphad.system import locks
 
 # The operands whose zeros are zeros of the result.
 _FACTORS = {"multiply": "xy", "divide": "x", "negative": "x"}
@@ -102,7 +102,7 @@ class Classes:
             parts.append(axes)
         return tuple(parts) if vertex.type.parts else parts[0]
 
-    @cached_property
+    @locks.cached_property
     def all_axes(self) -> list[Axis]:
         """Each axis that may change, once."""
         found = (axis for axes in self.ties.axes.values() for axis in flat_axes(axes))
@@ -121,7 +121,7 @@ class Classes:
         is_open: Array = self.roots[axis.rows[:, 1]] != GLUED
         return is_open
 
-    @cached_property
+    @locks.cached_property
     def can_grow(self) -> Array:
         """A copy goes after each block of its class, so no block may be glued to another class."""
         can = self.is_free.copy()
@@ -151,13 +151,13 @@ class Classes:
     def place_of(self, vertex: Vertex) -> str:
         return f"{vertex.op} in {self.line_of(vertex)}"
 
-    @cached_property
+    @locks.cached_property
     def used(self) -> list[Vertex]:
         """What the outputs and the loss need."""
         graph = self.graph
         return needed(graph, [graph[path] for path in (*graph.outputs, graph.loss) if path])
 
-    @cached_property
+    @locks.cached_property
     def sums(self) -> list[tuple[Vertex, Axis, tuple[Vertex, int] | None]]:
         """The sums over channels that the outputs or the loss need, with the weights' axes."""
         used = set(self.used)

@@ -103,6 +103,8 @@ def fit(
                 f"'{path}' is complex, and so has no interval", hint, graph[path].location
             )
     dataset = read_data(graph, inputs_for(graph, [loss.name, *settings["derived"]]), data)
+    # The result can draw them later, when the caller's own may have changed.
+    dataset = replace(dataset, arrays={k: x.copy() for k, x in dataset.arrays.items()})
     values = as_written(model.graph, model.params)
     graph = dataset.described(graph)
     real = with_real_params(graph) if complex_params(graph) else graph
@@ -138,7 +140,8 @@ def fit(
     if made:
         result = _as_written(result, problem, copy, free)
     if real is graph:
-        return result
+        own = Model(graph, result.model.params, seed=model.seed, backend=model.backend)
+        return replace(result, model=own)
     values = Joined(copy.params)
     whole = Model(
         graph, {path: values[path] for path in graph.params}, seed=model.seed, backend=model.backend

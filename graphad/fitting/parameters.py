@@ -11,6 +11,7 @@ import numpy as np
 from graphad.errors import GraphadError, did_you_mean
 from graphad.graph.arrays import converted
 from graphad.graph.graph import Graph
+from graphad.graph.splitting import whole_of
 from graphad.graph.values import Slice
 from graphad.graph.vertex import Vertex
 from graphad.ir.node import Array
@@ -23,7 +24,7 @@ _NUMBER = r"\s*(-?[0-9]+)?\s*"
 
 def classes_along(graph: Graph, path: str) -> dict[int, Sequence[str]]:
     """For the axes of an array that a column of classes indexes, the names of those."""
-    section, found = graph.settings.get("data", {}), {}
+    section, found, path = graph.settings.get("data", {}), {}, whole_of(graph, path)
     alike = {graph[path]}  # with what is made from it element by element
     for vertex in graph.expressions if "classes" in section else ():
         if vertex.definition.broadcasts and vertex.shape == graph[path].shape:

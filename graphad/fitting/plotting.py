@@ -60,7 +60,7 @@ def _reads(graph: Graph, vertex: Vertex, op: str) -> set[Vertex]:
     return {each for each in needed(graph, [vertex]) if each.op == op}
 
 
-def _columns(values: Array) -> Array:
+def as_columns(values: Array) -> Array:
     return np.atleast_1d(values).reshape(len(np.atleast_1d(values)), -1)
 
 
@@ -117,7 +117,7 @@ def _on_grid(
         curve = _Curve(problem, prediction, {**problem.data, feature.name: more})
     except (GraphadError, ValueError):
         return None
-    again = _columns(curve.values)[_CURVE_POINTS:]
+    again = as_columns(curve.values)[_CURVE_POINTS:]
     is_same = again.shape == fitted.shape and np.allclose(again, fitted, 1e-5, 0, equal_nan=True)
     return (grid, curve) if is_same else None
 
@@ -149,17 +149,17 @@ def plot_fit(
         raise GraphadError("cannot plot complex numbers against real ones", "Make both complex.")
     curve = _Curve(problem, prediction, data)
     pair = np.broadcast_arrays(curve.values, _Curve(problem, response, data).values)
-    fitted, observed = map(_columns, pair)
+    fitted, observed = map(as_columns, pair)
     count, names = len(fitted), _series_names(graph, response, columns, fitted.shape[1])
     features = [v for v in _reads(graph, prediction, "input") if data[v.name].shape[:1] == (count,)]
     x, x_name, on_grid = fitted, "fitted", None
     if not features:
         x, x_name = np.arange(count)[:, None] + 1, "row"
     elif len(features) == 1 and data[name := features[0].name].size == count:
-        x, x_name = _columns(data[name]), columns.get(name, [name])[0]
+        x, x_name = as_columns(data[name]), columns.get(name, [name])[0]
         on_grid = _on_grid(problem, prediction, features[0], fitted)
     line_x, curve = (on_grid[0][:, None], on_grid[1]) if on_grid else (x, curve)
-    line_y, bands = _columns(curve.values) if on_grid else fitted, {}
+    line_y, bands = as_columns(curve.values) if on_grid else fitted, {}
     if covariance and x is not fitted and curve.values.ndim and curve.values.size >= fitted.size:
         bands = curve.bands(covariance, fit.level, observed - fitted)
 

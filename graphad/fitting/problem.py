@@ -23,6 +23,7 @@ from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.sparse import Build, Call, Colouring, Jacobian, joined
 from graphad.model.stages import Computation, Outputs
+from graphad.system import locks
 from graphad.training.monitoring import origin_of
 
 _MOST_DENSE = 100  # variables, up to which no sparsity pattern is looked for
@@ -60,12 +61,12 @@ class VectorFunction:
         self._size = len(found)
         return found
 
-    @functools.cached_property
+    @locks.cached_property
     def pattern(self) -> Any:
         """Its columns include the fixed elements. None if it is too dense to find."""
         return self._jacobian.pattern(self._problem.at(self._problem.start), self._problem.free)
 
-    @functools.cached_property
+    @locks.cached_property
     def colouring(self) -> Colouring | None:
         """None where a dense matrix is the better."""
         pattern = self.pattern if len(self._problem.start) > _MOST_DENSE else None
@@ -150,7 +151,7 @@ class Problem:
     def residual_form(self, lowering: Lowering) -> ResidualForm:
         return residual_form(lowering.values[self.loss], self.anchors(lowering))
 
-    @functools.cached_property
+    @locks.cached_property
     def delta(self) -> float | None:
         """See `ResidualForm`. None unless the loss has one, with some weight and none negative."""
 
@@ -187,7 +188,7 @@ class Problem:
                 fault.location,
             )
 
-    @functools.cached_property
+    @locks.cached_property
     def all_names(self) -> list[str]:
         """Of the elements of the free parameters, with those that are fixed."""
         graph = self.model.graph
@@ -225,7 +226,7 @@ class Problem:
     def hvp(self, x: Array, directions: Array) -> Array:
         return self.gradient.jvp(x, directions)[:, self.is_free]
 
-    @functools.cached_property
+    @locks.cached_property
     def is_used(self) -> Array:
         """For each variable, whether the derivative of the loss by it can be other than zero."""
         pattern = self._value.pattern

@@ -7,7 +7,6 @@ diagonal entry is 1. Arguments and results cover all the variables, unscaled.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +15,7 @@ from scipy.sparse import linalg
 
 from graphad.fitting.ldl import SparseLDL
 from graphad.ir.node import Array
+from graphad.system import locks
 
 # From the gradient and the Hessian's diagonal to a mask of the free variables.
 FreeSet: TypeAlias = Callable[[Array, Array], Array]
@@ -60,7 +60,7 @@ class Quadratic:
     def damped_step(self, damping: float) -> Array:
         return -self.solve(self.gradient[:, None], damping)[:, 0]
 
-    @cached_property
+    @locks.cached_property
     def step(self) -> Array:
         return self.damped_step(0)
 
@@ -195,11 +195,11 @@ class Sparse(Quadratic):
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_ldl"}
 
-    @cached_property
+    @locks.cached_property
     def _ldl(self) -> SparseLDL:
         return SparseLDL(self.matrix, _RIDGE)
 
-    @cached_property
+    @locks.cached_property
     def _inverse_diagonal(self) -> Array:
         return self._ldl.inverse_diagonal()
 

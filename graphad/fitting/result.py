@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ import numpy as np
 from graphad.fitting.parameters import element_names
 from graphad.ir.node import Array
 from graphad.model.model import Model
-from graphad.system import capacity
+from graphad.system import capacity, locks
 
 _SHOWN = 8
 
@@ -61,7 +60,7 @@ class Fit:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_plot": None}  # which holds compiled code
 
-    @functools.cached_property
+    @locks.cached_property
     def covariance(self) -> Array:
         """The covariance matrix, in the order of `names`. It is computed on first use."""
         count = len(self.names)

@@ -71,6 +71,12 @@ def with_real_params(graph: Graph) -> Graph:
     return rebuilt(graph, joined)
 
 
+def whole_of(graph: Graph, path: str) -> str:
+    """`z` for `z.real`, if the graph has only that."""
+    stem, _, part = path.rpartition(".")
+    return stem if part in PARTS and path not in graph else path
+
+
 def split_values(graph: Graph, values: Mapping[str, Any]) -> dict[str, Any]:
     """By the paths of `with_real_params(graph)`. A path may end with an index."""
     found, paths = dict[str, Any](), complex_params(graph)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from graphad.errors import GraphadError
 from graphad.fitting.parameters import free_elements
-from graphad.fitting.plotting import prediction_and_response
+from graphad.fitting.plotting import as_columns, prediction_and_response
 from graphad.fitting.problem import Problem
 from graphad.graph.lowering import needed
 from graphad.io.figures import canvas, literal
@@ -17,7 +17,7 @@ from graphad.ir.node import Array
 from graphad.model.model import Model
 from graphad.sampling.result import Posterior, elements, shown
 
-_MOST_ROWS, _BINS, _CURVES = 12, 30, 400
+_MOST_ROWS, _BINS, _CURVES, _MOST_SERIES = 12, 30, 400, 10
 
 
 def plot_posterior(posterior: Posterior, path: str | os.PathLike[str]) -> None:
@@ -60,22 +60,27 @@ def plot_curve(
     problem = Problem(Model(graph, model.params, seed=model.seed), data, free)
     points = np.concatenate([draws[k].reshape(*draws[k].shape[:2], -1) for k in free], 2)
     points = points.reshape(-1, points.shape[2])[:: max(points[..., 0].size // _CURVES, 1)]
-    observed, curve = problem.function(response)(points[0]), problem.function(prediction)
-    curves = np.array([curve(point) for point in points])
-    if curves.shape[1] not in (1, len(observed)):
-        raise GraphadError("the prediction does not have the shape of the data")
-    low, middle, high = np.quantile(curves + 0 * observed, [0.025, 0.5, 0.975], axis=0)
+    response_at, curve = problem.function(response), problem.function(prediction)
+    observed = response_at(points[0]).reshape(response_at.shape)
+    quantiles = np.quantile([curve(point) for point in points], [0.025, 0.5, 0.975], axis=0)
+    shaped = np.broadcast_arrays(observed, *quantiles.reshape(3, *curve.shape))
+    observed, low, middle, high = map(as_columns, shaped)
     features = [v.name for v in needed(graph, [prediction]) if v.op == "input"]
     is_curve = len(features) == 1 and data[features[0]].size == len(observed)
     x = data[features[0]].ravel() if is_curve else np.arange(len(observed)) + 1
-    order, colour = np.argsort(x), {"color": "C1"}
+    order, count = np.argsort(x), observed.shape[1]
     with canvas(path, 7.5, 6) as figure:
         above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
-        above.plot(x, observed, "o", markersize=4, alpha=0.6, label="data")
-        above.plot(x[order], middle[order], label="median", **colour)
-        above.fill_between(x[order], low[order], high[order], alpha=0.3, label="95%", **colour)
+        for i in range(min(count, _MOST_SERIES)):
+            dots: dict[str, Any] = {"color": f"C{i}", "markersize": 4, "alpha": 0.6}
+            colour = f"C{i + (count == 1)}"
+            keys = above.plot(x, observed[:, i], "o", **dots)
+            keys += above.plot(x[order], middle[order, i], color=colour)
+            band = above.fill_between(
+                x[order], low[order, i], high[order, i], color=colour, alpha=0.3
+            )
+            below.plot(x, (observed - middle)[:, i], "o", **dots)
         above.set(ylabel=literal(response.name))
-        below.plot(x, observed - middle, "o", markersize=4, alpha=0.6)
         below.axhline(0, color="0.3", linewidth=0.8)
         below.set(xlabel=literal(features[0]) if is_curve else "row", ylabel="residual")
-        figure.legend(loc="outside lower center", ncols=3)
+        figure.legend([*keys, band], ["data", "median", "95%"], loc="outside lower center", ncols=3)

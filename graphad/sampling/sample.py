@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -128,7 +129,7 @@ def sample(
         notes=[*faults, *remarks, *notes],
         _graph=graph,
         _statistics=trace.statistics,
-        _plot=partial(plot_curve, copy, dataset.arrays, found) if real is graph else None,
+        _plot=partial(plot_curve, copy, deepcopy(dataset.arrays), found) if real is graph else None,
     )
     if plot is not None:
         plot_posterior(result, plot)

@@ -65,6 +65,7 @@ class Run:
     history: list[dict[str, Any]] = field(default_factory=list, repr=False)
     best_epoch: int | None = None
     stopped_early: bool = False
+    _graph: Graph | None = field(default=None, repr=False, compare=False)
 
     @property
     def loss(self) -> float:
@@ -332,7 +333,7 @@ def _run_loop(loop: TrainingLoop, if_failed: Path, *, progress: bool, plot: bool
     done = loop.checkpoint.progress
     history = [json.loads(line) for line in loop.checkpoint.lines[: done.epochs]]
     is_early = loop.is_out_of_patience and done.epochs < loop.settings.epochs
-    run = Run(loop.folder.path, history, done.best_epoch, is_early)
+    run = Run(loop.folder.path, history, done.best_epoch, is_early, loop.trainer.model.graph)
     if plot and history:
         from graphad.training.plotting import draw_curves
 

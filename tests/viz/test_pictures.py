@@ -294,3 +294,14 @@ def test_the_run_of_another_model_is_refused(tmp_path):
     for given in (run, tmp_path):
         with pytest.raises(ga.GraphadError, match="run of another model"):
             ga.draw(ga.loads(spec.replace("3", "4")), tmp_path / "other.html", run=given)
+
+
+def test_the_report_of_a_fit_is_of_that_moment_and_may_be_complex(tmp_path):
+    spec = "inputs: {y: [3]}\nparams: {z: 1j}\nloss: error\nvertices:\n  error: "
+    y = np.array([1.0, 2, 4])
+    found = ga.fit(ga.loads(spec + "mse(imag(z) + real(z) * [0, 1, 2], y)"), {"y": y})
+    assert "z.real = 1.5" in repr(found)
+    ga.draw(found.model, tmp_path / "a.html", run=found)
+    y += 50
+    ga.draw(found.model, tmp_path / "b.html", run=found)
+    assert "image/png" in (tmp_path / "a.html").read_text() == (tmp_path / "b.html").read_text()

@@ -147,7 +147,8 @@ def test_with_the_keyboard_alone(report):
         )
         assert len(reached) < 30
     assert {"search", "unfold", "zoom-in", "passes", "play", "stem"} <= set(reached)
-    page.keyboard.press("+")
+    page.keyboard.press("Tab")  # to its opener
+    page.keyboard.press("Enter")
     assert "trunk.0" in paths(page)
     page.keyboard.press("Enter")  # on the heading, which has the focus now
     page.keyboard.press(" ")
@@ -179,5 +180,7 @@ def test_estimates_with_their_curve_and_correlations(report, kind):
     correlation = 0.01 * covariance[0, 1] / errors.prod()
     assert float(page.inner_text(".correlations td")) == pytest.approx(correlation, abs=0.03)
     assert page.locator('img[alt*="residuals"]').evaluate("x => x.naturalWidth") == 900
+    with pytest.raises(ga.GraphadError, match="another model"):
+        ga.draw(ga.loads(LINE.replace("b * x", "b * x * x")), run=found)
     page.click(".estimates a >> text=b")
     assert paths(page, ".selected") == ["b"]

@@ -10,17 +10,14 @@ class Canvas {
 
   // What makes an element a button, for the pointer and the keyboard alike.
   control(box, action) {
-    const { toggle, reveal } = this.actions;
-    const keys = { Enter: action, " ": action, "+": () => box.children.length && !box.isOpen && toggle(box) };
-    keys["-"] = () => (box.isOpen ? toggle(box) : box.parent.parent && toggle(box.parent));
     const onkeydown = (event) => {
-      if (!keys[event.key] || event.ctrlKey || event.metaKey) return;
+      if (event.key !== "Enter" && event.key !== " ") return;
       event.preventDefault();
       event.stopPropagation();
-      keys[event.key]();
-      [box, box.parent].find((each) => each.element?.isConnected).element.focus({ preventScroll: true });
+      action();
+      box.element.focus({ preventScroll: true }); // which may have been drawn anew
     };
-    const onfocus = (event) => event.target.matches(":focus-visible") && reveal(box);
+    const onfocus = (event) => event.target.matches(":focus-visible") && this.actions.reveal(box);
     return { tabindex: 0, role: "button", "data-path": box.path, onclick: action, onkeydown, onfocus };
   }
 

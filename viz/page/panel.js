@@ -4,6 +4,8 @@ const STATISTICS = ["norm", "mean", "std", "min", "max", "zeros", "nans", "infin
 const COUNTS = new Set(["zeros", "nans", "infinities"]);
 const PARAMETER_GRADIENTS = "Size of the parameters' gradients"; // a box's colour is that of its value's
 
+const cited = (lines) => lines.map(([place, line]) => [html("p", { class: "soft" }, place), html("pre", {}, line)]);
+
 class Panel {
   // `show(box)` unfolds to a box and selects it.
   constructor(data, show) {
@@ -30,16 +32,17 @@ class Panel {
     return link(box.path, () => this.show(box));
   }
 
-  finding(finding) {
+  // Without the lines that are `shown` beside it.
+  finding(finding, shown = []) {
     return html("div", { class: "finding" },
       html("p", {}, this.link(this.data.boxes[finding.box]), html("span", { class: "soft" }, ` ${finding.kind}, ${finding.pass} pass`)),
       html("p", {}, finding.message),
+      cited(finding.source.filter(([place]) => !shown.some(([other]) => other === place))),
       html("p", { class: "soft" }, finding.remedy));
   }
 
   details(box, edges) {
-    if (box && box !== this.shown) byId("details").parentElement.scrollTop = 0;
-    this.shown = box;
+    if (box) byId("details").parentElement.scrollTop = 0;
     if (!box) {
       const hint = "Click a box for its details, and + to unfold it. Drag to pan, and scroll or pinch to zoom.";
       return fill(byId("details"), html("p", { class: "soft" }, hint));
@@ -51,12 +54,12 @@ class Panel {
     const count = box.parameters && `${box.parameters.toLocaleString("en")} parameter${box.parameters > 1 ? "s" : ""}`;
     return fill(byId("details"),
       html("h2", {}, box.path),
-      box.source.map(([place, line]) => [html("p", { class: "soft" }, place), html("pre", {}, line)]),
+      cited(box.source),
       html("p", {}, [...new Set([box.tag, ...box.rows.map(([words]) => words), count, box.note])].filter(Boolean).join(" \u00b7 ")),
       listed("reads", edges.filter((edge) => edge.reader === box && !edge.isLoop).map((edge) => edge.source)),
       listed("is read by", leaving.map((edge) => edge.reader)),
       listed("gets its gradient from", leaving.filter((edge) => edge.carries).map((edge) => edge.reader)),
-      box.findings.map((each) => this.finding(each)),
+      box.findings.map((each) => this.finding(each, box.source)),
       box.arrays.map((array) => this.statistics(array)),
       chart(PARAMETER_GRADIENTS, Object.fromEntries(Object.entries(this.data.charts.norms).filter(isInside)), this.data.bestEpoch));
   }

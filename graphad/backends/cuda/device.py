@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from graphad.errors import GraphadError, abridge
 from graphad.ir.dtypes import DType
 from graphad.ir.node import Array
+from graphad.system import locks
 
 INSTALL = (
     "Install graphad's extra 'cuda12' or 'cuda13', for the version that nvidia-smi shows: "
@@ -68,7 +68,7 @@ class Device:
         self.architecture = int(chosen.compute_capability)
         self.stream = cupy.cuda.Stream(non_blocking=True)  # the default stream cannot be captured
         self.functions: dict[str, Any] = {}  # the kernels that are loaded, by name
-        self._lock = threading.RLock()
+        self._lock = locks.lock()
         self._idle: weakref.WeakSet[Arena] = weakref.WeakSet()
 
     @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable
 
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from graphad.data.dataset import mask_missing_values
 from graphad.data.tables.table import NO_VALUE, Cells, Table, flags, matches
 from graphad.ir.node import Array
+from graphad.system import locks
 
 MARKS = {"point": ".", "comma": ","}
 _OTHER = {".": ",", ",": "."}
@@ -112,7 +112,7 @@ class Numbers:
             "Say which is the decimal mark in the spec: `data: {decimal: point}`, or `comma`.",
         )
 
-    @functools.cached_property
+    @locks.cached_property
     def _marks(self) -> dict[int, str]:
         """Those that the table's columns of numbers prove."""
         table = self._table

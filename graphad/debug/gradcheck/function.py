@@ -23,6 +23,7 @@ from graphad.model.jit import Jitted
 from graphad.model.model import Model
 from graphad.model.nonfinite import NonFinite
 from graphad.model.stages import Computation, Outputs
+from graphad.system import locks
 from graphad.training.rows import standardized
 
 # From the nodes of the outputs and of the variables, to what is computed.
@@ -164,7 +165,7 @@ class Point:
     def value_at(self, variable: Vertex, step: Array) -> float:
         return self._weighted_sum(self.outputs_at(variable, step))
 
-    @functools.cached_property
+    @locks.cached_property
     def _gradients(self) -> dict[Vertex, Array]:
         found = self.function.run(self._outputs, self._offset, _vjp, list(self.weights.values()))
         return dict(zip(self.function.variables, found, strict=True))

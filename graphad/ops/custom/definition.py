@@ -19,6 +19,7 @@ from graphad.ir.node import Node, add_terms, current, stamped, substitute
 from graphad.ir.primitives.marks import custom_jvp
 from graphad.ir.sizes import Shape
 from graphad.ir.transforms.custom_rules import custom_transpose, is_linear, missing
+from graphad.system import locks
 
 Function = Callable[..., Any]
 
@@ -54,7 +55,7 @@ class CustomOp(Op):
         self._rules: list[Rule] = []
         CUSTOM_OPS[self.name] = self
 
-    @functools.cached_property
+    @locks.cached_property
     def parameters(self) -> dict[str, Parameter]:
         parameters = {}
         for name, each in inspect.signature(self.function).parameters.items():
