@@ -169,7 +169,7 @@ BOMBS = {
     ),
     "hollow.npz": (lambda: bad_files.written(np.savez, a=np.empty((10**15, 0))), "nothing in it"),
     "empty rows.csv": (lambda: b"a,b,y" + b",c" * 9999 + b"\n" * 10**5, "far fewer cells"),
-    "nulls.parquet": (lambda: bad_files.parquet({"a": pa.nulls(70_000_000)}), "unpacks to more"),
+    "nulls.parquet": (lambda: bad_files.parquet({"a": pa.nulls(200_000_000)}), "unpacks to more"),
     "text.parquet": (_long_text, "unpacks to more"),
     "delta.parquet": (_long_delta_text, "unpacks to more"),
     "corners.xlsx": (lambda: bad_files.xlsx(bad_files.ROWS, XFD1048576=1), "cells far below"),

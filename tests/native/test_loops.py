@@ -307,3 +307,31 @@ def test_sine_and_cosine_keep_their_digits_near_their_zeros(name):
     graph = ga.Graph([getattr(ga, name)(ga.input("x", ["n"])).named("y")])
     found = ga.Model(graph, backend="native").run({"x": x})["y"]
     np.testing.assert_allclose(found, getattr(np, name)(x), 5e-16)
+
+
+@pytest.mark.parametrize("shape", [(40, 37), (30, 31, 29), (500,)], ids=str)
+@pytest.mark.parametrize("backend", ["native"])
+def test_the_gradient_of_a_stencil(shape, backend):
+    random, edged = np.random.default_rng(0), ga.input("u", shape)
+    corners = random.integers(0, 3, (6, len(shape))).tolist()
+    parts = [edged[tuple(map(slice, at, np.add(at, shape) - 2))] for at in corners]
+    loss = ga.sum(ga.sin(parts[0] + parts[1] - parts[2] + parts[3] + 2 * parts[4] + parts[5]))
+    data, graph = {"u": random.normal(size=shape)}, ga.Graph(loss=loss)
+    found, expected = (
+        ga.Model(graph, backend=name).value_and_grad(data, "u")[1]["u"]
+        for name in (backend, "numpy")
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("backend", ["native"])
+def test_carries_that_one_condition_keeps_or_replaces(backend):
+    def step(state, x):
+        is_better = ga.sum(x) > state[0]
+        return ga.where(is_better, ga.sum(x), state[0]), ga.where(is_better, x, state[1])
+
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    best = ga.scan(step, (-np.inf, np.zeros(3)), over=ga.input("x", x.shape))[1][-1]
+    model = ga.Model(ga.Graph(loss=ga.sum(best**2)), backend=backend)
+    is_best = np.arange(50)[:, None] == x.sum(1).argmax()
+    np.testing.assert_allclose(model.value_and_grad({"x": x}, "x")[1]["x"], 2 * x * is_best)

@@ -25,7 +25,7 @@ from graphad.backends.planning.steps import Kernel
 from graphad.ir.dtypes import FLOAT64, DType
 from graphad.ir.function import every_node
 from graphad.ir.node import Array, Node, shape_of, size_of
-from graphad.ir.primitives.pointwise import DEAR, cost_of
+from graphad.ir.primitives.pointwise import cost_of
 from graphad.ir.sizes import typical
 
 _ZEROS = ("0x0000000000000000", "0")
@@ -90,12 +90,13 @@ class _Machine:
 
     def apply_each(self, op: str, dtype: DType, columns: Sequence[Sequence[Value]]) -> list[Value]:
         """Neighbours share a vector if the work is dear, or if they come from one anyway."""
-        lanes = jit.host().lanes(8) if self._lanes == 1 else 1
+        most = jit.host().lanes(8) if self._lanes == 1 else 1
+        is_dear = cost_of(op) >= cost_of("divide") and dtype.is_float
         found: list[Value] = []
-        for start in range(0, len(columns), lanes):
-            some = columns[start : start + lanes]
+        for start in range(0, len(columns), most):
+            some = columns[start : start + most]
             operands = list(zip(*some, strict=True))
-            is_dear = cost_of(op) == DEAR and dtype.is_float
+            lanes = 1 << (len(some) - 1).bit_length()  # a wide division takes longer
             packed = [self._as_vector(each, lanes) for each in operands] if lanes > 1 else [None]
             if len(some) > 1 and (is_dear or all(packed)):
                 gathered = (self._code.vector([*x, *x[-1:] * (lanes - len(x))]) for x in operands)
@@ -107,6 +108,11 @@ class _Machine:
             else:
                 found += (self.apply(op, dtype, column) for column in some)
         return found
+
+    def choose(self, dtype: DType, columns: Sequence[Sequence[Value]]) -> list[Value]:
+        """LLVM makes a branch of a select whose odds are long."""
+        odds = '!prof !{!"branch_weights", i32 2000, i32 1}'
+        return [self._code.emit(a.type, f"select {c}, {a}, {b}, {odds}") for c, a, b in columns]
 
     def _as_vector(self, values: Sequence[Value], lanes: int) -> Value | None:
         """If that costs no more than one of them does."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphad.ir.function import Function
 from graphad.ir.leaves import zeros_like
-from graphad.ir.node import EVALUATE, Node, primitive, shape_of, size_of, typical_size
+from graphad.ir.node import EVALUATE, Node, ancestors, primitive, shape_of, size_of, typical_size
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.indexing import scatter
 from graphad.ir.primitives.views import (
@@ -23,6 +23,7 @@ from graphad.ir.primitives.views import (
     inverse_walks,
     narrow,
     overlapping_axes,
+    pad,
     reshape,
     scatter_view,
     view,
@@ -66,9 +67,40 @@ def rewritten_sum(node: Node) -> Node:
     a, b = node.args
     if not (_is_sparse(a) or _is_sparse(b)) and (joined := _piecewise(node)):
         return joined
+    if stencil := _stencil(node):
+        return stencil
     if _is_sparse(b) or (_is_pad(b) and (_is_pad(a) or a.prim is add_to_view)):
         return _added(a, b, is_negated=node.prim is p.subtract)
     return _added(b, a) if node.prim is p.add and _is_sparse(a) else node
+
+
+def _stencil(node: Node) -> Node | None:
+    """Pads of one array become views of one wider pad, so that their sum takes a single pass."""
+    a, b = node.args
+    if not (wide := _widened(b)):
+        return None
+    terms = ancestors([a], lambda x: x.args if x.prim in (p.add, p.subtract) else ())
+    if _widened(a) is wide:
+        a = _as_view(a, wide)
+    elif not any(x.prim is view and x.args[0] is wide for x in terms):
+        return None
+    return node.prim(a, _as_view(b, wide))
+
+
+def _widened(node: Node) -> Node | None:
+    """For a thin pad, the one that has room for its argument in any place."""
+    if not _is_pad(node) or node.attrs["walks"] != tuple((i, 1) for i in range(node.ndim)):
+        return None
+    margins = [outer - inner for outer, inner in zip(node.shape, node.args[0].shape, strict=True)]
+    is_thin = 4 * typical_size(node.args[0]) > 3 * typical_size(node)
+    is_known = all(isinstance(x, int) for x in (*margins, *node.attrs["starts"]))
+    return pad(node.args[0], [(x, x) for x in margins]) if is_thin and is_known else None
+
+
+def _as_view(node: Node, wide: Node) -> Node:
+    axes = zip(node.shape, node.args[0].shape, node.attrs["starts"], strict=True)
+    starts = tuple(outer - inner - start for outer, inner, start in axes)
+    return view(wide, shape=node.shape, walks=node.attrs["walks"], starts=starts)
 
 
 def _pieces(node: Node) -> tuple[int, Sequence[Node]] | None:

@@ -26,6 +26,10 @@ class Machine(Protocol):
         """The same on each of several sets of arguments, which may share a vector."""
         return [self.apply(op, dtype, column) for column in columns]
 
+    def choose(self, dtype: DType, columns: Sequence[Sequence[Any]]) -> list[Any]:
+        """`where` with one condition for all, on which a processor may bet and go ahead."""
+        return self.apply_each("where", dtype, columns)
+
     def test(self, value: Any) -> None:
         """Stops the run with `NotFinite` unless it is finite."""
 

@@ -6,7 +6,7 @@ A large array stays in memory, where the loop may only read parts of it and add 
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,7 +23,7 @@ from graphad.ir.node import Array, Node, result_types, shape_of, size_of
 from graphad.ir.primitives.indexing import gather, scatter
 from graphad.ir.primitives.loops import gate_kind, groups, scan
 from graphad.ir.primitives.marks import after, pick, remat
-from graphad.ir.primitives.pointwise import DEAR, cost_of, is_pointwise
+from graphad.ir.primitives.pointwise import DEAR, cost_of, is_pointwise, where
 from graphad.ir.primitives.views import reshape, view
 from graphad.ir.sizes import Size, current_guards
 
@@ -196,6 +196,7 @@ class _Writer:
         loaded: dict[Node, Array] = {}
         free = may_overwrite(body, lambda node: False)
         own = [each.ref.buffer for each in writable if each]
+        branches = _branches(body.results[: len(writable)])
 
         def registers(node: Node) -> Array:
             if node not in loaded:
@@ -223,6 +224,9 @@ class _Writer:
                 values[node] = array(flat(rows), shape_of(node))
             elif node.prim in _MOVES and (isinstance(base, InMemory) or _is_large(node)):
                 values[node] = _moved(node, self._memory(values[node.args[0]], node.dtype))
+            elif node in branches:
+                columns = list(zip(*(registers(arg).flat for arg in node.args), strict=True))
+                values[node] = array(self.code.choose(node.dtype, columns), shape_of(node))
             else:
                 values[node] = self._unrolled(node, list(map(registers, node.args)))
         return [values[result] for result in body.results]
@@ -261,6 +265,18 @@ class _Writer:
 
 
 _MOVES = (view, reshape, after, remat)
+
+
+def _branches(carries: Sequence[Node]) -> set[Node]:
+    """The carries that one condition keeps or replaces together, as in a step that is rejected.
+
+    As selects, they would make each iteration wait for the whole of that condition.
+    """
+    groups = defaultdict(set)
+    for node in (x for x in carries if x.prim is where and 0 < size_of(x) < LEAST_SIZE):
+        condition = node.args[0].args[0] if node.args[0].prim is view else node.args[0]
+        groups[condition].update([node] * (size_of(condition) == 1))
+    return {node for group in groups.values() if len(group) > 1 for node in group}
 
 
 def _moved(node: Node, base: InMemory) -> InMemory:
