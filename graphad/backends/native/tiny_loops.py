@@ -74,7 +74,7 @@ class _Machine:
     def __init__(self, args: Arguments, chunk: Value, chunks: int, lanes: int) -> None:
         self._args, self._code = args, args.slots.code
         self._chunk, self._chunks, self._lanes = chunk, chunks, lanes
-        self._vectors: dict[tuple[str, ...], Value] = {}  # by the names of their lanes
+        self._homes: dict[str, tuple[Value, int]] = {}  # by name: the vector and lane of a value
         self._loaded: dict[str, tuple[Value, int]] = {}  # by name: where a value still lies
         self.share: tuple[Value, Value] | None = None  # this chunk's, of the outermost loop
         self.arrays: list[Ref] = []  # that it needs beside the step's
@@ -104,7 +104,7 @@ class _Machine:
                     op, dtype, [a or b for a, b in zip(packed, gathered, strict=True)]
                 )
                 found += map(vector.lane, range(len(some)))
-                self._vectors[tuple(each.name for each in found[start:])] = vector
+                self._homes |= {x.name: (vector, i) for i, x in enumerate(found[start:])}
             else:
                 found += (self.apply(op, dtype, column) for column in some)
         return found
@@ -117,8 +117,16 @@ class _Machine:
     def _as_vector(self, values: Sequence[Value], lanes: int) -> Value | None:
         """If that costs no more than one of them does."""
         names, type = tuple(each.name for each in values), Type(values[0].type.scalar, lanes)
-        if len(names) < 3 or names in self._vectors:
-            return self._vectors.get(names)
+        if all(name in self._homes for name in names):
+            homes = [self._homes[name] for name in names]
+            a, *others = {vector.name: vector for vector, _ in homes}.values()
+            order = [i + a.type.lanes * (vector is not a) for vector, i in homes]
+            if not others and lanes == a.type.lanes and order == [*range(len(order))]:
+                return a
+            if len(names) > 3 and [each.type for each in others] in ([], [a.type]):
+                return a.shuffled(order + order[-1:] * (lanes - len(order)), *others)
+        if len(names) < 3:
+            return None
         if len(set(names)) == 1:
             return values[0].splat(lanes)
         place, first = self._loaded.get(names[0], (None, 0))
