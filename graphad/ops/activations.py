@@ -12,7 +12,7 @@ from graphad.ir.node import Node
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.marks import custom_jvp
 from graphad.ir.primitives.reductions import restore, total
-from graphad.ir.primitives.special import normal_cdf
+from graphad.ir.primitives.special import normal_cdf, normal_density
 from graphad.ops.arithmetic import clip, unary
 from graphad.ops.checks import sorted_axes
 from graphad.ops.reductions import log_mass, normalized_exp, relative, shifted
@@ -41,19 +41,30 @@ def selu(x: Node) -> Node:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
+def _with_slope(value: Node, x: Node, slope: Node) -> Node:
+    """The forward pass then keeps one array for the reverse pass, and not the slope's parts."""
+    return custom_jvp(value, x, slope, rule=_times_slope, is_shortcut=True)
+
+
+def _times_slope(_: Node, x: Node, slope: Node, t: Node, _slope: Node) -> Node:
+    return t * slope
+
+
 @elementwise
 def gelu(x: Node, approximate: Literal["none", "tanh"] | None = None) -> Node:
     """`x` times the normal distribution function of `x`; exact unless `approximate=tanh`."""
     if approximate == "tanh":
         z = clip(x, as_node(-30), as_node(30))  # it is flat by then, and the cube stays finite
         return x * p.sigmoid(math.sqrt(8 / math.pi) * (z + 0.044715 * p.power(z, 3)))
-    return x * normal_cdf(p.as_float(x))
+    share = normal_cdf(x := p.as_float(x))
+    return _with_slope(x * share, x, share + x * normal_density(x))
 
 
 @elementwise
 def silu(x: Node) -> Node:
     """`x * sigmoid(x)`."""
-    return x * p.sigmoid(x)
+    share = p.sigmoid(x := p.as_float(x))
+    return _with_slope(x * share, x, share + x * share * (1 - share))
 
 
 @elementwise

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from graphad.backends.native import elementary, jit
-from graphad.backends.native.blocks import ROWS, Block, define_move, multiply
+from graphad.backends.native.blocks import ROWS, Block, define_margins, define_move, multiply
 from graphad.backends.native.code import (
     INT,
     SCALARS,
@@ -64,7 +64,8 @@ def launch(step: Kernel) -> Launch:
     for ref in (*step.inputs, *step.outputs):
         words += [ref, *(stride * ref.buffer.itemsize for stride in ref.strides or (0,) * 4)]
     scratch = (
-        room * (2 * block + 3 * _KEYS + 1) + (block + _PADDING) * (3 * room + 2 * _KEYS + 4)
+        room * (2 * (block + ROWS) + 3 * _KEYS + 1)
+        + (block + _PADDING) * (3 * room + 2 * _KEYS + ROWS)
     ) * dtype.itemsize
     return Launch(
         step.node, jit.kernel(_generate, variant), words, chunks, flops / 32, scratch, flops
@@ -88,6 +89,7 @@ def _generate(target: jit.Target, variant: Variant) -> str:
     code, scalar = Code(), SCALARS[variant.dtype]
     lanes = target.lanes(variant.dtype.itemsize)
     define_move(code, Type(scalar, lanes))
+    define_margins(code, Type(scalar, 2 * lanes))
     with step_function(code) as (args, chunk, scratch):
         tasks, chunks = args.several(2)
         kernel = _Kernel(args, scratch, variant, Type(scalar, 2 * lanes))
@@ -113,7 +115,10 @@ class _Kernel:
             self._scratch(self.room, self.pitch),
         )
         self.k_rows, self.v_rows = self._scratch(_KEYS, self.room), self._scratch(_KEYS, self.room)
-        self.weights, self.running = self._scratch(_KEYS, self.pitch), self._scratch(4, self.pitch)
+        self.weights, self.running = (
+            self._scratch(_KEYS, self.pitch),
+            self._scratch(ROWS, self.pitch),
+        )
 
     def _scratch(self, rows: int, columns: int) -> Block:
         block = Block(self._free, columns * self.vector.itemsize, self.vector.itemsize)
@@ -123,6 +128,11 @@ class _Kernel:
     def _move(self, target: Block, source: Block, rows: Any, columns: Any, adds: int = 0) -> None:
         args = (self.code.like(each, INT) for each in (*target, *source, rows, columns, adds))
         self.code.call(INT, "move", *args, self.slots)
+
+    def _load(self, target: Block, source: Block, rows: Any, columns: Any) -> None:
+        """Into the scratch memory."""
+        self.code.call(INT, "margins", *(self.code.like(x, INT) for x in (*target, rows, columns)))
+        self._move(target, source, rows, columns)
 
     def _product(self, c: Block, a: Block, b: Block, *rest: Value) -> None:
         multiply(c, a, b, self.vector, *rest)
@@ -136,8 +146,8 @@ class _Kernel:
                 (end - block.index).at_most(_KEYS),
                 (batch, head // self.sharing, block.index),
             )
-            self._move(self.k_rows, self.k.at(*place), count, self.width)
-            self._move(self.v_rows, self.v.at(*place), count, self.kept)
+            self._load(self.k_rows, self.k.at(*place), count, self.width)
+            self._load(self.v_rows, self.v.at(*place), count, self.kept)
             yield block.index, count
 
     def _seen(self, count: Value, first_key: Value, first_query: Value) -> Value:
@@ -183,7 +193,7 @@ class _Kernel:
             task // groups % self.heads,
         )
         count = (self.queries - first).at_most(self.block)
-        self._move(self.q_t, self.q.at(batch, head, first).transposed, self.width, count)
+        self._load(self.q_t, self.q.at(batch, head, first).transposed, self.width, count)
         with code.loop(0, count, vector.lanes) as lane:
             for row, start in enumerate([-math.inf, 0]):
                 self.running.at(row, lane.index).start.store(code.like(start, vector))
@@ -234,8 +244,8 @@ class _Kernel:
         batch, shared = task // (self.heads // self.sharing), task % (self.heads // self.sharing)
         d_out_t, d_scores = self._scratch(self.room, self.pitch), self._scratch(_KEYS, self.pitch)
         q_rows, d_out_rows = (
-            self._scratch(self.block, self.room),
-            self._scratch(self.block, self.room),
+            self._scratch(self.block + ROWS, self.room),
+            self._scratch(self.block + ROWS, self.room),
         )
         terms, zeros = (
             self._scratch(_KEYS, self.room),
@@ -249,12 +259,12 @@ class _Kernel:
         with code.loop(0, self.sharing) as member, code.loop(0, self.queries, self.block) as group:
             first, head = group.index, shared * self.sharing + member.index
             count, here = (self.queries - first).at_most(self.block), (batch, head, first)
-            self._move(q_rows, self.q.at(*here), count, self.width)
-            self._move(d_out_rows, d_out.at(*here), count, self.kept)
-            self._move(self.q_t, q_rows.transposed, self.width, count)
-            self._move(d_out_t, d_out_rows.transposed, self.kept, count)
-            self._move(self.sums_t, self.out.at(*here).transposed, self.kept, count)
-            self._move(self.running, self.stats.at(*here).transposed, 2, count)
+            self._load(q_rows, self.q.at(*here), count, self.width)
+            self._load(d_out_rows, d_out.at(*here), count, self.kept)
+            self._load(self.q_t, q_rows.transposed, self.width, count)
+            self._load(d_out_t, d_out_rows.transposed, self.kept, count)
+            self._load(self.sums_t, self.out.at(*here).transposed, self.kept, count)
+            self._load(self.running, self.stats.at(*here).transposed, 2, count)
             with code.loop(0, count, vector.lanes) as lane:  # the mean slope of a query's weights
                 with code.loop(0, self.kept, 1, [code.like(0, vector)]) as feature:
                     a, b = (
@@ -297,7 +307,7 @@ class _Kernel:
             kept, slope = self._dropped(place, first_key + key.index, weight, cells[1].load(vector))
             cells[0].store(kept)
             cells[1].store(weight * self.scale * (slope - mean))
-        with code.loop(seen, keys) as key:
+        with code.loop(seen, (keys + (ROWS - 1)) // ROWS * ROWS) as key:
             for each in (weights, slopes):
                 each.at(key.index, 0).start.store(code.like(0, vector))
         goes_on = (first_key > 0).select(code.like(1, vector), 0)

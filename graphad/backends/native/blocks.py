@@ -84,6 +84,22 @@ def define_move(code: Code, vector: Type) -> None:
             alarm_unless_finite(slots, put(target.at(i.index, j.index).start, value))
 
 
+def define_margins(code: Code, vector: Type) -> None:
+    """`margins(*block, rows, columns)` clears what `multiply` reads beyond a dense block's edges.
+
+    No result depends on it, but leftover bytes may be subnormal floats, which are far slower.
+    """
+    with code.function("margins", *_BLOCK, INT, INT) as (*start, rows, columns):
+        block, whole = Block(*start), columns // vector.lanes * vector.lanes
+        with (
+            code.loop(0, (rows + (ROWS - 1)) // ROWS * ROWS) as i,
+            code.loop((i.index < rows).select(whole, 0), columns, vector.lanes) as j,
+        ):
+            block.at(i.index, j.index).start.store(code.like(0, vector))
+        with code.loop(0, rows) as i:  # which are rows too, once it is transposed
+            block.at(i.index, columns).start.store(code.like(0, Type(vector.scalar, 8)))
+
+
 def multiply(
     c: Block,
     a: Block,
@@ -118,8 +134,6 @@ def multiply(
             done, sums = k.index, k.state[2:]
         for i, total in enumerate(sums):
             place = c.at(strip.index, 0).at(i, 0).start
-            place.store(
-                factors.equals(0).select(total, place.load(vector).fma(factors, total))
-                if factors
-                else total
-            )
+            if factors:
+                total = factors.equals(0).select(0, place.load(vector)).fma(factors, total)
+            place.store(total)

@@ -147,8 +147,9 @@ class Value:
             value = value.converted("zext", "i8")
         self.code.line(f"store {value}, {self}, align {BYTES[value.type.scalar]}")
 
-    def prefetch(self) -> None:
-        hints = (self.code.like(each, Type("i32")) for each in (0, 3, 1))  # read, keep, data
+    def prefetch(self, locality: int = 3) -> None:
+        """Into the first cache, or with 2 into the second."""
+        hints = (self.code.like(each, Type("i32")) for each in (0, locality, 1))  # read, data
         self.code.call(VOID, "llvm.prefetch.p0", self, *hints)
 
     def load_spaced(self, type: Type, stride: Value | None) -> Value:

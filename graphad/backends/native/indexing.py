@@ -29,6 +29,7 @@ from graphad.ir.sizes import typical
 
 _NOT_VOLATILE = 0, Type("i1")
 _SHORT_ROW = 32  # bytes, up to which a kernel is compiled for the width, to save an inner loop
+_LARGE = 1 << 18  # elements of a table, which all the threads then clear
 _CROWDED = 64  # values for each row, beyond which tables of partial sums are small
 
 
@@ -85,13 +86,19 @@ def scatter(step: Kernel) -> list[Step]:
     dtype, is_short = table.buffer.dtype, _is_short(width * table.buffer.itemsize)
     cycles = typical(count) * (4 + typical(width) * dtype.itemsize // 8)
 
-    def adding(target: Ref, span: int, chunks: int = 1, pitch: int = 0) -> Launch:
-        kinds = dtype, target.buffer.dtype, not base, width if is_short else None
+    def adding(
+        target: Ref, span: int, chunks: int = 1, pitch: int = 0, clears: bool = True
+    ) -> Launch:
+        kinds = dtype, target.buffer.dtype, clears, width if is_short else None
         words: list[Any] = [values, indices, target, count, rows, width, span, pitch]
         return Launch(step.node, jit.kernel(_scatter, *kinds), words, chunks, cycles)
 
-    if base or (isinstance(count, int) and count <= MOST_TERMS):
-        return [adding(table, count)]
+    if base:
+        return [adding(table, count, clears=False)]
+    if isinstance(count, int) and count <= MOST_TERMS:
+        if typical(rows * width) < _LARGE:
+            return [adding(table, count)]
+        return [_clearing(step), adding(table, count, clears=False)]
     if (
         typical(count) >= _CROWDED * typical(rows) and is_short
     ):  # each chunk has its own table, and they add up
@@ -130,6 +137,21 @@ def by_row(step: Kernel) -> list[Step]:
         ),
         Launch(step.node, jit.kernel(_sum_by_row, dtype), words, chunks, cycles),
     ]
+
+
+def _clearing(step: Kernel) -> Launch:
+    (table,) = step.outputs
+    size = math.prod(table.shape) * table.buffer.itemsize
+    span, chunks = shared_out(size, cycles := typical(size) // 8)
+    return Launch(step.node, jit.kernel(_clear_in_chunks), [table, size, span], chunks, cycles)
+
+
+def _clear_in_chunks(target: jit.Target) -> str:
+    code = Code()
+    with step_function(code) as (args, chunk, _):
+        table, (size, span) = args.array(), args.several(2)
+        _clear(table.plus(chunk * span), (size - chunk * span).at_most(span).at_least(0))
+    return code.text()
 
 
 def _clear(array: Value, size: Value) -> None:

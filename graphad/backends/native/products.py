@@ -13,7 +13,7 @@ import numpy as np
 from graphad.backends.native import jit, product_kernel
 from graphad.backends.native.blocks import ROWS
 from graphad.backends.native.launch import CHUNK_CYCLES, Launch
-from graphad.backends.native.product_kernel import GROUP
+from graphad.backends.native.product_kernel import GROUP, LIST_BYTES
 from graphad.backends.planning.buffers import Ref, merged_axes
 from graphad.backends.planning.steps import Product
 from graphad.ir.formulas import Later
@@ -22,6 +22,7 @@ from graphad.ir.sizes import Size, typical
 
 _MOST_DEPTH = 384  # a few panels of B this long stay in the first cache
 _BLOCK_BYTES = 256 << 10  # of packed B, which stays in the second
+_CACHED_BYTES = 1 << 20  # of all three matrices, up to which prefetching gains nothing
 _TASK_CYCLES = 1_000_000  # longer tasks would leave threads waiting for the last one
 _PADDING = 16  # entries after a table, for vectors that start at its end
 
@@ -49,12 +50,14 @@ def launch(step: Product, threads: int) -> Launch:
     pitch = (block_depth + 1) * lanes * size  # a power of two would crowd one set of the cache
     tasks = Later(_tasks, (*sizes, parts, c.strides[0] * size, threads, lanes, tile))
     words: list[Any] = [a, b, c, tasks, *map(table_of, groups)]
-    words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
-    words += [int(step.is_tested), int(step.adds)]
+    words.append(Later(_offsets, ((block_width,), (size,))))
     words.append(Later(_offsets, ((GROUP // lanes, lanes), (pitch, size))))
     words.append(Later(_offsets, ((block_depth,), (lanes * size,))))
+    words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
+    is_far = sum(ref.footprint for ref in (a, b, c)) * size > _CACHED_BYTES
+    words += [int(is_far), int(step.is_tested), int(step.adds)]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
-    scratch = (block_width + GROUP) // lanes * pitch
+    scratch = LIST_BYTES + (block_width + GROUP) // lanes * pitch
     cycles, flops = _cycles(count, rows, depth, columns, lanes), 2 * count * rows * depth * columns
     return Launch(step.node, address, words, Later(len, (tasks,)), cycles, scratch, flops)
 

@@ -35,6 +35,7 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
     """The pointwise nodes that need no memory, and the views of them."""
     uses: defaultdict[Node, float] = defaultdict(float)  # how often each element is read
     stored = set(function.results)
+    waiting: set[Node] = set()  # for the reverse pass, until which their leaves would be kept
     for node in reversed(function.nodes):
         if node.prim is view:
             uses[node.args[0]] += uses[node] * typical_size(node) / typical_size(node.args[0])
@@ -43,6 +44,8 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
         elif is_fusible(node) or node.prim in (reduce, scatter_view, concat):
             for arg in set(node.args):
                 uses[arg] += 1
+                if arg.phase == "forward" and node.phase == "backward":
+                    waiting.add(arg)
         elif node.prim is add_to_view:
             stored.add(node.args[0])
             uses[node.args[1]] += 1
@@ -58,8 +61,9 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
             leaves = [p for p in parts if p is not node and p not in fused and p.prim is not full]
             cost = sum(cost_of(p.prim.name) for p in parts if p is node or p in fused)
             if uses[node] > 1.1:
-                large = sum(_is_large(leaf) for leaf in leaves)
-                is_worth = cost <= _REPEATED_COST and large <= _REPEATED_READS
+                is_worth = cost <= _REPEATED_COST and sum(map(_is_large, leaves)) <= _REPEATED_READS
+            elif node in waiting:
+                is_worth = cost <= _MOST_COST and sum(map(_is_large, leaves)) <= 1
             else:
                 is_worth = cost <= _MOST_COST
             if is_worth and len(leaves) <= _MOST_READS:

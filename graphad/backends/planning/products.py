@@ -18,6 +18,7 @@ from graphad.ir.sizes import assume, typical
 _LEAST_STRETCH, _MOST_PARTS, _SMALL_RESULT = 1024, 16, 1 << 18
 _ROWS, _LANES = 6, 8  # of a typical tile
 _COPYING, _TRANSPOSING, _GATHERING = 0.2, 0.5, 1.5  # cycles to pack an element
+_FAR, _STRIDING = 64, 0.5  # a stride in elements, and the cycles to read one at such a stride
 _STEP_CYCLES = 500
 
 
@@ -100,7 +101,10 @@ class _Packing(NamedTuple):
         gathering = _GATHERING * (1 - _in_runs(down)) + _TRANSPOSING * _in_runs(down)
         packing = gathering * (1 - _in_runs(across)) + _COPYING * _in_runs(across)
         vectors = max(-(-columns // _LANES), 1.5)
-        return columns * packing + -(-rows // _ROWS) * _ROWS * vectors / 2
+        # A strip of rows takes a cache line for each step, if the steps lie far apart.
+        is_far = bool(self.depths) and abs(self.a.strides[self.depths[-1][0]]) >= _FAR
+        reading = rows * _STRIDING * is_far
+        return columns * packing + reading + -(-rows // _ROWS) * _ROWS * vectors / 2
 
 
 def _in_runs(ref: Ref) -> float:

@@ -10,6 +10,7 @@ from graphad.ir.leaves import placeholder
 from graphad.ir.node import Node, tracing
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import special
+from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.indexing import scatter
 from graphad.ir.primitives.pairs import from_pairs, to_pairs
 from graphad.ir.primitives.views import scatter_view
@@ -25,6 +26,8 @@ def for_kernels(function: Function, abilities: Abilities, *, uses_winograd: bool
             joined := messages.rewritten_scatter(node)
         ):
             return joined
+        if node.prim is tested:
+            return messages.rewritten_test(node)
         if node.prim in (p.add, p.subtract):
             return in_place.rewritten_sum(node)
         return special.as_series(node) if node.prim is special.polygamma else node

@@ -120,8 +120,12 @@ def normal_cdf(x: Node) -> Node:
     for coefficient in reversed(_ERFC[:-1]):
         series = t * (series + 0.5 * coefficient)
     tail = series * exp(-0.5 * square(x))
-    return custom_jvp(where(x < 0, tail, 1 - tail), x, rule=_normal_density)
+    return custom_jvp(where(x < 0, tail, 1 - tail), x, rule=_times_density)
 
 
-def _normal_density(_: Node, x: Node, t: Node) -> Node:
-    return t * (exp(-0.5 * square(x)) * (1 / math.sqrt(2 * math.pi)))
+def normal_density(x: Node) -> Node:
+    return exp(-0.5 * square(x)) * (1 / math.sqrt(2 * math.pi))
+
+
+def _times_density(_: Node, x: Node, t: Node) -> Node:
+    return t * normal_density(x)
