@@ -18,7 +18,7 @@ from graphad.ir.node import (
     dependents,
     substitute,
 )
-from graphad.system import locks
+from graphad.system import collector, locks
 
 # A function, the slots of its arguments, the slots that are dead after it, and its node.
 _Step = tuple[Callable[..., Any], list[int], list[int], Node]
@@ -68,10 +68,11 @@ class Function:
         slots = {node: slot for slot, node in enumerate((*self.params, *self.nodes))}
         needed_later = set(self.results)
         steps = []
-        for node in reversed(self.nodes):
-            dead = [slots[arg] for arg in node.args if arg not in needed_later]
-            needed_later.update(node.args)
-            steps.append((evaluator(node), [slots[arg] for arg in node.args], dead, node))
+        with collector.paused():
+            for node in reversed(self.nodes):
+                dead = [slots[arg] for arg in node.args if arg not in needed_later]
+                needed_later.update(node.args)
+                steps.append((evaluator(node), [slots[arg] for arg in node.args], dead, node))
         return steps[::-1], [slots[result] for result in self.results]
 
 

@@ -148,6 +148,7 @@ def indices(rng, dtype):
     check(case("scatter_add(x, i, x[i])", x=[5, width + 1], i=given([4, 0, -1, 4])), dtype)
     check(case("x[i]", x=[301, width + 1], i=ints([rng.choice([257, 900])], -301, 301)), dtype)
     check(case("embedding(i, 5, 19)", i=given([0, 4, 4])), dtype)
+    check(case("embedding(i, 14001, 19)", i=given([0, 14000, 14000])), dtype)
 
 
 def indices_out_of_range(dtype):

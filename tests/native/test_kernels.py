@@ -7,10 +7,11 @@ import pytest
 import graphad as ga
 from benchmarks.workloads import seeded_data, spec_file
 from graphad.backends.native import assembly, driver, jit, pool, transforms
-from graphad.backends.planning import winograd
+from graphad.backends.planning import fusion, winograd
 from graphad.ir.node import Masking
 from graphad.model import computations
 from graphad.model.jit import Jitted
+from tests.native.guards import guarded
 
 BOUND = {"float32": 3e-5, "float64": 1e-12}  # relative to the largest value
 
@@ -54,6 +55,35 @@ def check_convolution(image, filters, options, dtype="float32"):
     kernel = np.broadcast_to(options.get("kernel", 3), 2).tolist()
     shapes = {"x": image, "w": (filters, image[1] // options.get("groups", 1), *kernel)}
     return check(lambda x, w: ga.conv2d(x, filters, bias=False, weight=w, **options), shapes, dtype)
+
+
+@pytest.mark.parametrize("dtype", BOUND)
+@pytest.mark.parametrize("shape", [(256, 259), (35, 2001), (9, 7301), (3325, 21)], ids=str)
+def test_a_matrix_from_far_memory_is_read_in_several_streams(shape, dtype, monkeypatch):
+    ways, interleaved = [], fusion.interleaved
+    monkeypatch.setattr(assembly, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(fusion, "interleaved", lambda x, n: ways.append(n) or interleaved(x, n))
+    random = np.random.default_rng(0)
+    w = random.normal(size=shape).astype(dtype)
+    for side, product in (1, lambda w, x: w @ x), (0, lambda w, x: x @ w):
+        x = random.normal(size=shape[side]).astype(dtype)
+        y = product(ga.input("w", shape), ga.input("x", x.shape)).named("y")
+        with guarded():
+            found = ga.Model(ga.Graph([y], dtype=dtype), backend="native").run({"w": w, "x": x})
+        exact = product(w.astype("float64"), x)
+        np.testing.assert_allclose(found["y"], exact, 0, BOUND[dtype] * np.abs(exact).max())
+        assert bool(ways) == (shape[0] != 9)  # which has no even cut
+        ways.clear()
+
+
+def test_an_embeddings_gradient_that_overflows_only_in_its_sum_is_reported():
+    rows = ga.embedding(ga.input("i", [2], "int"), 20000, 16).named("rows")
+    model = ga.Model(ga.Graph([rows], ga.sum(rows[:, 3] * 3e38), dtype="float32"), backend="native")
+    model.params["rows.weight"] = np.zeros((20000, 16))
+    gradient = model.value_and_grad({"i": np.array([7, 19999])})[1]["rows.weight"]
+    assert np.argwhere(gradient).tolist() == [[7, 3], [19999, 3]]
+    with pytest.warns(ga.GraphadWarning, match="rows"):
+        model.value_and_grad({"i": np.array([7, 7])})
 
 
 @pytest.fixture

@@ -45,6 +45,7 @@ from graphad.ir.program import Program
 from graphad.ir.sizes import current_guards, typical
 
 _OWN_BLOCK_BYTES = 1 << 17  # smaller outputs share a block, which saves allocations
+_CACHED_BYTES = 32 << 20  # about what a last cache holds
 _STEP_CYCLES = 50
 
 
@@ -54,6 +55,8 @@ class Assembly:
     def __init__(self, program: Program, threads: int) -> None:
         planned = plan(program, Abilities())
         self._threads = threads
+        given = sum(ref.footprint * ref.buffer.itemsize for ref in planned.inputs)
+        self._is_far = given > _CACHED_BYTES
         steps = self._launches(planned.steps)
         self._lives = lives_in(steps)
         self._numbers = {buffer: number for number, buffer in enumerate(self._lives)}
@@ -70,7 +73,7 @@ class Assembly:
         found: list[Step] = []
         for step in steps:
             if isinstance(step, LoopNest):
-                found += loop_nests.launches(step, grain=grain)
+                found += loop_nests.launches(step, grain=grain, is_far=self._is_far)
             elif isinstance(step, Repeat):
                 # A loop's small arrays stay in one core's cache, unless a shared step moves them.
                 body = self._launches(step.body, CHUNK_CYCLES * (1 if step.length == 1 else 2))

@@ -13,6 +13,7 @@ from graphad.backends.native import elementary, jit, loop_nest_kernel
 from graphad.backends.native.code import as_word
 from graphad.backends.native.launch import CHUNK_CYCLES, MOST_CHUNKS, Launch
 from graphad.backends.native.loop_nest_kernel import Operand, Variant
+from graphad.backends.planning import fusion
 from graphad.backends.planning.buffers import Buffer, Ref, merged_axes
 from graphad.backends.planning.steps import LoopNest, Step, Store
 from graphad.ir.dtypes import FLOAT32, INT64, DType
@@ -25,10 +26,15 @@ _STREAMED = 1 << 16  # elements of an input, which the cache has then seldom kep
 _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
 
 
-def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
-    """`grain` is the least work of a chunk, or 0 for a single chunk."""
+def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = False) -> list[Step]:
+    """`grain` is the least work of a chunk, or 0 for a single chunk.
+
+    `is_far` says that the program's inputs are too large to stay in any cache.
+    """
     if 0 in nest.shape:
         return []
+    if (ways := _ways(nest) if is_far else 1) > 1:
+        nest, grain = fusion.interleaved(nest, ways), grain / 2  # memory sets its pace
     loads = nest.sources()
     refs = [*loads, *nest.targets()]
     # One more "array", whose strides keep the loops that must stay serial apart from the rest.
@@ -46,7 +52,12 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
     )
     usual = [max(typical(size), 1) for size in sizes]
     cycles = _cycles(nest, usual, strides, lanes)
-    if is_chain and usual[-1] >= 8 * lanes and isinstance(sizes[-1] % (2 * lanes), int):
+    if (
+        is_chain
+        and ways == 1
+        and usual[-1] >= 8 * lanes
+        and isinstance(sizes[-1] % (2 * lanes), int)
+    ):
         lanes *= 2
     axis, span = 0, usual[0]
     if grain:
@@ -81,14 +92,31 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES) -> list[Step]:
     rest = sizes[-1] % lanes
     has_vectors = isinstance(sizes[-1], Size) or sizes[-1] >= lanes
     shape = len(sizes), lanes, has_vectors, None if isinstance(rest, Size) else rest
-    is_far = (ref.buffer.kind == "input" and ref.footprint >= _STREAMED for ref in loads)
-    streams = tuple(i for i, far in enumerate(is_far) if far and strides[i][-1] == 1)
+    streams = tuple(i for i, ref in enumerate(loads) if _is_streamed(ref) and strides[i][-1] == 1)
     variant = Variant(instructions, tuple(operands), tuple(nest.tests), *shape, streams)
     address = jit.kernel(loop_nest_kernel.generate, variant)
     operations = sum(bool(each.args) for each in nest.instructions)
     flops = math.prod(usual) * (operations + sum(bool(each.combine) for each in nest.stores))
     launch = Launch(nest.node, address, words + numbers, chunks, cycles, flops=flops)
     return [*before, launch, *after]
+
+
+def _is_streamed(ref: Ref) -> bool:
+    return ref.buffer.kind == "input" and ref.footprint >= _STREAMED
+
+
+def _ways(nest: LoopNest) -> int:
+    """In how many places at once to read the matrix of a product with a vector.
+
+    A core draws a third more from memory in eight streams than in one.
+    """
+    if len(nest.shape) != 2 or len(nest.stores) != 1 or len(nest.instructions) > 4:
+        return 1
+    rows, large = nest.shape[0], list(filter(_is_streamed, nest.sources()))
+    is_sum = nest.stores[0].combine and not (nest.serial_axes or nest.tests)
+    if not is_sum or len(large) != 1 or large[0].strides[1] != 1 or isinstance(rows, Size):
+        return 1
+    return next((ways for ways in (8, 7, 6, 5, 4) if not rows % ways and rows > ways), 1)
 
 
 def _spelt(nest: LoopNest) -> tuple[tuple[tuple[str, DType, tuple[int, ...]], ...], list[Any]]:

@@ -136,6 +136,25 @@ def reordered(nest: LoopNest, order: Sequence[int]) -> LoopNest:
     return result
 
 
+def interleaved(nest: LoopNest, ways: int) -> LoopNest:
+    """The loop nest with its outermost loop cut into equal stretches, which advance together."""
+    length = nest.shape[0] // ways
+    result = LoopNest(nest.node, (length, *nest.shape[1:]))
+    stretches: dict[Ref, list[Store]] = {}
+    for start in range(0, nest.shape[0], length):
+        _replay(nest, result, functools.partial(Ref.narrowed, axis=0, start=start, size=length))
+        while result.stores:
+            store = result.stores.pop()
+            stretches.setdefault(store.ref, []).append(store)
+    for ref, ((_, value, combine), *others) in stretches.items():
+        for other in others:  # of a reduction along that loop
+            value = result.add(
+                Instruction(COMBINING[combine], ref.buffer.dtype, (value, other.value))
+            )
+        result.stores.append(Store(ref, value, combine))
+    return result
+
+
 def without_stores(nest: LoopNest, kept: Sequence[Store]) -> LoopNest:
     """The loop nest with only these stores, and only what they need."""
     result = LoopNest(nest.node, nest.shape, before=nest.before, serial_axes=nest.serial_axes)

@@ -28,7 +28,10 @@ def expand(uses_winograd: bool, has_depthwise: bool, node: Node) -> Node:
         return _thinned(node)
     if node.prim is not convolve:
         return node
-    sliding = as_correlation(node)
+    _, filters, channels, *_ = node.attrs["form"].weight
+    # The gradient of an image with few channels would leave vectors empty, but windows fill them.
+    is_thin = channels < 2 * _LANES and filters >= max(2 * channels, _LANES)
+    sliding = node if is_thin else as_correlation(node)
     form, gives = sliding.attrs["form"], sliding.attrs["gives"]
     is_known = all(isinstance(size, int) for size in form.image)
     if uses_winograd and is_known and gives != "image" and winograd.geometry(form):
