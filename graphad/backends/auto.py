@@ -54,10 +54,11 @@ def _numpy_calls(program: Program, *, is_warm: bool) -> int:
     compiling = nodes * _COMPILE_PER_NODE
     if not is_warm:
         compiling += _COMPILE_ONCE + min(nodes, _KERNEL_NODES) * _COMPILE_PER_KERNEL_NODE
+    if evaluating > compiling:
+        return 0
     # Every array is read or returned, so this bounds the memory without a pass over the program.
     bound = 32 * (work.elements + work.flops + sum(map(size_of, program.function.results)))
-    has_room = capacity.fits(bound) or capacity.fits(memory_needs.on_numpy(program))
-    if evaluating > compiling or not has_room:
+    if not (capacity.fits(bound) or capacity.fits(memory_needs.on_numpy(program))):
         return 0
     # A huge graph of tiny ops is compiled only once NumPy has spent as long on it.
     return 1 if compiling < _LONG_WAIT else round(compiling / evaluating)

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.backends.native import jit, loop_nests, product_kernel, products, transforms
+from graphad.backends.native import jit, loop_nests, product_kernel, products, reuse, transforms
 from graphad.backends.native.code import Code, Type, step_function
 from graphad.backends.native.launch import Launch
 from graphad.backends.planning import products as planned_products
@@ -25,6 +25,7 @@ from graphad.backends.planning import winograd
 from graphad.ir.sizes import Size
 from graphad.optim.config import FACTORIES
 from graphad.optim.optimizer import Optimizer
+from graphad.system.caches import Cache
 from tests.native.guards import Guarded, guarded
 from tests.ops.case import BATCH, case, given, ints
 from tests.ops.cases import CASES
@@ -198,6 +199,7 @@ def machine(width, registers, threads):
     target = jit.host()._replace(vector_bytes=width, registers=registers)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jit, "host", lambda: target)
+        patch.setattr(reuse, "_templates", Cache(4096))
         patch.setenv("GRAPHAD_THREADS", str(threads))
         if threads > 1:
             for module in (loop_nests, products, transforms):
@@ -205,6 +207,7 @@ def machine(width, registers, threads):
             patch.setattr(loop_nests, "_MOST_TERMS", 8)
             patch.setattr(products, "_MOST_DEPTH", 16)
             patch.setattr(products, "_BLOCK_BYTES", 1)
+            patch.setattr(products, "_CACHED_BYTES", 0)
             patch.setattr(planned_products, "_LEAST_STRETCH", 16)
         yield
 
@@ -276,7 +279,7 @@ def _trespass(target, is_array, writes):
 
 def _fate(kind, where, writes):
     """How a process ends in which a kernel touches a byte of such a block: before, in or after."""
-    launches = loop_nests.launches
+    launches = reuse.launches
 
     def with_trespass(nest, **options):
         blocks = {"scratch": (0, 100), "table": (np.zeros(3, "int64"), 24)}
@@ -291,7 +294,7 @@ def _fate(kind, where, writes):
         return [*launches(nest, **options), Launch(None, kernel, words, scratch=100)]
 
     if not (child := os.fork()):
-        with mock.patch.object(loop_nests, "launches", with_trespass):
+        with mock.patch.object(reuse, "launches", with_trespass):
             run(TRESPASSED, "float32", "native")
         os._exit(0)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

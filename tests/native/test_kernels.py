@@ -6,11 +6,21 @@ import pytest
 
 import graphad as ga
 from benchmarks.workloads import seeded_data, spec_file
-from graphad.backends.native import assembly, driver, jit, pool, transforms
+from graphad.backends.native import (
+    assembly,
+    driver,
+    jit,
+    loop_nests,
+    plans,
+    pool,
+    reuse,
+    transforms,
+)
 from graphad.backends.planning import fusion, winograd
 from graphad.ir.node import Masking
 from graphad.model import computations
 from graphad.model.jit import Jitted
+from graphad.system.caches import Cache
 from tests.native.guards import guarded
 
 BOUND = {"float32": 3e-5, "float64": 1e-12}  # relative to the largest value
@@ -62,6 +72,7 @@ def check_convolution(image, filters, options, dtype="float32"):
 def test_a_matrix_from_far_memory_is_read_in_several_streams(shape, dtype, monkeypatch):
     ways, interleaved = [], fusion.interleaved
     monkeypatch.setattr(assembly, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(reuse, "_templates", Cache(64))
     monkeypatch.setattr(fusion, "interleaved", lambda x, n: ways.append(n) or interleaved(x, n))
     random = np.random.default_rng(0)
     w = random.normal(size=shape).astype(dtype)
@@ -74,6 +85,21 @@ def test_a_matrix_from_far_memory_is_read_in_several_streams(shape, dtype, monke
         np.testing.assert_allclose(found["y"], exact, 0, BOUND[dtype] * np.abs(exact).max())
         assert bool(ways) == (shape[0] != 9)  # which has no even cut
         ways.clear()
+
+
+def test_an_edit_works_out_only_the_loop_nests_that_it_changed(monkeypatch):
+    model = ga.load(spec_file("fork_cnn"), backend="native")
+    data = {"image": np.random.default_rng(0).normal(size=(2, 3, 32, 32)).astype("float32")}
+    counts, launches = [], loop_nests.launches
+    monkeypatch.setattr(plans, "name_of", lambda program: "")
+    monkeypatch.setattr(reuse, "_templates", Cache(4096))
+    monkeypatch.setattr(
+        loop_nests, "launches", lambda *a, **k: counts.append(1) or launches(*a, **k)
+    )
+    before, first = model.value_and_grad(data)[0], len(counts)
+    after = ga.edit.resize(model, "v4b3", 264).value_and_grad(data)[0]
+    assert after == pytest.approx(before, rel=1e-4)
+    assert 0 < len(counts) - first < first / 3
 
 
 def test_an_embeddings_gradient_that_overflows_only_in_its_sum_is_reported():

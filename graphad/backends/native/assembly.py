@@ -13,9 +13,9 @@ from graphad.backends.native import (
     depthwise,
     indexing,
     jit,
-    loop_nests,
     products,
     recompute,
+    reuse,
     transforms,
 )
 from graphad.backends.native.blueprint import Blueprint, Patches, inside, placed
@@ -73,7 +73,7 @@ class Assembly:
         found: list[Step] = []
         for step in steps:
             if isinstance(step, LoopNest):
-                found += loop_nests.launches(step, grain=grain, is_far=self._is_far)
+                found += reuse.launches(step, grain=grain, is_far=self._is_far)
             elif isinstance(step, Repeat):
                 # A loop's small arrays stay in one core's cache, unless a shared step moves them.
                 body = self._launches(step.body, CHUNK_CYCLES * (1 if step.length == 1 else 2))

@@ -15,7 +15,7 @@ from graphad.backends.native.launch import CHUNK_CYCLES, MOST_CHUNKS, Launch
 from graphad.backends.native.loop_nest_kernel import Operand, Variant
 from graphad.backends.planning import fusion
 from graphad.backends.planning.buffers import Buffer, Ref, merged_axes
-from graphad.backends.planning.steps import LoopNest, Step, Store
+from graphad.backends.planning.steps import LoopNest, Store
 from graphad.ir.dtypes import FLOAT32, INT64, DType
 from graphad.ir.formulas import Later
 from graphad.ir.primitives.pointwise import DEAR, cost_of
@@ -26,7 +26,7 @@ _STREAMED = 1 << 16  # elements of an input, which the cache has then seldom kep
 _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
 
 
-def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = False) -> list[Step]:
+def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = False) -> list[Launch]:
     """`grain` is the least work of a chunk, or 0 for a single chunk.
 
     `is_far` says that the program's inputs are too large to stay in any cache.

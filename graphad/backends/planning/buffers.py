@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 from graphad.ir.dtypes import DType
@@ -48,7 +48,7 @@ class Ref(NamedTuple):
 
     @property
     def _reach(self) -> int:
-        return math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+        return math.prod(compress(self.shape, self.strides))
 
     @property
     def is_whole(self) -> bool:
@@ -62,7 +62,8 @@ class Ref(NamedTuple):
 
     def viewed(self, shape: Sequence[Any], walks: Walks, starts: Sequence[Any]) -> Ref:
         offset, strides = view_strides(self.strides, walks, starts)
-        strides = tuple([0 if n == 1 else s for n, s in zip(shape, strides, strict=True)])
+        if 1 in shape:
+            strides = tuple([0 if n == 1 else s for n, s in zip(shape, strides, strict=True)])
         return Ref(self.buffer, tuple(shape), strides, self.offset + offset)
 
     def along(self, axes: Iterable[int]) -> Ref:
@@ -131,11 +132,10 @@ def merged_axes(
     """Drops axes of size 1, and joins neighbours along which every array is evenly spaced."""
     sizes: list[int] = []
     columns: list[tuple[int, ...]] = []
-    for axis, size in enumerate(shape):
-        column = tuple(each[axis] for each in strides)
+    for size, column in zip(shape, zip(*strides, strict=True), strict=True):
         if size == 1:
             continue
-        if columns and columns[-1] == tuple(stride * size for stride in column):
+        if columns and columns[-1] == tuple([stride * size for stride in column]):
             sizes[-1], columns[-1] = sizes[-1] * size, column
         else:
             sizes.append(size)

@@ -130,7 +130,7 @@ def express(
 def reordered(nest: LoopNest, order: Sequence[int]) -> LoopNest:
     """The loop nest with its loops in this order, and without those of length 1."""
     axes = [axis for axis in order if nest.shape[axis] != 1]
-    result = LoopNest(nest.node, tuple(nest.shape[axis] for axis in axes), before=nest.before)
+    result = LoopNest(nest.node, tuple([nest.shape[axis] for axis in axes]), before=nest.before)
     result.serial_axes = {i for i, axis in enumerate(axes) if axis in nest.serial_axes}
     _replay(nest, result, lambda ref: ref.along(axes))
     return result

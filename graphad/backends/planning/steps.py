@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,13 +28,17 @@ class Step:
     def bodies(self) -> Sequence[list[Step]]:
         return ()
 
-    def reads(self) -> Iterator[Buffer]:
-        yield from (ref.buffer for ref in self.sources())
-        yield from (each.owner for body in self.bodies for step in body for each in step.reads())
+    def reads(self) -> list[Buffer]:
+        found = [ref.buffer for ref in self.sources()]
+        for body in self.bodies:
+            found += [each.owner for step in body for each in step.reads()]
+        return found
 
-    def writes(self) -> Iterator[Buffer]:
-        yield from (ref.buffer for ref in self.targets())
-        yield from (each.owner for body in self.bodies for step in body for each in step.writes())
+    def writes(self) -> list[Buffer]:
+        found = [ref.buffer for ref in self.targets()]
+        for body in self.bodies:
+            found += [each.owner for step in body for each in step.writes()]
+        return found
 
     @property
     def may_stop(self) -> bool:

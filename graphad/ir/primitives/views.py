@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from operator import mul
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,8 +63,8 @@ def view_strides(
     strides: Sequence[int], walks: Walks, starts: Sequence[int]
 ) -> tuple[int, tuple[int, ...]]:
     """The offset and the strides of a view, from those of its base."""
-    offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
-    return offset, tuple(strides[walk[0]] * walk[1] if walk else 0 for walk in walks)
+    offset = sum(map(mul, starts, strides))
+    return offset, tuple([strides[walk[0]] * walk[1] if walk else 0 for walk in walks])
 
 
 @EVALUATE.register(view)
