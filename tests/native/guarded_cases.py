@@ -208,6 +208,7 @@ def machine(width, registers, threads):
             patch.setattr(products, "_MOST_DEPTH", 16)
             patch.setattr(products, "_BLOCK_BYTES", 1)
             patch.setattr(products, "_CACHED_BYTES", 0)
+            patch.setattr(products, "_LEAST_PREFETCHING", 0)
             patch.setattr(planned_products, "_LEAST_STRETCH", 16)
         yield
 

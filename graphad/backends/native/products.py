@@ -23,6 +23,7 @@ from graphad.ir.sizes import Size, typical
 _MOST_DEPTH = 384  # a few panels of B this long stay in the first cache
 _BLOCK_BYTES = 256 << 10  # of packed B, which stays in the second
 _CACHED_BYTES = 1 << 20  # of all three matrices, up to which prefetching gains nothing
+_LEAST_PREFETCHING = 32  # the depth at which a tile lasts long enough to prefetch for the next
 _TASK_CYCLES = 1_000_000  # longer tasks would leave threads waiting for the last one
 _PADDING = 16  # entries after a table, for vectors that start at its end
 
@@ -55,7 +56,7 @@ def launch(step: Product, threads: int) -> Launch:
     words.append(Later(_offsets, ((block_depth,), (lanes * size,))))
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
     is_far = sum(ref.footprint for ref in (a, b, c)) * size > _CACHED_BYTES
-    words += [int(is_far), int(step.is_tested), int(step.adds)]
+    words += [int(is_far and depth >= _LEAST_PREFETCHING), int(step.is_tested), int(step.adds)]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
     scratch = LIST_BYTES + (block_width + GROUP) // lanes * pitch
     cycles, flops = _cycles(count, rows, depth, columns, lanes), 2 * count * rows * depth * columns

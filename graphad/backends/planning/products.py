@@ -10,7 +10,13 @@ from graphad.backends.planning import winograd
 from graphad.backends.planning.buffers import Ref, allocate, dense_strides, merged_axes
 from graphad.backends.planning.steps import Product
 from graphad.ir.node import Node, shape_of, size_of
-from graphad.ir.primitives.products import as_contraction, as_correlation, contract, convolve
+from graphad.ir.primitives.products import (
+    Convolution,
+    as_contraction,
+    as_correlation,
+    contract,
+    convolve,
+)
 from graphad.ir.primitives.reductions import total
 from graphad.ir.primitives.views import spread
 from graphad.ir.sizes import assume, typical
@@ -19,6 +25,7 @@ _LEAST_STRETCH, _MOST_PARTS, _SMALL_RESULT = 1024, 16, 1 << 18
 _ROWS, _LANES = 6, 8  # of a typical tile
 _COPYING, _TRANSPOSING, _GATHERING = 0.2, 0.5, 1.5  # cycles to pack an element
 _FAR, _STRIDING = 64, 0.5  # a stride in elements, and the cycles to read one at such a stride
+_OVERLAPPING = 6  # multiply-adds of a vector, for the time of adding one to an image
 _STEP_CYCLES = 500
 
 
@@ -28,10 +35,7 @@ def expand(uses_winograd: bool, has_depthwise: bool, node: Node) -> Node:
         return _thinned(node)
     if node.prim is not convolve:
         return node
-    _, filters, channels, *_ = node.attrs["form"].weight
-    # The gradient of an image with few channels would leave vectors empty, but windows fill them.
-    is_thin = channels < 2 * _LANES and filters >= max(2 * channels, _LANES)
-    sliding = node if is_thin else as_correlation(node)
+    sliding = node if _is_thin(node.attrs["form"]) else as_correlation(node)
     form, gives = sliding.attrs["form"], sliding.attrs["gives"]
     is_known = all(isinstance(size, int) for size in form.image)
     if uses_winograd and is_known and gives != "image" and winograd.geometry(form):
@@ -44,6 +48,17 @@ def expand(uses_winograd: bool, has_depthwise: bool, node: Node) -> Node:
     return as_contraction(
         *chosen.args, **chosen.attrs, product=contract if is_whole else _thin_or_not
     )
+
+
+def _is_thin(form: Convolution) -> bool:
+    """Whether an image has so few channels that its gradient is best summed from whole windows.
+
+    Sliding the flipped weight would leave most lanes of each vector empty.
+    """
+    _, filters, channels, *_ = map(typical, form.weight)
+    before, after = (typical(math.prod(shape[:-2])) for shape in (form.image, form.output))
+    share = channels / (2 * _LANES)
+    return share < 1 and after * (filters * share + _OVERLAPPING) < before * filters
 
 
 def is_depthwise(node: Node) -> bool:
