@@ -41,11 +41,6 @@ def selu(x: Node) -> Node:
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
-def _with_slope(value: Node, x: Node, slope: Node) -> Node:
-    """The forward pass then keeps one array for the reverse pass, and not the slope's parts."""
-    return custom_jvp(value, x, slope, rule=_times_slope, is_shortcut=True)
-
-
 def _times_slope(_: Node, x: Node, slope: Node, t: Node, _slope: Node) -> Node:
     return t * slope
 
@@ -57,14 +52,15 @@ def gelu(x: Node, approximate: Literal["none", "tanh"] | None = None) -> Node:
         z = clip(x, as_node(-30), as_node(30))  # it is flat by then, and the cube stays finite
         return x * p.sigmoid(math.sqrt(8 / math.pi) * (z + 0.044715 * p.power(z, 3)))
     share = normal_cdf(x := p.as_float(x))
-    return _with_slope(x * share, x, share + x * normal_density(x))
+    # Made here, the slope is the one array that is kept for the reverse pass, in place of three.
+    slope = share + x * normal_density(x)
+    return custom_jvp(x * share, x, slope, rule=_times_slope, is_shortcut=True)
 
 
 @elementwise
 def silu(x: Node) -> Node:
     """`x * sigmoid(x)`."""
-    share = p.sigmoid(x := p.as_float(x))
-    return _with_slope(x * share, x, share + x * share * (1 - share))
+    return x * p.sigmoid(x)
 
 
 @elementwise

@@ -17,7 +17,15 @@ import numpy as np
 import pytest
 
 import graphad as ga
-from graphad.backends.native import jit, loop_nests, product_kernel, products, reuse, transforms
+from graphad.backends.native import (
+    assembly,
+    jit,
+    loop_nests,
+    product_kernel,
+    products,
+    reuse,
+    transforms,
+)
 from graphad.backends.native.code import Code, Type, step_function
 from graphad.backends.native.launch import Launch
 from graphad.backends.planning import products as planned_products
@@ -205,6 +213,8 @@ def machine(width, registers, threads):
             for module in (loop_nests, products, transforms):
                 patch.setattr(module, "CHUNK_CYCLES", 20)
             patch.setattr(loop_nests, "_MOST_TERMS", 8)
+            patch.setattr(loop_nests, "_STREAMED", 16)
+            patch.setattr(assembly, "_LAST_CACHE_BYTES", 0)
             patch.setattr(products, "_MOST_DEPTH", 16)
             patch.setattr(products, "_BLOCK_BYTES", 1)
             patch.setattr(products, "_CACHED_BYTES", 0)

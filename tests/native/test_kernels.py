@@ -22,6 +22,7 @@ from graphad.model import computations
 from graphad.model.jit import Jitted
 from graphad.system.caches import Cache
 from tests.native.guards import guarded
+from tests.native.plans import program_of
 
 BOUND = {"float32": 3e-5, "float64": 1e-12}  # relative to the largest value
 
@@ -68,10 +69,12 @@ def check_convolution(image, filters, options, dtype="float32"):
 
 
 @pytest.mark.parametrize("dtype", BOUND)
-@pytest.mark.parametrize("shape", [(256, 259), (35, 2001), (9, 7301), (3325, 21)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(256, 259), (35, 2001), (9, 7301), (3325, 21), (16, 16384), (10, 60001)], ids=str
+)
 def test_a_matrix_from_far_memory_is_read_in_several_streams(shape, dtype, monkeypatch):
     ways, interleaved = [], fusion.interleaved
-    monkeypatch.setattr(assembly, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(assembly, "_LAST_CACHE_BYTES", 0)
     monkeypatch.setattr(reuse, "_templates", Cache(64))
     monkeypatch.setattr(fusion, "interleaved", lambda x, n: ways.append(n) or interleaved(x, n))
     random = np.random.default_rng(0)
@@ -85,6 +88,22 @@ def test_a_matrix_from_far_memory_is_read_in_several_streams(shape, dtype, monke
         np.testing.assert_allclose(found["y"], exact, 0, BOUND[dtype] * np.abs(exact).max())
         assert bool(ways) == (shape[0] != 9)  # which has no even cut
         ways.clear()
+
+
+@pytest.mark.parametrize("shape", [(16, 600000), (10, 1000003), (49, 200000)], ids=str)
+@pytest.mark.parametrize("kind", ["sum", "max"])
+def test_few_long_rows_that_no_cache_holds(kind, shape):
+    w = np.random.default_rng(0).random(shape, "float32") * np.arange(shape[0], dtype="f")[:, None]
+    y = getattr(ga, kind)(ga.input("w", shape), axis=1).named("y")
+    found = ga.Model(ga.Graph([y], dtype="float32"), backend="native").run({"w": w})["y"]
+    np.testing.assert_allclose(found, getattr(w.astype("float64"), kind)(1), rtol=1e-6)
+
+
+def test_the_windows_of_a_long_kernel_are_not_stored():
+    x = ga.param("x", np.zeros((4, 1, 32000), "float32"))
+    graph = ga.Graph([], ga.sum(ga.tanh(ga.conv1d(x, 16, kernel=512).named("y"))))
+    arena = assembly.Assembly(program_of(graph), 1).blueprint.placement.size
+    assert arena < 5 * (4 * 16 * 32000 * 4)  # times the output
 
 
 def test_an_edit_works_out_only_the_loop_nests_that_it_changed(monkeypatch):

@@ -45,7 +45,7 @@ from graphad.ir.program import Program
 from graphad.ir.sizes import current_guards, typical
 
 _OWN_BLOCK_BYTES = 1 << 17  # smaller outputs share a block, which saves allocations
-_CACHED_BYTES = 32 << 20  # about what a last cache holds
+_LAST_CACHE_BYTES = 32 << 20  # roughly
 _STEP_CYCLES = 50
 
 
@@ -56,7 +56,7 @@ class Assembly:
         planned = plan(program, Abilities())
         self._threads = threads
         given = sum(ref.footprint * ref.buffer.itemsize for ref in planned.inputs)
-        self._is_far = given > _CACHED_BYTES
+        self._is_uncached = given > _LAST_CACHE_BYTES
         steps = self._launches(planned.steps)
         self._lives = lives_in(steps)
         self._numbers = {buffer: number for number, buffer in enumerate(self._lives)}
@@ -73,7 +73,7 @@ class Assembly:
         found: list[Step] = []
         for step in steps:
             if isinstance(step, LoopNest):
-                found += reuse.launches(step, grain=grain, is_far=self._is_far)
+                found += reuse.launches(step, grain=grain, uncached=self._is_uncached)
             elif isinstance(step, Repeat):
                 # A loop's small arrays stay in one core's cache, unless a shared step moves them.
                 body = self._launches(step.body, CHUNK_CYCLES * (1 if step.length == 1 else 2))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphad.backends.native import elementary, jit, loop_nest_kernel
 from graphad.backends.native.code import as_word
@@ -26,14 +26,16 @@ _STREAMED = 1 << 16  # elements of an input, which the cache has then seldom kep
 _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
 
 
-def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = False) -> list[Launch]:
+def launches(
+    nest: LoopNest, *, grain: float = CHUNK_CYCLES, uncached: bool = False
+) -> list[Launch]:
     """`grain` is the least work of a chunk, or 0 for a single chunk.
 
-    `is_far` says that the program's inputs are too large to stay in any cache.
+    `uncached` says that the program's inputs are too large to stay in any cache.
     """
     if 0 in nest.shape:
         return []
-    if (ways := _ways(nest) if is_far else 1) > 1:
+    if (ways := _ways(nest) if uncached else 1) > 1:
         nest, grain = fusion.interleaved(nest, ways), grain / 2  # memory sets its pace
     loads = nest.sources()
     refs = [*loads, *nest.targets()]
@@ -52,12 +54,8 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = Fals
     )
     usual = [max(typical(size), 1) for size in sizes]
     cycles = _cycles(nest, usual, strides, lanes)
-    if (
-        is_chain
-        and ways == 1
-        and usual[-1] >= 8 * lanes
-        and isinstance(sizes[-1] % (2 * lanes), int)
-    ):
+    is_long = usual[-1] >= 8 * lanes and isinstance(sizes[-1] % (2 * lanes), int)
+    if is_chain and is_long and ways == 1:
         lanes *= 2
     axis, span = 0, usual[0]
     if grain:
@@ -70,7 +68,10 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = Fals
     words: list[Any] = []
     for level, size in enumerate(sizes):
         words += [size, span, span] if level == axis else [size, 0, size]
-    operands, before, after = [], [], []
+    operands = []
+    # By target, since several stores may have a part of it each.
+    fills: dict[Buffer, LoopNest] = {}
+    partials: dict[Buffer, _Partials] = {}
     for ref, steps, store in zip(refs, strides, [None] * len(loads) + nest.stores, strict=True):
         kind = {0: "zero", 1: "unit"}.get(steps[-1], "other")
         operand, pitch = Operand(ref.buffer.dtype, kind, ref.buffer.kind == "index"), 0
@@ -81,10 +82,10 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = Fals
                 value=store.value, combine=combine, is_revisited=is_revisited
             )
             if combine and chunks > 1 and not steps[axis]:
-                ref, pitch, gathering = _partials(ref, chunks, combine, nest)
-                after += launches(gathering, grain=0)
+                own = partials.setdefault(ref.buffer, _partials(ref.buffer, chunks, combine, nest))
+                ref, pitch = ref._replace(buffer=own.buffer), own.pitch
             if is_revisited and not nest.serial_axes:
-                before += launches(_fill(ref.buffer, combine, nest))
+                fills[ref.buffer] = _fill(ref.buffer, combine, nest)
         operands.append(operand)
         words += [ref, *(ref.buffer.itemsize * step for step in (pitch, *steps))]
 
@@ -98,6 +99,8 @@ def launches(nest: LoopNest, *, grain: float = CHUNK_CYCLES, is_far: bool = Fals
     operations = sum(bool(each.args) for each in nest.instructions)
     flops = math.prod(usual) * (operations + sum(bool(each.combine) for each in nest.stores))
     launch = Launch(nest.node, address, words + numbers, chunks, cycles, flops=flops)
+    before = [each for fill in fills.values() for each in launches(fill)]
+    after = [each for own in partials.values() for each in launches(own.gathering, grain=0)]
     return [*before, launch, *after]
 
 
@@ -106,15 +109,15 @@ def _is_streamed(ref: Ref) -> bool:
 
 
 def _ways(nest: LoopNest) -> int:
-    """In how many places at once to read the matrix of a product with a vector.
+    """In how many places at once to read a matrix that is reduced, as in a product with a vector.
 
     A core draws a third more from memory in eight streams than in one.
     """
     if len(nest.shape) != 2 or len(nest.stores) != 1 or len(nest.instructions) > 4:
         return 1
     rows, large = nest.shape[0], list(filter(_is_streamed, nest.sources()))
-    is_sum = nest.stores[0].combine and not (nest.serial_axes or nest.tests)
-    if not is_sum or len(large) != 1 or large[0].strides[1] != 1 or isinstance(rows, Size):
+    reduces = nest.stores[0].combine and not (nest.serial_axes or nest.tests)
+    if not reduces or len(large) != 1 or large[0].strides[1] != 1 or isinstance(rows, Size):
         return 1
     return next((ways for ways in (8, 7, 6, 5, 4) if not rows % ways and rows > ways), 1)
 
@@ -173,15 +176,19 @@ def _split(
     return axis, -(-sizes[axis] // (wanted * grains[axis])) * grains[axis]
 
 
-def _partials(ref: Ref, chunks: int, combine: str, nest: LoopNest) -> tuple[Ref, int, LoopNest]:
-    """Where the first chunk reduces to, the distance to the next, and the nest that joins them."""
-    size = ref.buffer.size
-    pitch = -(-size // 16) * 16  # no two chunks share a cache line
-    partials = Buffer(chunks * pitch, ref.buffer.dtype)
-    gathering = LoopNest(nest.node, (chunks, size))
+class _Partials(NamedTuple):
+    buffer: Buffer  # to which the chunks reduce
+    pitch: int  # from one chunk's results to the next
+    gathering: LoopNest  # which joins them
+
+
+def _partials(target: Buffer, chunks: int, combine: str, nest: LoopNest) -> _Partials:
+    pitch = -(-target.size // 16) * 16  # no two chunks share a cache line
+    partials = Buffer(chunks * pitch, target.dtype)
+    gathering = LoopNest(nest.node, (chunks, target.size))
     value = gathering.load(Ref(partials, gathering.shape, (pitch, 1)))
-    gathering.stores.append(Store(Ref(ref.buffer, gathering.shape, (0, 1)), value, combine))
-    return ref._replace(buffer=partials), pitch, gathering
+    gathering.stores.append(Store(Ref(target, gathering.shape, (0, 1)), value, combine))
+    return _Partials(partials, pitch, gathering)
 
 
 def _fill(buffer: Buffer, combine: str, nest: LoopNest) -> LoopNest:

@@ -55,8 +55,8 @@ def launch(step: Product, threads: int) -> Launch:
     words.append(Later(_offsets, ((GROUP // lanes, lanes), (pitch, size))))
     words.append(Later(_offsets, ((block_depth,), (lanes * size,))))
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
-    is_far = sum(ref.footprint for ref in (a, b, c)) * size > _CACHED_BYTES
-    words += [int(is_far and depth >= _LEAST_PREFETCHING), int(step.is_tested), int(step.adds)]
+    is_large = sum(ref.footprint for ref in (a, b, c)) * size > _CACHED_BYTES
+    words += [int(is_large and depth >= _LEAST_PREFETCHING), int(step.is_tested), int(step.adds)]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
     scratch = LIST_BYTES + (block_width + GROUP) // lanes * pitch
     cycles, flops = _cycles(count, rows, depth, columns, lanes), 2 * count * rows * depth * columns

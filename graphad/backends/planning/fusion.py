@@ -35,7 +35,7 @@ def fused_nodes(function: Function, is_fusible: Callable[[Node], bool]) -> set[N
     """The pointwise nodes that need no memory, and the views of them."""
     uses: defaultdict[Node, float] = defaultdict(float)  # how often each element is read
     stored = set(function.results)
-    waiting: set[Node] = set()  # for the reverse pass, until which their leaves would be kept
+    waiting: set[Node] = set()  # to recompute one in the reverse pass, all its leaves are kept
     for node in reversed(function.nodes):
         if node.prim is view:
             uses[node.args[0]] += uses[node] * typical_size(node) / typical_size(node.args[0])

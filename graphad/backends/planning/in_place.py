@@ -14,7 +14,7 @@ import numpy as np
 
 from graphad.ir.function import Function
 from graphad.ir.leaves import zeros_like
-from graphad.ir.node import EVALUATE, Node, ancestors, primitive, shape_of, size_of, typical_size
+from graphad.ir.node import EVALUATE, Node, primitive, shape_of, size_of, typical_size
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.indexing import scatter
 from graphad.ir.primitives.views import (
@@ -79,12 +79,22 @@ def _stencil(node: Node) -> Node | None:
     a, b = node.args
     if not (wide := _widened(b)):
         return None
-    terms = ancestors([a], lambda x: x.args if x.prim in (p.add, p.subtract) else ())
     if _widened(a) is wide:
         a = _as_view(a, wide)
-    elif not any(x.prim is view and x.args[0] is wide for x in terms):
+    elif not _has_view_of(a, wide):
         return None
     return node.prim(a, _as_view(b, wide))
+
+
+def _has_view_of(node: Node, wide: Node) -> bool:
+    """Among the last terms of a sum."""
+    for _ in range(_DEPTH):
+        if node.prim not in (p.add, p.subtract):
+            break
+        if any(term.prim is view and term.args[0] is wide for term in node.args):
+            return True
+        node = node.args[0]
+    return node.prim is view and node.args[0] is wide
 
 
 def _widened(node: Node) -> Node | None:

@@ -1,4 +1,4 @@
-"""Scatters that touch less memory: messages along the edges of a graph, and a few rows' tests."""
+"""Passing messages along the edges of a graph, without storing one for each edge."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ from typing import Any
 
 from graphad.backends.planning.in_place import MOST_TERMS
 from graphad.ir.node import EVALUATE, Node, primitive, typical_size
-from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.indexing import gather, scatter
-from graphad.ir.primitives.marks import after
 from graphad.ir.rules import Family
 from graphad.ir.sizes import Dim
 
@@ -34,11 +32,3 @@ def rewritten_scatter(node: Node) -> Node:
         targets
     )
     return scatter_rows(values.args[0], targets, values.args[1], **node.attrs) if is_many else node
-
-
-def rewritten_test(node: Node) -> Node:
-    """Of an embedding's gradient, only the rows that were read can be anything but zero."""
-    table = node.args[0]
-    if table.prim is not scatter or 4 * typical_size(table.args[0]) > typical_size(table):
-        return node
-    return after(table, tested(gather(table, table.args[1])))

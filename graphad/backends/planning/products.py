@@ -26,6 +26,7 @@ _ROWS, _LANES = 6, 8  # of a typical tile
 _COPYING, _TRANSPOSING, _GATHERING = 0.2, 0.5, 1.5  # cycles to pack an element
 _FAR, _STRIDING = 64, 0.5  # a stride in elements, and the cycles to read one at such a stride
 _OVERLAPPING = 6  # multiply-adds of a vector, for the time of adding one to an image
+_MOST_STORED = 1 << 22  # elements of windows
 _STEP_CYCLES = 500
 
 
@@ -53,12 +54,14 @@ def expand(uses_winograd: bool, has_depthwise: bool, node: Node) -> Node:
 def _is_thin(form: Convolution) -> bool:
     """Whether an image has so few channels that its gradient is best summed from whole windows.
 
-    Sliding the flipped weight would leave most lanes of each vector empty.
+    Sliding the flipped weight would leave most lanes of each vector empty. But the windows are
+    stored, so they must be few, or not much larger than the output.
     """
-    _, filters, channels, *_ = map(typical, form.weight)
+    groups, filters, channels, *kernel = map(typical, form.weight)
     before, after = (typical(math.prod(shape[:-2])) for shape in (form.image, form.output))
-    share = channels / (2 * _LANES)
-    return share < 1 and after * (filters * share + _OVERLAPPING) < before * filters
+    share, window = channels / (2 * _LANES), channels * math.prod(kernel)
+    fits = window <= 4 * filters or after * groups * window <= _MOST_STORED
+    return fits and share < 1 and after * (filters * share + _OVERLAPPING) < before * filters
 
 
 def is_depthwise(node: Node) -> bool:
@@ -120,8 +123,8 @@ class _Packing(NamedTuple):
         packing = gathering * (1 - _in_runs(across)) + _COPYING * _in_runs(across)
         vectors = max(-(-columns // _LANES), 1.5)
         # A strip of rows takes a cache line for each step, if the steps lie far apart.
-        is_far = bool(self.depths) and abs(self.a.strides[self.depths[-1][0]]) >= _FAR
-        reading = rows * _STRIDING * is_far
+        is_striding = bool(self.depths) and abs(self.a.strides[self.depths[-1][0]]) >= _FAR
+        reading = rows * _STRIDING * is_striding
         return columns * packing + reading + -(-rows // _ROWS) * _ROWS * vectors / 2
 
 

@@ -7,11 +7,12 @@ from graphad.backends.planning.abilities import Abilities
 from graphad.ir.dtypes import FLOAT32
 from graphad.ir.function import Function
 from graphad.ir.leaves import placeholder
-from graphad.ir.node import Node, tracing
+from graphad.ir.node import Node, tracing, typical_size
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives import special
 from graphad.ir.primitives.assertions import tested
-from graphad.ir.primitives.indexing import scatter
+from graphad.ir.primitives.indexing import gather, scatter
+from graphad.ir.primitives.marks import after
 from graphad.ir.primitives.pairs import from_pairs, to_pairs
 from graphad.ir.primitives.views import scatter_view
 from graphad.ir.program import rewritten, simplify
@@ -27,7 +28,7 @@ def for_kernels(function: Function, abilities: Abilities, *, uses_winograd: bool
         ):
             return joined
         if node.prim is tested:
-            return messages.rewritten_test(node)
+            return _rewritten_test(node)
         if node.prim in (p.add, p.subtract):
             return in_place.rewritten_sum(node)
         return special.as_series(node) if node.prim is special.polygamma else node
@@ -37,6 +38,14 @@ def for_kernels(function: Function, abilities: Abilities, *, uses_winograd: bool
         return is_listed or node.prim.family in (Family.PRODUCT, Family.LOOP)
 
     return rewritten(function, rewrite) if any(map(may_change, function.nodes)) else function
+
+
+def _rewritten_test(node: Node) -> Node:
+    """Of an embedding's gradient, only the rows that were read can be anything but zero."""
+    table = node.args[0]
+    if table.prim is not scatter or 4 * typical_size(table.args[0]) > typical_size(table):
+        return node
+    return after(table, tested(gather(table, table.args[1])))
 
 
 def as_real(function: Function) -> Function:

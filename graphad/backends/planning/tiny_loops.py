@@ -19,7 +19,7 @@ from graphad.backends.planning.scalars import UNROLLING
 from graphad.graph.values import atoms
 from graphad.ir.dtypes import INT64, DType
 from graphad.ir.function import Function, every_node
-from graphad.ir.node import Array, Node, result_types, shape_of, size_of
+from graphad.ir.node import Array, Node, ancestors, dependents, result_types, shape_of, size_of
 from graphad.ir.primitives.indexing import gather, scatter
 from graphad.ir.primitives.loops import gate_kind, groups, scan
 from graphad.ir.primitives.marks import after, pick, remat
@@ -196,7 +196,7 @@ class _Writer:
         loaded: dict[Node, Array] = {}
         free = may_overwrite(body, lambda node: False)
         own = [each.ref.buffer for each in writable if each]
-        branches = _branches(body.results[: len(writable)])
+        branches = _branches(body, len(writable))
 
         def registers(node: Node) -> Array:
             if node not in loaded:
@@ -264,19 +264,29 @@ class _Writer:
         return table
 
 
+_LONG_WAIT = 8  # nodes between the carries and a condition
 _MOVES = (view, reshape, after, remat)
 
 
-def _branches(carries: Sequence[Node]) -> set[Node]:
+def _branches(body: Function, carries: int) -> set[Node]:
     """The carries that one condition keeps or replaces together, as in a step that is rejected.
 
-    As selects, they would make each iteration wait for the whole of that condition.
+    As selects, they would make each iteration wait for that condition. A short wait is better than
+    a branch that may be mispredicted.
     """
     groups = defaultdict(set)
-    for node in (x for x in carries if x.prim is where and 0 < size_of(x) < LEAST_SIZE):
+    for node in (
+        x for x in body.results[:carries] if x.prim is where and 0 < size_of(x) < LEAST_SIZE
+    ):
         condition = node.args[0].args[0] if node.args[0].prim is view else node.args[0]
-        groups[condition].update([node] * (size_of(condition) == 1))
-    return {node for group in groups.values() if len(group) > 1 for node in group}
+        if size_of(condition) == 1:
+            groups[condition].add(node)
+
+    def wait(condition: Node) -> int:
+        return len(dependents(ancestors([condition]), body.params[:carries])) - carries
+
+    chosen = (group for x, group in groups.items() if len(group) > 1 and wait(x) >= _LONG_WAIT)
+    return set().union(*chosen)
 
 
 def _moved(node: Node, base: InMemory) -> InMemory:
