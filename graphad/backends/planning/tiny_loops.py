@@ -264,7 +264,7 @@ class _Writer:
         return table
 
 
-_LONG_WAIT = 8  # nodes between the carries and a condition
+_LONG_WAIT = 4  # nodes between the carries and a condition
 _MOVES = (view, reshape, after, remat)
 
 
