@@ -55,11 +55,10 @@ def flops(node: Node) -> int:
 
 
 def work(function: Function) -> Work:
-    parts = [
-        _inner_work(node) if node.is_tuple else Work(1, sum(map(size_of, node.args)), flops(node))
-        for node in function.nodes
-    ]
-    return Work(*map(sum, zip(*parts, strict=True)))
+    plain = [node for node in function.nodes if not node.is_tuple]
+    read = sum([size_of(arg) for node in plain for arg in node.args])
+    parts = [_inner_work(node) for node in function.nodes if node.is_tuple]
+    return Work(*map(sum, zip(Work(len(plain), read, sum(map(flops, plain))), *parts, strict=True)))
 
 
 def _inner_work(node: Node) -> Work:
