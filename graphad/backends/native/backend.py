@@ -33,13 +33,16 @@ class Native(Backend):
         if plans.calls_python(program):
             raise NeedsNumbers
         blueprint, _ = executable.blueprint_for(program)
+        proven = 0  # bytes that have fitted, since asking the system takes longer than linking
 
         def sized(sizes: Mapping[str, int]) -> Runner | None:
-            linked = blueprint.linked(sizes)
-            if not linked or not capacity.fits(
-                sum([x.size for x in linked.large_outputs], linked.arena_bytes)
-            ):
+            nonlocal proven
+            if not (linked := blueprint.linked(sizes)):
                 return None
+            need = sum([x.size for x in linked.large_outputs], linked.arena_bytes)
+            if need > proven and not capacity.fits(need):
+                return None
+            proven = max(proven, need)
             return executable.Executable(program, (blueprint, linked))
 
         return sized
