@@ -11,22 +11,23 @@ from graphad.errors import OpError
 from graphad.graph.op import op
 from graphad.graph.site import site
 from graphad.ir.dtypes import FLOAT64, INT64
+from graphad.ir.function import closed_since
 from graphad.ir.leaves import as_node, full, full_like, placeholder
-from graphad.ir.node import Node, current, shape_of
+from graphad.ir.node import Node, current, next_serial, shape_of
 from graphad.ir.primitives import ordered, views
 from graphad.ir.primitives import pointwise as p
 from graphad.ir.primitives.assertions import tested
 from graphad.ir.primitives.checks import unless
-from graphad.ir.primitives.loops import loop
+from graphad.ir.primitives.loops import loop, only_if
 from graphad.ir.primitives.marks import after, custom_jvp, stop_gradient
 from graphad.ir.primitives.reductions import total
-from graphad.ir.sizes import Size, product
+from graphad.ir.sizes import Size, is_below, product
 from graphad.ops.checks import Axes, one_axis, sorted_axes
 from graphad.ops.indexing import take_along_axis
 from graphad.ops.reductions import kept
 from graphad.ops.shapes import ravel
 
-_FEW_FACTORS = 8
+_FEW_FACTORS, _MANY_FACTORS = 8, 1 << 16
 _SAFE = 1e150  # if running products stay within this factor of 1, every stretch is in range
 _HINT = "Add up their logarithms instead."
 
@@ -71,7 +72,11 @@ def _in_range(
         return result
     if not current().masking:  # an alarm is enough, as the masked program then looks closely
         may_return = total(p.cast(p.absolute(factors) > 1, dtype=FLOAT64)) > 0
-        return after(result, tested(p.where(is_lost() & may_return, math.nan, 0.0)))
+        if is_below(_MANY_FACTORS, product(factors.shape)):  # probabilities then save a pass
+            (is_wrong,) = only_if(may_return, *closed_since(next_serial(), [is_lost()]))
+        else:
+            is_wrong = is_lost() & may_return
+        return after(result, tested(p.where(is_wrong, math.nan, 0.0)))
     expected, found = add_up(p.log(p.absolute(factors))), p.log(p.absolute(result))
     is_wrong = (p.absolute(expected) < 700) & ~(p.absolute(found - expected) < 1e-6)
     message = "multiplies a stretch of factors whose product is beyond float64"

@@ -263,7 +263,7 @@ def test_a_product_is_right_or_refused(product, backend):
     assert value(product, backend, "float64", x=[1e200, 1e-200, 0, 1e-200]) == 0
     assert value(product, backend, "float64", x=[1e-200, 1e-200, 2]) == 0
     for x in [1e200, 1e200, 1e-200, 1e-100], [1e-200, 1e-200, 1e300], [1e-160, 1e-160, 1e300]:
-        for ones in 0, 9:
+        for ones in 0, 9, 70000:
             with pytest.raises(ga.GraphadError, match="beyond float64"):
                 value(product, backend, "float64", x=x + [1] * ones)
     found = value(product, backend, "float64", x=[1e200, 1e100, 1e-200, 1e-200])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -161,14 +162,10 @@ def _clear(array: Value, size: Value) -> None:
     )
 
 
-def _add(row: Value, kind: str, source: Value, source_kind: str, width: Value, lanes: int) -> None:
-    done = row.code.like(0, width.type)
-    for count in lanes, 1:
-        with row.code.loop(done, width - (count - 1), count) as column:
-            term = source.plus(column.index * BYTES[source_kind]).load(Type(source_kind, count))
-            place = row.plus(column.index * BYTES[kind])
-            place.store(place.load(Type(kind, count)) + term.converted("fpext", kind))
-        done = column.index
+def _add(row: Value, kind: str, source: Value, terms: Type, column: Value | int) -> None:
+    term = source.plus(column * terms.itemsize).load(terms)
+    place = row.plus(column * BYTES[kind])
+    place.store(place.load(terms.of(kind)) + term.converted("fpext", kind))
 
 
 def _scatter(
@@ -185,7 +182,13 @@ def _scatter(
         with code.loop(chunk * span, (chunk * span + span).at_most(count)) as each:
             row = table.plus(indices[each.index] * pitch)
             source = values.plus(each.index * width * dtype.itemsize)
-            _add(row, SCALARS[kept], source, scalar, width, target.lanes(dtype.itemsize))
+            add, done = functools.partial(_add, row, SCALARS[kept], source), code.like(0, INT)
+            if known_width:
+                add(Type(scalar, known_width), 0)
+            for lanes in () if known_width else (target.lanes(dtype.itemsize), 1):
+                with code.loop(done, width - (lanes - 1), lanes) as column:
+                    add(Type(scalar, lanes), column.index)
+                done = column.index
     return code.text()
 
 

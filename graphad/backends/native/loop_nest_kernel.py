@@ -116,7 +116,9 @@ class _Nest:
             with code.loop(start, stop - (lanes - 1), lanes, totals) as loop:
                 loop.state = self._body(loop.index, lanes, places, fixed, loop.state)
             totals = loop.state
-        if rest:
+        if not variant.has_vectors:  # no chunk cuts so short a loop
+            totals = self._body(code.like(0, INT), rest, places, self._fixed(places, rest), totals)
+        elif rest:
             first = loop.index if variant.remainder is None else size - rest
             with code.loop(first, stop, rest, totals) as loop:  # only in the last chunk
                 loop.state = self._body(

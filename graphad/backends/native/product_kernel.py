@@ -34,6 +34,7 @@ GROUP = 48  # rows of A that are packed at a time: a multiple of ROWS and of any
 LIST_BYTES = 64 << 10  # of addresses to prefetch, beyond which the rest are left out
 _LINE = 64
 _UNROLL = 4
+_LEAST_MASKED = 32  # bytes of a vector; processors with shorter ones have no masked loads
 _LISTED = 8  # addresses at a time
 
 
@@ -204,26 +205,31 @@ def _pack(code: Code, vector: Type) -> None:
     lanes, size = vector.lanes, BYTES[vector.scalar]
     row_bytes = lanes * size
 
-    def is_run(table: Value) -> Value:
+    def run(table: Value, count: Value) -> tuple[Value, Value | None]:
+        """Whether the elements are neighbours, and which of them exist, if loads can be masked."""
         steps = table.load(Type("i64", lanes)) - table[0].splat(lanes)
-        return steps.equals(code.counting(lanes) * size).all()
+        is_next = steps.equals(code.counting(lanes) * size)
+        if row_bytes < _LEAST_MASKED:
+            return is_next.all(), None
+        exists = code.counting(lanes) < count.splat(lanes)
+        return (is_next | ~exists).all(), exists
 
     types = POINTER, INT, POINTER, POINTER, INT, POINTER, INT
     with code.function("pack", *types) as params:
         packed, pitch, source, depths, depth, columns, width = params
         with code.loop(0, depth, lanes) as k:
             down = depths.plus(k.index * 8)
-            runs_down, offsets = is_run(down), [down[i] for i in range(lanes)]
+            (runs_down, tall), offsets = run(down, depth - k.index), [down[i] for i in range(lanes)]
             with code.loop(0, width, lanes, [packed.plus(k.index * row_bytes)]) as n:
                 across, (square,) = columns.plus(n.index * 8), n.state
-                runs_across = is_run(across)
+                runs_across, wide = run(across, width - n.index)
                 with code.when(runs_across):
                     first = source.plus(across[0])
                     for i, offset in enumerate(offsets):
-                        square.plus(i * row_bytes).store(first.plus(offset).load(vector))
+                        square.plus(i * row_bytes).store(_load(first.plus(offset), vector, wide))
                 with code.when(~runs_across & runs_down):
                     first = source.plus(offsets[0])
-                    loaded = [first.plus(across[i]).load(vector) for i in range(lanes)]
+                    loaded = [_load(first.plus(across[i]), vector, tall) for i in range(lanes)]
                     for i, row in enumerate(transposed(loaded)):
                         square.plus(i * row_bytes).store(row)
                 with code.when(~runs_across & ~runs_down), code.loop(0, lanes) as each:
@@ -231,6 +237,15 @@ def _pack(code: Code, vector: Type) -> None:
                     items = [first.plus(across[i]).load(Type(vector.scalar)) for i in range(lanes)]
                     square.plus(each.index * row_bytes).store(code.vector(items))
                 n.state = [square.plus(pitch)]
+
+
+def _load(place: Value, vector: Type, mask: Value | None) -> Value:
+    if mask is None:
+        return place.load(vector)
+    align, zeros = place.code.like(vector.itemsize, Type("i32")), place.code.like(0, vector)
+    return place.code.call(
+        vector, f"llvm.masked.load.{vector.suffix}.p0", place, align, mask, zeros
+    )
 
 
 def _tile(code: Code, vector: Type, panels: int) -> None:
@@ -305,12 +320,6 @@ def _finish(
     align = code.like(BYTES[vector.scalar], Type("i32"))
     targets = list(zip(places, masks or [None] * len(places), strict=True))
 
-    def load(place: Value, mask: Value | None) -> Value:
-        if mask is None:
-            return place.load(vector)
-        zeros = code.like(0, vector)
-        return code.call(vector, f"llvm.masked.load.{vector.suffix}.p0", place, align, mask, zeros)
-
     def store(values: Sequence[Value]) -> None:
         for value, (place, mask) in zip(values, targets, strict=True):
             if mask is None:
@@ -323,4 +332,4 @@ def _finish(
 
     with code.when(adds.equals(0)):
         store(sums)
-    store([value + load(*target) for value, target in zip(sums, targets, strict=True)])
+    store([x + _load(place, vector, mask) for x, (place, mask) in zip(sums, targets, strict=True)])
