@@ -99,6 +99,15 @@ def test_few_long_rows_that_no_cache_holds(kind, shape):
     np.testing.assert_allclose(found, getattr(w.astype("float64"), kind)(1), rtol=1e-6)
 
 
+def test_an_array_that_becomes_an_output_needs_no_room_of_its_own():
+    x = ga.param("x", np.linspace(0, 1, 100000))
+    graph = ga.Graph([], ga.log(ga.sum(ga.exp(x))))
+    assert assembly.Assembly(program_of(graph), 1).blueprint.placement.size < 100000
+    powers = np.exp(np.linspace(0, 1, 100000))
+    found = ga.Model(graph, backend="native").value_and_grad()[1]["x"]
+    np.testing.assert_allclose(found, powers / powers.sum(), rtol=1e-12)
+
+
 def test_the_windows_of_a_long_kernel_are_not_stored():
     x = ga.param("x", np.zeros((4, 1, 32000), "float32"))
     graph = ga.Graph([], ga.sum(ga.tanh(ga.conv1d(x, 16, kernel=512).named("y"))))

@@ -45,7 +45,7 @@ from graphad.ir.program import Program
 from graphad.ir.sizes import current_guards, typical
 
 _OWN_BLOCK_BYTES = 1 << 17  # smaller outputs share a block, which saves allocations
-_LAST_CACHE_BYTES = 32 << 20  # roughly
+_LAST_CACHE_BYTES = 12 << 20  # that a few cores can count on
 _STEP_CYCLES = 50
 
 
@@ -55,8 +55,7 @@ class Assembly:
     def __init__(self, program: Program, threads: int) -> None:
         planned = plan(program, Abilities())
         self._threads = threads
-        given = sum(ref.footprint * ref.buffer.itemsize for ref in planned.inputs)
-        self._is_uncached = given > _LAST_CACHE_BYTES
+        self._given = _bytes_of(planned.inputs)
         steps = self._launches(planned.steps)
         self._lives = lives_in(steps)
         self._numbers = {buffer: number for number, buffer in enumerate(self._lives)}
@@ -73,7 +72,8 @@ class Assembly:
         found: list[Step] = []
         for step in steps:
             if isinstance(step, LoopNest):
-                found += reuse.launches(step, grain=grain, uncached=self._is_uncached)
+                uncached = max(self._given, _bytes_of(step.sources())) > _LAST_CACHE_BYTES
+                found += reuse.launches(step, grain=grain, uncached=uncached)
             elif isinstance(step, Repeat):
                 # A loop's small arrays stay in one core's cache, unless a shared step moves them.
                 body = self._launches(step.body, CHUNK_CYCLES * (1 if step.length == 1 else 2))
@@ -225,6 +225,10 @@ class Assembly:
             scratch=max((row.scratch for row in self.rows), default=0),
             cycles=self._cycles,
         )
+
+
+def _bytes_of(refs: Iterable[Ref]) -> int:
+    return sum(ref.footprint * ref.buffer.itemsize for ref in refs)
 
 
 def _patches(pairs: Sequence[tuple[int, int]]) -> Patches:

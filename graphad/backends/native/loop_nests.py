@@ -31,7 +31,7 @@ def launches(
 ) -> list[Launch]:
     """`grain` is the least work of a chunk, or 0 for a single chunk.
 
-    `uncached` says that the program's inputs are too large to stay in any cache.
+    `uncached` says that the arrays are too large to stay in the caches.
     """
     if 0 in nest.shape:
         return []
@@ -115,7 +115,7 @@ def _ways(nest: LoopNest) -> int:
     """
     if len(nest.shape) != 2 or len(nest.stores) != 1 or len(nest.instructions) > 4:
         return 1
-    rows, large = nest.shape[0], list(filter(_is_streamed, nest.sources()))
+    rows, large = nest.shape[0], [x for x in nest.sources() if x.footprint >= _STREAMED]
     reduces = nest.stores[0].combine and not (nest.serial_axes or nest.tests)
     if not reduces or len(large) != 1 or large[0].strides[1] != 1 or isinstance(rows, Size):
         return 1

@@ -80,7 +80,10 @@ def deliver(steps: list[Step], moves: Sequence[tuple[Ref, Ref]]) -> list[Step]:
 
 
 def overwrite_dying(steps: Sequence[Step], outer: Sequence[Ref]) -> None:
-    """Lets a loop nest store over an array that it is the last to read, which is in the cache."""
+    """Lets a loop nest store over an array that it is the last to read, which is in the cache.
+
+    If it stores an output, that array lies in the output's memory from the start.
+    """
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for index, step in enumerate(steps):
@@ -93,11 +96,13 @@ def overwrite_dying(steps: Sequence[Step], outer: Sequence[Ref]) -> None:
             continue
         dying = [ref for ref in step.sources() if last[ref.buffer] == index and not _is_lent(ref)]
         for new, _, combine in step.stores:
+            is_output = new.buffer.is_delivered and new.buffer.owner.kind == "output"
+            is_free = _is_whole(new) and (is_output or not new.buffer.is_delivered)
             if (
                 combine
+                or not is_free
                 or first[new.buffer] < index
                 or last[new.buffer] == len(steps)
-                or _is_lent(new)
             ):
                 continue
             for old in dying:
@@ -110,7 +115,8 @@ def overwrite_dying(steps: Sequence[Step], outer: Sequence[Ref]) -> None:
                     and old.buffer not in step.writes()
                     and _overwrites_safely(step, new, old)
                 ):
-                    new.buffer.same_as = old.buffer.owner
+                    guest, host = (old, new) if is_output else (new, old)
+                    guest.buffer.owner.same_as = host.buffer.owner
                     dying.remove(old)
                     break
 
