@@ -72,7 +72,8 @@ def _in_range(
         return result
     if not current().masking:  # an alarm is enough, as the masked program then looks closely
         may_return = total(p.cast(p.absolute(factors) > 1, dtype=FLOAT64)) > 0
-        if is_below(_MANY_FACTORS, product(factors.shape)):  # probabilities then save a pass
+        # A gate saves probabilities a pass. But it is a loop, and needs all the rows in one place.
+        if current().works_in_blocks and is_below(_MANY_FACTORS, product(factors.shape)):
             (is_wrong,) = only_if(may_return, *closed_since(next_serial(), [is_lost()]))
         else:
             is_wrong = is_lost() & may_return

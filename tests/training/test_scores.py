@@ -120,7 +120,14 @@ def test_a_run_reports_them_and_a_search_too():
     assert found.validation["peak"] == 16
 
 
-@pytest.mark.parametrize("layer", ["relu(dense(x, 500))", "gru(x[:, :, None], 50)[:, -1]"])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "relu(dense(x, 500))",
+        "gru(x[:, :, None], 50)[:, -1]",
+        "cumprod(tanh(dense(x, 100)), axis=1)",
+    ],
+)
 def test_activations_are_held_for_one_batch_at_a_time(layer):
     vertices = {"p": f"dense({layer}, 1)[:, 0]", "a": "std(p)", "b": "sort(p, axis=0)[batch // 2]"}
     model = ga.loads(f"inputs: {{x: [batch, 3]}}\nvertices: {vertices}", backend="numpy")
