@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -22,7 +21,7 @@ from graphad.backends.native.code import (
 from graphad.backends.native.launch import Launch, shared_out
 from graphad.backends.native.loop_nests import launches
 from graphad.backends.planning.buffers import Ref, allocate
-from graphad.backends.planning.delivery import reduction_of
+from graphad.backends.planning.delivery import filled, reduction_of
 from graphad.backends.planning.in_place import MOST_TERMS
 from graphad.backends.planning.steps import Instruction, Kernel, LoopNest, Step, Store
 from graphad.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
@@ -99,7 +98,7 @@ def scatter(step: Kernel) -> list[Step]:
     if isinstance(count, int) and count <= MOST_TERMS:
         if typical(rows * width) < _LARGE:
             return [adding(table, count)]
-        return [_clearing(step), adding(table, count, clears=False)]
+        return [*launches(filled(step.node, table, 0)), adding(table, count, clears=False)]
     if (
         typical(count) >= _CROWDED * typical(rows) and is_short
     ):  # each chunk has its own table, and they add up
@@ -140,21 +139,6 @@ def by_row(step: Kernel) -> list[Step]:
     ]
 
 
-def _clearing(step: Kernel) -> Launch:
-    (table,) = step.outputs
-    size = math.prod(table.shape) * table.buffer.itemsize
-    span, chunks = shared_out(size, cycles := typical(size) // 8)
-    return Launch(step.node, jit.kernel(_clear_in_chunks), [table, size, span], chunks, cycles)
-
-
-def _clear_in_chunks(target: jit.Target) -> str:
-    code = Code()
-    with step_function(code) as (args, chunk, _):
-        table, (size, span) = args.array(), args.several(2)
-        _clear(table.plus(chunk * span), (size - chunk * span).at_most(span).at_least(0))
-    return code.text()
-
-
 def _clear(array: Value, size: Value) -> None:
     like = array.code.like
     array.code.call(
@@ -182,13 +166,14 @@ def _scatter(
         with code.loop(chunk * span, (chunk * span + span).at_most(count)) as each:
             row = table.plus(indices[each.index] * pitch)
             source = values.plus(each.index * width * dtype.itemsize)
-            add, done = functools.partial(_add, row, SCALARS[kept], source), code.like(0, INT)
             if known_width:
-                add(Type(scalar, known_width), 0)
-            for lanes in () if known_width else (target.lanes(dtype.itemsize), 1):
-                with code.loop(done, width - (lanes - 1), lanes) as column:
-                    add(Type(scalar, lanes), column.index)
-                done = column.index
+                _add(row, SCALARS[kept], source, Type(scalar, known_width), 0)
+            else:
+                done = code.like(0, INT)
+                for lanes in target.lanes(dtype.itemsize), 1:
+                    with code.loop(done, width - (lanes - 1), lanes) as column:
+                        _add(row, SCALARS[kept], source, Type(scalar, lanes), column.index)
+                    done = column.index
     return code.text()
 
 

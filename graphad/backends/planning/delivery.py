@@ -97,7 +97,7 @@ def overwrite_dying(steps: Sequence[Step], outer: Sequence[Ref]) -> None:
         dying = [ref for ref in step.sources() if last[ref.buffer] == index and not _is_lent(ref)]
         for new, _, combine in step.stores:
             is_output = new.buffer.is_delivered and new.buffer.owner.kind == "output"
-            is_free = _is_whole(new) and (is_output or not new.buffer.is_delivered)
+            is_free = not _is_lent(new) or (is_output and _is_whole(new))
             if (
                 combine
                 or not is_free

@@ -274,18 +274,20 @@ def _branches(body: Function, carries: int) -> set[Node]:
     As selects, they would make each iteration wait for that condition. A short wait is better than
     a branch that may be mispredicted.
     """
-    groups = defaultdict(set)
-    for node in (
-        x for x in body.results[:carries] if x.prim is where and 0 < size_of(x) < LEAST_SIZE
-    ):
+    by_condition = defaultdict(set)
+    for node in body.results[:carries]:
+        if node.prim is not where or not 0 < size_of(node) < LEAST_SIZE:
+            continue
         condition = node.args[0].args[0] if node.args[0].prim is view else node.args[0]
         if size_of(condition) == 1:
-            groups[condition].add(node)
+            by_condition[condition].add(node)
 
     def wait(condition: Node) -> int:
         return len(dependents(ancestors([condition]), body.params[:carries])) - carries
 
-    chosen = (group for x, group in groups.items() if len(group) > 1 and wait(x) >= _LONG_WAIT)
+    chosen = (
+        group for x, group in by_condition.items() if len(group) > 1 and wait(x) >= _LONG_WAIT
+    )
     return set().union(*chosen)
 
 
