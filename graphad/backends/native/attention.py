@@ -12,8 +12,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from graphad.backends.native import elementary, jit
-from graphad.backends.native.blocks import ROWS, Block, define_margins, define_move, multiply
+from graphad.backends.native import elementary, jit, pool
+from graphad.backends.native.blocks import (
+    QUEUE_BYTES,
+    ROWS,
+    Block,
+    Queue,
+    define_expect,
+    define_margins,
+    define_move,
+    multiply,
+)
 from graphad.backends.native.code import (
     INT,
     SCALARS,
@@ -32,7 +41,7 @@ from graphad.ir.sizes import typical
 
 _KEYS = 16 * ROWS  # of a block
 _PADDING = 16  # elements, since rows a power of two apart would crowd a few sets of the cache
-_MOST_CHUNKS = 64
+_CHUNK_CYCLES = 500_000  # in which the first block, which nothing has prefetched, counts little
 
 
 class Variant(NamedTuple):
@@ -41,6 +50,7 @@ class Variant(NamedTuple):
     is_causal: bool
     room: int  # for a head's features, and the rows that a product rounds up to
     queries: int  # of a block
+    lanes: tuple[int, ...]  # of a tile, across queries and across features
     extras: tuple[str, ...]  # of "mask", "bias" and "key"
     uniform: tuple[str, ...]  # those that are the same for all queries
 
@@ -51,25 +61,39 @@ def launch(step: Kernel) -> Launch:
     extras = zip(attrs["extras"], step.inputs[3:], strict=False)
     uniform = tuple(name for name, ref in extras if ref.shape and not ref.strides[2])
     (batch, heads, queries, width), (_, kv_heads, keys, kept) = q.shape, v.shape
-    room = -(-max(width, kept) // 32) * 32 + _PADDING
+    room = -(-max(width, kept) // 64) * 64 + _PADDING
     block = 128 if room * dtype.itemsize <= 640 else 64
-    variant = Variant(dtype, is_backward, attrs["causal"], room, block, attrs["extras"], uniform)
+    lanes = tuple(_tile_lanes(dtype, each) for each in (typical(queries), min(width, kept)))
+    variant = Variant(
+        dtype, is_backward, attrs["causal"], room, block, lanes, attrs["extras"], uniform
+    )
     tasks = batch * kv_heads if is_backward else batch * heads * -(-queries // block)
     flops = typical(batch * heads * queries * keys) * (width + kept) * (5 if is_backward else 2)
     flops //= 1 + attrs["causal"]
-    chunks = max(min(typical(tasks), flops // 32 // CHUNK_CYCLES, _MOST_CHUNKS), 1)
+    threads, cycles = pool.thread_count(), flops // 32
+    rounds = 1 + cycles // (threads * _CHUNK_CYCLES)
+    chunks = max(min(typical(tasks), cycles // CHUNK_CYCLES, threads * rounds), 1)
     words: list[Any] = [tasks, chunks, heads, heads // kv_heads, queries, keys, width, kept]
     words += [as_word(x, dtype) for x in (attrs["scale"], 1 / (1 - attrs["rate"]))]
     words.append(threshold(attrs["rate"]))
     for ref in (*step.inputs, *step.outputs):
         words += [ref, *(stride * ref.buffer.itemsize for stride in ref.strides or (0,) * 4)]
     scratch = (
-        room * (2 * (block + ROWS) + 3 * _KEYS + 1)
-        + (block + _PADDING) * (3 * room + 2 * _KEYS + ROWS)
-    ) * dtype.itemsize
-    return Launch(
-        step.node, jit.kernel(_generate, variant), words, chunks, flops / 32, scratch, flops
+        QUEUE_BYTES
+        + (
+            room * (2 * (block + ROWS) + 3 * _KEYS + 1)
+            + (block + _PADDING) * (3 * room + 2 * _KEYS + ROWS)
+        )
+        * dtype.itemsize
     )
+    return Launch(step.node, jit.kernel(_generate, variant), words, chunks, cycles, scratch, flops)
+
+
+def _tile_lanes(dtype: DType, length: int) -> int:
+    """Four vectors load the least for each multiply-add, but pay only if they are mostly full."""
+    target = jit.host()
+    two = 2 * target.lanes(dtype.itemsize)
+    return 2 * two if target.registers >= 32 and length > two else two
 
 
 class _Array:
@@ -78,7 +102,7 @@ class _Array:
     def __init__(self, args: Arguments) -> None:
         self.start, self.strides = args.array(), args.several(4)
 
-    def at(self, batch: Value, head: Value, time: Value) -> Block:
+    def at(self, batch: Value, head: Value, time: Value | int) -> Block:
         by_batch, by_head, by_time, by_feature = self.strides
         return Block(
             self.start.plus(batch * by_batch + head * by_head + time * by_time), by_time, by_feature
@@ -89,13 +113,29 @@ def _generate(target: jit.Target, variant: Variant) -> str:
     code, scalar = Code(), SCALARS[variant.dtype]
     lanes = target.lanes(variant.dtype.itemsize)
     define_move(code, Type(scalar, lanes))
-    define_margins(code, Type(scalar, 2 * lanes))
+    define_margins(code, Type(scalar, max(variant.lanes)))
+    define_expect(code, variant.dtype.itemsize)
     with step_function(code) as (args, chunk, scratch):
         tasks, chunks = args.several(2)
-        kernel = _Kernel(args, scratch, variant, Type(scalar, 2 * lanes))
-        with code.loop(chunk, tasks, chunks) as task:
-            (kernel.backward if variant.is_backward else kernel.forward)(task.index)
+        kernel = _Kernel(args, scratch, variant, Type(scalar, variant.lanes[0]))
+        # The slopes of heads that share keys add up, so one task has all their queries.
+        blocks = kernel.sharing * kernel.groups if variant.is_backward else 1
+        first, end = (tasks * (chunk + i) // chunks * blocks for i in (0, 1))
+        with code.loop(first, end) as number:
+            kernel.queue.clear()
+            each = map(kernel.queries_of, (number.index, (number.index + 1).at_most(end - 1)))
+            (kernel.backward if variant.is_backward else kernel.forward)(*each)
     return code.text()
+
+
+class _Queries(NamedTuple):
+    batch: Value
+    head: Value
+    first: Value
+    length: Value
+
+    def of(self, array: _Array) -> Block:
+        return array.at(self.batch, self.head, self.first)
 
 
 class _Kernel:
@@ -105,7 +145,9 @@ class _Kernel:
         (self.width, self.kept), self.room = args.several(2), variant.room
         self.scale, self.boost = (args.number(vector.scalar).splat(vector.lanes) for _ in range(2))
         self.block, self.pitch = variant.queries, variant.queries + _PADDING
-        self.threshold, self._free = args.word(), scratch
+        self.groups = (self.queries + (self.block - 1)) // self.block
+        self.threshold, self.queue = args.word(), Queue(scratch)
+        self._free = scratch.plus(QUEUE_BYTES)
         self.q, self.k, self.v = (_Array(args) for _ in range(3))
         self.extras = {name: _Array(args) for name in variant.extras}
         self.out, self.stats = _Array(args), _Array(args)
@@ -125,7 +167,7 @@ class _Kernel:
         self._free = block.at(rows, 0).start
         return block
 
-    def _move(self, target: Block, source: Block, rows: Any, columns: Any, adds: int = 0) -> None:
+    def _move(self, target: Block, source: Block, rows: Any, columns: Any, adds: Any = 0) -> None:
         args = (self.code.like(each, INT) for each in (*target, *source, rows, columns, adds))
         self.code.call(INT, "move", *args, self.slots)
 
@@ -135,19 +177,44 @@ class _Kernel:
         self._move(target, source, rows, columns)
 
     def _product(self, c: Block, a: Block, b: Block, *rest: Value) -> None:
-        multiply(c, a, b, self.vector, *rest)
+        multiply(c, a, b, self.vector, self.queue, *rest)
+
+    def queries_of(self, number: Value) -> _Queries:
+        """A head's last block comes first, since it sees the most keys."""
+        head, first = number // self.groups, (self.groups - 1 - number % self.groups) * self.block
+        length = (self.queries - first).at_most(self.block)
+        return _Queries(head // self.heads, head % self.heads, first, length)
+
+    def _keys_for(self, queries: _Queries) -> Value:
+        end = (queries.first + queries.length).at_most(self.keys)
+        return end if self.variant.is_causal else self.keys
+
+    def _keys_at(self, array: _Array, queries: _Queries, first: Value | int) -> Block:
+        return array.at(queries.batch, queries.head // self.sharing, first)
 
     @contextmanager
-    def _key_blocks(self, batch: Value, head: Value, end: Value) -> Iterator[tuple[Value, Value]]:
-        """The first key and the count, for queries below `end`."""
-        end = end.at_most(self.keys) if self.variant.is_causal else self.keys
-        with self.code.loop(0, end, _KEYS) as block:
-            count, place = (
-                (end - block.index).at_most(_KEYS),
-                (batch, head // self.sharing, block.index),
-            )
-            self._load(self.k_rows, self.k.at(*place), count, self.width)
-            self._load(self.v_rows, self.v.at(*place), count, self.kept)
+    def _key_blocks(self, own: _Queries, following: _Queries) -> Iterator[tuple[Value, Value]]:
+        """The first key and the count. It also queues what later blocks read and write."""
+        code, end, widths = self.code, self._keys_for(own), (self.width, self.kept)
+
+        def expect(arrays: Sequence[_Array], queries: _Queries, first: Value | int) -> None:
+            count = (self._keys_for(queries) - first).at_most(_KEYS)
+            for array, width in zip(arrays, widths, strict=False):
+                self.queue.add(self._keys_at(array, queries, first), count, width)
+
+        with code.loop(0, end, _KEYS) as block:
+            count = (end - block.index).at_most(_KEYS)
+            self._load(self.k_rows, self._keys_at(self.k, own, block.index), count, self.width)
+            self._load(self.v_rows, self._keys_at(self.v, own, block.index), count, self.kept)
+            expect(self.slopes[2:], own, block.index)
+            expect([self.k, self.v], own, block.index + _KEYS)
+            with code.when(block.index.equals((end - _KEYS - 1).at_least(0) // _KEYS * _KEYS)):
+                written = (self.slopes[1], self.width) if self.slopes else (self.out, self.kept)
+                self.queue.add(own.of(written[0]), own.length, written[1])
+                self.queue.add(following.of(self.q), following.length, self.width)
+                for array in (self.slopes[0], self.out) if self.slopes else ():
+                    self.queue.add(following.of(array), following.length, self.kept)
+                expect([self.k, self.v], following, 0)
             yield block.index, count
 
     def _seen(self, count: Value, first_key: Value, first_query: Value) -> Value:
@@ -184,21 +251,14 @@ class _Kernel:
         bits = elementary.mix(self.extras["key"].start[0].splat(lanes), index)
         return [(bits < self.threshold.splat(lanes)).select(0, x * self.boost) for x in values]
 
-    def forward(self, task: Value) -> None:
-        code, vector = self.code, self.vector
-        groups = (self.queries + (self.block - 1)) // self.block
-        first, batch, head = (
-            task % groups * self.block,
-            task // groups // self.heads,
-            task // groups % self.heads,
-        )
-        count = (self.queries - first).at_most(self.block)
-        self._load(self.q_t, self.q.at(batch, head, first).transposed, self.width, count)
+    def forward(self, own: _Queries, following: _Queries) -> None:
+        code, vector, (batch, head, first, count) = self.code, self.vector, own
+        self._load(self.q_t, own.of(self.q).transposed, self.width, count)
         with code.loop(0, count, vector.lanes) as lane:
             for row, start in enumerate([-math.inf, 0]):
                 self.running.at(row, lane.index).start.store(code.like(start, vector))
         with (
-            self._key_blocks(batch, head, first + count) as (first_key, keys),
+            self._key_blocks(own, following) as (first_key, keys),
             code.loop(0, count, vector.lanes) as lane,
         ):
             seen = self._seen(keys, first_key, first + lane.index)
@@ -212,8 +272,8 @@ class _Kernel:
             with code.loop(0, self.kept) as feature:
                 place = self.sums_t.at(feature.index, lane.index).start
                 place.store(place.load(vector) * share)
-        self._move(self.out.at(batch, head, first), self.sums_t.transposed, count, self.kept)
-        self._move(self.stats.at(batch, head, first), self.running.transposed, count, 2)
+        self._move(own.of(self.out), self.sums_t.transposed, count, self.kept)
+        self._move(own.of(self.stats), self.running.transposed, count, 2)
 
     def _absorb(self, place: Sequence[Value], lane: Value, first_key: Value, seen: Value) -> None:
         """A block of keys into the running sums of a vector of queries."""
@@ -237,53 +297,49 @@ class _Kernel:
             self.sums_t.at(0, lane), self.v_rows.transposed, weights, self.kept, seen, fading
         )
 
-    def backward(self, task: Value) -> None:
-        """One task has all the heads that share keys, since their slopes add up."""
+    def backward(self, own: _Queries, following: _Queries) -> None:
         code, vector, zero = self.code, self.vector, self.code.like(0, INT)
-        d_out, d_q, d_k, d_v = self.slopes
-        batch, shared = task // (self.heads // self.sharing), task % (self.heads // self.sharing)
+        (batch, head, first, count), (d_out, d_q, d_k, d_v) = own, self.slopes
+        across = vector._replace(lanes=self.variant.lanes[1])
         d_out_t, d_scores = self._scratch(self.room, self.pitch), self._scratch(_KEYS, self.pitch)
-        q_rows, d_out_rows = (
-            self._scratch(self.block + ROWS, self.room),
-            self._scratch(self.block + ROWS, self.room),
-        )
-        terms, zeros = (
-            self._scratch(_KEYS, self.room),
-            self._scratch(1, self.room)._replace(row=zero),
-        )
-        with code.loop(0, self.room - _PADDING, vector.lanes) as feature:
-            zeros.at(0, feature.index).start.store(code.like(0, vector))
+        q_rows, d_out_rows = (self._scratch(self.block + ROWS, self.room) for _ in range(2))
+        terms, zeros = self._scratch(_KEYS, self.room), self._scratch(1, self.room)
         sums = (d_k, d_scores, q_rows, self.width), (d_v, self.weights, d_out_rows, self.kept)
-        for target, _, _, width in sums:
-            self._move(target.at(batch, shared, zero), zeros, self.keys, width)
-        with code.loop(0, self.sharing) as member, code.loop(0, self.queries, self.block) as group:
-            first, head = group.index, shared * self.sharing + member.index
-            count, here = (self.queries - first).at_most(self.block), (batch, head, first)
-            self._load(q_rows, self.q.at(*here), count, self.width)
-            self._load(d_out_rows, d_out.at(*here), count, self.kept)
-            self._load(self.q_t, q_rows.transposed, self.width, count)
-            self._load(d_out_t, d_out_rows.transposed, self.kept, count)
-            self._load(self.sums_t, self.out.at(*here).transposed, self.kept, count)
-            self._load(self.running, self.stats.at(*here).transposed, 2, count)
-            with code.loop(0, count, vector.lanes) as lane:  # the mean slope of a query's weights
-                with code.loop(0, self.kept, 1, [code.like(0, vector)]) as feature:
-                    a, b = (
-                        x.at(feature.index, lane.index).start.load(vector)
-                        for x in (self.sums_t, d_out_t)
+        adds = (head % self.sharing > 0) | (first + count < self.queries)
+        with code.when(~adds):  # the keys that no query sees
+            with code.loop(0, self.room - _PADDING, across.lanes) as feature:
+                zeros.at(0, feature.index).start.store(code.like(0, across))
+            for target, _, _, width in sums:
+                unseen = self._keys_at(target, own, end := self._keys_for(own))
+                self._move(unseen, zeros._replace(row=zero), self.keys - end, width)
+        self._load(q_rows, own.of(self.q), count, self.width)
+        self._load(d_out_rows, own.of(d_out), count, self.kept)
+        self._load(self.q_t, q_rows.transposed, self.width, count)
+        self._load(d_out_t, d_out_rows.transposed, self.kept, count)
+        self._load(self.sums_t, own.of(self.out).transposed, self.kept, count)
+        self._load(self.running, own.of(self.stats).transposed, 2, count)
+        with code.loop(0, count, vector.lanes) as lane:  # the mean slope of a query's weights
+            with code.loop(0, self.kept, 1, [code.like(0, vector)]) as feature:
+                a, b = (
+                    x.at(feature.index, lane.index).start.load(vector)
+                    for x in (self.sums_t, d_out_t)
+                )
+                feature.state = [a.fma(b, feature.state[0])]
+            self.running.at(2, lane.index).start.store(feature.state[0])
+        with self._key_blocks(own, following) as (first_key, keys):
+            with code.loop(0, count, vector.lanes) as lane:
+                place = batch, head, first + lane.index
+                self._slopes(place, lane.index, first_key, keys, d_out_t, d_scores)
+            blind = (first_key - first).at_least(0) if self.variant.is_causal else zero
+            for target, left, right, width in sums:
+                with code.loop(0, width, across.lanes) as at:
+                    factors = left.at(0, blind), right.at(blind, at.index)
+                    multiply(
+                        terms.at(0, at.index), *factors, across, self.queue, keys, count - blind
                     )
-                    feature.state = [a.fma(b, feature.state[0])]
-                self.running.at(2, lane.index).start.store(feature.state[0])
-            with self._key_blocks(batch, head, first + count) as (first_key, keys):
-                with code.loop(0, count, vector.lanes) as lane:
-                    place = batch, head, first + lane.index
-                    self._slopes(place, lane.index, first_key, keys, d_out_t, d_scores)
-                blind = (first_key - first).at_least(0) if self.variant.is_causal else zero
-                for target, left, right, width in sums:
-                    with code.loop(0, width, vector.lanes) as at:
-                        factors = left.at(0, blind), right.at(blind, at.index)
-                        self._product(terms.at(0, at.index), *factors, keys, count - blind)
-                    self._move(target.at(batch, shared, first_key), terms, keys, width, adds=1)
-            self._move(d_q.at(*here), self.sums_t.transposed, count, self.width)
+                total = self._keys_at(target, own, first_key)
+                self._move(total, terms, keys, width, adds.converted("zext", "i64"))
+        self._move(own.of(d_q), self.sums_t.transposed, count, self.width)
 
     def _slopes(
         self,

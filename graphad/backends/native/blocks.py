@@ -15,6 +15,9 @@ from graphad.backends.native.code import (
 )
 
 ROWS = 6  # of a product that stay in registers
+LINE = 64  # bytes of a cache line
+_RING, _AT_A_TIME = 8192, 2  # lines
+QUEUE_BYTES = LINE + 8 * _RING
 _UNROLL = 4
 _BLOCK = POINTER, INT, INT
 
@@ -30,6 +33,37 @@ class Block(NamedTuple):
     @property
     def transposed(self) -> Block:
         return Block(self.start, self.column, self.row)
+
+
+class Queue(NamedTuple):
+    """A ring of the cache lines that will soon be needed, which `multiply` prefetches in turn."""
+
+    ends: Value  # how many lines have been taken, and how many added
+
+    def item(self, number: Value) -> Value:
+        return self.ends.plus(LINE).plus((number & (_RING - 1)) * 8)
+
+    def clear(self) -> None:
+        self.ends[0] = self.ends[1] = 0
+
+    def add(self, block: Block, rows: Operand, columns: Operand) -> None:
+        code = self.ends.code
+        code.call(INT, "expect", self.ends, *(code.like(x, INT) for x in (*block, rows, columns)))
+
+
+def define_expect(code: Code, itemsize: int) -> None:
+    """For `Queue.add`, which passes over a block whose rows are not contiguous."""
+    with code.function("expect", POINTER, *_BLOCK, INT, INT) as (ends, *start, rows, columns):
+        queue, block = Queue(ends), Block(*start)
+        lines = block.column.equals(itemsize).select((columns * itemsize + (LINE - 1)) // LINE, 0)
+        with code.loop(0, lines, _AT_A_TIME, [ends[1]]) as j:
+            first = block.start.converted("ptrtoint", "i64").splat(_AT_A_TIME)
+            first += (j.index.splat(_AT_A_TIME) + code.counting(_AT_A_TIME)) * LINE
+            with code.loop(0, rows, 1, [*j.state, first]) as i:
+                queue.item(i.state[0]).store(i.state[1])
+                i.state = [i.state[0] + _AT_A_TIME, i.state[1] + block.row.splat(_AT_A_TIME)]
+            j.state = i.state[:1]
+        ends[1] = j.state[0]
 
 
 def transposed(rows: list[Value]) -> list[Value]:
@@ -105,6 +139,7 @@ def multiply(
     a: Block,
     b: Block,
     vector: Type,
+    queue: Queue,
     rows: Value,
     depth: Value,
     factors: Value | None = None,
@@ -114,26 +149,29 @@ def multiply(
     `b` and `c` are one vector wide. It rounds `rows` up to a multiple of `ROWS`.
     """
     code, one = rows.code, Type(vector.scalar)
-    with code.loop(0, rows, ROWS) as strip:
+    end = queue.ends[1]
+    with code.loop(0, rows, ROWS, [queue.ends[0]]) as strip:
         done, sums = code.like(0, INT), [code.like(0, vector)] * ROWS
         for count in _UNROLL, 1:
             places = [a.at(strip.index, done).start, b.at(done, 0).start]
-            with code.loop(done, depth - (count - 1), count, [*places, *sums]) as k:
-                left, right, sums = (
-                    a._replace(start=k.state[0]),
-                    b._replace(start=k.state[1]),
-                    k.state[2:],
-                )
+            with code.loop(done, depth - (count - 1), count, [*places, *strip.state, *sums]) as k:
+                left, right = a._replace(start=k.state[0]), b._replace(start=k.state[1])
+                front, *sums = k.state[2:]
+                with code.when(front < end):
+                    for each in range(_AT_A_TIME):
+                        queue.item(front)[each].as_pointer().prefetch(locality=2)
+                front += _AT_A_TIME
                 for step in range(count):
                     row = right.at(step, 0).start.load(vector)
                     terms = (
                         left.at(i, step).start.load(one).splat(vector.lanes) for i in range(ROWS)
                     )
                     sums = [x.fma(row, total) for x, total in zip(terms, sums, strict=True)]
-                k.state = [left.at(0, count).start, right.at(count, 0).start, *sums]
-            done, sums = k.index, k.state[2:]
+                k.state = [left.at(0, count).start, right.at(count, 0).start, front, *sums]
+            done, strip.state, sums = k.index, k.state[2:3], k.state[3:]
         for i, total in enumerate(sums):
             place = c.at(strip.index, 0).at(i, 0).start
             if factors:
                 total = factors.equals(0).select(0, place.load(vector)).fma(factors, total)
             place.store(total)
+    queue.ends[0] = strip.state[0].at_most(end)
