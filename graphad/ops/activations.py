@@ -53,7 +53,7 @@ def gelu(x: Node, approximate: Literal["none", "tanh"] | None = None) -> Node:
         return x * p.sigmoid(math.sqrt(8 / math.pi) * (z + 0.044715 * p.power(z, 3)))
     share = normal_cdf(x := p.as_float(x))
     # Made here, the slope is the one array that is kept for the reverse pass, in place of three.
-    slope = share + x * normal_density(x)
+    slope = p.multiply_add(x, normal_density(x), share)
     return custom_jvp(x * share, x, slope, rule=_times_slope, is_shortcut=True)
 
 

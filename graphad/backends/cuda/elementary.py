@@ -60,6 +60,7 @@ _FORMS = {
     "hypot": "hypot{f}({0}, {1})",
     "arctan2": "atan2{f}({0}, {1})",
     "gammaln": "{0} < -0x1.fffffffffffffp1023 ? {0} : lgamma{f}({0})",
+    "multiply_add": "{0} * {1} + {2}",
     "negative": "-{0}",
     "square": "{0} * {0}",
     "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",

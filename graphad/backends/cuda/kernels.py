@@ -30,7 +30,7 @@ KERNELS.declines(Family.COMPOSITE)  # which then expands
 
 
 class Abilities:
-    has_winograd = has_depthwise = loops_over_rows = False
+    has_winograd = has_depthwise = has_epilogues = loops_over_rows = False
     splits_products = False  # cuBLAS decides that
 
     def fuses(self, node: Node) -> bool:

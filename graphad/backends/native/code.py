@@ -325,7 +325,11 @@ class Arguments:
         return self.word().as_pointer()
 
     def number(self, scalar: str) -> Value:
-        return self.words.plus(8 * next(self._next)).load(Type(scalar))
+        return self.rest().load(Type(scalar))
+
+    def rest(self) -> Value:
+        """Where the next word is."""
+        return self.words.plus(8 * next(self._next))
 
 
 class Entry(NamedTuple):

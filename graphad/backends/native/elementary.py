@@ -274,6 +274,7 @@ FUNCTIONS.update(
         "subtract": operator.sub,
         "negative": operator.neg,
         "multiply": operator.mul,
+        "multiply_add": Value.fma,
         "divide": operator.truediv,
         "floor_divide": lambda a, b: _divmod(a, b)[0],
         "remainder": lambda a, b: _divmod(a, b)[1],

@@ -36,7 +36,7 @@ KERNELS.declines(Family.COMPOSITE)  # which then expands
 
 
 class Abilities:
-    has_winograd = has_depthwise = loops_over_rows = splits_products = True
+    has_winograd = has_depthwise = has_epilogues = loops_over_rows = splits_products = True
 
     def fuses(self, node: Node) -> bool:
         return elementary.fuses(node)

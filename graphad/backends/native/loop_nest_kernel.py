@@ -46,6 +46,7 @@ class Variant(NamedTuple):
     # It is one narrower vector, so nothing is masked or read past an end. If unknown, it is a loop.
     remainder: int | None
     streams: tuple[int, ...]  # operands that come from far memory, and are asked for ahead
+    is_epilogue: bool  # whose caller puts each loop's start and stop in the scratch memory
 
 
 def generate(target: Target, variant: Variant) -> str:
@@ -56,11 +57,14 @@ def generate(target: Target, variant: Variant) -> str:
     - the numbers.
     """
     code = Code()
-    with step_function(code) as (args, chunk, _):
+    with step_function(code) as (args, chunk, scratch):
         bounds = []
-        for _ in range(variant.depth):
+        for level in range(variant.depth):
             size, pitch, span = args.several(3)
-            bounds.append((chunk * pitch, (chunk * pitch + span).at_most(size), size))
+            if variant.is_epilogue:
+                bounds.append((scratch[2 * level], scratch[2 * level + 1], size))
+            else:
+                bounds.append((chunk * pitch, (chunk * pitch + span).at_most(size), size))
         places, strides = [], []
         for operand in variant.operands:
             address = args.address() + chunk * args.word()

@@ -27,7 +27,11 @@ _LITERALS = {"0": 0, "0.0": 0, "1": 1, "1.0": 1, "False": 0, "True": 1}
 
 
 def launches(
-    nest: LoopNest, *, grain: float = CHUNK_CYCLES, uncached: bool = False
+    nest: LoopNest,
+    *,
+    grain: float = CHUNK_CYCLES,
+    uncached: bool = False,
+    is_epilogue: bool = False,
 ) -> list[Launch]:
     """`grain` is the least work of a chunk, or 0 for a single chunk.
 
@@ -42,7 +46,9 @@ def launches(
     # One more "array", whose strides keep the loops that must stay serial apart from the rest.
     serial = [-(axis + 1) * (axis in nest.serial_axes) for axis in range(len(nest.shape))]
     sizes, (*strides, serial) = merged_axes(nest.shape, [*(ref.strides for ref in refs), serial])
-    if not sizes:
+    if is_epilogue:  # whose loops are the product's
+        sizes, strides, serial = list(nest.shape), [list(ref.strides) for ref in refs], [0, 0]
+    elif not sizes:
         sizes, strides, serial = [1], [[0] for _ in refs], [0]
     floats = [each.dtype for each in nest.instructions if each.dtype.is_float]
     lanes = jit.host().lanes(4 if set(floats) == {FLOAT32} else 8)
@@ -94,7 +100,9 @@ def launches(
     has_vectors = isinstance(sizes[-1], Size) or sizes[-1] >= lanes
     shape = len(sizes), lanes, has_vectors, None if isinstance(rest, Size) else rest
     streams = tuple(i for i, ref in enumerate(loads) if _is_streamed(ref) and strides[i][-1] == 1)
-    variant = Variant(instructions, tuple(operands), tuple(nest.tests), *shape, streams)
+    variant = Variant(
+        instructions, tuple(operands), tuple(nest.tests), *shape, streams, is_epilogue
+    )
     address = jit.kernel(loop_nest_kernel.generate, variant)
     operations = sum(bool(each.args) for each in nest.instructions)
     flops = math.prod(usual) * (operations + sum(bool(each.combine) for each in nest.stores))

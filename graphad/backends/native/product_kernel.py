@@ -85,6 +85,7 @@ class _Task:
         self.packed_rows, self.packed_depth = args.table(), args.table()
         self.block_depth, self.block_width, self.pitch = args.several(3)
         packs_a, self.prefetches, is_tested, self.keeps = args.several(4)
+        self.epilogue, self.epilogue_args = args.word(), (args.rest(), args.slots)
         self.is_packed = packs_a.differs(0)
         self.slots = is_tested.differs(0).select(args.slots, Value(self.code, POINTER, "null"))
         *edges, self.part = (tasks[entry.chunk * 9 + i] for i in range(9))
@@ -103,6 +104,15 @@ class _Task:
             with self.code.loop(0, self.prefetches, 1, [self.code.like(0, INT)]) as once:
                 once.state = [self._list_ahead(group)]
             self._multiply(group, *once.state)
+            with self.code.when(self.epilogue.differs(0) & (k.index + self.block_depth >= self.k1)):
+                self._apply_epilogue(group)
+
+    def _apply_epilogue(self, group: _Group) -> None:
+        """Its bounds take the place of the list, which is used up."""
+        for i, (start, length) in enumerate([group.rows, group.columns]):
+            self.lines[2 * i], self.lines[2 * i + 1] = start, start + length
+        chunk = self.code.like(0, INT)
+        self.code.call(INT, self.epilogue.as_pointer(), *self.epilogue_args, chunk, self.lines)
 
     def _group(self, batch: Value, n: Value, k: Value, m: Value) -> _Group:
         axes = (n, self.n1, self.block_width), (k, self.k1, self.block_depth), (m, self.m1, GROUP)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphad.backends.native import jit, product_kernel
+from graphad.backends.native import jit, product_kernel, reuse
 from graphad.backends.native.blocks import ROWS
 from graphad.backends.native.launch import CHUNK_CYCLES, Launch
 from graphad.backends.native.product_kernel import GROUP, LIST_BYTES
@@ -57,6 +57,8 @@ def launch(step: Product, threads: int) -> Launch:
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
     is_large = sum(ref.footprint for ref in (a, b, c)) * size > _CACHED_BYTES
     words += [int(is_large and depth >= _LEAST_PREFETCHING), int(step.is_tested), int(step.adds)]
+    last = step.epilogue and reuse.launches(step.epilogue, grain=0, is_epilogue=True)[0]
+    words += [last.address, *last.words] if last else [0]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
     scratch = LIST_BYTES + (block_width + GROUP) // lanes * pitch
     cycles, flops = _cycles(count, rows, depth, columns, lanes), 2 * count * rows * depth * columns

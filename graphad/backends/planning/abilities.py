@@ -12,6 +12,7 @@ class Abilities(Protocol):
 
     has_winograd: bool = False
     has_depthwise: bool = False
+    has_epilogues: bool = False
     loops_over_rows: bool = False  # with a row in each lane of a vector
     splits_products: bool = True  # into parts along their depth, for threads to share
 

@@ -136,6 +136,15 @@ def reordered(nest: LoopNest, order: Sequence[int]) -> LoopNest:
     return result
 
 
+def reshaped(nest: LoopNest, shape: tuple[int, ...]) -> LoopNest | None:
+    """The same work in other loops, if strides can describe each array in that shape."""
+    refs: dict[Ref, Any] = {ref: ref.reshaped(shape) for ref in (*nest.sources(), *nest.targets())}
+    if not all(refs.values()):
+        return None
+    _replay(nest, result := LoopNest(nest.node, shape), refs.__getitem__)
+    return result
+
+
 def interleaved(nest: LoopNest, ways: int) -> LoopNest:
     """The loop nest with its outermost loop cut into equal stretches, which advance together."""
     length = nest.shape[0] // ways

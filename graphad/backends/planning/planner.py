@@ -9,7 +9,7 @@ from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple
 
-from graphad.backends.planning import fusion, in_place, products, rows, winograd
+from graphad.backends.planning import epilogues, fusion, in_place, products, rows, winograd
 from graphad.backends.planning.abilities import Abilities
 from graphad.backends.planning.buffers import Buffer, Ref, allocate, memory_order
 from graphad.backends.planning.delivery import (
@@ -126,7 +126,7 @@ class _Planner:
         results = [self.ref(result) for result in self.function.results]
         steps = deliver(self.steps, list(zip(results, targets, strict=True)))
         overwrite_dying(steps, [*map(self.refs.__getitem__, self.function.params), *targets])
-        return steps
+        return epilogues.attached(steps) if self.abilities.has_epilogues else steps
 
     def _fuses(self, node: Node) -> bool:
         is_midway = node.prim is tested and node.phase == "forward"  # a gradient has memory anyway

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from graphad.backends.planning.buffers import Buffer, Ref
-from graphad.backends.planning.steps import LoopNest, Step
+from graphad.backends.planning.steps import LoopNest, Product, Step
 
 
 def listing(steps: Iterable[Step], inputs: Iterable[Ref], outputs: Iterable[Ref]) -> str:
@@ -22,11 +22,17 @@ def _lines(steps: Iterable[Step], names: dict[Buffer, str], indent: str) -> Iter
     for step in steps:
         work = [step.node.prim.name] if step.node else []
         if isinstance(step, LoopNest):
-            work = [each.op for each in step.instructions if each.op not in ("load", "number")]
-            work += [store.combine for store in step.stores if store.combine]
-            work += ["test"] * len(step.tests)
+            work = _work_of(step)
+        elif isinstance(step, Product) and step.epilogue:
+            work += _work_of(step.epilogue)
         line = f"{type(step).__name__}({listed(step.sources())})"
         written = listed(step.targets())
         yield f"{indent}{written and written + ' = '}{line}: {', '.join(work) or 'copy'}"
         for body in step.bodies:
             yield from _lines(body, names, indent + "    ")
+
+
+def _work_of(nest: LoopNest) -> list[str]:
+    work = [each.op for each in nest.instructions if each.op not in ("load", "number")]
+    work += [store.combine for store in nest.stores if store.combine]
+    return work + ["test"] * len(nest.tests)

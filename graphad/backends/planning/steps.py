@@ -123,10 +123,17 @@ class Product(Kernel):
     inner: int
     adds: bool = False  # to what is there
     is_tested: bool = False
+    epilogue: LoopNest | None = None  # over `[M, N]`, which runs on each block once that is summed
+
+    def sources(self) -> Sequence[Ref]:
+        return [*self.inputs, *self.epilogue.sources()] if self.epilogue else self.inputs
+
+    def targets(self) -> Sequence[Ref]:
+        return [*self.outputs, *self.epilogue.targets()] if self.epilogue else self.outputs
 
     @property
     def may_stop(self) -> bool:
-        return self.is_tested
+        return self.is_tested or bool(self.epilogue and self.epilogue.may_stop)
 
 
 class Depthwise(Kernel):

@@ -190,6 +190,7 @@ def _hyperbolic(z: Node, first: Callable[..., Node], second: Callable[..., Node]
 COMPLEX.update(
     {
         p.equal: lambda z, w: p.equal(real(z), real(w)) & p.equal(imag(z), imag(w)),
+        p.multiply_add: lambda a, b, c: a * b + c,
         p.absolute: lambda z: special.hypot(*parts(z)),
         p.square: lambda z: z * z,
         p.exp: _exp,

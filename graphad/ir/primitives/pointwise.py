@@ -43,8 +43,8 @@ Partial = Callable[..., Node | None]
 # In additions. What is not listed is a polynomial or a library call.
 _CHEAP = {"divide": 3, "sqrt": 4} | dict.fromkeys(
     [
-        *("add", "subtract", "negative", "multiply", "square", "absolute", "sign", "cast"),
-        *("floor", "ceil", "rint", "maximum", "minimum", "relu", "where"),
+        *("add", "subtract", "negative", "multiply", "multiply_add", "square", "absolute"),
+        *("sign", "cast", "floor", "ceil", "rint", "maximum", "minimum", "relu", "where"),
         *("equal", "less", "less_equal", "logical_and", "logical_or", "logical_not"),
         *("load", "number", "tested"),
     ],
@@ -339,6 +339,9 @@ negative = Pointwise("negative", np.negative, _negate, takes=INT64,
 multiply = Pointwise("multiply", np.multiply, lambda t, y, a, b: t * b, lambda t, y, a, b: t * a,
                      takes=INT64, phrase="multiplies {} by {}",
                      shortcut=_without(1, commutes=True))
+# A back end may round it once, so it is only for where that cannot matter, as in a polynomial.
+multiply_add = Pointwise("multiply_add", lambda a, b, c: a * b + c, lambda t, y, a, b, c: t * b,
+                         lambda t, y, a, b, c: t * a, _keep)
 divide = Pointwise("divide", np.divide, lambda t, y, a, b: t / b, lambda t, y, a, b: -(t * y) / b,
                    phrase="divides {} by {}", shortcut=_without(1, commutes=False))
 floor_divide = Pointwise("floor_divide", np.floor_divide, takes=INT64)

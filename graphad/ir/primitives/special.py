@@ -19,6 +19,7 @@ from graphad.ir.primitives.pointwise import (
     equal,
     exp,
     log,
+    multiply_add,
     power,
     rint,
     scipy_special,
@@ -107,7 +108,7 @@ def as_series(node: Node) -> Node:
 def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
     total = full_like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
+        total = multiply_add(total, x, coefficient)
     return total
 
 
@@ -115,11 +116,8 @@ def normal_cdf(x: Node) -> Node:
     """Accurate in the lower tail. In float32 it is a polynomial, which runs in vectors."""
     if x.dtype is not FLOAT32:
         return 0.5 * erfc(x * -math.sqrt(0.5))
-    t = 1 / (1 + 0.4 * math.sqrt(0.5) * absolute(x))
-    series = t * (0.5 * _ERFC[-1])
-    for coefficient in reversed(_ERFC[:-1]):
-        series = t * (series + 0.5 * coefficient)
-    tail = series * exp(-0.5 * square(x))
+    t = 1 / multiply_add(absolute(x), 0.4 * math.sqrt(0.5), 1)
+    tail = t * polynomial(t, [0.5 * each for each in _ERFC]) * exp(-0.5 * square(x))
     return custom_jvp(where(x < 0, tail, 1 - tail), x, rule=_times_density)
 
 

@@ -58,6 +58,7 @@ def _cbrt(x: Node) -> Node:
 
 REWRITES: dict[str, Callable[..., Node]] = {
     "square": lambda x: x * x,
+    "multiply_add": lambda a, b, c: a * b + c,
     "expm1": _expm1,
     "log1p": _log1p,
     "hypot": _hypot,
