@@ -18,26 +18,26 @@ def digest(program: Program) -> str:
     hashed = hashlib.blake2b(
         repr((program.updated_places, program.is_masked)).encode(), digest_size=16
     )
-
-    def add(function: Function) -> None:
-        numbers = {node: number for number, node in enumerate((*function.params, *function.nodes))}
-        lines: list[Any] = [len(function.params), [numbers[each] for each in function.results]]
-        for node in numbers:
-            lines += (
-                node.prim.name,
-                node.shape,
-                node.dtype,
-                node.phase,
-                *map(numbers.get, node.args),
-            )
-            for key, value in node.attrs.items():
-                if isinstance(value, Function) and key not in _IGNORED:
-                    add(value)
-                elif isinstance(value, Data):
-                    hashed.update(value.array.dtype.kind.encode() + value.array.tobytes())
-                elif key not in _IGNORED:
-                    lines += key, value
-        hashed.update(repr(lines).encode())
-
-    add(program.function)
+    _add(hashed, program.function)
     return hashed.hexdigest()
+
+
+def _add(hashed: Any, function: Function) -> None:
+    numbers = {node: number for number, node in enumerate((*function.params, *function.nodes))}
+    lines: list[Any] = [len(function.params), [numbers[each] for each in function.results]]
+    for node in numbers:
+        lines += (
+            node.prim.name,
+            node.shape,
+            node.dtype,
+            node.phase,
+            *map(numbers.get, node.args),
+        )
+        for key, value in node.attrs.items():
+            if isinstance(value, Function) and key not in _IGNORED:
+                _add(hashed, value)
+            elif isinstance(value, Data):
+                hashed.update(value.array.dtype.kind.encode() + value.array.tobytes())
+            elif key not in _IGNORED:
+                lines += key, value
+    hashed.update(repr(lines).encode())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from graphad.ir.node import (
 from graphad.system import collector, locks
 
 # A function, the slots of its arguments, the slots that are dead after it, and its node.
-_Step = tuple[Callable[..., Any], list[int], list[int], Node]
+_Step = tuple[Callable[..., Any], tuple[int, ...], tuple[int, ...], Node]
 
 
 class Function:
@@ -66,14 +67,15 @@ class Function:
     @locks.cached_property
     def schedule(self) -> tuple[list[_Step], list[int]]:
         slots = {node: slot for slot, node in enumerate((*self.params, *self.nodes))}
-        needed_later = set(self.results)
-        steps = []
+        results = [slots[result] for result in self.results]
+        needed_later, steps = set(results), []
         with collector.paused():
             for node in reversed(self.nodes):
-                dead = [slots[arg] for arg in node.args if arg not in needed_later]
-                needed_later.update(node.args)
-                steps.append((evaluator(node), [slots[arg] for arg in node.args], dead, node))
-        return steps[::-1], [slots[result] for result in self.results]
+                arguments = tuple(map(slots.__getitem__, node.args))
+                dead = tuple(filterfalse(needed_later.__contains__, arguments))
+                needed_later.update(dead)
+                steps.append((evaluator(node), arguments, dead, node))
+        return steps[::-1], results
 
 
 def bodies_of(node: Node) -> list[Function]:

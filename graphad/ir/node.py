@@ -185,8 +185,11 @@ class Primitive(Generic[_P]):
         self.is_costly |= family in _COSTLY
         PRIMITIVES[self.name] = self
 
-    def __call__(self, *args: _P.args, **attrs: _P.kwargs) -> Node:
-        return self.build(*args, **attrs)
+    if typing.TYPE_CHECKING:
+
+        def __call__(self, *args: _P.args, **attrs: _P.kwargs) -> Node: ...
+    else:
+        __call__ = property(attrgetter("build"))  # which saves a Python frame for every node
 
     def __repr__(self) -> str:
         return self.name

@@ -51,10 +51,10 @@ def finish(outputs: Sequence[Node], updates: Mapping[Node, Node] | None = None) 
     with tracing(current().float):
         results = simplify([*outputs, *updates.values(), *updates], {})
     count = len(outputs) + len(updates)
-    inputs = [node for node in ancestors(results) if node.prim is leaf]
-    return Program(
-        Function(inputs, results[:count]), tuple(results[count:]), bool(current().masking)
-    )
+    nodes = ancestors(results)
+    function = Function([node for node in nodes if node.prim is leaf], results[:count])
+    function.nodes = [node for node in nodes if node.prim is not leaf]
+    return Program(function, tuple(results[count:]), bool(current().masking))
 
 
 def rewritten(function: Function, rewrite: Rewrite) -> Function:
@@ -116,9 +116,9 @@ def _running_order(roots: Sequence[Node]) -> list[Node]:
         times[node] = max(made, default=node.serial)
     eager.sort(key=lambda node: times.get(node, node.serial))
     for node in (*eager, *roots):
-        if not all(map(order.__contains__, _needs(node))):
-            waiting = ancestors([node], lambda each: () if each in order else _needs(each))
-            order.update(dict.fromkeys(waiting))
+        if waiting := [arg for arg in _needs(node) if arg not in order]:
+            for each in ancestors(waiting, lambda each: () if each in order else _needs(each)):
+                order[each] = None
         order[node] = None
     return list(order)
 

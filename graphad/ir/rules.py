@@ -27,6 +27,8 @@ class Family(Enum):
     PLANNED = "is made by the planner, and met by nothing before it"
     NONE = "is like no other"
 
+    __hash__ = object.__hash__  # an enum's own is written in Python
+
     def has(self, primitive: Member) -> bool:
         return primitive.family is self
 

@@ -43,6 +43,12 @@ CONVOLUTIONS = [
 PRODUCTS = [(1, 37, 53), (7, 1, 9), (6, 16, 16), (50, 801, 67), (389, 13, 410), (9, 5000, 11)]
 
 
+@pytest.fixture(autouse=True)
+def _nothing_is_reused(monkeypatch):
+    """Tests patch the planner's constants, which no key holds."""
+    monkeypatch.setattr(reuse, "_templates", Cache(4096))
+
+
 def derivatives(y, variables, dtype, backend, data):
     model = ga.Model(ga.Graph([y.named("y")], dtype=dtype), backend=backend)
     cotangent = np.random.default_rng(1).normal(size=y.shape).astype("float32")
@@ -75,7 +81,6 @@ def check_convolution(image, filters, options, dtype="float32"):
 def test_a_matrix_from_far_memory_is_read_in_several_streams(shape, dtype, monkeypatch):
     ways, interleaved = [], fusion.interleaved
     monkeypatch.setattr(assembly, "_LAST_CACHE_BYTES", 0)
-    monkeypatch.setattr(reuse, "_templates", Cache(64))
     monkeypatch.setattr(fusion, "interleaved", lambda x, n: ways.append(n) or interleaved(x, n))
     random = np.random.default_rng(0)
     w = random.normal(size=shape).astype(dtype)
@@ -120,7 +125,6 @@ def test_an_edit_works_out_only_the_loop_nests_that_it_changed(monkeypatch):
     data = {"image": np.random.default_rng(0).normal(size=(2, 3, 32, 32)).astype("float32")}
     counts, launches = [], loop_nests.launches
     monkeypatch.setattr(plans, "name_of", lambda program: "")
-    monkeypatch.setattr(reuse, "_templates", Cache(4096))
     monkeypatch.setattr(
         loop_nests, "launches", lambda *a, **k: counts.append(1) or launches(*a, **k)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,7 @@ from graphad.backends.planning.steps import (
     Recompute,
     Repeat,
     Step,
+    Subplan,
     Transform,
 )
 from graphad.ir.dtypes import INT64
@@ -55,7 +57,7 @@ class Assembly:
     def __init__(self, program: Program, threads: int) -> None:
         planned = plan(program, Abilities())
         self._threads = threads
-        self._given = _bytes_of(planned.inputs)
+        self._is_uncached = _bytes_of(planned.inputs) > _LAST_CACHE_BYTES
         steps = self._launches(planned.steps)
         self._lives = lives_in(steps)
         self._numbers = {buffer: number for number, buffer in enumerate(self._lives)}
@@ -72,12 +74,15 @@ class Assembly:
         found: list[Step] = []
         for step in steps:
             if isinstance(step, LoopNest):
-                uncached = max(self._given, _bytes_of(step.sources())) > _LAST_CACHE_BYTES
+                uncached = self._is_uncached or _bytes_of(step.sources()) > _LAST_CACHE_BYTES
                 found += reuse.launches(step, grain=grain, uncached=uncached)
             elif isinstance(step, Repeat):
                 # A loop's small arrays stay in one core's cache, unless a shared step moves them.
                 body = self._launches(step.body, CHUNK_CYCLES * (1 if step.length == 1 else 2))
                 found.append(replace(step, body=body))
+            elif isinstance(step, Subplan):
+                launch = functools.partial(self._launches, grain=grain)
+                found += reuse.expanded(step, launch, (grain, self._threads, self._is_uncached))
             elif isinstance(step, Product):
                 found.append(products.launch(step, self._threads))
             elif isinstance(step, Depthwise):

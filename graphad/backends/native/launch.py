@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from graphad.backends.planning.buffers import Ref
 from graphad.backends.planning.steps import Kernel, Step
 from graphad.ir.formulas import Later
-from graphad.ir.node import Array, Node
+from graphad.ir.node import Array
 from graphad.ir.sizes import typical
 
 # Work is counted in processor cycles, roughly.
@@ -38,8 +37,3 @@ class Launch(Step):
 
     def sources(self) -> list[Ref]:
         return [word for word in self.words if isinstance(word, Ref)]
-
-    def moved(self, node: Node | None, place: Callable[[Any], Any]) -> Launch:
-        """The same work for another node, with `place(buffer)` for each buffer."""
-        words = [Ref(place(x[0]), *x[1:]) if type(x) is Ref else x for x in self.words]
-        return Launch(node, self.address, words, self.chunks, self.cycles, self.scratch, self.flops)

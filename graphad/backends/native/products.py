@@ -143,7 +143,7 @@ def table_of(ref: Ref) -> Later:
     )
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> Array:
     if len(sizes) == 1:
         return np.minimum(np.arange(sizes[0] + _PADDING), sizes[0] - 1) * strides[0]

@@ -89,6 +89,31 @@ def window_axes(nest: LoopNest, order: Sequence[int], reduced: Sequence[int]) ->
     return window if typical(math.prod(nest.shape)) >= _LEAST_UNROLLED else []
 
 
+class _Expression:
+    def __init__(self, nest: LoopNest, refs: Mapping[Node, Ref]) -> None:
+        self._nest, self._refs = nest, refs
+        self._known: dict[object, int] = {}
+
+    def value(self, node: Node, walks: Walks, starts: Any) -> int:
+        """An expression is at most `_MOST_COST` deep, so this recursion is bounded."""
+        nest, key = self._nest, (node, walks, starts)
+        if (found := self._known.get(key)) is not None:
+            return found
+        if node.prim is full:
+            found = nest.number(node.attrs["value"], node.dtype)
+        elif node in self._refs:
+            found = nest.load(self._refs[node].viewed(nest.shape, walks, starts))
+        elif node.prim is view:
+            found = self.value(node.args[0], *through(node, walks, starts))
+        elif node.prim is tested:
+            nest.tests.append(found := self.value(node.args[0], walks, starts))
+        else:
+            args = tuple([self.value(arg, walks, starts) for arg in node.args])
+            found = nest.add(Instruction(node.prim.name, node.dtype, args))
+        self._known[key] = found
+        return found
+
+
 def express(
     root: Node, refs: Mapping[Node, Ref], window: Sequence[int] = (), kind: str = ""
 ) -> tuple[LoopNest, int]:
@@ -98,32 +123,14 @@ def express(
     """
     shape: Any = tuple(1 if axis in window else size for axis, size in enumerate(root.shape))
     nest = LoopNest(root, shape)
-    known: dict[object, int] = {}
-
-    # An expression is at most _MOST_COST deep, so this recursion is bounded.
-    def value(node: Node, walks: Walks, starts: Any) -> int:
-        key = (node, walks, starts)
-        if key not in known:
-            if node.prim is full:
-                known[key] = nest.number(node.attrs["value"], node.dtype)
-            elif node in refs:
-                known[key] = nest.load(refs[node].viewed(shape, walks, starts))
-            elif node.prim is view:
-                known[key] = value(node.args[0], *through(node, walks, starts))
-            elif node.prim is tested:
-                known[key] = value(node.args[0], walks, starts)
-                nest.tests.append(known[key])
-            else:
-                args = tuple(value(arg, walks, starts) for arg in node.args)
-                known[key] = nest.add(Instruction(node.prim.name, node.dtype, args))
-        return known[key]
+    expression = _Expression(nest, refs)
 
     def combined(a: int, b: int) -> int:
         return nest.add(Instruction(COMBINING[kind], root.dtype, (a, b)))
 
     walks = tuple((axis, 1) for axis in range(root.ndim))
     places = (range(n if axis in window else 1) for axis, n in enumerate(shape_of(root)))
-    terms = (value(root, walks, starts) for starts in itertools.product(*places))
+    terms = (expression.value(root, walks, starts) for starts in itertools.product(*places))
     return nest, functools.reduce(combined, terms)
 
 
@@ -132,7 +139,14 @@ def reordered(nest: LoopNest, order: Sequence[int]) -> LoopNest:
     axes = [axis for axis in order if nest.shape[axis] != 1]
     result = LoopNest(nest.node, tuple([nest.shape[axis] for axis in axes]), before=nest.before)
     result.serial_axes = {i for i, axis in enumerate(axes) if axis in nest.serial_axes}
-    _replay(nest, result, lambda ref: ref.along(axes))
+    result.instructions = {
+        Instruction("load", each.dtype, (), each.source.along(axes))
+        if each.op == "load"
+        else each: i
+        for each, i in nest.instructions.items()
+    }
+    result.stores = [Store(ref.along(axes), value, combine) for ref, value, combine in nest.stores]
+    result.tests = nest.tests.copy()
     return result
 
 

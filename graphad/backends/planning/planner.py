@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple
@@ -33,6 +32,7 @@ from graphad.backends.planning.steps import (
     Repeat,
     Step,
     Store,
+    Subplan,
 )
 from graphad.ir.function import Function, evaluator
 from graphad.ir.leaves import constant, full, iota, leaf
@@ -356,13 +356,17 @@ def _convolve(planner: _Planner, node: Node) -> Ref:
         for role, ref in zip(roles, map(planner.ref, node.args), strict=True)
     )
 
-    def planned(function: Function, target: Ref, gate: Ref | None) -> Step:
-        function = for_kernels(function, planner.abilities, uses_winograd=False)
-        body = _Planner(function, [a, b], planner.abilities).steps_into([target])
-        return Repeat(node, 1, False, [], [replace(step, node=node) for step in body], gate)
+    abilities, result = planner.abilities, _fresh(node)
 
-    steps, result = winograd.steps_for(node, a, b, planned)
-    planner.steps += steps
+    def steps_for(a: Ref, b: Ref, result: Ref) -> list[Step]:
+        def planned(function: Function, target: Ref, gate: Ref | None) -> Step:
+            function = for_kernels(function, abilities, uses_winograd=False)
+            body = _Planner(function, [a, b], abilities).steps_into([target])
+            return Repeat(node, 1, False, [], body, gate)
+
+        return winograd.steps_for(node, a, b, result, planned)
+
+    planner.steps.append(Subplan(node, [a, b], [result], (*node.attrs.values(),), steps_for))
     planner.already_tested.add(result.buffer)
     return result
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from graphad.backends.planning.buffers import Buffer, Ref
-from graphad.backends.planning.steps import LoopNest, Product, Step
+from graphad.backends.planning.steps import LoopNest, Product, Step, Subplan
 
 
 def listing(steps: Iterable[Step], inputs: Iterable[Ref], outputs: Iterable[Ref]) -> str:
@@ -28,7 +28,8 @@ def _lines(steps: Iterable[Step], names: dict[Buffer, str], indent: str) -> Iter
         line = f"{type(step).__name__}({listed(step.sources())})"
         written = listed(step.targets())
         yield f"{indent}{written and written + ' = '}{line}: {', '.join(work) or 'copy'}"
-        for body in step.bodies:
+        inner = [step.steps_for(*step.inputs, *step.outputs)] if isinstance(step, Subplan) else []
+        for body in (*step.bodies, *inner):
             yield from _lines(body, names, indent + "    ")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -138,6 +138,16 @@ class Product(Kernel):
 
 class Depthwise(Kernel):
     """`[c, M, K] x [c, K] -> [c, M]`, where the elements along `c` are neighbours in all three."""
+
+
+@dataclass(eq=False)
+class Subplan(Kernel):
+    """Steps that depend on nothing but `key` and how its arrays lie, so that they can be reused."""
+
+    key: Hashable
+    steps_for: Callable[..., list[Step]]  # its inputs and outputs
+
+    may_stop = True
 
 
 class Tiles(NamedTuple):

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from graphad.backends.planning import cancellation, cook_toom
-from graphad.backends.planning.buffers import Buffer, Ref, allocate
+from graphad.backends.planning.buffers import Buffer, Ref
 from graphad.backends.planning.delivery import filled
 from graphad.backends.planning.steps import (
     Cancellation,
@@ -75,10 +75,9 @@ def geometry(form: Convolution) -> Geometry | None:
     return best if best and best.cost < 0.9 * direct else None
 
 
-def steps_for(node: Node, a: Ref, b: Ref, planned: cancellation.Planned) -> tuple[list[Step], Ref]:
-    """For a `convolve` that gives the output or the weight: the steps, and where the result is."""
+def steps_for(node: Node, a: Ref, b: Ref, result: Ref, planned: cancellation.Planned) -> list[Step]:
+    """For a `convolve` that gives the output or the weight."""
     form, gives = node.attrs["form"], node.attrs["gives"]
-    result = allocate(getattr(form, gives), node.dtype)
     plan = functools.partial(_Convolution, node, form)
     if gives == "output":
         arrays = _images(a), _weights(b), _images(result)
@@ -86,7 +85,7 @@ def steps_for(node: Node, a: Ref, b: Ref, planned: cancellation.Planned) -> tupl
     else:
         arrays = _images(a), _images(b), _weights(result)
         steps, is_blurred = cancellation.zeroed(node, planned, lambda x: plan(x).weight(*arrays))
-    return [*steps, planned(unfolded(form, gives, node.dtype), result, is_blurred)], result
+    return [*steps, planned(unfolded(form, gives, node.dtype), result, is_blurred)]
 
 
 def _images(ref: Ref) -> Ref:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphad.ir.function import Function, bodies_of
 from graphad.ir.node import Node, in_programs, shape_of, size_of
@@ -56,7 +56,8 @@ def flops(node: Node) -> int:
 
 def work(function: Function) -> Work:
     plain = [node for node in function.nodes if not node.is_tuple]
-    read = sum([size_of(arg) for node in plain for arg in node.args])
+    shapes: list[Any] = [arg.shape for node in plain for arg in node.args]
+    read = sum(map(math.prod, shapes))
     parts = [_inner_work(node) for node in function.nodes if node.is_tuple]
     return Work(*map(sum, zip(Work(len(plain), read, sum(map(flops, plain))), *parts, strict=True)))
 
