@@ -35,6 +35,7 @@ class Tiered:
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         if self._calls_left >= 0:
             if not self._calls_left:
+                capacity.release_freed()  # which native code, with its one arena, would not reuse
                 self._runner = _compiled(self._program)
             self._calls_left = max(self._calls_left - 1, -1)
         return self._runner(inputs)

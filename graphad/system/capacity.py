@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import os
 import re
@@ -98,3 +99,9 @@ def _text(path: Path) -> str:
         return path.read_text(errors="replace")
     except OSError:
         return ""
+
+
+def release_freed() -> None:
+    """glibc keeps the memory of freed arrays for later ones, until it is asked for it."""
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
+        trim(0)

@@ -16,9 +16,10 @@ from graphad.backends.native.code import (
 
 ROWS = 6  # of a product that stay in registers
 LINE = 64  # bytes of a cache line
-_RING, _AT_A_TIME = 8192, 2  # lines
+_RING = 8192  # lines
+_AT_A_TIME = 2  # lines of a row that are added
 QUEUE_BYTES = LINE + 8 * _RING
-_UNROLL = 4
+_UNROLL = 2
 _BLOCK = POINTER, INT, INT
 
 
@@ -158,16 +159,14 @@ def multiply(
                 left, right = a._replace(start=k.state[0]), b._replace(start=k.state[1])
                 front, *sums = k.state[2:]
                 with code.when(front < end):
-                    for each in range(_AT_A_TIME):
-                        queue.item(front)[each].as_pointer().prefetch(locality=2)
-                front += _AT_A_TIME
+                    queue.item(front)[0].as_pointer().prefetch(locality=2)
                 for step in range(count):
                     row = right.at(step, 0).start.load(vector)
                     terms = (
                         left.at(i, step).start.load(one).splat(vector.lanes) for i in range(ROWS)
                     )
                     sums = [x.fma(row, total) for x, total in zip(terms, sums, strict=True)]
-                k.state = [left.at(0, count).start, right.at(count, 0).start, front, *sums]
+                k.state = [left.at(0, count).start, right.at(count, 0).start, front + 1, *sums]
             done, strip.state, sums = k.index, k.state[2:3], k.state[3:]
         for i, total in enumerate(sums):
             place = c.at(strip.index, 0).at(i, 0).start

@@ -19,6 +19,7 @@ from graphad.backends.planning.delivery import (
     reduction_of,
 )
 from graphad.backends.planning.printing import listing
+from graphad.backends.planning.rematerializing import rematerialized
 from graphad.backends.planning.rewrites import as_real, for_kernels
 from graphad.backends.planning.steps import (
     CallOut,
@@ -77,7 +78,8 @@ class Plan(NamedTuple):
 
 def plan(program: Program, abilities: Abilities) -> Plan:
     uses_winograd = abilities.has_winograd and not program.is_masked
-    function = for_kernels(as_real(program.function), abilities, uses_winograd=uses_winograd)
+    function = rematerialized(as_real(program.function), abilities.fuses)
+    function = for_kernels(function, abilities, uses_winograd=uses_winograd)
     inputs = [_fresh(node, "input") for node in function.params]
     outputs = [_fresh(node, "output") for node in function.results]
     outputs = outputs[: len(outputs) - len(program.updated)]
