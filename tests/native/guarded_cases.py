@@ -28,8 +28,8 @@ from graphad.backends.native import (
 )
 from graphad.backends.native.code import Code, Type, step_function
 from graphad.backends.native.launch import Launch
+from graphad.backends.planning import epilogues, winograd
 from graphad.backends.planning import products as planned_products
-from graphad.backends.planning import winograd
 from graphad.ir.sizes import Size
 from graphad.optim.config import FACTORIES
 from graphad.optim.optimizer import Optimizer
@@ -112,7 +112,11 @@ def matrices(rng, dtype):
 
 
 def matrix_products(rng, dtype):
-    for expression in ("a @ b", "einsum('mk,kn->nm', a, b[::-1, ::-1])"):
+    for expression in (
+        "a @ b",
+        "einsum('mk,kn->nm', a, b[::-1, ::-1])",
+        "tanh(a @ b + b[0]) * a[:, :1]",
+    ):
         m, k, n = (rng.choice([1, *PRIMES]) for _ in range(3))
         check(case(expression, a=[m, k], b=[k, n]), dtype)
     check(case("einsum('bmk,bnk->bmn', a, b)", a=[3, m + 1, k + 1], b=[3, n + 1, k + 1]), dtype)
@@ -219,6 +223,7 @@ def machine(width, registers, threads):
             patch.setattr(products, "_BLOCK_BYTES", 1)
             patch.setattr(products, "_CACHED_BYTES", 0)
             patch.setattr(products, "_LEAST_PREFETCHING", 0)
+            patch.setattr(epilogues, "_LEAST_SIZE", 0)
             patch.setattr(planned_products, "_LEAST_STRETCH", 16)
         yield
 

@@ -45,7 +45,12 @@ OPTIONS = {
 @pytest.mark.parametrize("kind", OPTIONS)
 @pytest.mark.parametrize(
     ("sizes", "dtype"),
-    [((8, 1, 3, 5), "float32"), ((131, 200, 19, 40), "float32"), ((205, 99, 32, 7), "float64")],
+    [
+        ((8, 1, 3, 5), "float32"),
+        ((131, 200, 19, 40), "float32"),
+        ((205, 99, 32, 7), "float64"),
+        ((260, 290, 64, 61), "float32"),
+    ],
 )
 def test_blocks_give_what_numpy_gives(sizes, dtype, kind):
     graph = attention_graph(*sizes, dtype, **OPTIONS[kind](*sizes[:2]))
@@ -56,6 +61,14 @@ def test_blocks_give_what_numpy_gives(sizes, dtype, kind):
         np.testing.assert_allclose(
             a, b, 0, (3e-5 if dtype == "float32" else 1e-12) * max(abs(b).max(), 1)
         )
+
+
+def test_the_number_of_threads_changes_no_bit(monkeypatch):
+    graph, runs = attention_graph(300, 300, 16, 16, "float32", causal=True, dropout=0.1), []
+    for threads in ("1", "3"):
+        monkeypatch.setenv("GRAPHAD_THREADS", threads)
+        runs.append([x.tobytes() for x in results(graph, "native")])
+    assert runs[0] == runs[1]
 
 
 def test_dropout_zeros_its_share_of_the_weights_and_only_in_training():

@@ -134,6 +134,18 @@ def test_an_edit_works_out_only_the_loop_nests_that_it_changed(monkeypatch):
     assert 0 < len(counts) - first < first / 3
 
 
+def test_like_convolutions_share_their_launches_but_no_memory(transform_count):
+    def twice(x, v, w):
+        h = ga.relu(ga.conv2d(x, 48, padding=1, bias=False, weight=v))
+        return ga.conv2d(h, 48, padding=1, bias=False, weight=w)
+
+    shapes = {"x": (8, 48, 16, 16), "v": (48, 48, 3, 3), "w": (48, 48, 3, 3)}
+    check(twice, shapes)
+    first = transform_count()
+    check(lambda x, v, w: twice(ga.tanh(twice(x, v, w) / 300), w, v), shapes)
+    assert first and transform_count() < 2 * first
+
+
 def test_an_embeddings_gradient_that_overflows_only_in_its_sum_is_reported():
     rows = ga.embedding(ga.input("i", [2], "int"), 20000, 16).named("rows")
     model = ga.Model(ga.Graph([rows], ga.sum(rows[:, 3] * 3e38), dtype="float32"), backend="native")

@@ -93,7 +93,8 @@ def _tile_lanes(dtype: DType, length: int) -> int:
     """Four vectors load the least for each multiply-add, but pay only if they are mostly full."""
     target = jit.host()
     two = 2 * target.lanes(dtype.itemsize)
-    return 2 * two if target.registers >= 32 and length > two else two
+    is_wide = target.registers >= 32 and -(-length // two) not in (1, 3)
+    return 2 * two if is_wide else two
 
 
 class _Array:
@@ -330,13 +331,11 @@ class _Kernel:
             with code.loop(0, count, vector.lanes) as lane:
                 place = batch, head, first + lane.index
                 self._slopes(place, lane.index, first_key, keys, d_out_t, d_scores)
-            blind = (first_key - first).at_least(0) if self.variant.is_causal else zero
+            diagonal = first_key - first if self.variant.is_causal else None
             for target, left, right, width in sums:
                 with code.loop(0, width, across.lanes) as at:
-                    factors = left.at(0, blind), right.at(blind, at.index)
-                    multiply(
-                        terms.at(0, at.index), *factors, across, self.queue, keys, count - blind
-                    )
+                    blocks = terms.at(0, at.index), left, right.at(0, at.index)
+                    multiply(*blocks, across, self.queue, keys, count, diagonal=diagonal)
                 total = self._keys_at(target, own, first_key)
                 self._move(total, terms, keys, width, adds.converted("zext", "i64"))
         self._move(own.of(d_q), self.sums_t.transposed, count, self.width)

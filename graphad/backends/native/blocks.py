@@ -144,15 +144,18 @@ def multiply(
     rows: Value,
     depth: Value,
     factors: Value | None = None,
+    diagonal: Value | None = None,
 ) -> None:
     """`c = a @ b`, plus `c * factors` where those are not zero. Constant strides make it fast.
 
-    `b` and `c` are one vector wide. It rounds `rows` up to a multiple of `ROWS`.
+    `b` and `c` are one vector wide. It rounds `rows` up to a multiple of `ROWS`. With
+    `diagonal`, row `i` of `a` is zero before column `i + diagonal`.
     """
     code, one = rows.code, Type(vector.scalar)
     end = queue.ends[1]
     with code.loop(0, rows, ROWS, [queue.ends[0]]) as strip:
-        done, sums = code.like(0, INT), [code.like(0, vector)] * ROWS
+        done = (strip.index + diagonal).at_least(0) if diagonal else code.like(0, INT)
+        sums = [code.like(0, vector)] * ROWS
         for count in _UNROLL, 1:
             places = [a.at(strip.index, done).start, b.at(done, 0).start]
             with code.loop(done, depth - (count - 1), count, [*places, *strip.state, *sums]) as k:
