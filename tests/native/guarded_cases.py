@@ -221,6 +221,7 @@ def machine(width, registers, threads):
             patch.setattr(assembly, "_LAST_CACHE_BYTES", 0)
             patch.setattr(products, "_MOST_DEPTH", 16)
             patch.setattr(products, "_BLOCK_BYTES", 1)
+            patch.setattr(products, "_LEAST_TILES", 1)
             patch.setattr(products, "_CACHED_BYTES", 0)
             patch.setattr(products, "_LEAST_PREFETCHING", 0)
             patch.setattr(epilogues, "_LEAST_SIZE", 0)

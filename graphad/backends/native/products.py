@@ -20,8 +20,9 @@ from graphad.ir.formulas import Later
 from graphad.ir.node import Array
 from graphad.ir.sizes import Size, typical
 
-_MOST_DEPTH = 384  # a few panels of B this long stay in the first cache
+_MOST_DEPTH = 384  # of a block, after which its sums go through memory
 _BLOCK_BYTES = 256 << 10  # of packed B, which stays in the second
+_LEAST_TILES = 4  # across a block, since A is packed again for each
 _CACHED_BYTES = 1 << 20  # of all three matrices, up to which prefetching gains nothing
 _LEAST_PREFETCHING = 32  # the depth at which a tile lasts long enough to prefetch for the next
 _TASK_CYCLES = 1_000_000  # longer tasks would leave threads waiting for the last one
@@ -46,7 +47,7 @@ def launch(step: Product, threads: int) -> Launch:
     lanes = target.lanes(size)
     tile = product_kernel.tile_panels(target)[0] * lanes
     block_depth = _even_share(-(-sizes[2] // parts), _MOST_DEPTH, lanes)
-    most_width = max(_BLOCK_BYTES // (block_depth * size) // tile, 1) * tile
+    most_width = max(_BLOCK_BYTES // (block_depth * size) // tile, _LEAST_TILES) * tile
     block_width = _even_share(sizes[3], most_width, tile)
     pitch = (block_depth + 1) * lanes * size  # a power of two would crowd one set of the cache
     tasks = Later(_tasks, (*sizes, parts, c.strides[0] * size, threads, lanes, tile))
@@ -121,10 +122,15 @@ def _cuts(
     while math.prod(cuts) * parts < wanted:
         # Each cut of the rows packs B again, and each cut of the columns reads A again.
         height, width = rows / cuts[1], columns / cuts[2]
-        is_spread = math.prod(cuts) * parts >= threads
-        if height < (768 if is_spread else 2 * ROWS) and width < (256 if is_spread else 32):
+        least_height, least_width = (
+            (768, 512) if math.prod(cuts) * parts >= threads else (2 * ROWS, 32)
+        )
+        if width >= least_width and (2 * width > height or height < least_height):
+            cuts[2] *= 2
+        elif height >= least_height:
+            cuts[1] *= 2
+        else:
             break
-        cuts[2 if width >= 32 and 2 * width > height else 1] *= 2
     return cuts
 
 
