@@ -225,6 +225,7 @@ def machine(width, registers, threads):
             patch.setattr(products, "_CACHED_BYTES", 0)
             patch.setattr(products, "_LEAST_PREFETCHING", 0)
             patch.setattr(epilogues, "_LEAST_SIZE", 0)
+            patch.setattr(epilogues, "_LEAST_COLUMNS", 0)
             patch.setattr(planned_products, "_LEAST_STRETCH", 16)
         yield
 

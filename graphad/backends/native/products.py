@@ -50,7 +50,9 @@ def launch(step: Product, threads: int) -> Launch:
     most_width = max(_BLOCK_BYTES // (block_depth * size) // tile, _LEAST_TILES) * tile
     block_width = _even_share(sizes[3], most_width, tile)
     pitch = (block_depth + 1) * lanes * size  # a power of two would crowd one set of the cache
-    tasks = Later(_tasks, (*sizes, parts, c.strides[0] * size, threads, lanes, tile))
+    last = step.epilogue and reuse.launches(step.epilogue, grain=0, is_epilogue=True)[0]
+    extra = last.cycles / (rows * columns) if last else 0
+    tasks = Later(_tasks, (*sizes, extra, parts, c.strides[0] * size, threads, lanes, tile))
     words: list[Any] = [a, b, c, tasks, *map(table_of, groups)]
     words.append(Later(_offsets, ((block_width,), (size,))))
     words.append(Later(_offsets, ((GROUP // lanes, lanes), (pitch, size))))
@@ -58,16 +60,18 @@ def launch(step: Product, threads: int) -> Launch:
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
     is_large = sum(ref.footprint for ref in (a, b, c)) * size > _CACHED_BYTES
     words += [int(is_large and depth >= _LEAST_PREFETCHING), int(step.is_tested), int(step.adds)]
-    last = step.epilogue and reuse.launches(step.epilogue, grain=0, is_epilogue=True)[0]
     words += [last.address, *last.words] if last else [0]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
     scratch = LIST_BYTES + (block_width + GROUP) // lanes * pitch
-    cycles, flops = _cycles(count, rows, depth, columns, lanes), 2 * count * rows * depth * columns
+    cycles = _cycles(count, rows, depth, columns, extra, lanes)
+    flops = 2 * count * rows * depth * columns + (last.flops if last else 0)
     return Launch(step.node, address, words, Later(len, (tasks,)), cycles, scratch, flops)
 
 
-def _cycles(count: int, rows: int, depth: int, columns: int, lanes: int) -> float:
-    return count * depth * -(-columns // lanes) * (rows / 2 + 4) + count * rows * columns / lanes
+def _cycles(count: int, rows: int, depth: int, columns: int, extra: float, lanes: int) -> float:
+    """`extra` is the epilogue's, for each element."""
+    multiplying = depth * -(-columns // lanes) * (rows / 2 + 4)
+    return count * (multiplying + rows * columns * (1 / lanes + extra))
 
 
 @functools.lru_cache(maxsize=256)
@@ -76,13 +80,15 @@ def _tasks(
     rows: int,
     depth: int,
     columns: int,
+    extra: float,
     parts: int,
     apart: int,
     threads: int,
     lanes: int,
     tile: int,
 ) -> Array:
-    cuts = _cuts(_cycles(count, rows, depth, columns, lanes), threads, count, parts, rows, columns)
+    cycles = _cycles(count, rows, depth, columns, extra, lanes)
+    cuts = _cuts(cycles, threads, count, parts, rows, columns)
     tasks = [
         (*bs, *ms, *ns, *ks, part * apart)
         for bs, (part, ks), ms, ns in itertools.product(

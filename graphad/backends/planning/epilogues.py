@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from graphad.backends.planning import fusion
 from graphad.backends.planning.steps import LoopNest, Product, Step
+from graphad.ir.sizes import typical
 
 _LEAST_SIZE = 1 << 15  # elements; fewer are still in the cache for the next step
+_LEAST_COLUMNS = 64  # or a loop nest is faster by itself, where it may run across the rows
 
 
 def attached(steps: Sequence[Step]) -> list[Step]:
@@ -32,6 +34,8 @@ def _as_matrix(nest: LoopNest, product: Product) -> LoopNest | None:
     rows = math.prod(a.shape[product.batch : len(a.shape) - product.inner])
     shape = rows, math.prod(b.shape[product.batch + product.inner :])
     own = [ref for ref in nest.sources() if ref.buffer is c.buffer]
+    if typical(shape[1]) < _LEAST_COLUMNS:
+        return None
     if not own or not math.prod(shape) == math.prod(nest.shape) == c.buffer.size:
         return None
     if not all(ref.is_contiguous and ref.offset == 0 for ref in own):
