@@ -50,7 +50,8 @@ class Variant(NamedTuple):
     is_causal: bool
     room: int  # for a head's features, and the rows that a product rounds up to
     queries: int  # of a block
-    lanes: tuple[int, ...]  # of a tile, across queries and across features
+    query_lanes: int  # of a tile
+    feature_lanes: int  # of a tile, for the slopes of keys and values
     extras: tuple[str, ...]  # of "mask", "bias" and "key"
     uniform: tuple[str, ...]  # those that are the same for all queries
 
@@ -63,9 +64,9 @@ def launch(step: Kernel) -> Launch:
     (batch, heads, queries, width), (_, kv_heads, keys, kept) = q.shape, v.shape
     room = -(-max(width, kept) // 64) * 64 + _PADDING
     block = 128 if room * dtype.itemsize <= 640 else 64
-    lanes = tuple(_tile_lanes(dtype, each) for each in (typical(queries), min(width, kept)))
+    lanes = _tile_lanes(dtype, typical(queries)), _tile_lanes(dtype, min(width, kept))
     variant = Variant(
-        dtype, is_backward, attrs["causal"], room, block, lanes, attrs["extras"], uniform
+        dtype, is_backward, attrs["causal"], room, block, *lanes, attrs["extras"], uniform
     )
     tasks = batch * kv_heads if is_backward else batch * heads * -(-queries // block)
     flops = typical(batch * heads * queries * keys) * (width + kept) * (5 if is_backward else 2)
@@ -114,11 +115,11 @@ def _generate(target: jit.Target, variant: Variant) -> str:
     code, scalar = Code(), SCALARS[variant.dtype]
     lanes = target.lanes(variant.dtype.itemsize)
     define_move(code, Type(scalar, lanes))
-    define_margins(code, Type(scalar, max(variant.lanes)))
+    define_margins(code, Type(scalar, max(variant.query_lanes, variant.feature_lanes)))
     define_expect(code, variant.dtype.itemsize)
     with step_function(code) as (args, chunk, scratch):
         tasks, chunks = args.several(2)
-        kernel = _Kernel(args, scratch, variant, Type(scalar, variant.lanes[0]))
+        kernel = _Kernel(args, scratch, variant, Type(scalar, variant.query_lanes))
         # The slopes of heads that share keys add up, so one task has all their queries.
         blocks = kernel.sharing * kernel.groups if variant.is_backward else 1
         first, end = (tasks * (chunk + i) // chunks * blocks for i in (0, 1))
@@ -209,7 +210,8 @@ class _Kernel:
             self._load(self.v_rows, self._keys_at(self.v, own, block.index), count, self.kept)
             expect(self.slopes[2:], own, block.index)
             expect([self.k, self.v], own, block.index + _KEYS)
-            with code.when(block.index.equals((end - _KEYS - 1).at_least(0) // _KEYS * _KEYS)):
+            last_but_one = (end - _KEYS - 1).at_least(0) // _KEYS * _KEYS  # the last may be short
+            with code.when(block.index.equals(last_but_one)):
                 written = (self.slopes[1], self.width) if self.slopes else (self.out, self.kept)
                 self.queue.add(own.of(written[0]), own.length, written[1])
                 self.queue.add(following.of(self.q), following.length, self.width)
@@ -301,7 +303,7 @@ class _Kernel:
     def backward(self, own: _Queries, following: _Queries) -> None:
         code, vector, zero = self.code, self.vector, self.code.like(0, INT)
         (batch, head, first, count), (d_out, d_q, d_k, d_v) = own, self.slopes
-        across = vector._replace(lanes=self.variant.lanes[1])
+        across = vector._replace(lanes=self.variant.feature_lanes)
         d_out_t, d_scores = self._scratch(self.room, self.pitch), self._scratch(_KEYS, self.pitch)
         q_rows, d_out_rows = (self._scratch(self.block + ROWS, self.room) for _ in range(2))
         terms, zeros = self._scratch(_KEYS, self.room), self._scratch(1, self.room)

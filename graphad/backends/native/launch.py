@@ -34,6 +34,7 @@ class Launch(Step):
     flops: float = 0
     # What NumPy does if it calls out: the one that the slot `FAILURE` names, by default the first.
     fallbacks: Sequence[Kernel] = ()
+    epilogue: Launch | None = None  # which it calls, and whose work its own figures include
 
     def sources(self) -> list[Ref]:
         return [word for word in self.words if isinstance(word, Ref)]

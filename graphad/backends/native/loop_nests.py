@@ -45,10 +45,11 @@ def launches(
     refs = [*loads, *nest.targets()]
     # One more "array", whose strides keep the loops that must stay serial apart from the rest.
     serial = [-(axis + 1) * (axis in nest.serial_axes) for axis in range(len(nest.shape))]
-    sizes, (*strides, serial) = merged_axes(nest.shape, [*(ref.strides for ref in refs), serial])
-    if is_epilogue:  # whose loops are the product's
-        sizes, strides, serial = list(nest.shape), [list(ref.strides) for ref in refs], [0, 0]
-    elif not sizes:
+    columns: list[Sequence[int]] = [*(ref.strides for ref in refs), serial]
+    # An epilogue keeps the product's loops, which are cut only between tiles of whole vectors.
+    loops: Any = (nest.shape, columns) if is_epilogue else merged_axes(nest.shape, columns)
+    sizes, (*strides, serial) = loops
+    if not sizes:
         sizes, strides, serial = [1], [[0] for _ in refs], [0]
     floats = [each.dtype for each in nest.instructions if each.dtype.is_float]
     lanes = jit.host().lanes(4 if set(floats) == {FLOAT32} else 8)

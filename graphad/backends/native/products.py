@@ -50,8 +50,9 @@ def launch(step: Product, threads: int) -> Launch:
     most_width = max(_BLOCK_BYTES // (block_depth * size) // tile, _LEAST_TILES) * tile
     block_width = _even_share(sizes[3], most_width, tile)
     pitch = (block_depth + 1) * lanes * size  # a power of two would crowd one set of the cache
-    last = step.epilogue and reuse.launches(step.epilogue, grain=0, is_epilogue=True)[0]
-    extra = last.cycles / (rows * columns) if last else 0
+    nest = step.epilogue
+    epilogue = reuse.launches(nest, grain=0, is_epilogue=True)[0] if nest else None
+    extra = epilogue.cycles / (rows * columns) if epilogue else 0
     tasks = Later(_tasks, (*sizes, extra, parts, c.strides[0] * size, threads, lanes, tile))
     words: list[Any] = [a, b, c, tasks, *map(table_of, groups)]
     words.append(Later(_offsets, ((block_width,), (size,))))
@@ -60,12 +61,13 @@ def launch(step: Product, threads: int) -> Launch:
     words += [block_depth, block_width, pitch, int(_packs_a(groups[2].typical, columns, tile))]
     is_large = sum(ref.footprint for ref in (a, b, c)) * size > _CACHED_BYTES
     words += [int(is_large and depth >= _LEAST_PREFETCHING), int(step.is_tested), int(step.adds)]
-    words += [last.address, *last.words] if last else [0]
+    words += [epilogue.address, *epilogue.words] if epilogue else [0]
     address = jit.kernel(product_kernel.generate, c.buffer.dtype)
     scratch = LIST_BYTES + (block_width + GROUP) // lanes * pitch
     cycles = _cycles(count, rows, depth, columns, extra, lanes)
-    flops = 2 * count * rows * depth * columns + (last.flops if last else 0)
-    return Launch(step.node, address, words, Later(len, (tasks,)), cycles, scratch, flops)
+    flops = 2 * count * rows * depth * columns + (epilogue.flops if epilogue else 0)
+    chunks = Later(len, (tasks,))
+    return Launch(step.node, address, words, chunks, cycles, scratch, flops, epilogue=epilogue)
 
 
 def _cycles(count: int, rows: int, depth: int, columns: int, extra: float, lanes: int) -> float:

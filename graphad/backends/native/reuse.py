@@ -93,5 +93,6 @@ def _moved(step: Any, node: Node | None, place: Callable[[Any], Any]) -> Step:
         body = [_moved(each, node, place) for each in step.body]
         course = step.length, step.reverse
         return Repeat(node, *course, cursors, body, moved(step.gate), moved(step.count))
+    assert not step.fallbacks  # whose arrays would have to move too
     words = [moved(x) if type(x) is Ref else x for x in step.words]
     return Launch(node, step.address, words, step.chunks, step.cycles, step.scratch, step.flops)

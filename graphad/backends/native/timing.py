@@ -70,21 +70,23 @@ class Stepper(Executable):
                 each.size * each.itemsize for each in new if each.kind in ("arena", "output")
             )
             phase, median = row.node.phase if row.node else "", sorted(seconds)[repeats // 2]
-            for origin, share in _shares(row):
+            for origin, share, flops in _shares(row):
                 steps.append(
-                    Timed(
-                        origin, phase, median * share, row.flops * runs * share, round(size * share)
-                    )
+                    Timed(origin, phase, median * share, flops * runs, round(size * share))
                 )
         return steps
 
 
-def _shares(row: Launch) -> list[tuple[Origin | None, float]]:
-    """A tiny loop is one function, so its time is divided by the work of the nodes inside."""
+def _shares(row: Launch) -> list[tuple[Origin | None, float, float]]:
+    """Each vertex's share of the time, and its flops. Inside one function, shares are estimated."""
+    origin = row.node.origin if row.node else None
+    if (part := row.epilogue) and part.node:
+        share = part.cycles / row.cycles
+        return [(origin, 1 - share, row.flops - part.flops), (part.node.origin, share, part.flops)]
     found = row.node and row.node.prim is scan and row.fallbacks and survey(row.node, fuses)
-    if not found or not (costs := found.costs).total():
-        return [(row.node.origin if row.node else None, 1)]
-    return [(node.origin, cost / costs.total()) for node, cost in costs.items()]
+    if not found or not (total := found.costs.total()):
+        return [(origin, 1, row.flops)]
+    return [(node.origin, x / total, row.flops * x / total) for node, x in found.costs.items()]
 
 
 def _multiply_adds(target: jit.Target, dtype: DType) -> str:

@@ -20,7 +20,8 @@ from graphad.ir.sizes import typical
 
 _LEAST_SAVED = 32 << 20  # bytes; less is not worth any time
 _LEAST_FLOPS = 512  # of the product, for each element
-_MOST_NODES = 48  # that are computed again together
+_MOST_NODES = 48  # that are computed again for one array
+_REVERSE = "backward", "partial"
 
 
 def rematerialized(function: Function, is_fusible: Callable[[Node], bool]) -> Function:
@@ -34,7 +35,8 @@ def rematerialized(function: Function, is_fusible: Callable[[Node], bool]) -> Fu
     }
     if sum(map(_bytes, operands)) < _LEAST_SAVED:
         return function
-    groups, saved = _groups(function, operands, fusion.fused_nodes(function, is_fusible))
+    kept = _kept(function, fusion.fused_nodes(function, is_fusible))
+    groups, saved = _groups(function, operands, kept)
     return _with_copies(function, groups) if saved >= _LEAST_SAVED else function
 
 
@@ -48,34 +50,40 @@ def _bytes(node: Node) -> int:
     return typical_size(node) * node.dtype.itemsize
 
 
+def _kept(function: Function, fused: Collection[Node]) -> list[Node]:
+    """The arrays of the forward pass that wait for the reverse pass."""
+    read = [_base(arg) for node in function.nodes if node.phase in _REVERSE for arg in node.args]
+    reached = ancestors(read, lambda node: map(_base, node.args) if node in fused else ())
+    return [node for node in reached if node.phase == "forward" and node not in fused]
+
+
+def _expression(root: Node, held: Collection[Node]) -> set[Node]:
+    """The pointwise nodes that lead to it from others, or nothing if they are too many."""
+    nodes: set[Node] = set()
+    stack = [root]
+    while stack and len(nodes) <= _MOST_NODES:
+        nodes.add(node := stack.pop())
+        stack += [x for x in node.args if is_pointwise(x) and x not in held and x not in nodes]
+    return nodes if len(nodes) <= _MOST_NODES else set()
+
+
 def _groups(
-    function: Function, operands: Collection[Node], fused: Collection[Node]
+    function: Function, operands: Collection[Node], kept: Sequence[Node]
 ) -> tuple[dict[Node, list[Node]], int]:
     """For each array that is not to be kept, the nodes to compute again; and the bytes saved."""
-    read = [_base(arg) for node in function.nodes if node.phase != "forward" for arg in node.args]
-    reached = ancestors(read, lambda node: map(_base, node.args) if node in fused else ())
-    kept = [node for node in reached if node.phase == "forward" and node not in fused]
     held = {*kept, *function.params, *function.results}
     # Those from the same arrays go together, such as an activation and its slope.
-    by_sources: dict[frozenset[Node], list[Node]] = {}
-    parts: dict[Node, set[Node]] = {}
+    by_sources: dict[frozenset[Node], dict[Node, set[Node]]] = {}
     for root in (node for node in kept if is_pointwise(node) and node not in function.results):
-        parts[root], stack = set(), [root]
-        while stack and len(parts[root]) <= _MOST_NODES:
-            parts[root].add(node := stack.pop())
-            stack += [
-                x for x in node.args if is_pointwise(x) and x not in held and x not in parts[root]
-            ]
-        if not stack:
-            by_sources.setdefault(frozenset(_sources(parts[root])), []).append(root)
+        if nodes := _expression(root, held):
+            by_sources.setdefault(frozenset(map(_base, _sources(nodes))), {})[root] = nodes
     groups: dict[Node, list[Node]] = {}
     saved = 0
     for sources, roots in by_sources.items():
-        gain = sum(map(_bytes, roots)) - sum(map(_bytes, set(map(_base, sources)) - held))
-        is_wanted = any(root in operands for root in roots)
-        if is_wanted and gain > 0 and groups.keys().isdisjoint(map(_base, sources)):
-            nodes = {each for root in roots for each in parts[root]}
-            groups |= dict.fromkeys(roots, sorted(nodes, key=lambda node: node.serial))
+        gain = sum(map(_bytes, roots)) - sum(map(_bytes, sources - held))
+        if gain > 0 and not roots.keys().isdisjoint(operands) and sources.isdisjoint(groups):
+            together = sorted(set().union(*roots.values()), key=lambda node: node.serial)
+            groups |= dict.fromkeys(roots, together)
             saved += gain
     return groups, saved
 
@@ -106,15 +114,12 @@ def _with_copies(function: Function, groups: Mapping[Node, Sequence[Node]]) -> F
             copy = each.rebuilt([copy])
         return copy
 
+    def argument(reader: Node, arg: Node) -> Node:
+        # An inner gradient may come before the end of a group.
+        group = groups.get(_base(arg)) if reader.phase in _REVERSE else None
+        return copy_of(arg) if group and group[-1] in new else new[arg]
+
     with tracing(FLOAT32):
         for node in function.nodes:
-            is_late = node.phase != "forward"
-            new[node] = node.rebuilt(
-                [
-                    copy_of(arg)
-                    if is_late and arg.phase == "forward" and _base(arg) in groups
-                    else new[arg]
-                    for arg in node.args
-                ]
-            )
+            new[node] = node.rebuilt([argument(node, arg) for arg in node.args])
     return Function(function.params, [new[result] for result in function.results])
