@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
+from graphad.backends.native import memory
 from graphad.edit import globs
 from graphad.edit.channels import Change, Move
 from graphad.edit.preservation import warn_of_dead_part
@@ -136,6 +137,7 @@ class TrainState(Generic[Subject]):
                 )
         model = Model(graph, values, seed=old.seed, backend=old.backend)
         model._earlier_calls = old._calls()
+        memory.reserve(model)  # the old model may be gone before this one runs
         made: Any = model
         optimizer = None
         if isinstance(subject, Trainer):

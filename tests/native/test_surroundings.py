@@ -207,6 +207,21 @@ def test_new_shapes_compile_ever_less_and_memory_goes_with_the_model():
     assert sum(map(len, memory._idle.values())) <= before
 
 
+def test_an_edited_model_inherits_the_arena_and_takes_it_along(monkeypatch):
+    gc.collect()
+    for name in ("_idle", "_appetites", "_reservations"):
+        monkeypatch.setattr(memory, name, {})
+    model = ga.load(spec_file("fork_cnn"), backend="native")
+    model.run(seeded_data("fork_cnn", model.graph, 8))
+    blocks = set(memory._idle)
+    model = ga.edit.resize(model, "v4b3", 264)
+    gc.collect()
+    assert blocks and set(memory._idle) == blocks
+    del model
+    gc.collect()
+    assert not memory._idle
+
+
 def test_the_profile_accounts_for_each_layer_in_each_pass():
     model = ga.load(spec_file("mlp_wide"))
     found = ga.profile(model, seeded_data("mlp_wide", model.graph, 3), batch=16, repeats=1)

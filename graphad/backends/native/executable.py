@@ -92,7 +92,7 @@ class Executable:
         self._record_bytes = blueprint.record.itemsize + ALIGNMENT
         # A caller usually still holds the last results while the next are made.
         results = sum(output.size for output in linked.large_outputs)
-        memory.register(self, linked.arena_bytes + 2 * results)
+        memory.register(self, memory.roomy(linked.arena_bytes) + 2 * results)
 
     @property
     def assembly(self) -> Assembly:

@@ -40,21 +40,40 @@ def aligned(size: int) -> Array:
 # all plans share the large blocks that are idle, up to what the hungriest living plan uses.
 _idle: dict[int, Array] = {}  # oldest first; `pop` is what makes a block one thread's
 _appetites: dict[int, int] = {}
+_reservations: dict[int, int] = {}
 
 
 def register(plan: object, size: int) -> None:
+    _reservations.clear()
     _appetites[id(plan)] = size
     weakref.finalize(plan, _forget, id(plan)).atexit = False
 
 
+def reserve(heir: object) -> None:
+    """Keeps the idle blocks while it lives, until the next plan is made."""
+    _reservations[id(heir)] = _most_wanted()
+    weakref.finalize(heir, _forget, id(heir)).atexit = False
+
+
+def roomy(size: int) -> int:
+    """Up to an eighth more, so that a block also serves a plan that has grown a little."""
+    grain = 1 << max(size.bit_length() - 4, 0)
+    return -(-size // grain) * grain
+
+
+def _most_wanted() -> int:
+    return max([0, *_appetites.copy().values(), *_reservations.copy().values()])
+
+
 def _forget(key: int) -> None:
-    del _appetites[key]
+    _appetites.pop(key, None)
+    _reservations.pop(key, None)
     _trim(0)
 
 
 def _trim(room: int) -> None:
     blocks = _idle.copy()
-    excess = sum(map(len, blocks.values())) + room - max(_appetites.copy().values(), default=0)
+    excess = sum(map(len, blocks.values())) + room - _most_wanted()
     for key, block in blocks.items():
         if excess > 0 and _idle.pop(key, None) is not None:
             excess -= len(block)
@@ -65,6 +84,7 @@ def borrow(size: int, *, exactly: bool) -> Array:
     for length, _, key in sorted(each for each in fitting if each[0] >= size):
         if (length == size or not exactly) and (block := _idle.pop(key, None)) is not None:
             return block
+    size = size if exactly else roomy(size)
     _trim(size)
     return aligned(size)
 
