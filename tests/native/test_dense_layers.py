@@ -31,9 +31,9 @@ def _no_plans_from_disk(monkeypatch):
     monkeypatch.setattr(plans, "name_of", lambda program: "")
 
 
-def results(graph, backend, data=None):
+def results(graph, backend):
     model, options = ga.Model(graph, backend=backend), {"training": True, "step": 1}
-    found = model.run(data, **options) | model.value_and_grad(data, **options)[1]
+    found = model.run(**options) | model.value_and_grad(**options)[1]
     return list(found.values())
 
 

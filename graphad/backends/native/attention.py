@@ -41,7 +41,7 @@ from graphad.ir.sizes import typical
 
 _KEYS = 16 * ROWS  # of a block
 _PADDING = 16  # elements, since rows a power of two apart would crowd a few sets of the cache
-_CHUNK_CYCLES = 500_000  # in which the first block, which nothing has prefetched, counts little
+_ROUND_CYCLES = 500_000  # of a chunk, beside which its unprefetched first block is small
 
 
 class Variant(NamedTuple):
@@ -72,7 +72,7 @@ def launch(step: Kernel) -> Launch:
     flops = typical(batch * heads * queries * keys) * (width + kept) * (5 if is_backward else 2)
     flops //= 1 + attrs["causal"]
     threads, cycles = pool.thread_count(), flops // 32
-    rounds = 1 + cycles // (threads * _CHUNK_CYCLES)
+    rounds = 1 + cycles // (threads * _ROUND_CYCLES)
     chunks = max(min(typical(tasks), cycles // CHUNK_CYCLES, threads * rounds), 1)
     words: list[Any] = [tasks, chunks, heads, heads // kv_heads, queries, keys, width, kept]
     words += [as_word(x, dtype) for x in (attrs["scale"], 1 / (1 - attrs["rate"]))]

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphad.backends.native.blocks import ROWS, transposed
+from graphad.backends.native.blocks import LINE, ROWS, transposed
 from graphad.backends.native.code import (
     BYTES,
     INT,
@@ -32,7 +32,6 @@ from graphad.ir.dtypes import DType
 
 GROUP = 48  # rows of A that are packed at a time: a multiple of ROWS and of any vector's lanes
 LIST_BYTES = 64 << 10  # of addresses to prefetch, beyond which the rest are left out
-_LINE = 64
 _UNROLL = 4
 _LEAST_MASKED = 32  # bytes of a vector; processors with shorter ones have no masked loads
 _LISTED = 8  # addresses at a time
@@ -199,7 +198,7 @@ def _list(code: Code, size: int) -> None:
         base = source.converted("ptrtoint", "i64")
         with code.loop(0, (run > 0).select(count, 0), _LISTED, [length]) as i:
             starts = across.plus(i.index * 8).load(Type("i64", _LISTED))
-            with code.loop(0, run, _LINE // size, i.state) as j:
+            with code.loop(0, run, LINE // size, i.state) as j:
                 lines.plus(*j.state).store(starts + (base + along[j.index]).splat(_LISTED))
                 j.state = [(j.state[0] + 8 * _LISTED).at_most(LIST_BYTES - 8 * _LISTED)]
             i.state = j.state
@@ -275,7 +274,7 @@ def _tile(code: Code, vector: Type, panels: int) -> None:
 
         for i in range(ROWS):
             row = c.plus(c_rows[last.at_most(i)])
-            for j in range(0, panels * row_bytes, _LINE):
+            for j in range(0, panels * row_bytes, LINE):
                 row.plus(j).prefetch()
 
         def advance(k: Value, extra: int, sums: Sequence[Value]) -> list[Value]:

@@ -21,7 +21,7 @@ from graphad.ir.node import Array
 from graphad.ir.sizes import Size, typical
 
 _MOST_DEPTH = 384  # of a block, after which its sums go through memory
-_BLOCK_BYTES = 256 << 10  # of packed B, which stays in the second
+_BLOCK_BYTES = 256 << 10  # of packed B, which stays in the second cache
 _LEAST_TILES = 4  # across a block, since A is packed again for each
 _CACHED_BYTES = 1 << 20  # of all three matrices, up to which prefetching gains nothing
 _LEAST_PREFETCHING = 32  # the depth at which a tile lasts long enough to prefetch for the next
@@ -157,7 +157,7 @@ def table_of(ref: Ref) -> Later:
     )
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=64)  # few, since a table is as long as its axis
 def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> Array:
     if len(sizes) == 1:
         return np.minimum(np.arange(sizes[0] + _PADDING), sizes[0] - 1) * strides[0]

@@ -90,6 +90,8 @@ def window_axes(nest: LoopNest, order: Sequence[int], reduced: Sequence[int]) ->
 
 
 class _Expression:
+    """A recursive closure would form a cycle, and keep the loop nest until the collector runs."""
+
     def __init__(self, nest: LoopNest, refs: Mapping[Node, Ref]) -> None:
         self._nest, self._refs = nest, refs
         self._known: dict[object, int] = {}
